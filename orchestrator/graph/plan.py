@@ -1,0 +1,245 @@
+"""The immutable plan that every builder compiles to, and the only thing the planner and runner read."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Final, Literal
+
+from ..values.codec import Codec, Tree
+from .policies import Limit, Retry
+
+START: Final = "start"
+END: Final = "end"
+DEFAULT_QUEUE: Final = "default"
+
+Form = Literal["invoke", "stream", "collect", "transform"]
+FieldPath = tuple[str, ...]
+NodePath = Sequence[str]
+"""Keys from the top graph down. Under an `Each` comes the key of its route, which is "" if it has one node."""
+
+
+def show_path(path: NodePath) -> str:
+    """A path as users write it: `sub/model`."""
+    return "/".join(key for key in path if key)
+
+
+@dataclass(frozen=True)
+class Call:
+    """A user's function and how to call it: `fn(value)`, plus `ctx=` or a positional state if it asks."""
+
+    fn: Callable[..., Any]
+    is_async: bool = False
+    """A coroutine function or an async generator function."""
+    takes_stream: bool = False
+    gives_stream: bool = False
+    takes_ctx: bool = False
+    takes_state: bool = False
+
+
+@dataclass(frozen=True)
+class Work:
+    """A node body that runs on a worker, in the call forms that it implements itself."""
+
+    forms: Mapping[Form, Call]
+    type_name: str
+    """The function's or the object's class name, for handlers."""
+
+    def form_for(self, streaming: bool) -> Form:
+        """The form that serves a run which streams, or one which does not."""
+        order: tuple[Form, ...] = (
+            ("transform", "stream", "collect", "invoke")
+            if streaming
+            else ("invoke", "stream", "collect", "transform")
+        )
+        return next(form for form in order if form in self.forms)
+
+
+@dataclass(frozen=True)
+class Fanout:
+    """The body of an `Each`. Its routes carry the queue, retry, timeout and limits of one item."""
+
+    routes: Mapping[str, Node]
+    route: Call | None = None
+    max_concurrency: int | None = None
+    collect_errors: bool = False
+    max_failures: int | None = None
+
+
+@dataclass(frozen=True)
+class Node:
+    """One node. A body of None passes its input on, and needs no task."""
+
+    key: str
+    body: Work | Fanout | Plan | None
+    input_type: Any = Any
+    """What the body takes (one chunk of it, for a stream), after `input_key`."""
+    output_type: Any = Any
+    check_input: bool = False
+    """Compile could not prove the input's type, so each value is checked."""
+    queue: str | None = None
+    """None inherits from the enclosing subgraph node, as do `retry`, `timeout` and `limits`."""
+    retry: Retry | None = None
+    timeout: float | None = None
+    limits: tuple[Limit, ...] = ()
+    input_key: str | None = None
+    output_key: str | None = None
+    before: Call | None = None
+    after: Call | None = None
+    handlers: tuple[Any, ...] = ()
+
+
+@dataclass(frozen=True)
+class FieldMap:
+    """Copies `source` of an output to `target` of an input. An empty path is the whole value."""
+
+    source: FieldPath
+    target: FieldPath
+    extract: Call | None = None
+    """Applied to what `source` selects."""
+
+
+@dataclass(frozen=True)
+class Edge:
+    source: str
+    target: str
+    control: bool = True
+    data: bool = True
+    fields: tuple[FieldMap, ...] = ()
+    """Empty passes the whole output."""
+
+
+@dataclass(frozen=True)
+class Branch:
+    source: str
+    condition: Call
+    targets: Mapping[str, str]
+    """From what the condition may return to a node's key or END, in declared order."""
+    data: bool = True
+    input_type: Any = Any
+    check_input: bool = False
+
+
+@dataclass(frozen=True)
+class Parallel:
+    """After `source`, `targets` run side by side and lead to `then`, whatever their own exits are."""
+
+    source: str
+    targets: tuple[str, ...]
+    then: str = END
+    merge: Call | None = None
+
+
+@dataclass(frozen=True)
+class Assembly:
+    """How an input is put together from mapped fields."""
+
+    skeleton: Tree
+    """The input's zero value, with a container at every mapped path."""
+    statics: tuple[tuple[FieldPath, Tree], ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A checked graph. `nodes` is in declared order, which is the order of every merge."""
+
+    name: str | None
+    nodes: Mapping[str, Node]
+    edges: tuple[Edge, ...]
+    branches: tuple[Branch, ...]
+    codec: Codec
+    """Knows every type that this graph and its subgraphs declare."""
+    input_type: Any = Any
+    output_type: Any = Any
+    check_output: bool = False
+    state_type: Any = None
+    """None if the graph has no state of its own. Else `state_type()` makes a fresh one, unless `on_state`."""
+    on_state: bool = False
+    """A StateGraph: the input, every edge and the output are the state."""
+    parallels: tuple[Parallel, ...] = ()
+    assemblies: Mapping[str, Assembly] = field(default_factory=dict)
+    """By node key or END, for each input that has mapped fields or static values."""
+    dag: bool = False
+    eager: bool = True
+    max_steps: int | None = None
+    """None for a DAG."""
+    interrupt_before: frozenset[str] = frozenset()
+    interrupt_after: frozenset[str] = frozenset()
+    handlers: tuple[Any, ...] = ()
+    cloner: Callable[[Any], Any] | None = None
+
+    @cached_property
+    def order(self) -> Mapping[str, int]:
+        """Each key's place in declared order, START first and END last."""
+        return {key: place for place, key in enumerate((START, *self.nodes, END))}
+
+    @cached_property
+    def edges_from(self) -> Mapping[str, Sequence[Edge]]:
+        return self._grouped((edge.source, edge) for edge in self.edges)
+
+    @cached_property
+    def edges_into(self) -> Mapping[str, Sequence[Edge]]:
+        return self._grouped((edge.target, edge) for edge in self.edges)
+
+    @cached_property
+    def branches_from(self) -> Mapping[str, Sequence[Branch]]:
+        return self._grouped((branch.source, branch) for branch in self.branches)
+
+    @cached_property
+    def predecessors(self) -> Mapping[str, Sequence[str]]:
+        """Every node that has an edge or a branch into each key."""
+        return self._grouped((target, source) for source, target in self._links)
+
+    @cached_property
+    def successors(self) -> Mapping[str, Sequence[str]]:
+        return self._grouped(iter(self._links))
+
+    @cached_property
+    def shape(self) -> str:
+        """A digest that changes when nodes, links or the state's type do, and not when bodies do."""
+        fields = [
+            sorted(getattr(plan.state_type, "__annotations__", {}).items(), key=str)
+            for plan in (self, *(node.body for _, node in self.walk() if isinstance(node.body, Plan)))
+        ]
+        nodes = [(path, type(node.body).__name__) for path, node in self.walk()]
+        return hashlib.sha256(repr((nodes, self._links, self.dag, fields)).encode()).hexdigest()[:12]
+
+    def walk(self) -> Iterator[tuple[tuple[str, ...], Node]]:
+        """Every node at any depth, with its path."""
+        stack = [((key,), node) for key, node in reversed(list(self.nodes.items()))]
+        pending: list[tuple[tuple[str, ...], Node]] = list(stack)
+        while pending:
+            path, node = pending.pop()
+            yield path, node
+            pending += [((*path, key), child) for key, child in reversed(list(_children(node).items()))]
+
+    def trail(self, path: NodePath) -> list[Node] | None:
+        """The nodes along a path, outermost first, or None if this plan has no such path."""
+        nodes: list[Node] = []
+        children = self.nodes
+        for key in path:
+            if key not in children:
+                return None
+            nodes.append(children[key])
+            children = _children(nodes[-1])
+        return nodes
+
+    @cached_property
+    def _links(self) -> Sequence[tuple[str, str]]:
+        links = [(edge.source, edge.target) for edge in self.edges]
+        links += [(branch.source, key) for branch in self.branches for key in branch.targets.values()]
+        return list(dict.fromkeys(links))
+
+    def _grouped(self, pairs: Iterator[tuple[str, Any]]) -> Mapping[str, Sequence[Any]]:
+        groups: dict[str, list[Any]] = {key: [] for key in self.order}
+        for key, member in pairs:
+            groups[key].append(member)
+        return groups
+
+
+def _children(node: Node) -> Mapping[str, Node]:
+    if isinstance(node.body, Plan):
+        return node.body.nodes
+    return node.body.routes if isinstance(node.body, Fanout) else {}

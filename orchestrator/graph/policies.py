@@ -1,0 +1,53 @@
+"""What a node declares about how it is run: retries and fleet-wide limits."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..errors import GraphError
+
+
+@dataclass(frozen=True)
+class Retry:
+    """Run a node up to `attempts` times in all, while it raises one of `on`.
+
+    The wait after failure n is `delay * backoff ** (n - 1)` seconds, at most `max_delay`, and `jitter`
+    takes up to that fraction off it. Waiting holds no worker slot.
+    """
+
+    attempts: int = 3
+    delay: float = 0.5
+    backoff: float = 2.0
+    max_delay: float = 60.0
+    jitter: float = 0.25
+    on: type[BaseException] | tuple[type[BaseException], ...] = Exception
+
+    def __post_init__(self) -> None:
+        if self.attempts < 1 or min(self.delay, self.max_delay) < 0 or self.backoff < 1:
+            raise GraphError(f"{self} needs attempts >= 1, backoff >= 1 and delays that are not negative.")
+        if not 0 <= self.jitter <= 1:
+            raise GraphError(f"{self} needs a jitter between 0 and 1.")
+
+    def wait(self, failures: int, chance: float) -> float:
+        """Seconds to wait after that many failures, given a random `chance` between 0 and 1."""
+        growth = self.backoff ** min(failures - 1, 64)
+        return min(self.delay * growth, self.max_delay) * (1 - self.jitter * chance)
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A quota that all nodes naming it share, across runs and workers.
+
+    At most `concurrency` tasks run at once, and at most `rate` start in any `per` seconds. A task that
+    waits for a limit holds no worker slot.
+    """
+
+    name: str
+    concurrency: int | None = None
+    rate: int | None = None
+    per: float = 1.0
+
+    def __post_init__(self) -> None:
+        given = [number for number in (self.concurrency, self.rate) if number is not None]
+        if not self.name or not given or min(given) < 1 or self.per <= 0:
+            raise GraphError(f"{self} needs a name, a concurrency or rate of at least 1, and per > 0.")

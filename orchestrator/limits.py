@@ -1,0 +1,13 @@
+"""The sizes past which Orchestrator raises `LimitExceeded`."""
+
+MAX_VALUE_BYTES = 64 * 2**20
+"""One encoded input, output or state change."""
+
+MAX_STREAM_BYTES = 64 * 2**20
+"""All chunks and progress events of one attempt."""
+
+MAX_NESTING = 100
+"""Containers inside containers in one value."""
+
+MAX_FAN_OUT = 100_000
+"""Items in one `Each`."""
