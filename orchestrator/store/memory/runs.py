@@ -1,0 +1,132 @@
+"""A run's life: submitted, advanced by commits and by time, forgotten."""
+
+from __future__ import annotations
+
+import math
+
+from ..records import Admission, Commit, Dispatch, Lease, Submission, Sweep
+from . import inbox, quotas, tasks, turns
+from .rows import ONLY, Alarm, Head, Note, Run
+from .state import State
+
+
+def submit(state: State, submission: Submission) -> Admission:
+    if run := state.run(submission.run_id):
+        return Admission("repeated" if run.head.digest == submission.digest else "conflict")
+    if submission.graph not in state.fleet.graphs:
+        return Admission("unknown_graph")
+    if (holder := turns.refused_by(state, submission)) is not None:
+        return Admission("busy", holder)
+
+    created = state.now
+    if others := state.by_age.get((None, None, None)):
+        # Runs list in the order of their submission even if the clock stands still or steps back.
+        created = max(created, math.nextafter(others[-1][0], math.inf))
+    run = Run(submission.run_id, submission.graph, submission.thread)
+    state.put(run, "heads", ONLY, Head(submission.digest, created, created))
+    inbox.tell(state, run, Note("text", submission.text))
+    if submission.thread is not None:
+        turns.join(state, run, submission.thread, supersede=submission.if_busy == "cancel")
+    turns.write_values(state, run, submission.values)
+    return Admission("created")
+
+
+def commit(state: State, run: Run, lease: Lease, change: Commit) -> list[Dispatch] | None:
+    head = run.head
+    # `created` tells the run from a deleted one that had the same id.
+    if (head.version, head.created) != (lease.run.version, lease.run.created):
+        return None
+    if change.hold_thread and not turns.take_back(state, run):
+        inbox.release(state, run, lease, 0)
+        return None
+
+    for key in range(head.cleared, head.cleared + lease.consumed):
+        state.put(run, "news", key, None)
+    advanced = Head(
+        head.digest,
+        head.created,
+        max(state.now, head.updated),
+        change.status,
+        head.version + 1,
+        head.summary if change.summary is None else change.summary,
+        change.frozen,
+        head.cleared + lease.consumed,
+        None if change.retention is None else state.now + change.retention,
+    )
+    state.put(run, "heads", ONLY, advanced)
+    _write(state, run, change)
+    _change_tasks(state, run, change)
+    if change.status.finished:
+        tasks.fence_all(state, run)
+        for name in list(run.timers):
+            state.put(run, "timers", name, None)
+    if change.thread_state is not None:
+        turns.set_state(state, run, change.thread_state)
+    if change.hold_thread is False:
+        turns.leave(state, run)
+    quotas.refill(state)
+    inbox.settle(state, run, change.again)
+    return [] if change.frozen else tasks.dispatch(state, run)
+
+
+def _write(state: State, run: Run, change: Commit) -> None:
+    for name, record in change.records.items():
+        state.put(run, "records", name, record)
+    for name, question in change.questions.items():
+        state.put(run, "questions", name, question)
+    for name, reply in change.replies.items():
+        state.put(run, "replies", name, reply)
+    for name, timer in change.timers.items():
+        state.put(run, "timers", name, Alarm(state.now + timer.delay, timer.text) if timer else None)
+    for text in change.history:
+        state.put(run, "history", len(run.history), text)
+    turns.write_values(state, run, change.values)
+    tasks.append_log(state, run, None, change.log)
+
+
+def _change_tasks(state: State, run: Run, change: Commit) -> None:
+    for task_id in change.drop:
+        tasks.drop(state, run, task_id)
+    for start in change.start:
+        tasks.start(state, run, start)
+    for task_id, spec in change.amend.items():
+        if task := run.tasks.get(task_id):
+            state.put(run, "tasks", task_id, task._replace(spec=spec))
+    for task_id in list(run.running) if change.evict else ():
+        tasks.fence(state, run, task_id, "evicted")
+
+
+def forget(state: State, run: Run) -> None:
+    tasks.fence_all(state, run)
+    turns.leave(state, run, for_good=True)
+    state.remove(run)
+    quotas.refill(state)
+
+
+def sweep(state: State) -> Sweep:
+    now = state.now
+    for run_id in state.expiries.passed(now):
+        forget(state, state.runs[run_id])
+    lost = 0
+    for table, run_id, key in state.due.passed(now):
+        run = state.runs[run_id]
+        if table == "inbox":
+            state.put(run, "inbox", ONLY, inbox.WOKEN)
+        elif table == "timers":
+            inbox.tell(state, run, Note("text", run.timers[key].text))
+            state.put(run, "timers", key, None)
+        else:
+            tasks.fence(state, run, key, "lost")
+            lost += 1
+    for member_id, listing in list(state.fleet.members.items()):
+        if listing.until <= now:
+            state.put(state.fleet, "members", member_id, None)
+
+    state.vacated.clear()  # The next line offers every free place.
+    times = [time for time in (quotas.sweep(state), state.due.first()) if time is not None]
+    stale = [
+        queue
+        for queue, unclaimed in state.unclaimed.items()
+        if (overdue := unclaimed.first()) is not None and overdue <= now
+    ]
+    return Sweep(min(times) - now if times else None, sorted(stale), lost)

@@ -1,0 +1,323 @@
+"""The store contract over a `State`. `protocol.Store` says what each method promises."""
+
+from __future__ import annotations
+
+import threading
+import time
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Literal, TypeVar
+
+from ..protocol import Unsubscribe
+from ..records import (
+    Admission,
+    Claim,
+    Commit,
+    Dispatch,
+    Entry,
+    Lease,
+    Member,
+    RunRecord,
+    Status,
+    Submission,
+    Sweep,
+    TaskRecord,
+    ThreadRecord,
+    Value,
+)
+from . import inbox, quotas, runs, tasks, turns
+from .rows import Listing, Note
+from .state import State
+from .watchers import DUE, INBOX, Topic
+
+T = TypeVar("T")
+
+
+class MemoryStore:
+    """Keeps runs until this process ends. Safe to share between threads, and starts none.
+
+    `clock` is its only source of time, apart from how long `lease` blocks, so the same calls at the same
+    times give the same results. Watchers are called by the thread that wrote, after it has let go of the
+    store: the entries of two racing writes may reach a watcher out of order.
+    """
+
+    _look_every = threading.TIMEOUT_MAX
+    """How long `lease` may block without looking for writes that signal nothing."""
+
+    def __init__(
+        self, *, lease_seconds: float = 10, window: int = 32, clock: Callable[[], float] = time.time
+    ) -> None:
+        if not lease_seconds > 0:
+            raise ValueError(f"lease_seconds must be more than 0, not {lease_seconds!r}.")
+        if window < 1:
+            raise ValueError(f"window must be at least 1, not {window!r}.")
+        self.lease_seconds = lease_seconds
+        self._state = self._open(window, clock)
+
+    def _open(self, window: int, clock: Callable[[], float]) -> State:
+        return State(self.lease_seconds, window, clock)
+
+    # Clients
+
+    def submit(self, submission: Submission) -> Admission:
+        with self._state as state:
+            return runs.submit(state, submission)
+
+    def post(self, run_id: str, request_id: str, text: str) -> bool:
+        with self._state as state:
+            run = state.run(run_id)
+            if run and request_id not in run.requests:
+                state.put(run, "requests", request_id, True)
+                inbox.tell(state, run, Note("text", text))
+            return run is not None
+
+    def reply(self, run_id: str, request_id: str) -> str | None:
+        with self._state as state:
+            return run.replies.get(request_id) if (run := state.run(run_id)) else None
+
+    def delete(self, run_id: str) -> bool:
+        with self._state as state:
+            run = state.run(run_id)
+            if run is None:
+                return True
+            thread = turns.thread_of(state, run)
+            if not run.head.status.finished or (thread and run_id in (thread.head.turn, *thread.head.queued)):
+                return False
+            runs.forget(state, run)
+            return True
+
+    def delete_thread(self, graph: str, thread: str) -> bool:
+        with self._state as state:
+            found = state.thread(graph, thread)
+            if found is None:
+                return True
+            if found.head.turn is not None and state.run(found.head.turn):
+                return False
+            state.remove(found)
+            for _, run_id in list(state.by_age.get((None, graph, thread), ())):
+                runs.forget(state, state.runs[run_id])
+            return True
+
+    # Reading
+
+    def run(self, run_id: str) -> RunRecord | None:
+        with self._state as state:
+            return run.record() if (run := state.run(run_id)) else None
+
+    def runs(
+        self,
+        *,
+        status: Status | None = None,
+        graph: str | None = None,
+        thread: str | None = None,
+        before: RunRecord | None = None,
+        limit: int = 100,
+    ) -> list[RunRecord]:
+        if thread is not None and graph is None:
+            raise ValueError("A thread belongs to a graph: pass graph= with thread=.")
+        with self._state as state:
+            listed = state.by_age.get((status, graph, thread), [])
+            end = bisect_left(listed, (before.created, before.id)) if before else len(listed)
+            return [state.runs[run_id].record() for _, run_id in reversed(listed[max(end - limit, 0) : end])]
+
+    def counts(self) -> dict[Status, int]:
+        with self._state as state:
+            return {status: len(state.by_age.get((status, None, None), ())) for status in Status}
+
+    def thread(self, graph: str, thread: str) -> ThreadRecord | None:
+        with self._state as state:
+            return found.record() if (found := state.thread(graph, thread)) else None
+
+    def threads(self, graph: str, *, after: str | None = None, limit: int = 100) -> list[str]:
+        with self._state as state:
+            return _page(state.thread_ids.get(graph, []), after, limit)
+
+    def values(self, run_id: str, ids: Sequence[str], known: Collection[str] = ()) -> dict[str, Value]:
+        with self._state as state:
+            run = state.run(run_id)
+            return turns.read_values(run, turns.thread_of(state, run), ids, known) if run else {}
+
+    def thread_values(self, graph: str, thread: str, ids: Sequence[str]) -> dict[str, Value]:
+        with self._state as state:
+            return turns.read_values(None, state.thread(graph, thread), ids)
+
+    def records(self, run_id: str, names: Sequence[str] | None = None) -> dict[str, str]:
+        with self._state as state:
+            return _pick(run.records, names) if (run := state.run(run_id)) else {}
+
+    def tasks(self, run_id: str, ids: Sequence[str] | None = None) -> list[TaskRecord]:
+        with self._state as state:
+            found = _pick(run.tasks, ids) if (run := state.run(run_id)) else {}
+        return [
+            TaskRecord(task_id, task.spec, task.queue, task.state, task.worker, task.parked)
+            for task_id, task in found.items()
+        ]
+
+    def questions(self, run_id: str) -> dict[str, str]:
+        with self._state as state:
+            return dict(run.questions) if (run := state.run(run_id)) else {}
+
+    def asking(self, *, after: str | None = None, limit: int = 100) -> list[str]:
+        with self._state as state:
+            return _page(state.asking, after, limit)
+
+    def history(self, run_id: str) -> list[str]:
+        with self._state as state:
+            return [run.history[at] for at in range(len(run.history))] if (run := state.run(run_id)) else []
+
+    def log(self, run_id: str, after: int, limit: int = 200) -> list[Entry]:
+        after = max(after, 0)
+        with self._state as state:
+            log = run.log if (run := state.run(run_id)) else {}
+            return [log[seq] for seq in range(after + 1, min(after + limit, len(log)) + 1)]
+
+    # Watching
+
+    def watch_log(self, run_id: str, callback: Callable[[Sequence[Entry]], None]) -> Unsubscribe:
+        return self._watch(("log", run_id), callback)
+
+    def watch_run(self, run_id: str, callback: Callable[[], None]) -> Unsubscribe:
+        return self._watch(("run", run_id), callback)
+
+    def watch_claims(
+        self, worker: str, callback: Callable[[str, Literal["fenced", "amended"]], None]
+    ) -> Unsubscribe:
+        return self._watch(("claims", worker), callback)
+
+    def watch_inbox(self, callback: Callable[[], None]) -> Unsubscribe:
+        """Call whenever a run can newly be leased."""
+        return self._watch(INBOX, callback)
+
+    def watch_due(self, callback: Callable[[], None]) -> Unsubscribe:
+        """Call when a timer, a release delay or a wait for a quota may have brought `next_due` forward."""
+        return self._watch(DUE, callback)
+
+    def _watch(self, topic: Topic, callback: Callable[..., None]) -> Unsubscribe:
+        return self._state.watchers.add(topic, callback)
+
+    # Coordinators
+
+    def lease(self, graphs: Sequence[str], wait: float) -> Lease | None:
+        if wait <= 0:
+            with self._state as state:
+                return inbox.take(state, graphs)
+        deadline = time.monotonic() + wait
+        woken = threading.Event()
+        unsubscribe = self.watch_inbox(woken.set)
+        try:
+            while not (lease := self.lease(graphs, 0)) and (left := deadline - time.monotonic()) > 0:
+                woken.wait(min(left, self._look_every))
+                woken.clear()
+            return lease
+        finally:
+            unsubscribe()
+
+    def extend(self, lease: Lease) -> None:
+        with self._state as state:
+            if run := state.run(lease.run.id):
+                inbox.extend(state, run, lease)
+
+    def commit(self, lease: Lease, commit: Commit) -> list[Dispatch] | None:
+        with self._state as state:
+            return runs.commit(state, run, lease, commit) if (run := state.run(lease.run.id)) else None
+
+    def release(self, lease: Lease, delay: float) -> None:
+        with self._state as state:
+            if run := state.run(lease.run.id):
+                inbox.release(state, run, lease, delay)
+
+    def sweep(self) -> Sweep:
+        with self._state as state:
+            return runs.sweep(state)
+
+    def resend(self, queue: str, sent_before: float | None) -> list[Dispatch]:
+        with self._state as state:
+            sent = tasks.resend(state, queue, sent_before)
+            quotas.refill(state)
+            return sent
+
+    # Workers
+
+    def claim(self, claim: Claim, worker: str, *, announce: bool = True) -> tuple[str, int] | None:
+        with self._state as state:
+            run = state.run(claim.run_id)
+            claimed = tasks.claim(state, run, claim, worker, announce) if run else None
+            quotas.refill(state)
+            return claimed
+
+    def renew(self, claims: Sequence[Claim]) -> list[Claim]:
+        stale = []
+        with self._state as state:
+            until = state.now + state.lease_seconds
+            for claim in claims:
+                # Not `state.run`: one unreadable run must not cost the other claims their leases.
+                run = state.runs.get(claim.run_id)
+                if run and (task := tasks.current(run, claim)):
+                    state.put(run, "tasks", claim.task_id, task._replace(until=until, owner=state.owner))
+                else:
+                    stale.append(claim)
+        return stale
+
+    def report(
+        self,
+        claim: Claim,
+        seq: int,
+        *,
+        log: Sequence[str] = (),
+        values: Mapping[str, Value] | None = None,
+        news: str | None = None,
+        final: bool = False,
+        quiet: bool = False,
+    ) -> bool:
+        with self._state as state:
+            run = state.run(claim.run_id)
+            task = run.tasks.get(claim.task_id) if run else None
+            if run is None or task is None or task.token != claim.token:
+                return False
+            if seq <= task.reports:
+                return True
+            if task.state != "running":
+                return False
+            tasks.append_log(state, run, task.worker, log)
+            if values:
+                turns.write_values(state, run, values)
+            tasks.reported(state, run, claim.task_id, seq, news, final, quiet)
+            quotas.refill(state)
+            return True
+
+    # The fleet
+
+    def announce(self, member: Member) -> None:
+        with self._state as state:
+            state.put(state.fleet, "members", member.id, Listing(member, state.now + 3 * state.lease_seconds))
+            for graph in member.graphs if member.role == "coordinator" else ():
+                if graph not in state.fleet.graphs:
+                    state.put(state.fleet, "graphs", graph, True)
+
+    def retire(self, member_id: str) -> None:
+        with self._state as state:
+            state.put(state.fleet, "members", member_id, None)
+
+    def members(self) -> list[Member]:
+        with self._state as state:
+            return [member for _, (member, until) in sorted(state.fleet.members.items()) if until > state.now]
+
+    def graphs(self) -> list[str]:
+        with self._state as state:
+            return sorted(state.fleet.graphs)
+
+    def backlog(self) -> dict[str, int]:
+        with self._state as state:
+            return {queue: len(unclaimed) for queue, unclaimed in state.unclaimed.items() if unclaimed}
+
+    def close(self) -> None:
+        """There is nothing to free, and the store stays usable."""
+
+
+def _page(ordered: list[str], after: str | None, limit: int) -> list[str]:
+    start = 0 if after is None else bisect_right(ordered, after)
+    return ordered[start : start + max(limit, 0)]
+
+
+def _pick(table: dict[str, T], keys: Sequence[str] | None) -> dict[str, T]:
+    return dict(table) if keys is None else {key: table[key] for key in keys if key in table}
