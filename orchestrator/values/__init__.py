@@ -1,0 +1,1 @@
+"""What flows along edges: the codec, state patches, merge and concat rules, and streams."""

@@ -1,0 +1,129 @@
+"""Trees to values. A tag selects among the classes of a catalog, and never causes an import."""
+
+from __future__ import annotations
+
+from enum import Enum
+from typing import Any
+
+from pydantic import BaseModel
+
+from orchestrator.errors import IncompatibleGraph
+from orchestrator.values.catalog import Catalog, adapter_of
+from orchestrator.values.hints import is_named_tuple, is_record
+from orchestrator.values.leaves import LEAVES_BY_TAG
+from orchestrator.values.records import Record, record_of
+from orchestrator.values.trees import RESERVED, TAG, VARS, Tree, plain, unescape
+
+_NESTED = (dict, list)
+
+
+class Decoder:
+    """Raises `IncompatibleGraph` for what the catalog's classes cannot hold."""
+
+    def __init__(self, catalog: Catalog, kept: dict[int, Any] | None) -> None:
+        self.catalog = catalog
+        self.kept = kept
+        self._records: dict[str, Record] = {}
+
+    def decode(self, tree: Tree) -> Any:
+        kind = type(tree)
+        if kind is list:
+            decode = self.decode
+            return [decode(item) if type(item) in _NESTED else item for item in tree]
+        if kind is not dict:
+            return tree
+        return self.tagged(tree) if TAG in tree else self.entries(tree)
+
+    def entries(self, tree: dict[str, Tree]) -> dict[Any, Any]:
+        decode = self.decode
+        return {
+            (key if key[:1] != "$" else decode(unescape(key))): decode(item)
+            if type(item) in _NESTED
+            else item
+            for key, item in tree.items()
+        }
+
+    def tagged(self, tree: dict[str, Tree]) -> Any:
+        tag = tree[TAG]
+        if tag[:1] != ":":
+            return self._record(tag, tree)
+        if leaf := LEAVES_BY_TAG.get(tag):
+            return leaf.read(tree, self.decode)
+        if tag == ":ref":
+            if self.kept is None or tree["v"] not in self.kept:
+                raise IncompatibleGraph(
+                    "A stored value refers to an object that only the run which made it could see. "
+                    "Compile without cloner= to store such runs."
+                )
+            return self.kept[tree["v"]]
+        cls = self.catalog.classes.get(tree.get("t", ""))
+        if cls is None:
+            raise _unknown(tree.get("t", tag))
+        content = self.decode(tree["v"])
+        try:
+            if tag == ":enum" and issubclass(cls, Enum):
+                return cls(content)
+            if tag == ":namedtuple" and is_named_tuple(cls):
+                held = cls._field_defaults | dict(zip(tree["fields"], content, strict=True))
+                return tuple.__new__(cls, [held[name] for name in cls._fields])
+            if tag == ":custom":
+                return adapter_of(self.catalog.hints[cls]).validate_python(content, strict=False)
+        except (ValueError, KeyError) as error:
+            raise _changed(cls) from error
+        raise _changed(cls)
+
+    def _record(self, tag: str, tree: dict[str, Tree]) -> Any:
+        record = self._records.get(tag)
+        if record is None:
+            cls = self.catalog.classes.get(tag)
+            if not is_record(cls):
+                raise _unknown(tag) if cls is None else _changed(cls)
+            record = self._records[tag] = record_of(cls)
+        decode = self.decode
+        fields = {}
+        for name in record.names:
+            if name in tree:
+                item = tree[name]
+                fields[name] = decode(item) if type(item) in _NESTED else item
+            elif name in record.required:
+                raise IncompatibleGraph(
+                    f"A stored {tag} has no {name!r}, which the class now requires. Give the field a default."
+                )
+        return record.build(fields, self.extras(record, tree) if len(tree) > len(fields) + 1 else {})
+
+    def extras(self, record: Record, tree: dict[str, Tree]) -> dict[str, Any]:
+        """What a record's tree holds besides its fields, if its class has a place for that."""
+        if record.open:
+            return self.entries(
+                {k: v for k, v in tree.items() if k not in RESERVED and k not in record.names}
+            )
+        return self.entries(tree[VARS]) if VARS in tree and not issubclass(record.cls, BaseModel) else {}
+
+
+class LenientDecoder(Decoder):
+    """Gives plain JSON for what the catalog's classes cannot hold."""
+
+    def tagged(self, tree: dict[str, Tree]) -> Any:
+        try:
+            return super().tagged(tree)
+        except (IncompatibleGraph, TypeError):  # A set cannot hold the dicts that stand in for records.
+            return plain(tree)
+
+    def entries(self, tree: dict[str, Tree]) -> dict[Any, Any]:
+        try:
+            return super().entries(tree)
+        except TypeError:  # Nor can such a dict be a key.
+            return dict(plain(tree))
+
+
+def _unknown(tag: str) -> IncompatibleGraph:
+    return IncompatibleGraph(
+        f"A stored value has the type {tag!r}, which this graph does not know. "
+        "Name the class in an annotation, or pass it to register_type."
+    )
+
+
+def _changed(cls: Any) -> IncompatibleGraph:
+    return IncompatibleGraph(
+        f"A stored {cls.__qualname__} does not fit the class as it is now. Restore the member or field it had."
+    )

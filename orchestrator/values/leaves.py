@@ -1,0 +1,133 @@
+"""The standard types that every codec stores, each as `{"$": tag, "v": content}`."""
+
+from __future__ import annotations
+
+import ipaddress
+import re
+from base64 import b64decode, b64encode
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from fractions import Fraction
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any, NamedTuple
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+from pydantic import SecretBytes, SecretStr
+
+from orchestrator.values.trees import Tree, to_text
+
+
+class Leaf(NamedTuple):
+    """`write(value, encode)` gives the leaf's keys or raises `ValueError`; `read(leaf, decode)` undoes it."""
+
+    tag: str
+    write: Callable[[Any, Callable[[Any], Tree]], dict[str, Tree]]
+    read: Callable[[dict[str, Tree], Callable[[Tree], Any]], Any]
+
+
+def _via(tag: str, simplify: Callable[[Any], Any], restore: Callable[[Any], Any]) -> Leaf:
+    """A leaf that holds a simpler value in its stead."""
+    return Leaf(
+        tag,
+        lambda value, encode: {"v": encode(simplify(value))},
+        lambda leaf, decode: restore(decode(leaf["v"])),
+    )
+
+
+def _set(cls: Any) -> Leaf:
+    # Sorted, so that equal sets have equal trees in every process.
+    return Leaf(
+        f":{cls.__name__}",
+        lambda value, encode: {"v": sorted(encode(list(value)), key=to_text)},
+        lambda leaf, decode: cls(decode(leaf["v"])),
+    )
+
+
+def _binary(cls: Any) -> Leaf:
+    return _via(
+        f":{cls.__name__}", lambda value: b64encode(value).decode(), lambda text: cls(b64decode(text))
+    )
+
+
+def _clock(cls: Any) -> Leaf:
+    def write(value: Any, _: Any) -> dict[str, Tree]:
+        leaf = {"v": value.isoformat()}
+        zone = value.tzinfo
+        if isinstance(zone, ZoneInfo) and zone.key:
+            leaf["zone"] = zone.key
+        elif zone is not None and zone.utcoffset(None) is None:
+            raise ValueError(
+                f"its time zone is a {type(zone).__name__}. Use zoneinfo.ZoneInfo or a fixed offset"
+            )
+        if value.fold:
+            leaf["fold"] = 1
+        return leaf
+
+    def read(leaf: dict[str, Tree], _: Any) -> Any:
+        value = cls.fromisoformat(leaf["v"])
+        if "zone" in leaf:
+            value = value.replace(tzinfo=ZoneInfo(leaf["zone"]))
+        return value.replace(fold=1) if "fold" in leaf else value
+
+    return Leaf(f":{cls.__name__}", write, read)
+
+
+_FACTORIES: dict[str, Any] = {cls.__name__: cls for cls in (list, dict, set, int, float, str, bool, tuple)}
+_FACTORIES["None"] = None
+
+
+def _write_defaultdict(value: Any, encode: Callable[[Any], Tree]) -> dict[str, Tree]:
+    for name, factory in _FACTORIES.items():
+        if value.default_factory is factory:
+            return {"v": encode(dict(value)), "factory": name}
+    raise ValueError(
+        "its factory is not a built-in type such as list or int. Use one of those, or a plain dict"
+    )
+
+
+_AS_TEXT = (
+    *(Decimal, UUID, Fraction, complex, PurePosixPath, PureWindowsPath),
+    *(ipaddress.IPv4Address, ipaddress.IPv4Network, ipaddress.IPv4Interface),
+    *(ipaddress.IPv6Address, ipaddress.IPv6Network, ipaddress.IPv6Interface),
+)
+
+LEAVES: dict[type, Leaf] = {
+    **{cls: _via(f":{cls.__name__.lower()}", str, cls) for cls in _AS_TEXT},
+    # Only numbers that JSON parsers would mangle become leaves.
+    int: _via(":int", hex, lambda text: int(text, 16)),
+    float: _via(":float", repr, float),
+    tuple: _via(":tuple", list, tuple),
+    set: _set(set),
+    frozenset: _set(frozenset),
+    bytes: _binary(bytes),
+    bytearray: _binary(bytearray),
+    datetime: _clock(datetime),
+    time: _clock(time),
+    date: _via(":date", date.isoformat, date.fromisoformat),
+    timedelta: _via(":timedelta", lambda t: [t.days, t.seconds, t.microseconds], lambda v: timedelta(*v)),
+    range: _via(":range", lambda r: [r.start, r.stop, r.step], lambda v: range(*v)),
+    type(Path()): _via(":path", str, Path),
+    SecretStr: _via(":secretstr", SecretStr.get_secret_value, SecretStr),
+    SecretBytes: _via(":secretbytes", SecretBytes.get_secret_value, SecretBytes),
+    OrderedDict: _via(":ordereddict", dict, OrderedDict),
+    Counter: _via(":counter", dict, Counter),
+    defaultdict: Leaf(
+        ":defaultdict",
+        _write_defaultdict,
+        lambda leaf, decode: defaultdict(_FACTORIES[leaf["factory"]], decode(leaf["v"])),
+    ),
+    deque: Leaf(
+        ":deque",
+        lambda value, encode: {"v": encode(list(value)), "maxlen": value.maxlen},
+        lambda leaf, decode: deque(decode(leaf["v"]), leaf["maxlen"]),
+    ),
+    re.Pattern: Leaf(
+        ":pattern",
+        lambda value, encode: {"v": encode(value.pattern), "flags": value.flags},
+        lambda leaf, decode: re.compile(decode(leaf["v"]), leaf["flags"]),
+    ),
+}
+LEAVES_BY_TAG = {leaf.tag: leaf for leaf in LEAVES.values()}

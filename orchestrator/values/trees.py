@@ -1,0 +1,165 @@
+"""Trees: the self-describing JSON in which values are stored.
+
+Lists, scalars and dicts are themselves. A record (a model or a dataclass) is a dict whose `"$"` key holds
+its class's tag. A leaf is a dict whose tag starts with a colon, and nothing looks inside it. Nobody changes a
+tree once it is made, so trees share their parts freely.
+"""
+
+from __future__ import annotations
+
+import base64
+import json
+import re
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any, TypeAlias
+
+from pydantic_core import to_jsonable_python
+
+from orchestrator import limits
+from orchestrator.errors import LimitExceeded
+
+Tree: TypeAlias = Any
+
+TAG = "$"
+ROOT = "$root"
+"""Marks the record of a `RootModel`, whose plain form is its one field."""
+VARS = "$vars"
+"""Holds the attributes of a dataclass that are not fields."""
+RESERVED = frozenset({TAG, ROOT, VARS})
+
+to_text = json.JSONEncoder(
+    ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False
+).encode
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def dumps(tree: Tree) -> str:
+    """Compact JSON that is always valid UTF-8. Raises `LimitExceeded` past `MAX_VALUE_BYTES`."""
+    text = to_text(tree)
+    try:
+        size = len(text) if text.isascii() else len(text.encode())
+    except UnicodeEncodeError:
+        text = _SURROGATE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+        size = len(text.encode())
+    if size > limits.MAX_VALUE_BYTES:
+        raise LimitExceeded(
+            f"A value takes {size:,} bytes, and the limit is {limits.MAX_VALUE_BYTES:,}. "
+            "Keep large data in a file or an object store, and pass its address."
+        )
+    return text
+
+
+def loads(text: str | bytes) -> Tree:
+    """The tree that `dumps` wrote."""
+    return json.loads(text)
+
+
+def escape(key: Tree) -> str:
+    """The text under which a dict stores the key that has this tree."""
+    return key if type(key) is str and key[:1] != "$" else "$" + to_text(key)
+
+
+def unescape(key: str) -> Tree:
+    """The tree of a stored key. Outside JSON may hold keys such as `$schema`, which stand for themselves."""
+    if key[:1] != "$":
+        return key
+    try:
+        return json.loads(key[1:])
+    except ValueError:
+        return key
+
+
+def has_keys(tree: Tree) -> bool:
+    """Whether the tree is a dict or a record."""
+    return type(tree) is dict and tree.get(TAG, "")[:1] != ":"
+
+
+def same(a: Tree, b: Tree) -> bool:
+    """Equality in which `True`, `1` and `1.0` all differ, and so do dicts in different orders."""
+    if a is b:
+        return True
+    kind = type(a)
+    if kind is not type(b):
+        return False
+    if kind is list:
+        return len(a) == len(b) and all(map(same, a, b))
+    if kind is dict:
+        if list(a) == list(b):
+            return all(map(same, a.values(), b.values()))
+        return TAG in a and a.keys() == b.keys() and all(same(item, b[key]) for key, item in a.items())
+    return bool(a == b) and (kind is not float or a != 0 or str(a) == str(b))
+
+
+def pick(tree: Tree, path: Sequence[str]) -> Tree:
+    """The subtree at `path`. Raises `KeyError` with the first step that is missing."""
+    for step in path:
+        key = escape(step)
+        if not has_keys(tree) or key not in tree:
+            raise KeyError(step)
+        tree = tree[key]
+    return tree
+
+
+def place(tree: Tree, path: Sequence[str], subtree: Tree) -> Tree:
+    """A tree with `subtree` at `path`. Dicts are made on the way where there is no container."""
+    if not path:
+        return subtree
+    container = tree if has_keys(tree) else {}
+    key = escape(path[0])
+    return {**container, key: place(container.get(key), path[1:], subtree)}
+
+
+def wrap(key: str, tree: Tree) -> Tree:
+    """The tree of `{key: value}`."""
+    return {escape(key): tree}
+
+
+def plain(tree: Tree) -> Any:
+    """Ordinary JSON with no tags, for people and for JSON Schema. Secrets are masked."""
+    if type(tree) is list:
+        return [plain(item) for item in tree]
+    if type(tree) is not dict:
+        return tree
+    if not has_keys(tree):
+        return _plain_leaf(tree[TAG], tree["v"])
+    if TAG not in tree:
+        return {plain_key(key): plain(item) for key, item in tree.items()}
+    if ROOT in tree:
+        return plain(tree.get("root"))
+    return {plain_key(key): plain(item) for key, item in tree.items() if key not in RESERVED}
+
+
+def plain_key(key: str) -> str:
+    """A stored key as ordinary JSON would spell it."""
+    value = plain(unescape(key))
+    return value if type(value) is str else to_text(value)
+
+
+def _plain_leaf(tag: str, content: Tree) -> Any:
+    match tag:
+        case ":int":
+            return int(content, 16)
+        case ":timedelta":
+            return to_jsonable_python(timedelta(*content))
+        case ":secretstr" | ":secretbytes":
+            return "**********"
+        case ":ref":
+            return "<object>"
+        case ":bytes" | ":bytearray":
+            try:
+                return base64.b64decode(content).decode()
+            except UnicodeDecodeError:
+                return content
+    return plain(content)
+
+
+def spell(path: Sequence[Any], root: str = "") -> str:
+    """A path as a message shows it, such as `docs[2].title`."""
+    text = root
+    for step in path:
+        if isinstance(step, str) and step.isidentifier():
+            text += f".{step}" if text else step
+        else:
+            text += f"[{step!r:.60}]"
+    return text
