@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import hashlib
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Final, Literal
 
+from ..errors import GraphError
 from ..values.codec import Codec, Tree
+from .hints import fields_of, show_type
 from .policies import Limit, Retry
 
 START: Final = "start"
@@ -18,7 +21,7 @@ DEFAULT_QUEUE: Final = "default"
 Form = Literal["invoke", "stream", "collect", "transform"]
 FieldPath = tuple[str, ...]
 NodePath = Sequence[str]
-"""Keys from the top graph down. Under an `Each` comes the key of its route, which is "" if it has one node."""
+"""Keys from the top graph down. Under an `Each` comes the key of its route, or "" if it has one node."""
 
 
 def show_path(path: NodePath) -> str:
@@ -141,6 +144,14 @@ class Assembly:
     statics: tuple[tuple[FieldPath, Tree], ...] = ()
 
 
+@dataclass(frozen=True)
+class StateUse:
+    """A handler, a condition or a route that takes the state, and the type that it expects."""
+
+    user: str
+    type: Any
+
+
 @dataclass(frozen=True, eq=False)
 class Plan:
     """A checked graph. `nodes` is in declared order, which is the order of every merge."""
@@ -169,6 +180,8 @@ class Plan:
     interrupt_after: frozenset[str] = frozenset()
     handlers: tuple[Any, ...] = ()
     cloner: Callable[[Any], Any] | None = None
+    state_uses: tuple[StateUse, ...] = ()
+    """What needs the state of an enclosing graph, since this one has none."""
 
     @cached_property
     def order(self) -> Mapping[str, int]:
@@ -199,17 +212,34 @@ class Plan:
     @cached_property
     def shape(self) -> str:
         """A digest that changes when nodes, links or the state's type do, and not when bodies do."""
-        fields = [
-            sorted(getattr(plan.state_type, "__annotations__", {}).items(), key=str)
-            for plan in (self, *(node.body for _, node in self.walk() if isinstance(node.body, Plan)))
-        ]
         nodes = [(path, type(node.body).__name__) for path, node in self.walk()]
-        return hashlib.sha256(repr((nodes, self._links, self.dag, fields)).encode()).hexdigest()[:12]
+        plans = [self, *(node.body for _, node in self.walk() if isinstance(node.body, Plan))]
+        outlines = [
+            (
+                plan._links,
+                [(parallel.source, parallel.targets, parallel.then) for parallel in plan.parallels],
+                plan.dag,
+                show_type(plan.state_type),
+                sorted((name, show_type(hint)) for name, hint in (fields_of(plan.state_type) or {}).items()),
+            )
+            for plan in plans
+        ]
+        return hashlib.sha256(json.dumps([nodes, outlines]).encode()).hexdigest()[:12]
+
+    def check_runs_alone(self) -> None:
+        """Raise `GraphError` if this plan can only be a subgraph, because it needs its parent's state."""
+        problems = [
+            f"{use.user} takes the state, but the graph has none. "
+            "Pass state= to its builder, or make it a node of a graph that has one."
+            for use in self.state_uses
+        ]
+        if problems:
+            raise GraphError("\n".join(problems), problems=problems)
 
     def walk(self) -> Iterator[tuple[tuple[str, ...], Node]]:
         """Every node at any depth, with its path."""
-        stack = [((key,), node) for key, node in reversed(list(self.nodes.items()))]
-        pending: list[tuple[tuple[str, ...], Node]] = list(stack)
+        pending: list[tuple[tuple[str, ...], Node]]
+        pending = [((key,), node) for key, node in reversed(list(self.nodes.items()))]
         while pending:
             path, node = pending.pop()
             yield path, node

@@ -1,0 +1,125 @@
+"""What all builders share: a draft, and `compile`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any, ClassVar, Generic, Literal, Self, TypedDict, Unpack
+
+from ..errors import GraphError
+from .compiled import CompiledGraph
+from .compiler import compile_plan
+from .draft import BranchDraft, Draft, NodeDraft, NodeOptions, label
+from .hints import Scope, caller_names, is_type
+from .runnable import In, Out
+
+Trigger = Literal["any", "all"]
+Targets = Iterable[str] | Mapping[str, str]
+
+_compiling: ContextVar[tuple[object, ...]] = ContextVar("compiling", default=())
+
+
+class CompileOptions(TypedDict, total=False):
+    trigger: Trigger | None
+    eager: bool
+    max_steps: int | None
+    interrupt_before: Iterable[str]
+    interrupt_after: Iterable[str]
+    handlers: Sequence[Any]
+
+
+class Builder(Generic[In, Out]):
+    """Takes nodes and links in any order. Mistakes are kept until `compile`, which reports them all."""
+
+    _triggers: ClassVar[tuple[Trigger, ...]] = ("any",)
+    """The first is the default."""
+
+    def __init__(self, input: Any, output: Any, state: Any) -> None:
+        scope = Scope(names=caller_names())
+        self._draft = Draft(scope.resolve(input), scope.resolve(output), state)
+        for role, hint in {"input": input, "output": output}.items():
+            if not (hint is None or isinstance(hint, str) or is_type(hint)):
+                self._draft.problems.append(f"The graph's {role} is {hint!r}. Pass a type, such as str.")
+
+    def compile(self, name: str | None = None, **options: Unpack[CompileOptions]) -> CompiledGraph[In, Out]:
+        """Check the graph and freeze it. Raises `GraphError`, whose `problems` lists every mistake.
+
+        A cluster serves the graph under `name`. With `trigger="any"` a node runs in each step in which it
+        has input, for at most `max_steps` steps. With `"all"` it runs once, when all its predecessors are
+        done: at once if `eager`, else when the step is over.
+        """
+        return self._compile(name, None, **options)
+
+    def as_node(self) -> CompiledGraph[In, Out]:
+        """A builder can be a node of another. It is compiled with it, with the default options."""
+        return self.compile()
+
+    def _compile(
+        self,
+        name: str | None,
+        cloner: Callable[[Any], Any] | None,
+        /,
+        *,
+        trigger: Trigger | None = None,
+        eager: bool = True,
+        max_steps: int | None = None,
+        interrupt_before: Iterable[str] = (),
+        interrupt_after: Iterable[str] = (),
+        handlers: Sequence[Any] = (),
+    ) -> CompiledGraph[In, Out]:
+        if self in _compiling.get():
+            raise GraphError("a graph cannot contain itself. Loop with an edge or a branch.")
+        draft = self._finished_draft()
+        if trigger not in (None, *self._triggers):
+            allowed = " or ".join(map(repr, self._triggers))
+            draft.problems.append(f"A {type(self).__name__} cannot have trigger={trigger!r}. Use {allowed}.")
+            trigger = None
+        token = _compiling.set((*_compiling.get(), self))
+        try:
+            plan = compile_plan(
+                draft,
+                name=name,
+                dag=(trigger or self._triggers[0]) == "all",
+                eager=eager,
+                max_steps=max_steps,
+                interrupt_before=interrupt_before,
+                interrupt_after=interrupt_after,
+                handlers=handlers,
+                cloner=cloner,
+            )
+        finally:
+            _compiling.reset(token)
+        return CompiledGraph(plan)
+
+    def _finished_draft(self) -> Draft:
+        return self._draft.copy()
+
+
+class KeyedBuilder(Builder[In, Out]):
+    """A builder whose links name nodes by their keys."""
+
+    def add_node(self, key: str, node: Any, **options: Unpack[NodeOptions]) -> Self:
+        """Add a function, a graph, an `Each`, a `Passthrough`, or an object with call forms or `as_node`.
+
+        `queue`, `retry`, `timeout` (seconds per attempt) and `limits` say how its tasks run. A value goes
+        through `before(value, state)`, `input_key`, the node, `output_key` and `after(value, state)`.
+        """
+        self._draft.nodes.append(NodeDraft(key, node, options, caller_names()))
+        return self
+
+    def _add_branch(self, source: str, condition: Any, targets: Targets | None) -> Self:
+        if targets is not None and not isinstance(targets, Mapping):
+            targets = {str(key): key for key in self._keys(targets, f"The branch from {label(source)}")}
+        choices = None if targets is None else dict(targets)
+        data = not self._draft.mapped
+        self._draft.branches.append(BranchDraft(source, condition, choices, caller_names(), data))
+        return self
+
+    def _keys(self, given: Any, subject: str) -> tuple[str, ...]:
+        if isinstance(given, set | frozenset):
+            # The order of a set differs between processes, which must all compile the same plan.
+            return tuple(sorted(given, key=str))
+        if isinstance(given, Iterable) and not isinstance(given, str):
+            return tuple(given)
+        self._draft.problems.append(f"{subject} has the targets {given!r}. Pass a list of keys.")
+        return (given,)

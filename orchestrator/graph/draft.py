@@ -1,0 +1,155 @@
+"""What a builder has been told, unchecked, and the findings of one compile."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, TypedDict
+
+from ..errors import GraphError
+from .hints import Names
+from .plan import END, START, StateUse
+from .policies import Limit, Retry
+from .signatures import Role, Signature, read_call
+
+
+class PolicyOptions(TypedDict, total=False):
+    queue: str | None
+    retry: Retry | None
+    timeout: float | None
+    limits: Sequence[Limit]
+
+
+class NodeOptions(PolicyOptions, total=False):
+    input_key: str | None
+    output_key: str | None
+    before: Callable[..., Any] | None
+    after: Callable[..., Any] | None
+    handlers: Sequence[Any]
+
+
+@dataclass(frozen=True)
+class NodeDraft:
+    key: str
+    node: Any
+    options: Mapping[str, Any]
+    names: Names
+
+
+@dataclass(frozen=True)
+class EdgeDraft:
+    source: str
+    target: str
+    control: bool = True
+    data: bool = True
+    fields: Any = None
+    names: Names = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class BranchDraft:
+    source: str
+    condition: Any
+    targets: Mapping[str, str] | None
+    names: Names
+    data: bool = True
+
+
+@dataclass(frozen=True)
+class ParallelDraft:
+    source: str
+    targets: tuple[str, ...]
+    then: str
+    merge: Any
+    names: Names
+
+
+@dataclass(frozen=True)
+class StaticDraft:
+    target: str
+    path: Any
+    value: Any
+
+
+@dataclass
+class Draft:
+    input_type: Any
+    output_type: Any
+    state_type: Any = None
+    on_state: bool = False
+    mapped: bool = False
+    """A Workflow: inputs are put together from fields, never merged."""
+    nodes: list[NodeDraft] = field(default_factory=list)
+    edges: list[EdgeDraft] = field(default_factory=list)
+    branches: list[BranchDraft] = field(default_factory=list)
+    parallels: list[ParallelDraft] = field(default_factory=list)
+    statics: list[StaticDraft] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+    def copy(self) -> Draft:
+        lists: dict[str, Any] = {name: list(each) for name, each in vars(self).items() if type(each) is list}
+        return replace(self, **lists)
+
+
+@dataclass
+class Findings:
+    """What one compile has come across."""
+
+    problems: list[str] = field(default_factory=list)
+    types: list[Any] = field(default_factory=list)
+    """Every annotation, for the codec."""
+    state_uses: list[StateUse] = field(default_factory=list)
+
+    def add(self, problem: str) -> None:
+        self.problems.append(problem)
+
+    @contextmanager
+    def about(self, subject: str) -> Iterator[None]:
+        """Note a `GraphError` from the block as a problem with this subject, and go on."""
+        try:
+            yield
+        except GraphError as error:
+            self.problems += [f"{subject}: {problem}" for problem in error.problems or [str(error)]]
+
+    def read(self, fn: Any, role: Role, names: Names, subject: str) -> Signature | None:
+        """The signature of a function that is not a node, or None after noting what is wrong with it."""
+        with self.about(subject):
+            signature = read_call(fn, role, names)
+            self.types += (signature.takes, signature.gives, signature.second)
+            if signature.call.takes_state:
+                self.state_uses.append(StateUse(subject, signature.second))
+            return signature
+        return None
+
+    def guess(self, word: Any, known: Iterable[str]) -> str:
+        """A sentence that offers the nearest known word, if there is one."""
+        # Matching is slow, and a graph with this many mistakes has a deeper one than spelling.
+        close = difflib.get_close_matches(str(word), list(known), n=1) if len(self.problems) < 20 else []
+        return f" Did you mean {close[0]!r}?" if close else ""
+
+    def check_name(self, name: Any, subject: str) -> None:
+        if name is not None and not (isinstance(name, str) and re.fullmatch(r"[A-Za-z0-9_.-]+", name)):
+            self.add(f"{subject} {name!r} is not allowed. Use only letters, digits and the signs _ . -")
+
+    def check_count(self, number: Any, least: int, subject: str) -> None:
+        if number is not None and (type(number) is not int or number < least):
+            self.add(f"{subject} is {number!r}. Pass a whole number of at least {least}.")
+
+    def listed(self, given: Any, subject: str) -> tuple[Any, ...]:
+        if isinstance(given, Iterable) and not isinstance(given, str):
+            return tuple(given)
+        if given is not None:
+            self.add(f"{subject} is a {type(given).__name__}. Pass a list.")
+        return ()
+
+
+def label(key: Any) -> str:
+    """A node as messages name it."""
+    return "START" if key == START else "END" if key == END else repr(key)
+
+
+def is_key(key: Any) -> bool:
+    return isinstance(key, str) and bool(key) and "/" not in key

@@ -1,0 +1,267 @@
+"""Decides whether the values of one annotation fit another.
+
+A verdict is True if all of them do, False if none does, and None if only a run can tell. Containers
+are covariant, since every node gets its own copy of a value.
+"""
+
+from __future__ import annotations
+
+import collections.abc
+import enum
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from types import NoneType, UnionType
+from typing import Annotated, Any, Final, Literal, NewType, NoReturn, TypeVar, Union, get_args, get_origin
+
+import typing_extensions as extensions
+from pydantic import BaseModel
+from typing_extensions import is_protocol, is_typeddict
+
+from .hints import Scope, fields_of, show_type, substitute, union
+
+Verdict = bool | None
+_Seen = tuple[tuple[Any, Any], ...]
+
+_OPTIONALITY = (extensions.Required, extensions.NotRequired)
+_WRAPPERS = (Annotated, Final, extensions.ReadOnly, *_OPTIONALITY)
+_PROMOTIONS: Mapping[type, tuple[type, ...]] = {float: (int,), complex: (int, float)}
+
+
+@dataclass(frozen=True)
+class Keyed:
+    """The type of `{key: value}`, which is what `output_key` makes."""
+
+    key: str
+    value: Any
+
+
+def show(hint: Any) -> str:
+    return f"{{{hint.key!r}: {show(hint.value)}}}" if isinstance(hint, Keyed) else show_type(hint)
+
+
+def annotation(hint: Any) -> Any:
+    """An ordinary annotation for a type that may be `Keyed`."""
+    return dict[str, annotation(hint.value)] if isinstance(hint, Keyed) else hint  # type: ignore[misc]
+
+
+def every(verdicts: Iterable[Verdict]) -> Verdict:
+    """The verdict on a value whose parts must all fit."""
+    found = set(verdicts)
+    return False if False in found else None if None in found else True
+
+
+def either(verdicts: Iterable[Verdict]) -> Verdict:
+    """The verdict on a value that may be any one of several."""
+    found = set(verdicts) or {True}
+    return found.pop() if len(found) == 1 else None
+
+
+def bare(hint: Any) -> Any:
+    """The type without aliases and qualifiers."""
+    origin = get_origin(hint)
+    if origin in _WRAPPERS:
+        return bare(get_args(hint)[0])
+    alias = origin or hint
+    if type(alias).__name__ == "TypeAliasType":
+        bound = dict(zip(alias.__type_params__, get_args(hint), strict=False))
+        return bare(substitute(Scope(alias).resolve(alias.__value__), bound))
+    return NoneType if hint is None else str if hint is extensions.LiteralString else hint
+
+
+def members(hint: Any) -> list[Any]:
+    """The alternatives of a union, or else the type alone."""
+    hint = bare(hint)
+    if get_origin(hint) in (Union, UnionType):
+        return [member for arg in get_args(hint) for member in members(arg)]
+    if get_origin(hint) is Literal:
+        return [NoneType if value is None else Literal[value] for value in get_args(hint)]
+    if isinstance(hint, TypeVar):
+        return members(Scope(hint).resolve(hint.__bound__ or union(hint.__constraints__)))
+    return [hint]
+
+
+def keys_of(hint: Any) -> Mapping[str, Any] | None:
+    """The keys of a dict type that lists them."""
+    hint = bare(hint)
+    if isinstance(hint, Keyed):
+        return {hint.key: hint.value}
+    return fields_of(hint) if is_typeddict(get_origin(hint) or hint) else None
+
+
+def required_keys(hint: Any) -> set[str]:
+    """The keys that every value of a TypedDict has."""
+    hint = bare(hint)
+    if isinstance(hint, Keyed):
+        return {hint.key}
+    # The class cannot see Required and NotRequired inside string annotations.
+    listed = getattr(get_origin(hint) or hint, "__required_keys__", ())
+    return {
+        key
+        for key, value in (keys_of(hint) or {}).items()
+        if (get_origin(value) is extensions.Required if get_origin(value) in _OPTIONALITY else key in listed)
+    }
+
+
+def fits(given: Any, wanted: Any, seen: _Seen = ()) -> Verdict:
+    """Whether a value of type `given` is one of type `wanted`."""
+    if given is wanted or wanted is Any or (given, wanted) in seen:
+        return True
+    if len(seen) > 40:
+        return None
+    seen = (*seen, (given, wanted))
+    choices = members(wanted)
+
+    def fits_a_choice(member: Any) -> Verdict:
+        verdicts = {_fits(member, choice, seen) for choice in choices}
+        return True if True in verdicts else None if None in verdicts else False
+
+    return either(map(fits_a_choice, members(given)))
+
+
+def fits_as_part(given: Any, wanted: Any) -> Verdict:
+    """Like `fits`, for a dict that other dicts will be merged with, and that may therefore lack keys."""
+
+    def verdict(member: Any, choice: Any) -> Verdict:
+        has, needs = keys_of(member), keys_of(choice)
+        if has is None or needs is None:
+            return fits(member, choice)
+        return every(fits(has[key], needs[key]) for key in has if key in needs)
+
+    found = [{verdict(member, choice) for choice in members(wanted)} for member in members(given)]
+    return either(True if True in each else None if None in each else False for each in found)
+
+
+def field_type(hint: Any, key: str, *, models: bool = True) -> Any | None:
+    """The type under a key of a dict or a field of a model, or None if no value of this type has it."""
+    found = [each for member in members(hint) if (each := _field_type(member, key, models)) is not None]
+    return None if not found else found[0] if len(found) == 1 else union(map(annotation, found))
+
+
+def _field_type(hint: Any, key: str, models: bool) -> Any | None:
+    if isinstance(hint, NewType):
+        return field_type(hint.__supertype__, key, models=models)
+    fields = keys_of(hint)
+    if fields is None and models:
+        fields = fields_of(hint)
+    if fields is not None:
+        is_open = getattr(hint, "model_config", {}).get("extra") == "allow"
+        return fields.get(key, Any if is_open else None)
+    cls, _ = _parts(hint)
+    if isinstance(cls, type) and issubclass(cls, Mapping):
+        keys, values = _arguments_as(hint, Mapping) or (Any, Any)
+        return None if fits(Literal[key], keys) is False else values
+    return Any if hint in (Any, object) or not isinstance(cls, type) or is_protocol(cls) else None
+
+
+def _fits(given: Any, wanted: Any, seen: _Seen) -> Verdict:
+    if wanted in (Any, object) or given in (NoReturn, extensions.Never) or given == wanted:
+        return True
+    if given is Any:
+        return None
+    if isinstance(given, NewType):
+        if isinstance(wanted, NewType) and not isinstance(given.__supertype__, NewType):
+            return None if _derives(wanted, given) else False
+        return fits(given.__supertype__, wanted, seen)
+    if isinstance(wanted, NewType):
+        return fits(given, wanted.__supertype__, seen)
+    if get_origin(given) is Literal:
+        (value,) = get_args(given)
+        if get_origin(wanted) is Literal:
+            return None if isinstance(value, enum.Enum) and value == get_args(wanted)[0] else False
+        return fits(type(value), wanted, seen)
+    if get_origin(wanted) is Literal:
+        return False if fits(given, type(get_args(wanted)[0]), seen) is False else None
+    has, needs = keys_of(given), keys_of(wanted)
+    if needs is not None:
+        return _fits_keys(given, has, wanted, needs, seen)
+    if has is not None:
+        entries = [dict[Literal[key], annotation(value)] for key, value in has.items()]  # type: ignore[misc,valid-type]
+        return every(fits(entry, wanted, seen) for entry in entries or [dict])
+    return _fits_class(given, wanted, seen)
+
+
+def _derives(child: Any, parent: NewType) -> bool:
+    return child is parent or (isinstance(child, NewType) and _derives(child.__supertype__, parent))
+
+
+def _fits_keys(
+    given: Any, has: Mapping[str, Any] | None, wanted: Any, needs: Mapping[str, Any], seen: _Seen
+) -> Verdict:
+    required = required_keys(wanted)
+    if has is None:
+        entries: list[Any] = [dict[Literal[key], needs[key]] for key in required]  # type: ignore[valid-type]
+        return every([None, *(fits(given, entry, seen) for entry in entries or [dict])])
+    if not required <= has.keys():
+        return False
+    present = True if required <= required_keys(given) else None
+    return every([present, *(fits(has[key], needs[key], seen) for key in needs if key in has)])
+
+
+def _fits_class(given: Any, wanted: Any, seen: _Seen) -> Verdict:
+    (have, have_args), (want, want_args) = _parts(given), _parts(wanted)
+    if not isinstance(have, type) or not isinstance(want, type):
+        return None
+    if issubclass(have, _PROMOTIONS.get(want, ())):
+        return True
+    if want in have.__mro__ or (not is_protocol(want) and issubclass(have, want)):
+        if not want_args:
+            return True
+        if have is tuple or want is tuple:
+            return _fits_tuple(have_args if have is tuple else (), want, want_args, seen)
+        return _fits_arguments(_arguments_as(given, want), want_args, want, seen)
+    if is_protocol(want) or is_protocol(have):
+        return None
+    if issubclass(want, have):
+        narrowed = _arguments_as(wanted, have)
+        return every([None, _fits_arguments(have_args, narrowed, have, seen)])
+    # Some third class, such as list, can be both of two abstract ones.
+    return None if have.__module__ == want.__module__ == "collections.abc" else False
+
+
+def _fits_arguments(have: tuple[Any, ...], want: tuple[Any, ...], cls: type, seen: _Seen) -> Verdict:
+    if all(arg is Any for arg in want) and want:
+        return True
+    if len(have) != len(want) or cls is collections.abc.Callable:  # type: ignore[comparison-overlap]
+        return None
+    return every(fits(a, b, seen) for a, b in zip(have, want, strict=True))
+
+
+def _fits_tuple(have: tuple[Any, ...], cls: type, want: tuple[Any, ...], seen: _Seen) -> Verdict:
+    if not have:
+        return None
+    if cls is not tuple or want[-1] is ...:
+        return every(fits(item, want[0], seen) for item in have if item is not ...)
+    if have[-1] is ...:
+        return every([None, *(fits(have[0], item, seen) for item in want)])
+    return len(have) == len(want) and _fits_arguments(have, want, tuple, seen)
+
+
+def _parts(hint: Any) -> tuple[Any, tuple[Any, ...]]:
+    if isinstance(hint, type) and get_origin(hint) is None and issubclass(hint, BaseModel):
+        generic = getattr(hint, "__pydantic_generic_metadata__", None)
+        if generic and generic["origin"]:
+            return generic["origin"], generic["args"]
+    return get_origin(hint) or hint, get_args(hint)
+
+
+def _arguments_as(hint: Any, base: type) -> tuple[Any, ...]:
+    """The type arguments that `hint` has when seen as its base class. Empty if they are not known."""
+    cls, args = _parts(hint)
+    if cls is base:
+        return args
+    if cls is str:
+        return (str,)
+    if cls.__module__ in ("builtins", "collections", "collections.abc"):
+        if cls is tuple:
+            return (union(arg for arg in args if arg is not ...),)
+        return args if issubclass(base, Mapping) else args[:1]
+    bound = dict(zip(getattr(cls, "__parameters__", ()), args, strict=False))
+    for parent in vars(cls).get("__orig_bases__", cls.__bases__):
+        origin, _ = _parts(parent)
+        if isinstance(origin, type) and (base in origin.__mro__ or _registered(origin, base)):
+            return _arguments_as(substitute(parent, bound), base)
+    return ()
+
+
+def _registered(cls: type, base: type) -> bool:
+    return not is_protocol(base) and issubclass(cls, base)

@@ -1,0 +1,63 @@
+"""Draws a plan as a Mermaid flowchart."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from .plan import END, START, Edge, Fanout, Node, Plan
+
+
+def to_mermaid(plan: Plan) -> str:
+    """Ids are made from positions and names appear only as escaped labels, so any name stays text."""
+    return "\n".join(["flowchart TD", *_indented(_graph(plan, "n"))]) + "\n"
+
+
+def _graph(plan: Plan, prefix: str) -> Iterator[str]:
+    ids = {key: f"{prefix}{place}" for key, place in plan.order.items()}
+    yield f"{ids[START]}([START])"
+    for key, node in plan.nodes.items():
+        yield from _node(node, ids[key], key)
+    yield f"{ids[END]}([END])"
+    for edge in plan.edges:
+        yield f"{ids[edge.source]} {_arrow('-->' if edge.control else '--o', _note(edge))} {ids[edge.target]}"
+    for branch in plan.branches:
+        for choice, key in branch.targets.items():
+            yield f"{ids[branch.source]} {_arrow('-.->', '' if choice == key else choice)} {ids[key]}"
+    for parallel in plan.parallels:
+        for key in parallel.targets:
+            yield f"{ids[parallel.source]} ==> {ids[key]}"
+            yield f"{ids[key]} ==> {ids[parallel.then]}"
+
+
+def _node(node: Node, id: str, title: str) -> Iterator[str]:
+    body = node.body
+    if isinstance(body, Plan):
+        yield from _box(id, title, _graph(body, f"{id}_"))
+    elif isinstance(body, Fanout) and "" in body.routes:
+        yield from _node(body.routes[""], id, f"{title} (each)")
+    elif isinstance(body, Fanout):
+        routes = enumerate(body.routes.items())
+        lines = (line for place, (key, route) in routes for line in _node(route, f"{id}_{place}", key))
+        yield from _box(id, f"{title} (each)", lines)
+    else:
+        yield f"{id}[{_text(title)}]"
+
+
+def _box(id: str, title: str, lines: Iterator[str]) -> list[str]:
+    return [f"subgraph {id} [{_text(title)}]", *_indented(lines), "end"]
+
+
+def _note(edge: Edge) -> str:
+    return ", ".join(".".join(field.target) for field in edge.fields) if edge.data else "no data"
+
+
+def _arrow(arrow: str, note: str) -> str:
+    return f"{arrow}|{_text(note)}|" if note else arrow
+
+
+def _text(text: str) -> str:
+    return '"' + "".join(c if c.isalnum() or c in " _-.,()" else f"#{ord(c)};" for c in text) + '"'
+
+
+def _indented(lines: Iterator[str]) -> list[str]:
+    return [f"    {line}" for line in lines]

@@ -1,0 +1,233 @@
+"""Follows types along edges, branches, keys and handlers, and decides what is left to check in a run."""
+
+from __future__ import annotations
+
+import graphlib
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from types import NoneType
+from typing import Any
+
+from .draft import Draft, Findings, label
+from .fitting import (
+    Keyed,
+    Verdict,
+    annotation,
+    either,
+    every,
+    field_type,
+    fits,
+    fits_as_part,
+    keys_of,
+    required_keys,
+    show,
+)
+from .hints import union
+from .mappings import TypedEdge, check_fields, selected
+from .nodes import TypedNode
+from .plan import END, START, Edge, Node
+
+_REMEDY = "Change one of the annotations, or put a node between them that converts the value."
+
+
+@dataclass(frozen=True)
+class Flow:
+    """The types of the values that can arrive from one place, which `source` names for messages."""
+
+    source: str
+    types: Sequence[Any]
+
+    @property
+    def type(self) -> Any:
+        return self.types[0] if len(self.types) == 1 else union(map(annotation, self.types))
+
+
+class Wiring:
+    """The types of one graph. `links` are its edges, and one more for each way that a value can go."""
+
+    def __init__(
+        self, draft: Draft, nodes: Mapping[str, TypedNode], links: Sequence[TypedEdge], found: Findings
+    ) -> None:
+        self._draft, self._nodes, self._found = draft, nodes, found
+        self._into: dict[str, list[TypedEdge]] = defaultdict(list)
+        for link in links:
+            if link.edge.data:
+                self._into[link.edge.target].append(link)
+        self._gives: dict[str, list[Any]] = {START: [draft.input_type]}
+        self._infer()
+
+    def edges_into(self, key: str) -> list[Edge]:
+        return [link.edge for link in self._into[key]]
+
+    def entry_type(self, key: str) -> Any:
+        """What the value that arrives at a node, or at END, must be."""
+        if key == END:
+            return self._draft.output_type
+        node, before = self._nodes[key].node, self._nodes[key].before
+        if before and before.takes is not Any:
+            return before.takes
+        return node.input_type if node.input_key is None else Keyed(node.input_key, node.input_type)
+
+    def check_reader(self, source: str, wanted: Any, reader: str) -> bool:
+        """Whether a run must check that the output of `source` is what `reader` takes."""
+        return not self._check([self._flow(source)], wanted, reader)
+
+    def check_output(self) -> bool:
+        """Whether a run must check its result."""
+        flows, mapped = self._arrivals(END)
+        return not every([mapped, self._check(flows, self._draft.output_type, "the graph's output", "is")])
+
+    def check_node(self, key: str) -> Node:
+        """The node, with what has been learnt about its input."""
+        typed = self._nodes[key]
+        node, before, after = typed.node, typed.before, typed.after
+        flows, mapped = self._arrivals(key)
+        if before:
+            handler = f"the before handler of {key!r}"
+            self._check(flows, before.takes, handler)
+            flows, mapped = [Flow(handler, [self._as_state(before.gives)])], True
+        if node.input_key is not None:
+            flows = self._unwrap(flows, node.input_key, key)
+        if node.body is None:
+            passed = union(annotation(each) for each in self._passes(key))
+            node = replace(node, input_type=passed, output_type=passed)
+        else:
+            if self._draft.on_state and node.input_type is Any:
+                node = replace(node, input_type=self._draft.state_type)
+            verdict = every([mapped, self._check(flows, node.input_type, repr(key))])
+            node = replace(node, check_input=not verdict and node.input_type is not Any)
+        if after:
+            self._check([Flow(repr(key), self._results(key))], after.takes, f"the after handler of {key!r}")
+        if self._draft.on_state:
+            self._check_returns_state(key)
+        return node
+
+    def _infer(self) -> None:
+        """Work out what every node gives. A passthrough gives what its predecessors do."""
+        passing = [key for key, typed in self._nodes.items() if typed.node.body is None]
+        self._gives |= {key: [] for key in self._nodes}
+        self._gives |= {key: self._output(key) for key, typed in self._nodes.items() if typed.node.body}
+        waits = {key: {link.edge.source for link in self._into[key]} for key in passing}
+        while True:
+            try:
+                order = list(graphlib.TopologicalSorter(waits).static_order())
+                break
+            except graphlib.CycleError as error:
+                self._gives[error.args[1][0]] = [Any]
+                del waits[error.args[1][0]]
+        for key in order:
+            if key in waits:
+                self._gives[key] = self._output(key)
+
+    def _passes(self, key: str) -> list[Any]:
+        """The types that go through a passthrough."""
+        node, before = self._nodes[key].node, self._nodes[key].before
+        types: list[Any] = []
+        for link in self._into[key]:
+            fields = link.edge.fields
+            if not fields:
+                types += self._gives[link.edge.source]
+            elif fields[0].target:
+                types.append(dict[str, Any])
+            else:
+                types.append(selected(link, 0, self._flow(link.edge.source).type, Findings()))
+        if before:
+            types = [before.gives]
+        if node.input_key is not None:
+            types = [inner for each in types if (inner := field_type(each, node.input_key)) is not None]
+        return [each for place, each in enumerate(types) if each not in types[:place]] or [Any]
+
+    def _results(self, key: str) -> list[Any]:
+        """What a node gives before its after handler."""
+        node = self._nodes[key].node
+        types = self._passes(key) if node.body is None else [node.output_type]
+        if self._draft.on_state:
+            return [self._as_state(each) for each in types]
+        return types if node.output_key is None else [Keyed(node.output_key, each) for each in types]
+
+    def _output(self, key: str) -> list[Any]:
+        after = self._nodes[key].after
+        return [self._as_state(after.gives)] if after else self._results(key)
+
+    def _as_state(self, hint: Any) -> Any:
+        """In a StateGraph, None stands for the state, and anything doubtful is checked by its reader."""
+        if not self._draft.on_state:
+            return hint
+        return self._draft.state_type if self._is_state(hint) else Any
+
+    def _is_state(self, hint: Any) -> Verdict:
+        return fits(hint, union([self._draft.state_type, NoneType]))
+
+    def _check_returns_state(self, key: str) -> None:
+        typed = self._nodes[key]
+        givers = {f"Node {key!r}": typed.node.output_type}
+        for when, handler in (("before", typed.before), ("after", typed.after)):
+            givers[f"The {when} handler of {key!r}"] = handler.gives if handler else Any
+        for giver, hint in givers.items():
+            if self._is_state(hint) is False:
+                state = show(self._draft.state_type)
+                self._found.add(f"{giver} returns {show(hint)}. In this StateGraph, return {state} or None.")
+
+    def _flow(self, source: str) -> Flow:
+        handled = source != START and self._nodes[source].after
+        return Flow(f"the after handler of {source!r}" if handled else label(source), self._gives[source])
+
+    def _arrivals(self, key: str) -> tuple[list[Flow], Verdict]:
+        """The whole values that arrive, and the verdict on the mapped fields."""
+        links = self._into[key]
+        mapped = [
+            check_fields(link, self._flow(link.edge.source).type, self.entry_type(key), self._found)
+            for link in links
+            if link.edge.fields
+        ]
+        sources = dict.fromkeys(link.edge.source for link in links if not link.edge.fields)
+        return [self._flow(source) for source in sources], every(mapped)
+
+    def _unwrap(self, flows: Sequence[Flow], name: str, key: str) -> list[Flow]:
+        """What `input_key` takes from these flows. It is enough that one of the merged dicts has it."""
+        inner, dicts = [], []
+        for flow in flows:
+            types = [field_type(each, name) for each in flow.types]
+            if found := [each for each in types if each is not None]:
+                inner.append(Flow(f"the key {name!r} from {flow.source}", found))
+            elif any(fits(each, Mapping) is not False for each in flow.types):
+                dicts.append(flow)
+            else:
+                self._found.add(
+                    f"Node {key!r} has input_key={name!r}, but {flow.source} gives {show(flow.type)}, which "
+                    f"has no such key. Give the source output_key={name!r}, or remove input_key."
+                )
+        if dicts and not inner:
+            given = " and ".join(f"{flow.source} gives {show(flow.type)}" for flow in dicts)
+            self._found.add(f"Node {key!r} has input_key={name!r}, but {given}. Use a key that is there.")
+        return inner
+
+    def _check(self, flows: Sequence[Flow], wanted: Any, reader: str, verb: str = "takes") -> Verdict:
+        if wanted is Any:
+            return True
+        types = [each for flow in flows for each in flow.types]
+        merges = len(types) > 1
+        verdicts = [either((fits_as_part if merges else fits)(t, wanted) for t in f.types) for f in flows]
+        for flow, verdict in zip(flows, verdicts, strict=True):
+            if verdict is False:
+                self._found.add(
+                    f"{flow.source[0].upper()}{flow.source[1:]} gives {show(flow.type)}, but {reader} "
+                    f"{verb} {show(wanted)}. {_REMEDY}"
+                )
+        if merges and every(verdicts) and not all(fits(each, wanted) for each in types):
+            return self._check_complete(types, wanted, reader, verb)
+        return every(verdicts)
+
+    def _check_complete(self, parts: Sequence[Any], wanted: Any, reader: str, verb: str) -> Verdict:
+        """Whether dicts that each fit as a part have all the keys of a TypedDict between them."""
+        listed = [keys_of(part) for part in parts]
+        if None in listed or keys_of(wanted) is None:
+            return None
+        if missing := required_keys(wanted).difference(*(keys or () for keys in listed)):
+            self._found.add(
+                f"Nothing gives the keys {sorted(missing)}, but {reader} {verb} {show(wanted)}. "
+                "Add an edge from a node that has that output_key."
+            )
+            return False
+        return None if required_keys(wanted).difference(*map(required_keys, parts)) else True
