@@ -1,0 +1,5 @@
+"""The `orchestrator` command."""
+
+from .commands import main
+
+__all__ = ["main"]

@@ -1,0 +1,51 @@
+# Each target sets up what it needs under .venv.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PYTEST_ARGS ?= -n 3
+
+# Passed through the environment and never expanded, so that quotes and dollar signs stay text.
+override FOLDER := $(value FOLDER)
+override QUESTION := $(value QUESTION)
+export FOLDER QUESTION
+
+.PHONY: demo test lint check pins
+
+## Answer a question on a local cluster: make demo [FOLDER=notes] [QUESTION="..."]
+demo: $(VENV)/.installed
+	@$(BIN)/python examples/demo.py $${FOLDER:+--folder "$$FOLDER"} $${QUESTION:+-- "$$QUESTION"}
+
+## Run the tests, on a real Redis.
+test: $(VENV)/.installed-dev
+	@.ci/get-redis "$(VENV)/redis"
+	PATH="$$PATH:$$(cd "$(VENV)" && pwd)/redis/bin" $(BIN)/python -m pytest $(PYTEST_ARGS)
+
+## Check format, lint, types and the layers.
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+check: lint test
+
+## Move constraints.txt to the newest releases that pyproject.toml allows.
+pins:
+	$(PYTHON) -m venv --clear build/pins
+	build/pins/bin/pip install --quiet --editable ".[dev]"
+	build/pins/bin/pip freeze --exclude-editable > constraints.txt
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+
+INSTALL = $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) .
+	@touch $@
+
+$(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) ".[dev]"
+	@touch $@ $(VENV)/.installed

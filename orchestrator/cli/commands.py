@@ -1,0 +1,70 @@
+"""The command tree, and how an error ends a command."""
+
+from __future__ import annotations
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from ..errors import Interrupted, NodeFailed, OrchestratorError, StoreUnavailable
+from . import local, processes
+from .output import complain
+
+FAILED, PAUSED, UNAVAILABLE = 1, 3, 4
+
+
+def _group(summary: str) -> typer.Typer:
+    return typer.Typer(
+        help=summary,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(version("pregel-orchestrator"))
+        raise typer.Exit
+
+
+def _root(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Durable graphs and agents on Celery and Redis.
+
+    Exit codes: 0 success, 1 an error or a failed run, 2 wrong usage, 3 a paused run, 4 Redis is unavailable.
+    """
+
+
+def _build() -> typer.Typer:
+    root = _group(_root.__doc__ or "")
+    root.callback()(_root)
+    for command in (local.dev, local.run, processes.coordinator, processes.worker):
+        root.command()(command)
+    root.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(
+        processes.flower
+    )
+
+    graph = _group("Look at a graph's code.")
+    graph.command()(local.draw)
+    root.add_typer(graph, name="graph")
+    return root
+
+
+def main() -> None:
+    try:
+        _build()(prog_name="orchestrator")
+    except OrchestratorError as error:
+        complain("error: " + " ".join(str(error.args[0]).split()))
+        if isinstance(error, NodeFailed) and error.traceback:
+            complain(error.traceback.rstrip())
+        if isinstance(error, StoreUnavailable):
+            sys.exit(UNAVAILABLE)
+        sys.exit(PAUSED if isinstance(error, Interrupted) else FAILED)

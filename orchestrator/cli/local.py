@@ -1,0 +1,94 @@
+"""The commands that need no deployment."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ..errors import OrchestratorError, UnknownGraph
+from ..loading import load_graphs
+from ..logs import configure_logging, without_passwords
+from ..settings import Settings
+from .inputs import Input, read_json
+from .local_cluster import LocalCluster
+from .local_redis import redis_program
+from .options import COORDINATOR, PROCESS, WORKER, with_settings
+from .output import say, say_json
+
+Workers = Annotated[int, typer.Option(min=1, help="How many worker processes to start.")]
+GraphName = Annotated[str, typer.Argument(metavar="GRAPH", help="The graph's name.")]
+
+
+@with_settings(*PROCESS, *COORDINATOR, *WORKER)
+def dev(
+    settings: Settings,
+    workers: Workers = 2,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port to prefer for Redis.")] = 6379,
+    data: Annotated[Path, typer.Option(help="The folder in which Redis keeps runs.")] = Path(".orchestrator"),
+    flower: Annotated[bool, typer.Option(help="Whether to start Flower.")] = True,
+    flower_port: Annotated[int, typer.Option(min=0, max=65535, help="The port to prefer for Flower.")] = 5555,
+) -> None:
+    """Start a coordinator, workers, Flower and, unless a URL is given, Redis. Ctrl-C stops them all."""
+    cluster = _cluster(settings, workers, port=port, data=data, log_level=settings.log_level)
+    with suppress(KeyboardInterrupt), cluster:
+        say(f"Graphs:  {', '.join(cluster.plans)}")
+        say(f"Redis:   {without_passwords(cluster.url)}")
+        if settings.redis_url is None:
+            kept = f"Runs are kept in {data}." if redis_program() else "This is fakeredis: runs end with it."
+            say(f"         {kept}")
+        if flower:
+            say(f"Flower:  {cluster.start_flower(flower_port)}")
+        if cluster.url != settings.url:
+            say(f"Clients: export ORCHESTRATOR_REDIS_URL={cluster.url}")
+        say("Ready. Ctrl-C stops everything.")
+        while True:
+            signal.pause()
+
+
+@with_settings(*PROCESS, *COORDINATOR, *WORKER)
+def run(settings: Settings, graph: GraphName, input: Input, workers: Workers = 2) -> None:
+    """Start a cluster, run a graph once, print its result as JSON and stop."""
+    value = read_json(input)
+    cluster = _cluster(settings, workers)
+    _check_known(graph, cluster.plans, settings)
+    with cluster:
+        job = cluster.client().submit(graph, value)
+        try:
+            say_json(job.result())
+        except KeyboardInterrupt:
+            with suppress(OrchestratorError):
+                job.cancel()
+            raise
+
+
+@with_settings("app")
+def draw(
+    settings: Settings,
+    graph: Annotated[str | None, typer.Argument(help="The graph's name, if the module has several.")] = None,
+) -> None:
+    """Print a graph as a Mermaid flowchart."""
+    graphs = load_graphs(settings.app)
+    if graph is None:
+        if len(graphs) > 1:
+            raise OrchestratorError(f"Name one of the graphs in {settings.app}: {', '.join(graphs)}.")
+        graph = next(iter(graphs))
+    _check_known(graph, graphs, settings)
+    say(graphs[graph].to_mermaid().rstrip("\n"))
+
+
+def _check_known(graph: str, names: Collection[str], settings: Settings) -> None:
+    if graph not in names:
+        raise UnknownGraph(f"{settings.app} has no graph named {graph!r}. It has: {', '.join(names)}.")
+
+
+def _cluster(settings: Settings, workers: int, **options: Any) -> LocalCluster:
+    configure_logging(settings)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    given = settings.model_dump(exclude_unset=True, exclude={"app"})
+    return LocalCluster(settings.app or "", workers, **(given | options))

@@ -1,0 +1,147 @@
+"""A whole cluster of real processes on this machine."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import threading
+import time
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import Any, Self
+
+import structlog
+
+from .. import Client
+from ..errors import OrchestratorError, StoreUnavailable
+from ..loading import load_plans, queues_of
+from ..membership import member_id, open_store
+from ..settings import Settings
+from .local_redis import free_port, start_redis
+from .process_group import ORCHESTRATOR, Process, ProcessGroup, stop
+
+log = structlog.get_logger()
+
+DRAIN_SECONDS = 5
+
+
+class LocalCluster:
+    """Coordinators and workers for the graphs in `app`, and a Redis unless `redis_url` names one.
+
+        with LocalCluster("graphs.py", workers=2, concurrency=8) as cluster:
+            cluster.client().submit("words", "a b").result()
+
+    Other keywords are settings, and override `ORCHESTRATOR_*` variables. The workers serve every queue that
+    the graphs name, and a process that crashes is replaced. Leaving the block, or the end of this process,
+    stops them all. `port` is the one to prefer for Redis, and `data` a folder that keeps its runs afterwards.
+    """
+
+    def __init__(
+        self,
+        app: str | os.PathLike[str],
+        workers: int = 2,
+        *,
+        coordinators: int = 1,
+        port: int = 0,
+        data: Path | None = None,
+        **settings: Any,
+    ) -> None:
+        self.settings = Settings.read(app=os.fspath(app), **settings)
+        self.plans = load_plans(self.settings.app)
+        self._update(queues=",".join(queues_of(self.plans.values())))
+        if "log_level" not in self.settings.model_fields_set:
+            self._update(log_level="warning")
+        self._roles = ["coordinator"] * coordinators + ["worker"] * workers
+        self._port, self._data, self._cwd = port, data, Path.cwd()
+        self._members: dict[str, tuple[str, Process]] = {}
+        self._started = {"coordinator": 0, "worker": 0}
+        self._cleanup = ExitStack()
+
+    @property
+    def url(self) -> str:
+        return self.settings.url
+
+    @property
+    def namespace(self) -> str:
+        return self.settings.namespace
+
+    @property
+    def workers(self) -> dict[str, int]:
+        """Each worker's id, as events show it, and its process id."""
+        return {
+            name: process.pid for name, (role, process) in list(self._members.items()) if role == "worker"
+        }
+
+    def client(self) -> Client:
+        """A new client, which is closed with the cluster."""
+        return self._cleanup.enter_context(Client(self.url, namespace=self.namespace))
+
+    def start_flower(self, port: int = 0) -> str:
+        """Start Flower on loopback, on `port` if that is free, and give its address at once."""
+        port = free_port(port)
+        process = self._start("flower", "--address=127.0.0.1", f"--port={port}")
+        self._cleanup.callback(stop, [process], 0)
+        return f"http://127.0.0.1:{port}"
+
+    def __enter__(self) -> Self:
+        with ExitStack() as cleanup:
+            self._group = cleanup.enter_context(closing(ProcessGroup()))
+            if self.settings.redis_url is None:
+                self._update(redis_url=start_redis(self._group, cleanup, self._port, self._data))
+            self._store = cleanup.enter_context(closing(open_store(self.settings)))
+            self._store.members()
+            cleanup.callback(lambda: stop([process for _, process in self._members.values()], DRAIN_SECONDS))
+            for role in self._roles:
+                self._add(role)
+            self._await_members()
+
+            closed = threading.Event()
+            watcher = threading.Thread(target=self._replace_crashed, args=(closed,), daemon=True)
+            watcher.start()
+            cleanup.callback(watcher.join)
+            cleanup.callback(closed.set)
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self._cleanup.close()
+
+    def _update(self, **settings: Any) -> None:
+        self.settings = self.settings.model_copy(update=settings)
+
+    def _start(self, *arguments: str) -> Process:
+        env = os.environ | self.settings.environment()  # Not flags: every user can read a command line.
+        return self._group.start([*ORCHESTRATOR, *arguments], env=env, cwd=self._cwd)
+
+    def _add(self, role: str) -> None:
+        self._started[role] += 1
+        name = member_id(role, f"{role}-{self._started[role]}-{secrets.token_hex(2)}")
+        self._members[name] = role, self._start(role, "--name", name)
+
+    def _listed(self) -> set[str]:
+        return {member.id for member in self._store.members()}
+
+    def _await_members(self) -> None:
+        while waiting := self._members.keys() - self._listed():
+            for name in waiting:
+                role, process = self._members[name]
+                if process.poll() is not None:
+                    raise OrchestratorError(
+                        f"A {role} ended as it started, with status {process.returncode}."
+                    )
+            time.sleep(0.02)
+
+    def _replace_crashed(self, closed: threading.Event) -> None:
+        while not closed.wait(0.5):
+            for name, (role, process) in list(self._members.items()):
+                if process.poll():
+                    with suppress(StoreUnavailable):
+                        # One that never came up would fail in the same way again.
+                        replace = name in self._listed()
+                        log.warning(
+                            f"a {role} crashed", name=name, status=process.returncode, replaced=replace
+                        )
+                        self._store.retire(name)
+                        del self._members[name]
+                        if replace:
+                            self._add(role)

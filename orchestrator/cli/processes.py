@@ -1,0 +1,48 @@
+"""The commands that are one long-lived process each. They import Celery only when they run."""
+
+from __future__ import annotations
+
+import signal
+import threading
+from typing import Annotated
+
+import typer
+
+from ..logs import configure_logging
+from ..settings import Settings
+from .options import CONNECTION, COORDINATOR, PROCESS, WORKER, with_settings
+
+Name = Annotated[str | None, typer.Option(help="The process's name in the fleet. By default a unique one.")]
+
+
+@with_settings(*PROCESS, *COORDINATOR)
+def coordinator(settings: Settings, name: Name = None) -> None:
+    """Plan the steps of runs and send their tasks. Any number can run at once."""
+    from ..coordinator.process import serve
+
+    configure_logging(settings)
+    stopping = threading.Event()
+
+    def stop(number: int, _frame: object) -> None:
+        signal.signal(number, signal.SIG_DFL)  # The same signal again ends the process at once.
+        stopping.set()
+
+    signal.signal(signal.SIGTERM, stop)
+    signal.signal(signal.SIGINT, stop)
+    serve(settings, stopping, name)
+
+
+@with_settings(*PROCESS, *WORKER, "queues")
+def worker(settings: Settings, name: Name = None) -> None:
+    """Run nodes. On SIGTERM or Ctrl-C, finish the running ones and stop."""
+    from orchestrator.workers.worker import serve
+
+    raise typer.Exit(serve(settings, name))
+
+
+@with_settings(*CONNECTION, "log_level", "log_format")
+def flower(settings: Settings, context: typer.Context) -> None:
+    """Start Flower, Celery's web monitor. Its own flags pass through, as in --port=5555."""
+    from .flower import serve
+
+    serve(settings, context.args)

@@ -1,0 +1,39 @@
+"""Carrying on through errors in a coordinator's loops."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+
+import structlog
+
+from ..errors import StoreUnavailable
+
+log = structlog.get_logger()
+
+RETRY_SECONDS = 0.25
+
+
+class Outage:
+    """Logs the start and the end of each outage of Redis once, however many threads meet it."""
+
+    def __init__(self, stopping: threading.Event) -> None:
+        self._stopping = stopping
+        self._down = False
+
+    def survive(self, action: Callable[[], None]) -> None:
+        """Do `action`. If it raises, pause so that the caller's loop can try again."""
+        try:
+            action()
+        except StoreUnavailable as error:
+            was_down, self._down = self._down, True
+            if not was_down:
+                log.warning("Redis is unavailable, retrying", error=str(error))
+            self._stopping.wait(RETRY_SECONDS)
+        except Exception:
+            log.exception("unexpected error, carrying on")
+            self._stopping.wait(RETRY_SECONDS)
+        else:
+            was_down, self._down = self._down, False
+            if was_down:
+                log.info("Redis is available again")

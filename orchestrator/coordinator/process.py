@@ -1,0 +1,56 @@
+"""The coordinator process."""
+
+from __future__ import annotations
+
+import threading
+from contextlib import ExitStack, closing
+
+import structlog
+
+from ..broker import Broker
+from ..loading import load_plans
+from ..membership import Membership, member_id, open_store
+from ..settings import Settings
+from ..store.records import Lease, Member
+from .advancer import Advancer
+from .inbox import Inbox
+from .sweeper import Sweeper
+
+log = structlog.get_logger()
+
+
+def serve(settings: Settings, stopping: threading.Event, name: str | None = None) -> None:
+    """Advance runs of the app's graphs until `stopping` is set.
+
+    Raises `StoreUnavailable` if Redis cannot be reached at the start, and outlasts any later outage.
+    """
+    plans = load_plans(settings.app)
+    member = Member(member_id("coordinator", name), "coordinator", list(plans))
+    with ExitStack() as stack:
+        store = stack.enter_context(closing(open_store(settings)))
+        broker = stack.enter_context(closing(Broker(settings)))
+        store.announce(member)
+        stack.callback(Membership(store, member).leave)
+        for warning in store.warnings():
+            log.warning(warning)
+
+        advancer = Advancer(
+            store,
+            plans,
+            callback_seconds=settings.callback_seconds,
+            retention_seconds=settings.retention_seconds,
+        )
+
+        def advance(lease: Lease) -> None:
+            # If the send fails, or this process dies before it, a sweep sends the tasks.
+            broker.send(advancer.advance(lease))
+
+        sweeper = Sweeper(store, broker, stopping)
+        store.watch_due(sweeper.sweep_within)
+        sweeping = threading.Thread(target=sweeper.serve, name="sweeper", daemon=True)
+        sweeping.start()
+        log.info("coordinator ready", coordinator=member.id, graphs=list(plans))
+        Inbox(store, member.graphs, advance, stopping).serve()
+        sweeper.sweep_within(0)
+        sweeping.join()
+    log.info("coordinator stopped", coordinator=member.id)

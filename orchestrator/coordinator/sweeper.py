@@ -1,0 +1,69 @@
+"""The thread that fires timers, ends leases that ran out, and sends lost messages again."""
+
+from __future__ import annotations
+
+import threading
+import time
+
+import structlog
+
+from ..broker import Broker
+from ..store.redis import RedisStore
+from .outage import Outage
+
+log = structlog.get_logger()
+
+LONGEST_SLEEP_SECONDS = 1.0
+"""Bounds the delay of what falls due without this process being told."""
+
+CLAIM_SECONDS = 0.1
+"""How long a worker gets between taking a message and claiming its task."""
+
+
+class Sweeper:
+    def __init__(self, store: RedisStore, broker: Broker, stopping: threading.Event) -> None:
+        self._store, self._broker, self._stopping = store, broker, stopping
+        self._outage = Outage(stopping)
+        self._changed = threading.Condition()
+        self._due = 0.0
+        self._peeked: dict[str, float | None] = {}
+        self._resend_at = 0.0
+
+    def serve(self) -> None:
+        """Sweep whenever something is due, until `stopping` is set and `sweep_within` is called."""
+        while not self._stopping.is_set():
+            with self._changed:
+                if (delay := self._due - time.monotonic()) > 0:
+                    self._changed.wait(delay)
+                    continue
+                self._due = time.monotonic() + min(LONGEST_SLEEP_SECONDS, self._store.lease_seconds / 2)
+            self._outage.survive(self._sweep)
+
+    def sweep_within(self, seconds: float) -> None:
+        with self._changed:
+            if (due := time.monotonic() + seconds) < self._due:
+                self._due = due
+                self._changed.notify()
+
+    def _sweep(self) -> None:
+        sweep = self._store.sweep()
+        if sweep.lost:
+            log.warning("workers went silent, their tasks will run again", tasks=sweep.lost)
+        if sweep.next_due is not None:
+            self.sweep_within(sweep.next_due)
+        # A task is lost if its queue has moved past it. Looking now and re-sending a moment later tells
+        # that from a message which a worker has only just taken.
+        if not self._peeked:
+            self._peeked = {queue: self._broker.oldest(queue) for queue in sweep.stale_queues}
+            self._resend_at = time.monotonic() + CLAIM_SECONDS
+        elif time.monotonic() >= self._resend_at:
+            self._resend()
+        if self._peeked:
+            self.sweep_within(self._resend_at - time.monotonic())
+
+    def _resend(self) -> None:
+        peeked, self._peeked = self._peeked, {}
+        for queue, sent_before in peeked.items():
+            if dispatches := self._store.resend(queue, sent_before):
+                log.warning("sending lost messages again", queue=queue, tasks=len(dispatches))
+                self._broker.send(dispatches)

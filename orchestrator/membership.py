@@ -1,0 +1,61 @@
+"""What coordinators and workers share: a name, a store, and their place in the list of live processes."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import socket
+import threading
+from contextlib import suppress
+
+from .errors import StoreUnavailable
+from .settings import Settings
+from .store.protocol import Store
+from .store.records import Member
+from .store.redis import RedisStore
+
+
+def member_id(role: str, name: str | None = None) -> str:
+    """`name@host`. Without a name, one that stays unique when containers reuse pids and host names."""
+    name = name or f"{role}-{os.getpid()}-{secrets.token_hex(2)}"
+    return name if "@" in name else f"{name}@{socket.gethostname()}"
+
+
+def open_store(settings: Settings) -> RedisStore:
+    return RedisStore(
+        settings.url,
+        namespace=settings.namespace,
+        lease_seconds=settings.lease_seconds,
+        window=settings.window,
+    )
+
+
+class Membership:
+    """Keeps a process listed, from a thread of its own, and lists it again after an outage."""
+
+    def __init__(self, store: Store, member: Member) -> None:
+        self._store = store
+        self._member = member
+        self._lock = threading.Lock()
+        self._left = threading.Event()
+        self._thread = threading.Thread(target=self._renew, name="membership", daemon=True)
+        self._announce()
+        self._thread.start()
+
+    def change(self, member: Member) -> None:
+        self._member = member
+        self._announce()
+
+    def leave(self) -> None:
+        self._left.set()
+        self._thread.join()
+        with suppress(StoreUnavailable):  # The entry runs out by itself.
+            self._store.retire(self._member.id)
+
+    def _renew(self) -> None:
+        while not self._left.wait(self._store.lease_seconds / 2):
+            self._announce()
+
+    def _announce(self) -> None:
+        with self._lock, suppress(StoreUnavailable):
+            self._store.announce(self._member)
