@@ -1,0 +1,132 @@
+"""Concurrency and rate limits that runs share."""
+
+import pytest
+
+from orchestrator.store.records import Quota, Status
+
+ONE = Quota("api", 1, None, 1.0)
+
+
+def limited(bench, names, *quotas):
+    return [bench.task(name, quotas=quotas) for name in names]
+
+
+def next_sent(bench):
+    return [(sent.run_id, sent.task_id) for sent in bench.sweep_until(lambda: bench.settle()[1])]
+
+
+def test_a_task_over_its_quota_waits_unsent(bench):
+    bench.begin(*limited(bench, "a", ONE))
+    bench.begin(*limited(bench, "b", ONE), run_id="other")
+    bench.claim("a")
+    assert bench.refused("b", "other")
+    (task,) = bench.store.tasks("other")
+    assert (task.state, task.quota) == ("waiting", "api")
+    assert bench.texts("other") == []
+    assert not any(bench.store.backlog().values())
+    bench.store.sweep()
+    assert bench.commit("other") == []
+
+
+@pytest.mark.parametrize("how", ["report", "drop", "replace", "evict", "finish"])
+def test_a_place_is_freed_however_its_task_ends(bench, how):
+    bench.begin(*limited(bench, "a", ONE))
+    bench.begin(*limited(bench, "b", ONE), run_id="other")
+    claim = bench.claim("a")
+    assert bench.refused("b", "other")
+    if how == "report":
+        bench.finish(claim)
+    else:
+        bench.commit(
+            status=Status.CANCELLED if how == "finish" else Status.RUNNING,
+            drop=["a"] if how == "drop" else [],
+            start=[bench.task("a")] if how == "replace" else [],
+            evict=how == "evict",
+        )
+    assert next_sent(bench) == [("other", "b")]
+    bench.claim("b", "other")
+    assert bench.store.tasks("other")[0].quota is None
+
+
+def test_a_lost_task_frees_its_place(hasty):
+    hasty.begin(*limited(hasty, "ab", ONE))
+    hasty.claim("a")
+    hasty.until(lambda: hasty.store.sweep().lost)
+    assert not hasty.refused("b")
+
+
+def test_concurrency_holds_over_a_wide_step(bench):
+    names = [f"t{n}" for n in range(12)]
+    sent, done = bench.begin(*limited(bench, names, Quota("api", 2, None, 1.0))), []
+    while len(done) < len(names):
+        attempts = [bench.attempt(name) for name in sent or [name for _, name in next_sent(bench)]]
+        running = [attempt for attempt in attempts if bench.store.claim(attempt, "w")]
+        assert len(running) <= 2
+        done += [claim.task_id for claim in running if bench.finish(claim)]
+        sent = [dispatch.task_id for dispatch in bench.settle()[1]]
+    assert sorted(done) == sorted(names)
+
+
+def test_a_rate_counts_claims_even_of_finished_tasks(bench):
+    bench.begin(*limited(bench, "abc", Quota("api", None, 2, 50.0)))
+    first = bench.claim("a")
+    assert bench.store.claim(first, "w")
+    bench.finish(first)
+    bench.finish(bench.claim("b"))
+    assert bench.refused("c")
+    assert bench.settle()[1] == []
+    assert 0 < bench.store.sweep().next_due <= 50.01
+
+
+def test_a_rate_reopens_when_a_claim_leaves_its_period(bench):
+    bench.begin(*limited(bench, "ab", Quota("api", None, 1, 0.3)))
+    bench.claim("a")
+    if bench.refused("b"):  # A stalled machine may have let the period pass already.
+        assert next_sent(bench) == [("r", "b")]
+        bench.claim("b")
+    first, second = bench.store.log("r", 0)
+    assert second.time >= first.time + 0.299
+
+
+def test_a_refused_claim_uses_none_of_its_other_quotas(bench):
+    spare = Quota("spare", 1, 1, 50.0)
+    bench.begin(*limited(bench, "a", ONE), *limited(bench, "b", spare, ONE), *limited(bench, "c", spare))
+    bench.claim("a")
+    assert bench.refused("b")
+    assert not bench.refused("c")
+
+
+def test_an_unannounced_claim_neither_needs_nor_uses_nor_frees_a_place(bench):
+    bench.begin(*limited(bench, "abcd", ONE))
+    before, after = bench.attempt("a"), bench.attempt("c")
+    assert bench.store.claim(before, "w", announce=False)
+    bench.claim("b")
+    assert bench.store.claim(after, "w", announce=False)
+    bench.finish(before)
+    assert bench.refused("d")
+
+
+def test_a_place_passes_over_a_waiter_that_is_gone(bench):
+    for run_id in ("r", "gone", "patient"):
+        bench.begin(*limited(bench, "a", ONE), run_id=run_id)
+    claim = bench.claim("a")
+    assert bench.refused("a", "gone")
+    assert bench.refused("a", "patient")
+    bench.commit("gone", Status.CANCELLED)
+    bench.finish(claim)
+    assert next_sent(bench) == [("patient", "a")]
+
+
+def test_a_place_that_was_offered_to_a_cancelled_run_is_offered_again(open_bench):
+    bench = open_bench(lease_seconds=3)
+    for run_id in ("r", "x", "y"):
+        bench.begin(*limited(bench, "a", ONE), run_id=run_id)
+    claim = bench.claim("a")
+    assert bench.refused("a", "x")
+    assert bench.refused("a", "y")
+    bench.finish(claim)
+    offered = [run_id for run_id, _ in next_sent(bench)]
+    bench.commit(offered[0], Status.CANCELLED)
+    (other,) = {"x", "y"} - {offered[0]}
+    assert other in offered or next_sent(bench) == [(other, "a")]
+    assert not bench.refused("a", other)
