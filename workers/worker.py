@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import signal
 import socket
+import warnings
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -16,6 +17,7 @@ from celery import signals
 from celery.app.log import Logging
 from celery.apps import worker
 from celery.concurrency import thread
+from celery.exceptions import SecurityWarning
 from celery.worker import state
 
 from orchestrator.broker import CeleryApp
@@ -59,6 +61,8 @@ class Worker(worker.Worker):  # type: ignore[misc]
             level = {10: "debug", 20: "info", 30: "warning"}.get(options["loglevel"], "error")
             settings = settings.model_copy(update={"log_level": level})
         configure_logging(settings, options.get("logfile"))
+        # Celery warns root because a pickled message could run anything. Ours are JSON.
+        warnings.filterwarnings("ignore", category=SecurityWarning)
         self._plans = load_plans(settings.app)
         self._store = open_store(settings)
         self._store.members()  # A wrong URL or password is an error now, and not a retry for ever.
