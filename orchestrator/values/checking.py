@@ -43,7 +43,8 @@ class Mismatch(Exception):
 
     def explain(self, declared: Any) -> InvalidInput:
         where = f" at {spell(self.path)}" if self.path else ""
-        return InvalidInput(f"Not a valid {name_of(declared)}{where}: {self.problem}.")
+        field = str(self.path[0]) if self.path else None
+        return InvalidInput(f"Not a valid {name_of(declared)}{where}: {self.problem}.", field=field)
 
 
 def check(value: Any, declared: Any, path: Path = ()) -> None:

@@ -94,6 +94,11 @@ def _validation(cls: Any) -> _Validation:
     )
 
 
+def field_names(cls: Any) -> Mapping[str, str]:
+    """The field that each name or alias stands for in input."""
+    return _validation(cls).keys
+
+
 class Coercer(Decoder):
     """As a decoder it reads `Any` positions, where a record of an unknown class becomes a dict."""
 
@@ -103,7 +108,7 @@ class Coercer(Decoder):
                 return self.decode(tree["v"])
             return super().tagged(tree)
         cls = self.catalog.classes.get(tree[TAG])
-        return self._instance(tree, cls, ()) if is_record(cls) else self.decode(_untagged(tree))
+        return self._instance(tree, cls, ()) if is_record(cls) else self.decode(untagged(tree))
 
     def _loose(self, tree: Tree, path: Path) -> Any:
         try:
@@ -173,7 +178,7 @@ class Coercer(Decoder):
         if is_record(cls):
             return self._record_as(tree, hint, path)
         if tag and has_keys(tree) and tag not in self.catalog.classes:
-            tree, tag = _untagged(tree), _tag(_untagged(tree))
+            tree, tag = untagged(tree), _tag(untagged(tree))
         if is_named_tuple(cls):
             return self._named_tuple(tree, hint, path, rules)
         if (type(tree) is dict and not tag) or tag in _MAPPING_TAGS:
@@ -181,10 +186,9 @@ class Coercer(Decoder):
                 return self._typed_dict(tree["v"] if tag else tree, hint, path, rules)
             if cls in _MAPPINGS or (cls.__module__ == "collections.abc" and issubclass(cls, Mapping)):
                 return self._mapping(tree, hint, path, rules)
-        elif (type(tree) is list or tag in _COLLECTION_TAGS) and cls.__module__.startswith(
-            ("builtins", "coll")
-        ):
-            if concrete := next((kind for kind in _COLLECTIONS if issubclass(kind, cls)), None):
+        elif type(tree) is list or tag in _COLLECTION_TAGS:
+            standard = cls.__module__ in ("builtins", "collections", "collections.abc")
+            if concrete := standard and next((kind for kind in _COLLECTIONS if issubclass(kind, cls)), None):
                 return self._collection(tree, hint, concrete, path, rules)
         return self._scalar(tree, hint, path)
 
@@ -295,7 +299,7 @@ class Coercer(Decoder):
             if actual is not None and _generic(actual) is not _generic(cls) and not record_of(cls).root:
                 raise Mismatch.of(path, hint, tag)
             if actual is None or _generic(actual) is _generic(cls):
-                tree = _untagged(tree)
+                tree = untagged(tree)
         return self._validated(tree, hint, path)
 
     def _instance(self, tree: Tree, hint: Any, path: Path) -> Any:
@@ -370,7 +374,8 @@ def _tag(tree: Tree) -> str:
     return str(tree.get(TAG, "")) if type(tree) is dict else ""
 
 
-def _untagged(record: Tree) -> Tree:
+def untagged(record: Tree) -> Tree:
+    """A record as the plain data that would be validated into it."""
     return record.get("root") if ROOT in record else {k: v for k, v in record.items() if k not in RESERVED}
 
 

@@ -58,7 +58,7 @@ class Decoder:
             return self.kept[tree["v"]]
         cls = self.catalog.classes.get(tree.get("t", ""))
         if cls is None:
-            raise _unknown(tree.get("t", tag))
+            raise _unknown(str(tree.get("t", tag)))
         content = self.decode(tree["v"])
         try:
             if tag == ":enum" and issubclass(cls, Enum):
@@ -125,5 +125,5 @@ def _unknown(tag: str) -> IncompatibleGraph:
 
 def _changed(cls: Any) -> IncompatibleGraph:
     return IncompatibleGraph(
-        f"A stored {cls.__qualname__} does not fit the class as it is now. Restore the member or field it had."
+        f"A stored {cls.__qualname__} does not fit the class as it is now. Restore what it had."
     )

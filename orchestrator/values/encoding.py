@@ -55,8 +55,9 @@ class Encoder:
     def run_given(self, value: Any) -> Tree:
         """The tree of a record, with only the fields that its maker set."""
         tree = self.run(value)
-        if is_record(type(value)):
-            record = record_of(type(value))
+        cls: Any = type(value)
+        if is_record(cls):
+            record = record_of(cls)
             unset = set(record.names) - set(record.given(value))
             tree = {key: item for key, item in tree.items() if key not in unset}
         return tree
@@ -85,7 +86,7 @@ class Encoder:
         self._kept[id(value)] = value
         return {TAG: ":ref", "v": id(value)}
 
-    def _writer(self, cls: type) -> Callable[[Any, int], Tree]:
+    def _writer(self, cls: Any) -> Callable[[Any, int], Tree]:
         if cls in LEAVES:
             return partial(self._leaf, LEAVES[cls])
         tag = self._catalog.tags.get(cls)
@@ -93,7 +94,7 @@ class Encoder:
             if not (self._strangers and describes_itself(cls)):
                 return _refuse
             tag = short_tag(cls)
-        if issubclass(cls, Enum):
+        if Enum in cls.__mro__:
             return lambda value, depth: {TAG: ":enum", "t": tag, "v": self._encode(value.value, depth)}
         if is_record(cls):
             return partial(self._record, record_of(cls), tag, issubclass(cls, BaseModel))
@@ -165,7 +166,7 @@ class Encoder:
             raise _Refused(f"it is a {type(value).__name__}, and {error}") from None
 
     def _custom(self, hint: Any, tag: str, value: Any, depth: int) -> Tree:
-        cls = type(value)
+        cls: Any = type(value)
         reason = (
             f"pydantic cannot write a {cls.__qualname__} and read it back unchanged. "
             "Give the type a serializer and a validator that undo each other"
@@ -213,9 +214,9 @@ def _explain(refusal: _Refused, value: Any, declared: Any) -> Exception:
     for index, (container, _) in enumerate(steps):
         if id(container) in seen:
             return UnencodableValue(
-                f"Cannot store {spell(path[:index], root)}: it contains itself. Break the cycle, say with an id."
+                f"Cannot store {spell(path[:index], root)}: it contains itself. Break the cycle."
             )
         seen.add(id(container))
     return LimitExceeded(
-        f"Cannot store {spell(path[:5], root)}...: it is nested more than {limits.MAX_NESTING} deep. Flatten it."
+        f"Cannot store {spell(path[:5], root)}...: it is nested over {limits.MAX_NESTING} deep. Flatten it."
     )

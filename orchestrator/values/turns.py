@@ -1,0 +1,61 @@
+"""The state that a thread's next turn starts from."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from orchestrator.errors import InvalidInput
+from orchestrator.values.codec import Codec
+from orchestrator.values.coercion import field_names, untagged
+from orchestrator.values.hints import class_of, fields_of, is_record, unwrap
+from orchestrator.values.records import record_of
+from orchestrator.values.rules import Replace, markers
+from orchestrator.values.trees import RESERVED, ROOT, TAG, Tree, has_keys
+
+
+def next_turn(carried: Tree, given: Tree, state_type: Any, codec: Codec) -> Tree:
+    """The carried state with the fields of `given`, which is outside input. Raises `InvalidInput`.
+
+    A given field replaces the carried one, except that a list extends it unless it is marked `Replace`.
+    """
+    if not (has_keys(carried) and has_keys(given)) or ROOT in carried:
+        return codec.coerce(given, state_type)
+    hint, _ = unwrap(state_type)
+    names = field_names(class_of(hint))
+    fields = {names.get(key, key): item for key, item in given.items() if key not in RESERVED}
+    head = {TAG: given[TAG]} if TAG in given else {}
+    valid = _validate(head | fields, carried, state_type, codec)
+
+    state = dict(carried)
+    for name in filter(valid.__contains__, fields):
+        field = fields_of(hint).get(name, Any)
+        state[name] = valid[name]
+        replaces = any(marker is Replace or isinstance(marker, Replace) for marker in markers(field))
+        if type(carried.get(name)) is list and type(valid[name]) is list and not replaces:
+            state[name] = carried[name] + valid[name]
+            if markers(field):  # A limit such as `max_length` is on the whole list.
+                whole = {name: state[name]}
+                _validate({TAG: valid[TAG]} | whole if TAG in valid else whole, valid, state_type, codec)
+    return state
+
+
+def _validate(given: Tree, carried: Tree, state_type: Any, codec: Codec) -> Tree:
+    """Validate `given` beside the carried fields, which validators that compare fields need to see."""
+    cls = class_of(unwrap(state_type)[0])
+    context = untagged(carried)
+    if is_record(cls) and not record_of(cls).open:
+        context = {name: item for name, item in context.items() if name in record_of(cls).names}
+    zero = codec.skeleton(state_type)
+    suspects = set(context) - set(given)
+    while True:
+        try:
+            return codec.coerce(context | given, state_type)
+        except InvalidInput as error:
+            # Nodes are free to leave what a validator would refuse, and that must not block the thread.
+            name = getattr(error, "field", None)
+            if name not in suspects:
+                raise
+            suspects.remove(name)
+            del context[name]
+            if has_keys(zero) and name in zero:
+                context[name] = zero[name]
