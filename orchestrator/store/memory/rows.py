@@ -18,7 +18,6 @@ NewsKind = Literal["text", "lost", "evicted", "admitted", "superseded"]
 
 class Head(NamedTuple):
     digest: str
-    created: float
     updated: float
     status: Status = Status.PENDING
     version: int = 0
@@ -107,10 +106,12 @@ class Run:
         *("values", "records", "log", "history", "requests", "replies"),
     )
 
-    def __init__(self, id: str, graph: str, thread: str | None) -> None:
+    def __init__(self, id: str, graph: str, thread: str | None, created: float) -> None:
         self.id = id
         self.graph = graph
         self.thread = thread
+        self.created = created
+        """Also tells the run from a deleted one that had the same id."""
 
         self.heads: dict[str, Head] = {}
         self.tasks: dict[str, Task] = {}
@@ -138,9 +139,9 @@ class Run:
         return self.heads[ONLY]
 
     def record(self) -> RunRecord:
-        _, created, updated, status, version, summary, *_ = self.head
+        _, updated, status, version, summary, *_ = self.head
         return RunRecord(
-            self.id, self.graph, self.thread, status, created, updated, version, summary, len(self.log)
+            self.id, self.graph, self.thread, status, self.created, updated, version, summary, len(self.log)
         )
 
 

@@ -22,8 +22,8 @@ def submit(state: State, submission: Submission) -> Admission:
     if others := state.by_age.get((None, None, None)):
         # Runs list in the order of their submission even if the clock stands still or steps back.
         created = max(created, math.nextafter(others[-1][0], math.inf))
-    run = Run(submission.run_id, submission.graph, submission.thread)
-    state.put(run, "heads", ONLY, Head(submission.digest, created, created))
+    run = Run(submission.run_id, submission.graph, submission.thread, created)
+    state.put(run, "heads", ONLY, Head(submission.digest, created))
     inbox.tell(state, run, Note("text", submission.text))
     if submission.thread is not None:
         turns.join(state, run, submission.thread, supersede=submission.if_busy == "cancel")
@@ -33,8 +33,7 @@ def submit(state: State, submission: Submission) -> Admission:
 
 def commit(state: State, run: Run, lease: Lease, change: Commit) -> list[Dispatch] | None:
     head = run.head
-    # `created` tells the run from a deleted one that had the same id.
-    if (head.version, head.created) != (lease.run.version, lease.run.created):
+    if (head.version, run.created) != (lease.run.version, lease.run.created):
         return None
     if change.hold_thread and not turns.take_back(state, run):
         inbox.release(state, run, lease, 0)
@@ -44,7 +43,6 @@ def commit(state: State, run: Run, lease: Lease, change: Commit) -> list[Dispatc
         state.put(run, "news", key, None)
     advanced = Head(
         head.digest,
-        head.created,
         max(state.now, head.updated),
         change.status,
         head.version + 1,

@@ -8,6 +8,7 @@ from __future__ import annotations
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, Self
 
 from ..records import Entry, Status
@@ -17,6 +18,8 @@ from .watchers import DUE, INBOX, Watchers, deliver
 
 Filter = tuple[Status | None, str | None, str | None]
 """A status, a graph and a thread. None matches any."""
+
+_filed_by = attrgetter("state", "parked", "counted", "queue", "group", "urgent", "quotas")
 
 
 class State:
@@ -117,17 +120,17 @@ class State:
             return
         for head, other, wanted in ((old, new, False), (new, old, True)):
             if head:
-                self._list(run, head, head.status, wanted)
+                self._list(run, head.status, wanted)
                 if not other:
-                    self._list(run, head, None, wanted)
+                    self._list(run, None, wanted)
         self._question(run)
         if old:
             self.watchers.signal(("run", run.id))
 
-    def _list(self, run: Run, head: Head, status: Status | None, wanted: bool) -> None:
+    def _list(self, run: Run, status: Status | None, wanted: bool) -> None:
         for match in {(status, None, None), (status, run.graph, None), (status, run.graph, run.thread)}:
             listed = self.by_age.setdefault(match, [])
-            keep(listed, (head.created, run.id), wanted)
+            keep(listed, (run.created, run.id), wanted)
             if not listed:
                 del self.by_age[match]
 
@@ -154,7 +157,7 @@ class State:
             self.watchers.signal(DUE)
 
     def _task(self, run: Run, task_id: str, old: Task | None, new: Task | None) -> None:
-        if old and new and (old.state, old.parked, old.born) == (new.state, new.parked, new.born):
+        if old and new and _filed_by(old) == _filed_by(new):
             self._time_task(run, task_id, new, new.until)
         else:
             if old:

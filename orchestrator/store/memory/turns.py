@@ -47,7 +47,7 @@ def leave(state: State, run: Run, *, for_good: bool = False) -> None:
 
 
 def _admit(state: State, thread: Thread, head: Turns) -> None:
-    # A run is missing only if its file was damaged or removed, which must not block the thread.
+    # A run is missing only if its file was damaged or removed.
     while head.turn not in state.runs and head.queued:
         turn = head.queued[0]
         head = head._replace(turn=turn, last_turn=turn, queued=head.queued[1:])

@@ -6,8 +6,10 @@ import time
 
 import pytest
 
+from orchestrator.store.file import FileStore
 from orchestrator.store.memory import MemoryStore
 from orchestrator.store.records import Claim, Commit, Member, Status, Submission, TaskStart
+from orchestrator.store.redis import RedisStore
 
 PATIENCE = 10
 
@@ -115,11 +117,7 @@ def open_bench(request, tmp_path):
             if request.param == "memory":
                 return MemoryStore(clock=clock, **options)
             if request.param == "file":
-                from orchestrator.store.file import FileStore
-
                 return FileStore(tmp_path / "store", clock=clock, **options)
-            from orchestrator.store.redis import RedisStore
-
             url, namespace = request.getfixturevalue("redis_url"), request.getfixturevalue("namespace")
             return RedisStore(url, namespace=namespace, **options)
 

@@ -1,0 +1,225 @@
+"""The memory store's state, as a cache of a folder: each operation reads what is new, then saves its puts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+from ...errors import StoreUnavailable, UnreadableRecord
+from ..memory.inbox import WOKEN
+from ..memory.rows import Fleet, Run, Sheet, Thread
+from ..memory.state import State
+from ..memory.watchers import Call, deliver
+from . import journal
+from .folder import Folder, Write
+from .journal import Change, Position
+
+SLACK = 2**16
+"""A journal is rewritten once it is this many bytes past twice its size after the last rewrite."""
+
+
+class FileState(State):
+    def __init__(self, path: Path, lease_seconds: float, window: int, clock: Callable[[], float]) -> None:
+        super().__init__(lease_seconds, window, clock)
+        self._folder = Folder(path)
+        self._sheets: dict[str, Sheet] = {}
+        self._positions: dict[str, Position] = {}
+        self._faults: dict[str, UnreadableRecord] = {}
+        self._unsaved: dict[Sheet, list[Change]] = {}
+        self._replaying = False
+        self._held: dict[tuple[Sheet, str, str | int], str] = {}
+        """The owner of each row that is leased, sent or running."""
+        self._current: AbstractContextManager[None]
+        with self._disk():
+            self._folder.create()
+
+    def __enter__(self) -> Self:
+        operation = self._operation()
+        operation.__enter__()
+        self._current = operation
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._current.__exit__(*error)
+
+    @contextmanager
+    def _operation(self) -> Iterator[None]:
+        calls: list[Call] = []
+        try:
+            with self._lock, self._disk(), self._folder.locked():
+                try:
+                    self._catch_up()
+                    calls += self.watchers.take()
+                    self.owner = self._folder.join()
+                    self.now = self._clock()
+                    yield
+                    self._save()
+                    calls += self.watchers.take()
+                finally:
+                    self._abandon()
+        finally:
+            deliver(calls)
+
+    @contextmanager
+    def _disk(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StoreUnavailable(
+                f"The store in {self._folder.path} cannot be used: {error}. "
+                "It needs a folder that can be written, on a disk with room."
+            ) from error
+
+    def close(self) -> None:
+        with self._lock:
+            self._folder.leave()
+
+    def adopt(self) -> None:
+        """End, as of now, the leases and the waits of every owner that is gone."""
+        gone = {owner for owner in set(self._held.values()) - {self.owner} if not self._folder.alive(owner)}
+        for (sheet, table, key), owner in list(self._held.items()):
+            if owner in gone:
+                row = getattr(sheet, table)[key]
+                self.put(sheet, table, key, WOKEN if table == "inbox" else row._replace(until=0, owner=None))
+
+    # Finding sheets
+
+    def run(self, run_id: str) -> Run | None:
+        if self._faults and run_id not in self.runs:
+            self._check(journal.file_name("run", run_id), f"Run {run_id!r}", run_id=run_id)
+        return super().run(run_id)
+
+    def thread(self, graph: str, thread: str) -> Thread | None:
+        if self._faults and (graph, thread) not in self.threads:
+            self._check(journal.file_name("thread", graph, thread), f"Thread {thread!r}")
+        return super().thread(graph, thread)
+
+    def _check(self, name: str, subject: str, **where: str) -> None:
+        if name in self._faults:
+            self._refresh(list(self._faults))  # The file may have been restored or removed.
+        if fault := self._faults.get(name):
+            raise UnreadableRecord(f"{subject} cannot be read: {fault}", newer=fault.newer, **where)
+
+    # Writing
+
+    def put(self, sheet: Sheet, table: str, key: str | int, row: Any) -> None:
+        if row is None and key not in getattr(sheet, table):
+            return
+        if not self._replaying:
+            self._unsaved.setdefault(sheet, []).append((table, key, row))
+        if owner := getattr(row, "owner", None):
+            self._held[sheet, table, key] = owner
+        else:
+            self._held.pop((sheet, table, key), None)
+        super().put(sheet, table, key, row)
+
+    def _save(self) -> None:
+        writes = [self._plan(sheet, changes) for sheet, changes in self._unsaved.items()]
+        if writes:
+            self._folder.write(writes)
+        self._unsaved.clear()
+
+    def _plan(self, sheet: Sheet, changes: list[Change]) -> Write:
+        name = journal.name_of(sheet)
+        if fault := self._faults.get(name):
+            raise UnreadableRecord(str(fault), newer=fault.newer)
+        if not isinstance(sheet, Fleet) and not getattr(sheet, sheet.TABLES[0]):
+            self._sheets.pop(name, None)
+            self._positions.pop(name, None)
+            return Write(name, None)
+        self._sheets[name] = sheet
+        at = self._positions.get(name)
+        # A file of another size has a torn tail, or was changed by something other than a store.
+        if at and at.end <= 2 * at.base + SLACK and at.end == self._folder.size(name):
+            data = journal.line(changes)
+            self._positions[name] = at._replace(end=at.end + len(data))
+            return Write(name, data, at.end)
+        data, self._positions[name] = journal.snapshot(sheet)
+        return Write(name, data)
+
+    def _abandon(self) -> None:
+        """Have whatever was changed and not saved read again from its file."""
+        for sheet in self._unsaved:
+            name = journal.name_of(sheet)
+            self._sheets[name] = sheet
+            self._positions.pop(name, None)
+        if self._unsaved:
+            self._folder.forget()
+            self.watchers.take()
+            self._unsaved.clear()
+            self.vacated.clear()
+
+    # Reading
+
+    def _catch_up(self) -> None:
+        names = self._folder.changed()
+        if names is None:
+            names = sorted({*self._folder.journals(), *self._sheets, *self._faults})
+        if names:
+            self._refresh(names)
+
+    def _refresh(self, names: Iterable[str]) -> None:
+        self._replaying = True
+        try:
+            for name in names:
+                self._read(name)
+            if any(name.startswith("thread-") for name in self._faults):
+                self._set_aside_turns()
+        except BaseException:
+            self._positions.clear()
+            self._folder.forget()
+            raise
+        finally:
+            self._replaying = False
+
+    def _read(self, name: str) -> None:
+        self._faults.pop(name, None)
+        try:
+            position, changes, identity = journal.read(self._folder.path / name, self._positions.get(name))
+        except FileNotFoundError:
+            self._unload(name)
+        except UnreadableRecord as fault:
+            self._unload(name)
+            # The fleet's journal holds nothing that its processes do not announce again.
+            if fault.newer or name != journal.FLEET:
+                self._faults[name] = fault
+        else:
+            if identity is not None:
+                changes = _difference(self._sheet(name, identity), changes)
+            for change in changes:
+                self.put(self._sheets[name], *change)
+            self._positions[name] = position
+
+    def _sheet(self, name: str, identity: journal.Identity) -> Sheet:
+        if name in self._sheets and journal.identity_of(self._sheets[name]) != identity:
+            self._unload(name)
+        return self._sheets.setdefault(name, self.fleet if name == journal.FLEET else journal.blank(identity))
+
+    def _unload(self, name: str) -> None:
+        self._positions.pop(name, None)
+        if sheet := self._sheets.pop(name, None):
+            self.remove(sheet)
+
+    def _set_aside_turns(self) -> None:
+        """A run whose thread cannot be read has lost its state, and must not be advanced without it."""
+        for run in [run for run in self.runs.values() if run.thread is not None]:
+            if fault := self._faults.get(journal.file_name("thread", run.graph, run.thread or "")):
+                self._unload(journal.name_of(run))
+                self._faults[journal.name_of(run)] = fault
+
+
+def _difference(sheet: Sheet, history: list[Change]) -> list[Change]:
+    """The puts that make `sheet` what `history` makes a blank one, so that watchers hear only of those."""
+    wanted: dict[tuple[str, str | int], Any] = {}
+    for table, key, row in history:
+        if row is None:
+            wanted.pop((table, key), None)
+        else:
+            wanted[table, key] = row
+    present = {(table, key): row for table in sheet.TABLES for key, row in getattr(sheet, table).items()}
+    return [
+        *((*place, None) for place in present if place not in wanted),
+        *((*place, row) for place, row in wanted.items() if present.get(place) != row),
+    ]
