@@ -72,7 +72,6 @@ def _reopen(state: State, name: str, at_most: int) -> None:
         task = run.tasks[task_id]
         if offered >= room(state, next(quota for quota in task.quotas if quota.name == name)):
             return
-        parked.move_to_end(run.id)
         state.put(run, "tasks", task_id, task._replace(parked=None))
         if not run.head.frozen:
             offered += 1

@@ -90,7 +90,7 @@ def _change_tasks(state: State, run: Run, change: Commit) -> None:
     for task_id, spec in change.amend.items():
         if task := run.tasks.get(task_id):
             state.put(run, "tasks", task_id, task._replace(spec=spec))
-    for task_id in list(run.running) if change.evict else ():
+    for task_id in sorted(run.running) if change.evict else ():
         tasks.fence(state, run, task_id, "evicted")
 
 

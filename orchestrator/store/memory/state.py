@@ -176,9 +176,12 @@ class State:
         enrol(run.unreported, task.group, task_id, wanted)
         step = 1 if wanted else -1
         if task.parked is not None:
-            enrol(self.gate(task.parked).parked, run.id, task_id, wanted)
+            parked = self.gate(task.parked).parked
+            enrol(parked, run.id, task_id, wanted)
             if wanted:
                 self.watchers.signal(DUE)
+            elif run.id in parked:
+                parked.move_to_end(run.id)  # It has had its turn.
         elif task.state == "waiting":
             enrol(run.ready, None if task.urgent else task.queue, task_id, wanted)
         elif task.state == "running":
