@@ -1,1 +1,5 @@
-"""The Redis store."""
+"""The store that a cluster shares."""
+
+from .store import RedisStore
+
+__all__ = ["RedisStore"]

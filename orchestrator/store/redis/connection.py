@@ -69,10 +69,10 @@ def masked(url: str) -> str:
     return re.sub(r"(?s)^(\w+:/+)?([^:@/]*:)?.*@", r"\1\2***@", url)
 
 
-def connect(url: str) -> redis.Redis:
+def connect(url: str, **client_options: Any) -> redis.Redis:
     """A client that speaks RESP2, gives bytes, connects on first use and never repeats a command by itself.
 
-    Raises `StoreUnavailable` if the URL is malformed.
+    `client_options` go to redis-py. Raises `StoreUnavailable` if the URL is malformed.
     """
     address = _parse(url)
     options: dict[str, Any] = {
@@ -86,6 +86,7 @@ def connect(url: str) -> redis.Redis:
         "driver_info": None,
         # A thread uses one connection at a time, so the number of threads is the real bound.
         "max_connections": 2**20,
+        **client_options,
     }
     if address.scheme == "unix":
         return redis.Redis(unix_socket_path=address.name, **options)

@@ -1,0 +1,156 @@
+"""Round trips to Redis: connections, repeats after a break, and errors in our own terms."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import redis
+from redis.connection import AbstractConnection
+from redis.exceptions import AuthenticationError, NoScriptError, ReadOnlyError, ResponseError
+
+from ...errors import OrchestratorError, StoreFull, StoreUnavailable, UnreadableRecord
+from .connection import connect, masked
+from .scripts import Script
+from .wire import Argument
+
+Command = Sequence[Argument | Script]
+"""A Redis command, or a script followed by its arguments."""
+
+PATIENCE = 3.0
+FIRST_PATIENCE = 0.3
+"""Seconds for which a round trip is repeated. Before any has succeeded, the likely cause is a wrong URL."""
+
+
+class Refused(StoreUnavailable):
+    """Redis answered, and will not run the command."""
+
+
+class Link:
+    """Safe to share between threads. Any command may reach Redis more than once."""
+
+    def __init__(self, url: str) -> None:
+        self._shown = masked(url)
+        self._client = connect(url, decode_responses=True, encoding_errors="surrogatepass")
+        self.db: int = self._client.connection_pool.connection_kwargs["db"]
+        # redis-py's pool probes a connection before each use. Here a broken one only costs a repeat.
+        self._idle: deque[AbstractConnection] = deque()
+        self._patience = FIRST_PATIENCE
+        self._closed = False
+
+    def new_connection(self) -> Any:
+        return self._client.connection_pool.make_connection()
+
+    def send(self, *commands: Command, run_id: str | None = None) -> list[Any]:
+        """The replies to commands that travel together. `run_id` is the run to blame for a bad record."""
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            connection = self.new_connection()
+        try:
+            replies = self._persist(connection, commands)
+        except BaseException as error:
+            # Replies may be left unread, and the next caller must not get them.
+            connection.disconnect()  # type: ignore[no-untyped-call]
+            if isinstance(error, UnicodeDecodeError):
+                raise damaged(run_id, "text that is not UTF-8") from None
+            raise
+        finally:
+            self._idle.append(connection)
+            if self._closed:
+                self.close()
+        for reply in replies:
+            if isinstance(reply, ResponseError):
+                raise self._translate(reply, run_id) from None
+        return replies
+
+    def _persist(self, connection: Any, commands: Sequence[Command]) -> list[Any]:
+        deadline, pause = None, 0.0
+        while True:
+            try:
+                replies = _exchange(connection, commands)
+            except (redis.ConnectionError, redis.TimeoutError, redis.InvalidResponse, ResponseError) as error:
+                connection.disconnect()
+                deadline = deadline or time.monotonic() + self._patience
+                # A timeout has used up the caller's patience already.
+                hopeless = isinstance(error, AuthenticationError | redis.TimeoutError)
+                if hopeless or time.monotonic() + pause > deadline:
+                    raise StoreUnavailable(
+                        f"Cannot use Redis at {self._shown}: {str(error).rstrip('.')}. "
+                        "Check that it is running, and that the URL and its password are right."
+                    ) from None
+                time.sleep(pause)
+                pause = min(pause * 2 + 0.01, 0.25)
+            else:
+                self._patience = PATIENCE
+                return replies
+
+    def _translate(self, error: ResponseError, run_id: str | None) -> OrchestratorError:
+        text = str(error)
+        if "unreadable run: newer" in text:
+            return newer(run_id)
+        if "unreadable run: damaged" in text:
+            return damaged(run_id, "a field that is missing or malformed")
+        if "when used memory >" in text:
+            return StoreFull(
+                f"Redis at {self._shown} is out of memory, so nothing was written. "
+                "Raise its maxmemory, delete finished runs, or shorten their retention."
+            )
+        if "WRONGTYPE" in text:
+            return damaged(run_id, "a key of the wrong type")
+        return Refused(f"Redis at {self._shown} refused a command: {text}")
+
+    def close(self) -> None:
+        """Connections that are in use are closed as they come back."""
+        self._closed = True
+        while True:
+            try:
+                self._idle.pop().disconnect()  # type: ignore[no-untyped-call]
+            except IndexError:
+                return self._client.close()
+
+
+def _exchange(connection: Any, commands: Sequence[Command], *, by_sha: bool = True) -> list[Any]:
+    """Errors are returned as replies, except those that may pass, which are raised."""
+    packed = []
+    for first, *arguments in commands:
+        if isinstance(first, Script):
+            packed.append(
+                ("EVALSHA", first.sha, 0, *arguments) if by_sha else ("EVAL", first.source, 0, *arguments)
+            )
+        else:
+            packed.append((first, *arguments))
+    if not connection.is_connected:
+        connection.connect()
+    connection.send_packed_command(connection.pack_commands(packed), check_health=False)
+    replies = []
+    for _ in commands:
+        try:
+            replies.append(connection.read_response())
+        except ResponseError as error:
+            if isinstance(error, ReadOnlyError) or str(error).startswith(("BUSY ", "UNBLOCKED ")):
+                raise
+            replies.append(error.with_traceback(None))
+    for position, reply in enumerate(replies):
+        if isinstance(reply, NoScriptError):
+            (replies[position],) = _exchange(connection, [commands[position]], by_sha=False)
+    return replies
+
+
+def newer(run_id: str | None) -> UnreadableRecord:
+    subject = "A run" if run_id is None else f"Run {run_id!r}"
+    return UnreadableRecord(
+        f"{subject} was written by a newer release of Orchestrator. Upgrade this process to read it.",
+        run_id=run_id,
+        newer=True,
+    )
+
+
+def damaged(run_id: str | None, fault: str) -> UnreadableRecord:
+    subject = "A record" if run_id is None else f"Run {run_id!r}"
+    return UnreadableRecord(
+        f"{subject} is damaged in Redis: it has {fault}. Restore it from a backup, or delete it.",
+        run_id=run_id,
+    )

@@ -1,0 +1,10 @@
+-- Renew a coordinator's lease, if it still has it.
+-- Keys: the run's hash, the inbox.
+-- Arguments: run, token.
+-- Replies: nothing.
+-- A repeat: renews it again.
+
+local run = open_run(take())
+if run and call('HGET', run.key, 'lease') == take() then
+  call('ZADD', key('inbox', run.graph), digits(now + LEASE), run.id)
+end

@@ -1,0 +1,110 @@
+-- Starts every script: arguments, the clock, rows, key names and the run's own hash.
+--
+-- The first four arguments are always the key prefix, the channel prefix, the length of a lease and the
+-- window. Headers list the rest. `name?` may be NONE, and `[a, b]` is a count followed by that many groups.
+-- Times are microseconds on Redis's clock. Keys are built here and not passed as KEYS, because most are
+-- only known once a record has been read.
+--
+-- A full Redis refuses a script at its first write, if that write can add data, and never later. So a
+-- script that must be refused starts with such a write, and one that must go through starts with a removal.
+
+local call = redis.call
+local PREFIX, CHANNELS, LEASE, WINDOW = ARGV[1], ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4])
+
+-- Neither byte occurs in UTF-8, so no text needs escaping.
+local GAP, NONE = '\255', '\254'
+
+local clock = call('TIME')
+local now = tonumber(clock[1]) * 1000000 + tonumber(clock[2])
+
+-- Lua's own conversion keeps only 14 digits.
+local function digits(number) return string.format('%.0f', number) end
+local NOW = digits(now)
+
+local taken = 4
+local function take()
+  taken = taken + 1
+  return ARGV[taken] ~= NONE and ARGV[taken]
+end
+
+local function take_flag() return take() == '1' end
+
+local function take_list()
+  local list = {}
+  for i = 1, tonumber(take()) do list[i] = take() end
+  return list
+end
+
+-- A row is a list of strings in one string. An absent field is false.
+local function row(fields)
+  for i = 1, #fields do fields[i] = fields[i] or NONE end
+  return table.concat(fields, GAP)
+end
+
+local function split(text)
+  local fields, count, from = {}, 0, 1
+  repeat
+    local gap = string.find(text, GAP, from, true)
+    local field = string.sub(text, from, gap and gap - 1)
+    count = count + 1
+    fields[count] = field ~= NONE and field
+    from = gap and gap + 1
+  until not gap
+  return fields
+end
+
+-- The twin of Keys.key in keys.py, which lists the kinds.
+local function key(kind, a, b, c)
+  if c then return PREFIX .. kind .. ':' .. #a .. ':' .. a .. ':' .. #b .. ':' .. b .. ':' .. c end
+  if b then return PREFIX .. kind .. ':' .. #a .. ':' .. a .. ':' .. b end
+  if a then return PREFIX .. kind .. ':' .. a end
+  return PREFIX .. kind
+end
+
+local function publish(kind, id, message) call('PUBLISH', CHANNELS .. kind .. ':' .. id, message) end
+
+-- The lowest score of a sorted set that is still in the future.
+local function next_time(sorted_set)
+  return tonumber(call('ZRANGEBYSCORE', sorted_set, '(' .. NOW, '+inf', 'WITHSCORES', 'LIMIT', 0, 1)[2])
+end
+
+local function earlier(a, b) return a and b and math.min(a, b) or a or b end
+
+local FINISHED = {
+  pending = false, running = false, paused = false, succeeded = true, failed = true, cancelled = true,
+}
+
+-- Gives the run. Or nil and, unless the run is absent, 'newer' or 'damaged'.
+local function find_run(id)
+  local hash = key('run', id)
+  local f = redis.pcall(
+    'HMGET', hash, 'format', 'graph', 'thread', 'status', 'created', 'updated', 'version', 'frozen'
+  )
+  if f.err then return nil, 'damaged' end
+  local format = tonumber(f[1] or '')
+  if format and format > FORMAT then return nil, 'newer' end
+  local numbers = f[5] and f[6] and f[7] and string.find(f[5] .. ' ' .. f[6] .. ' ' .. f[7], '^%d+ %d+ %d+$')
+  if format ~= FORMAT or not f[2] or FINISHED[f[4]] == nil or not numbers then
+    return nil, call('EXISTS', hash) == 1 and 'damaged' or nil
+  end
+  return {
+    id = id, key = hash, graph = f[2], thread = f[3], status = f[4], created = f[5], updated = f[6],
+    version = f[7], frozen = f[8] == '1',
+  }
+end
+
+local function refuse(problem) error('unreadable run: ' .. problem) end
+
+-- Call this before any write: it ends the script if the run cannot be read.
+local function open_run(id)
+  local run, problem = find_run(id)
+  if problem then refuse(problem) end
+  return run
+end
+
+local function refuse_if_full(run) call('HSET', run.key, 'format', FORMAT) end
+
+local function run_reply(run)
+  local summary, length = call('HGET', run.key, 'summary'), call('XLEN', key('log', run.id))
+  return {run.id, run.graph, run.thread, run.status, run.created, run.updated, run.version, summary, length}
+end

@@ -1,0 +1,18 @@
+-- The indexes that `runs` pages through. Each lists one status, or 'any', by time of creation.
+
+local function run_index(status, graph, thread)
+  if thread then return key('thread-runs', status, graph, thread) end
+  return graph and key('graph-runs', status, graph) or key('runs', status)
+end
+
+local function run_indexes(run, status)
+  return {run_index(status), run_index(status, run.graph), run.thread and run_index(status, run.graph, run.thread) or nil}
+end
+
+local function list_run(run, status)
+  for _, index in ipairs(run_indexes(run, status)) do call('ZADD', index, run.created, run.id) end
+end
+
+local function unlist_run(run, status)
+  for _, index in ipairs(run_indexes(run, status)) do call('ZREM', index, run.id) end
+end

@@ -1,0 +1,11 @@
+-- An entry's stream id is its number and its time, which Redis stores as two small differences.
+
+local function append_log(run, worker, texts)
+  if #texts == 0 then return end
+  local log = key('log', run.id)
+  local length = call('XLEN', log)
+  for i, text in ipairs(texts) do
+    call('XADD', log, (length + i) .. '-' .. NOW, 'worker', worker or '', 'text', text)
+  end
+  publish('log', run.id, row{length + 1, NOW, worker or '', table.concat(texts, GAP)})
+end

@@ -1,0 +1,71 @@
+-- Named limits on how many tasks run at once, and on how often they start.
+-- Uses: tasks
+--
+-- A claim that finds no room parks its task. When there is room, parked tasks are offered it, one from each
+-- run in turn. An offer keeps the place from being offered again for one lease. It does not bar a newcomer.
+
+local function has_room(quota, offers)
+  if quota.concurrency and call('SCARD', key('quota-holders', quota.name)) + offers >= quota.concurrency then
+    return false
+  end
+  return not quota.rate or call('ZCOUNT', key('quota-uses', quota.name), '(' .. NOW, '+inf') + offers < quota.rate
+end
+
+local function use_quota(quota, task)
+  call('SADD', key('quota-holders', quota.name), task.ref)
+  if quota.rate then
+    local uses = key('quota-uses', quota.name)
+    call('ZREMRANGEBYSCORE', uses, '-inf', NOW)
+    call('ZADD', uses, digits(now + quota.per), row{task.ref, task.token})
+    local last = tonumber(call('ZRANGE', uses, -1, -1, 'WITHSCORES')[2])
+    call('PEXPIRE', uses, digits((last - now) / 1000 + 1))
+  end
+end
+
+local function back_of(line) return (tonumber(call('ZRANGE', line, -1, -1, 'WITHSCORES')[2]) or 0) + 1 end
+
+local function park(run, task, name)
+  local line = key('quota-line', name)
+  task.state, task.parked = 'waiting', name
+  call('ZADD', key('parked', run.id, name), task.order, task.id)
+  call('ZADD', line, 'NX', back_of(line), run.id)
+  save_task(run, task)
+end
+
+local function first_parked(run_id, name)
+  local run = open_run(run_id)
+  local task = find_task(run, call('ZRANGE', key('parked', run_id, name), 0, 0)[1])
+  for _, quota in ipairs(task.quotas) do
+    if quota.name == name then return {run = run, task = task, quota = quota} end
+  end
+  refuse('damaged')
+end
+
+local function reopen(name)
+  local line, offers, entry = key('quota-line', name), key('quota-offers', name), row{'quota', name}
+  local place = 0
+  while true do
+    local run_id = call('ZRANGE', line, place, place)[1]
+    if not run_id then break end
+    local readable, first = pcall(first_parked, run_id, name)
+    if not readable then
+      if call('EXISTS', key('run', run_id)) == 0 then call('ZREM', line, run_id) else place = place + 1 end
+    elseif has_room(first.quota, call('ZCOUNT', offers, '(' .. NOW, '+inf')) then
+      call('ZADD', line, back_of(line), run_id)
+      unfile(first.run, first.task)
+      make_waiting(first.run, first.task)
+      if not first.run.frozen then
+        call('ZADD', offers, digits(now + LEASE), first.task.ref)
+        wake(first.run)
+      end
+    else
+      return schedule(entry, earlier(next_time(key('quota-uses', name)), next_time(offers)) or now + LEASE)
+    end
+  end
+  if place > 0 then schedule(entry, now + LEASE) else call('ZREM', key('due'), entry) end
+end
+
+-- Every script that ends, parks or claims a task calls this once it has.
+local function reopen_quotas()
+  for name in pairs(touched_quotas) do reopen(name) end
+end

@@ -1,0 +1,138 @@
+-- A task's row, and the indexes that follow from its state.
+-- Uses: inbox
+--
+-- `order` numbers a run's tasks as they are started, and so tells a task from one that it replaced.
+-- `plan` is the row of queue?, node, step, started?, group?, urgent and then, for each quota, its name,
+-- concurrency?, rate? and period.
+
+local MAX_DOUBLINGS = 5
+
+local function with_plan(task, plan)
+  local f = split(plan)
+  task.plan, task.quotas = plan, {}
+  task.queue, task.node, task.step, task.started, task.group = f[1], f[2], f[3], f[4], f[5]
+  task.urgent = f[6] == '1'
+  for i = 7, #f, 4 do
+    task.quotas[#task.quotas + 1] = {
+      name = f[i], concurrency = tonumber(f[i + 1] or ''), rate = tonumber(f[i + 2] or ''), per = tonumber(f[i + 3]),
+    }
+  end
+  return task
+end
+
+local TASK_ROW = '^' .. string.rep('([^\255]*)\255', 7) .. '(.*)$'
+
+local function find_task(run, id)
+  local stored = call('HGET', key('tasks', run.id), id)
+  if not stored then return nil end
+  local state, order, token, worker, parked, reports, resends, plan = string.match(stored, TASK_ROW)
+  if not state then refuse('damaged') end
+  return with_plan({
+    id = id, ref = run.id .. GAP .. id, state = state, order = order, token = token ~= NONE and token,
+    worker = worker ~= NONE and worker, parked = parked ~= NONE and parked,
+    reports = tonumber(reports), resends = tonumber(resends),
+  }, plan)
+end
+
+local function save_task(run, t)
+  local stored = row{t.state, t.order, t.token, t.worker, t.parked, t.reports, t.resends, t.plan}
+  call('HSET', key('tasks', run.id), t.id, stored)
+end
+
+local function add_to_count(hash, field, step)
+  local count = call('HINCRBY', hash, field, step)
+  if count == 0 then call('HDEL', hash, field) end
+  return count
+end
+
+-- Tasks wait in a lane for each queue. Those in the lane '' go out whatever the windows hold.
+local function queue_lane(queue) return '=' .. queue end
+local function lane_of(task) return task.queue and not task.urgent and queue_lane(task.queue) or '' end
+
+local function lease_entry(task) return 'task' .. GAP .. task.ref end
+
+-- The quotas that may have room, or new waiters, because of this script. See `reopen_quotas`.
+local touched_quotas = {}
+
+local function withdraw_from_quotas(task)
+  for _, quota in ipairs(task.quotas) do
+    call('ZREM', key('quota-offers', quota.name), task.ref)
+    touched_quotas[quota.name] = true
+  end
+end
+
+-- Takes a task out of the indexes of its state. The caller gives it a new one.
+local function unfile(run, task)
+  if task.parked then
+    local parked = key('parked', run.id, task.parked)
+    call('ZREM', parked, task.id)
+    if call('EXISTS', parked) == 0 then call('ZREM', key('quota-line', task.parked), run.id) end
+    task.parked = false
+  elseif task.state == 'waiting' then
+    local lane = key('lane', run.id, lane_of(task))
+    call('ZREM', lane, task.id)
+    if call('EXISTS', lane) == 0 then call('SREM', key('lanes', run.id), lane_of(task)) end
+  elseif task.state == 'running' then
+    call('ZREM', key('due'), lease_entry(task))
+    call('SREM', key('running', run.id), task.id)
+    for _, quota in ipairs(task.quotas) do call('SREM', key('quota-holders', quota.name), task.ref) end
+  elseif task.queue then
+    local sent = key('sent', task.queue)
+    call('ZREM', sent, task.ref)
+    call('ZREM', key('overdue', task.queue), task.ref)
+    if call('EXISTS', sent) == 0 then call('SREM', key('queues'), task.queue) end
+    add_to_count(key('window', run.id), task.queue, -1)
+  else
+    call('ZREM', key('due'), lease_entry(task))
+  end
+end
+
+local function make_waiting(run, task)
+  task.state, task.resends = 'waiting', 0
+  call('ZADD', key('lane', run.id, lane_of(task)), task.order, task.id)
+  call('SADD', key('lanes', run.id), lane_of(task))
+  save_task(run, task)
+end
+
+local function make_sent(run, task)
+  task.state = 'sent'
+  if task.queue then
+    local overdue = now + LEASE * 2 ^ math.min(task.resends, MAX_DOUBLINGS)
+    call('ZADD', key('sent', task.queue), NOW, task.ref)
+    call('ZADD', key('overdue', task.queue), digits(overdue), task.ref)
+    call('SADD', key('queues'), task.queue)
+    add_to_count(key('window', run.id), task.queue, 1)
+  else
+    call('ZADD', key('due'), digits(now + LEASE), lease_entry(task))
+  end
+  save_task(run, task)
+end
+
+-- The caller saves or deletes the task. True if no task of its group is left unreported.
+local function make_done(run, task)
+  unfile(run, task)
+  withdraw_from_quotas(task)
+  task.state = 'done'
+  return not task.group or add_to_count(key('groups', run.id), task.group, -1) == 0
+end
+
+-- Ends a task that has not reported, with news of this kind if one is given.
+local function fence(run, task, kind)
+  if task.state == 'running' then publish('claims', task.worker, row{task.token, 'fenced'}) end
+  make_done(run, task)
+  if kind then tell(run, kind, '', task) end
+  task.token = false
+  save_task(run, task)
+end
+
+local function halt(run)
+  for _, id in ipairs(call('HKEYS', key('tasks', run.id))) do
+    local task = find_task(run, id)
+    if task.state ~= 'done' then fence(run, task) end
+  end
+  for _, name in ipairs(call('HKEYS', key('timers', run.id))) do drop_timer(run, name) end
+end
+
+local function dispatch_reply(run, task, sent_at)
+  return {run.id, task.id, run.graph, task.node, task.step, task.queue, sent_at, task.urgent and 1 or 0}
+end

@@ -1,0 +1,9 @@
+-- Read a thread's values and the chains of bases that they rest on.
+-- Uses: values
+-- Keys: the thread's values.
+-- Arguments: graph, thread, [id].
+-- Replies: id, text and base of each value, in one flat list.
+-- A repeat: is harmless, because nothing is written.
+
+local graph, thread = take(), take()
+return read_values({graph = graph, thread = thread}, take_list(), {})

@@ -1,0 +1,9 @@
+-- Read values and the chains of bases that they rest on.
+-- Uses: values
+-- Keys: the run's hash and values, its thread's values.
+-- Arguments: run, [id], [known id].
+-- Replies: id, text and base of each value, in one flat list.
+-- A repeat: is harmless, because nothing is written.
+
+local run = open_run(take())
+return run and read_values(run, take_list(), take_list()) or {}

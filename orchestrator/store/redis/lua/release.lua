@@ -1,0 +1,12 @@
+-- Give a leased run back unchanged. Works when Redis is full.
+-- Uses: inbox
+-- Keys: the run's hash, the inbox.
+-- Arguments: run, token, delay.
+-- Replies: nothing.
+-- A repeat: changes nothing, because the lease is gone.
+
+local run, token, delay = open_run(take()), take(), tonumber(take())
+if run and call('HGET', run.key, 'lease') == token then
+  offer_run(run, now + delay)
+  if delay > 0 then tell_sweepers(now + delay) end
+end

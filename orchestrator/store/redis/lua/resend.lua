@@ -1,0 +1,39 @@
+-- Mark as sent again a queue's tasks that are overdue for a claim. A frozen run's go back to waiting.
+-- Uses: quotas
+-- Keys: the queue's, its runs' tasks.
+-- Arguments: queue, sent before?.
+-- Replies: the dispatches.
+-- A repeat: leaves out the tasks of the first reply, until they are overdue again.
+
+local queue, sent_before = take(), take()
+local sent, overdue = key('sent', queue), key('overdue', queue)
+
+-- Behind a deep backlog many tasks are overdue, but few are older than the queue's next message.
+local refs = sent_before and call('ZRANGEBYSCORE', sent, '-inf', '(' .. sent_before)
+  or call('ZRANGEBYSCORE', overdue, '-inf', NOW)
+
+local dispatches = {}
+for _, ref in ipairs(refs) do
+  if tonumber(call('ZSCORE', overdue, ref) or 0) <= now then
+    local ids = split(ref)
+    local run, problem = find_run(ids[1])
+    local readable, task = pcall(find_task, run, ids[2])
+    if readable and task then
+      unfile(run, task)
+      if run.frozen then
+        withdraw_from_quotas(task)
+        make_waiting(run, task)
+      else
+        task.resends = task.resends + 1
+        make_sent(run, task)
+        dispatches[#dispatches + 1] = dispatch_reply(run, task, NOW)
+      end
+    elseif problem ~= 'newer' then
+      call('ZREM', sent, ref)
+      call('ZREM', overdue, ref)
+    end
+  end
+end
+if call('EXISTS', sent) == 0 then call('SREM', key('queues'), queue) end
+reopen_quotas()
+return dispatches

@@ -1,0 +1,73 @@
+-- Do a batch of what has fallen due. Timers, lost tasks and expiry work when Redis is full.
+-- Uses: forget
+-- Keys: any.
+-- Arguments: none.
+-- Replies: whether more is due, the time until the next sweep or nil, the stale queues, and how many task
+--   leases ran out.
+-- A repeat: does only what has fallen due since.
+
+local BATCH = 200
+local lost, more = 0, false
+
+-- Calls `handle` for a batch of entries whose time has come. One that returns true is left where it is.
+local function drain(sorted_set, handle)
+  local left, handled = 0, 0
+  while handled < BATCH do
+    local entry = call('ZRANGEBYSCORE', sorted_set, '-inf', NOW, 'LIMIT', left, 1)[1]
+    if not entry then return end
+    local ok, leave = pcall(handle, entry)
+    if ok and leave then
+      left = left + 1
+    else
+      handled = handled + 1
+      -- A damaged run must not stop the sweep, now or later.
+      if not ok then call('ZREM', sorted_set, entry) end
+    end
+  end
+  more = true
+end
+
+drain(key('expiry'), function(id)
+  local _, problem = find_run(id)
+  if problem == 'newer' then return true end
+  forget(id)
+end)
+
+drain(key('due'), function(entry)
+  local f = split(entry)
+  local kind, name = f[1], f[3]
+  if kind == 'quota' then
+    call('ZREM', key('due'), entry)
+    touched_quotas[f[2]] = true
+    return
+  end
+  local run, problem = find_run(f[2])
+  if problem == 'newer' then return true end
+  call('ZREM', key('due'), entry)
+  if not run then return end
+  if kind == 'timer' then
+    tell(run, 'text', call('HGET', key('timers', run.id), name) or refuse('damaged'))
+    drop_timer(run, name)
+  else
+    fence(run, find_task(run, name), 'lost')
+    lost = lost + 1
+  end
+end)
+reopen_quotas()
+
+drain(key('alive'), function(id)
+  call('ZREM', key('alive'), id)
+  call('HDEL', key('members'), id)
+end)
+
+local due = next_time(key('due'))
+for _, graph in ipairs(call('SMEMBERS', key('inboxes'))) do
+  ring_if_ready(graph)
+  due = earlier(due, next_time(key('inbox', graph)))
+end
+
+local stale = {}
+for _, queue in ipairs(call('SMEMBERS', key('queues'))) do
+  if call('ZRANGEBYSCORE', key('overdue', queue), '-inf', NOW, 'LIMIT', 0, 1)[1] then stale[#stale + 1] = queue end
+end
+return {more and 1 or 0, due and digits(due - now) or false, stale, lost}

@@ -1,0 +1,343 @@
+"""The store contract on Redis. `protocol.Store` says what each method promises."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import time
+import weakref
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, Literal
+
+from ..protocol import Unsubscribe
+from ..records import (
+    FORMAT,
+    HOT_RECORDS,
+    Admission,
+    Claim,
+    Commit,
+    Dispatch,
+    Entry,
+    Lease,
+    Member,
+    RunRecord,
+    Status,
+    Submission,
+    Sweep,
+    TaskRecord,
+    ThreadRecord,
+    Value,
+)
+from . import wire
+from .connection import REPLY_SECONDS
+from .keys import Keys
+from .link import Command, Link, Refused, damaged, newer
+from .scripts import script
+from .subscriber import Subscriber
+from .wire import Argument, counted, micros, optional
+
+MAX_NEWS = 500
+"""How much news one lease carries."""
+
+
+class RedisStore:
+    """Connects on first use. Safe to share between threads, and to use after a fork, which drops watchers.
+
+    A call is repeated for a few seconds if its connection breaks, and then raises `StoreUnavailable`.
+    Watchers are called on one thread, which the first of them starts.
+    """
+
+    def __init__(
+        self, url: str, *, namespace: str = "orchestrator", lease_seconds: float = 10, window: int = 32
+    ) -> None:
+        if not lease_seconds > 0:
+            raise ValueError(f"lease_seconds must be more than 0, not {lease_seconds!r}.")
+        if window < 1:
+            raise ValueError(f"window must be at least 1, not {window!r}.")
+        self.lease_seconds = lease_seconds
+        self._url = url
+        self._window = window
+        self._open()
+        self._keys = Keys(namespace, self._link.db)
+        _STORES.add(self)
+
+    def _open(self) -> None:
+        self._link = Link(self._url)
+        self._subscriber = Subscriber(self._link.new_connection)
+
+    def _script(self, name: str, *arguments: Argument) -> Command:
+        common = self._keys.prefix, self._keys.channel_prefix, micros(self.lease_seconds), self._window
+        return (script(name), *common, *arguments)
+
+    def _call(self, name: str, *arguments: Argument) -> Any:
+        return self._link.send(self._script(name, *arguments))[0]
+
+    def _call_on(self, run_id: str, name: str, *arguments: Argument) -> Any:
+        return self._link.send(self._script(name, run_id, *arguments), run_id=run_id)[0]
+
+    def _read(self, run_id: str, command: str, kind: str, *arguments: Argument) -> Any:
+        """One plain command on one of a run's keys."""
+        key = self._keys.key
+        format, reply = self._link.send(
+            ("HGET", key("run", run_id), "format"), (command, key(kind, run_id), *arguments), run_id=run_id
+        )
+        if format is None or format == str(FORMAT):
+            return reply
+        if format.isdecimal() and int(format) > FORMAT:
+            raise newer(run_id)
+        raise damaged(run_id, "no valid format version")
+
+    def _read_hash(self, run_id: str, kind: str) -> dict[str, str]:
+        flat = self._read(run_id, "HGETALL", kind)
+        return dict(zip(flat[::2], flat[1::2], strict=True))
+
+    def _page(self, key: str, after: str | None, limit: int) -> list[str]:
+        start = "-" if after is None else f"({after}"
+        return list(self._link.send(("ZRANGEBYLEX", key, start, "+", "LIMIT", 0, max(limit, 0)))[0])
+
+    # Clients
+
+    def submit(self, submission: Submission) -> Admission:
+        reply = self._call_on(
+            submission.run_id,
+            "submit",
+            *(submission.graph, submission.digest, submission.text),
+            *(optional(submission.thread), optional(submission.if_busy)),
+            *wire.pack_values(submission.values),
+        )
+        return Admission(*reply)
+
+    def post(self, run_id: str, request_id: str, text: str) -> bool:
+        return bool(self._call_on(run_id, "post", request_id, text))
+
+    def reply(self, run_id: str, request_id: str) -> str | None:
+        reply: str | None = self._read(run_id, "HGET", "replies", request_id)
+        return reply
+
+    def delete(self, run_id: str) -> bool:
+        """A damaged run is removed whatever its status."""
+        return bool(self._call_on(run_id, "delete"))
+
+    def delete_thread(self, graph: str, thread: str) -> bool:
+        return bool(self._call("delete_thread", graph, thread))
+
+    # Reading
+
+    def run(self, run_id: str) -> RunRecord | None:
+        reply = self._call_on(run_id, "read_run")
+        return wire.unpack_run(reply) if reply else None
+
+    def runs(
+        self,
+        *,
+        status: Status | None = None,
+        graph: str | None = None,
+        thread: str | None = None,
+        before: RunRecord | None = None,
+        limit: int = 100,
+    ) -> list[RunRecord]:
+        """Runs that are damaged, or of a newer format, are left out."""
+        if thread is not None and graph is None:
+            raise ValueError("A thread belongs to a graph: pass graph= with thread=.")
+        below = optional(micros(before.created) if before else None)
+        reply = self._call("read_runs", str(status or "any"), optional(graph), optional(thread), below, limit)
+        return [wire.unpack_run(run) for run in reply]
+
+    def counts(self) -> dict[Status, int]:
+        replies = self._link.send(*(("ZCARD", self._keys.key("runs", status.value)) for status in Status))
+        return dict(zip(Status, replies, strict=True))
+
+    def thread(self, graph: str, thread: str) -> ThreadRecord | None:
+        reply = self._call("read_thread", graph, thread)
+        return wire.unpack_thread(reply) if reply else None
+
+    def threads(self, graph: str, *, after: str | None = None, limit: int = 100) -> list[str]:
+        return self._page(self._keys.key("threads", graph), after, limit)
+
+    def values(self, run_id: str, ids: Sequence[str], known: Collection[str] = ()) -> dict[str, Value]:
+        if not ids:
+            return {}
+        return wire.unpack_values(self._call_on(run_id, "read_values", *counted(ids), *counted(known)))
+
+    def thread_values(self, graph: str, thread: str, ids: Sequence[str]) -> dict[str, Value]:
+        return wire.unpack_values(self._call("read_thread_values", graph, thread, *counted(ids)))
+
+    def records(self, run_id: str, names: Sequence[str] | None = None) -> dict[str, str]:
+        if names is None:
+            return self._read_hash(run_id, "records")
+        texts = self._read(run_id, "HMGET", "records", *names) if names else []
+        return {name: text for name, text in zip(names, texts, strict=True) if text is not None}
+
+    def tasks(self, run_id: str, ids: Sequence[str] | None = None) -> list[TaskRecord]:
+        named = counted(dict.fromkeys(ids or ()))
+        return [TaskRecord(*task) for task in self._call_on(run_id, "read_tasks", int(ids is None), *named)]
+
+    def questions(self, run_id: str) -> dict[str, str]:
+        return self._read_hash(run_id, "questions")
+
+    def asking(self, *, after: str | None = None, limit: int = 100) -> list[str]:
+        return self._page(self._keys.key("asking"), after, limit)
+
+    def history(self, run_id: str) -> list[str]:
+        return list(self._read(run_id, "LRANGE", "history", 0, -1))
+
+    def log(self, run_id: str, after: int, limit: int = 200) -> list[Entry]:
+        if limit <= 0:
+            return []
+        first = min(max(after, 0), 2**62) + 1
+        return wire.unpack_log(self._read(run_id, "XRANGE", "log", f"{first}-0", "+", "COUNT", limit))
+
+    # Watching
+
+    def watch_log(self, run_id: str, callback: Callable[[Sequence[Entry]], None]) -> Unsubscribe:
+        return self._subscriber.watch(
+            self._keys.log_channel(run_id),
+            lambda message: callback([] if message is None else wire.unpack_log_message(message)),
+        )
+
+    def watch_run(self, run_id: str, callback: Callable[[], None]) -> Unsubscribe:
+        return self._subscriber.watch(self._keys.run_channel(run_id), lambda _: callback())
+
+    def watch_claims(
+        self, worker: str, callback: Callable[[str, Literal["fenced", "amended"]], None]
+    ) -> Unsubscribe:
+        return self._subscriber.watch(
+            self._keys.claims_channel(worker),
+            lambda message: None if message is None else callback(*wire.unpack_claim_message(message)),
+        )
+
+    def watch_due(self, callback: Callable[[], None]) -> Unsubscribe:
+        """Call when a timer, a quota or a released run falls due within a second, or before all else.
+
+        New leases and expiries call nobody, so a sweeper sleeps until `Sweep.next_due` or for one lease,
+        whichever is less.
+        """
+        return self._subscriber.watch(self._keys.due_channel(), lambda _: callback())
+
+    # Coordinators
+
+    def lease(self, graphs: Sequence[str], wait: float) -> Lease | None:
+        if not graphs:
+            time.sleep(max(wait, 0))
+            return None
+        deadline, token = time.monotonic() + wait, secrets.token_hex(8)
+        take = self._script("lease", token, MAX_NEWS, *counted(graphs), *counted(HOT_RECORDS))
+        bells = [self._keys.key("bell", graph) for graph in graphs]
+        # Only the first trip rings, or a run that is left for others would end every wait at once.
+        ring = [self._script("ring")]
+        while True:
+            # Redis reads a timeout below a millisecond as for ever.
+            block = ("BLPOP", *bells, f"{min(max(wait, 0.002), REPLY_SECONDS - 1):.3f}")
+            reply = (self._link.send(*ring, block, take) if wait > 0 else self._link.send(take))[-1]
+            if reply:
+                return wire.unpack_lease(reply, token)
+            ring, wait = [], deadline - time.monotonic()
+            if wait <= 0:
+                return None
+
+    def extend(self, lease: Lease) -> None:
+        self._call_on(lease.run.id, "extend", lease.token)
+
+    def commit(self, lease: Lease, commit: Commit) -> list[Dispatch] | None:
+        reply = self._call_on(lease.run.id, "commit", *wire.pack_commit(lease, commit, secrets.token_hex(8)))
+        return None if reply is None else wire.unpack_dispatches(reply)
+
+    def release(self, lease: Lease, delay: float) -> None:
+        self._call_on(lease.run.id, "release", lease.token, micros(delay))
+
+    def sweep(self) -> Sweep:
+        lost = 0
+        while True:
+            # Batches let other clients in between.
+            more, due, stale, lost_now = self._call("sweep")
+            lost += lost_now
+            if not more:
+                return Sweep(None if due is None else wire.seconds(due), sorted(stale), lost)
+
+    def resend(self, queue: str, sent_before: float | None) -> list[Dispatch]:
+        before = optional(None if sent_before is None else micros(sent_before))
+        return wire.unpack_dispatches(self._call("resend", queue, before))
+
+    # Workers
+
+    def claim(self, claim: Claim, worker: str, *, announce: bool = True) -> tuple[str, int] | None:
+        reply = self._call_on(claim.run_id, "claim", claim.task_id, claim.token, worker, int(announce))
+        return (reply[0], reply[1]) if reply else None
+
+    def renew(self, claims: Sequence[Claim]) -> list[Claim]:
+        if not claims:
+            return []
+        stale = self._call("renew", len(claims), *(field for claim in claims for field in claim))
+        return [claims[position] for position in stale]
+
+    def report(
+        self,
+        claim: Claim,
+        seq: int,
+        *,
+        log: Sequence[str] = (),
+        values: Mapping[str, Value] | None = None,
+        news: str | None = None,
+        final: bool = False,
+        quiet: bool = False,
+    ) -> bool:
+        head = claim.task_id, claim.token, seq, optional(news), int(final), int(quiet)
+        return bool(
+            self._call_on(claim.run_id, "report", *head, *counted(log), *wire.pack_values(values or {}))
+        )
+
+    # The fleet
+
+    def announce(self, member: Member) -> None:
+        registered = member.graphs if member.role == "coordinator" else ()
+        self._call("announce", member.id, wire.pack_member(member), *counted(registered))
+
+    def retire(self, member_id: str) -> None:
+        key = self._keys.key
+        self._link.send(("HDEL", key("members"), member_id), ("ZREM", key("alive"), member_id))
+
+    def members(self) -> list[Member]:
+        return sorted(map(wire.unpack_member, self._call("read_members")), key=lambda member: member.id)
+
+    def graphs(self) -> list[str]:
+        return sorted(self._link.send(("SMEMBERS", self._keys.key("graphs")))[0])
+
+    def backlog(self) -> dict[str, int]:
+        return dict(self._call("read_backlog"))
+
+    def warnings(self) -> list[str]:
+        """A sentence for each setting of the server that can lose runs. Empty if it does not allow CONFIG."""
+        try:
+            replies = self._link.send(
+                *(("CONFIG", "GET", n) for n in ("maxmemory-policy", "appendonly", "save"))
+            )
+        except Refused:
+            return []
+        policy, append_only, snapshots = (reply[1] if reply else None for reply in replies)
+        found = []
+        if policy not in (None, "noeviction"):
+            found.append(
+                f"Redis has maxmemory-policy {policy}, so it may drop keys of live runs when it is full. "
+                "Set maxmemory-policy to noeviction."
+            )
+        if append_only == "no":
+            loss = "all that happened since its last snapshot" if snapshots else "every run"
+            found.append(f"Redis has no append-only file, so a crash loses {loss}. Set appendonly to yes.")
+        return found
+
+    def close(self) -> None:
+        self._subscriber.close()
+        self._link.close()
+
+
+_STORES: weakref.WeakSet[RedisStore] = weakref.WeakSet()
+
+
+def _reopen_stores() -> None:
+    """A child must not share its parent's sockets, and has none of its threads."""
+    for store in _STORES:
+        store._open()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reopen_stores)

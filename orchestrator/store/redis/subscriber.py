@@ -1,0 +1,152 @@
+"""One pub/sub connection, and the one thread that uses it, for any number of watchers."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import selectors
+import socket
+import threading
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import redis
+
+from ..protocol import Unsubscribe
+from .connection import REPLY_SECONDS
+from .wire import encode
+
+Watcher = Callable[[bytes | None], None]
+"""Gets each message, and None when some may have been missed."""
+
+
+@dataclass(eq=False, slots=True)
+class _Channel:
+    watchers: dict[object, Watcher] = field(default_factory=dict)
+    settled: threading.Event = field(default_factory=threading.Event)
+    """Set once Redis has confirmed the subscription, or `missed` is."""
+    missed: bool = False
+
+
+class Subscriber:
+    """Starts its thread at the first `watch`. Only that thread touches the connection, as TLS requires."""
+
+    def __init__(self, new_connection: Callable[[], Any]) -> None:
+        self._new_connection = new_connection
+        # Reentrant, because the garbage collector may close a reader, which unsubscribes, at any point.
+        self._lock = threading.RLock()
+        self._channels: dict[bytes, _Channel] = {}
+        self._changed: deque[bytes] = deque()
+        self._closed = threading.Event()
+        self._thread: threading.Thread | None = None
+        self._bell: socket.socket | None = None
+
+    def watch(self, channel_name: str, watcher: Watcher) -> Unsubscribe:
+        """Returns once subscribed. If Redis is away it returns too, and the watcher gets None later."""
+        name, handle = encode(channel_name), object()
+        with self._lock:
+            if self._closed.is_set():
+                return lambda: None
+            if self._thread is None:
+                self._bell, ear = socket.socketpair()
+                self._bell.setblocking(False)
+                self._thread = threading.Thread(
+                    target=self._run, args=(ear,), name="orchestrator-subscriber", daemon=True
+                )
+                self._thread.start()
+            channel = self._channels.get(name) or _Channel()
+            channel.watchers[handle] = watcher
+            if self._channels.get(name) is not channel:
+                self._channels[name] = channel
+                self._note(name)
+
+        # A watcher that watches from its callback would be waiting for itself.
+        if not channel.settled.wait(0 if threading.current_thread() is self._thread else REPLY_SECONDS):
+            with self._lock:
+                channel.missed |= not channel.settled.is_set()
+
+        def unsubscribe() -> None:
+            with self._lock:
+                if channel.watchers.pop(handle, None) is not None and not channel.watchers:
+                    del self._channels[name]
+                    self._note(name)
+
+        return unsubscribe
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed.set()
+            if self._bell is not None:
+                self._bell.close()
+        if self._thread is not None and self._thread is not threading.current_thread():
+            self._thread.join(REPLY_SECONDS)
+
+    def _note(self, name: bytes) -> None:
+        self._changed.append(name)
+        # A bell that is full has been rung, and one that is closed needs no ringing.
+        with contextlib.suppress(OSError):
+            if self._bell is not None:
+                self._bell.send(b"!")
+
+    def _run(self, ear: socket.socket) -> None:
+        connection, pause = self._new_connection(), 0.0
+        with ear:
+            while not self._closed.wait(pause):
+                pause = min(pause * 2 + 0.02, 0.5)
+                with contextlib.suppress(redis.RedisError, OSError):
+                    connection.connect()
+                    pause = 0.05
+                    self._listen(connection, ear)
+                connection.disconnect()
+                with self._lock:
+                    self._changed.clear()
+                    for name, channel in list(self._channels.items()):
+                        channel.missed = True
+                        channel.settled.set()
+                        self._changed.append(name)
+
+    def _listen(self, connection: Any, ear: socket.socket) -> None:
+        """Returns when closed, or when Redis has not answered a ping."""
+        unconfirmed: deque[_Channel] = deque()
+        pinged = False
+        with selectors.DefaultSelector() as selector:
+            selector.register(ear, selectors.EVENT_READ)
+            selector.register(connection._sock, selectors.EVENT_READ)
+            while not self._closed.is_set():
+                while self._changed:
+                    name = self._changed.popleft()
+                    if channel := self._channels.get(name):
+                        unconfirmed.append(channel)
+                    connection.send_command("SUBSCRIBE" if channel else "UNSUBSCRIBE", name)
+                if connection.can_read():
+                    pinged = False
+                    self._handle(connection.read_response(disable_decoding=True), unconfirmed)
+                elif ready := selector.select(REPLY_SECONDS):
+                    if any(key.fileobj is ear for key, _ in ready):
+                        ear.recv(4096)
+                elif pinged:
+                    return
+                elif self._channels:
+                    connection.send_command("PING")
+                    pinged = True
+
+    def _handle(self, reply: Any, unconfirmed: deque[_Channel]) -> None:
+        if reply[0] == b"message":
+            if channel := self._channels.get(reply[1]):
+                self._deliver(channel, reply[2])
+        elif reply[0] == b"subscribe":
+            channel = unconfirmed.popleft()
+            with self._lock:
+                missed, channel.missed = channel.missed, False
+                channel.settled.set()
+            if missed:
+                self._deliver(channel, None)
+
+    def _deliver(self, channel: _Channel, message: bytes | None) -> None:
+        for watcher in channel.watchers.copy().values():
+            try:
+                watcher(message)
+            except Exception:
+                logging.getLogger("orchestrator.store").exception("A store watcher raised")

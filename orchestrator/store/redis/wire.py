@@ -1,0 +1,172 @@
+"""Records as the scripts take them and give them back. lua/lib/base.lua describes the conventions."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from ..records import (
+    HOT_RECORDS,
+    Commit,
+    Dispatch,
+    Entry,
+    Lease,
+    Member,
+    News,
+    RunRecord,
+    Status,
+    TaskStart,
+    ThreadRecord,
+    Value,
+)
+
+Argument = str | bytes | int | float
+
+_GAP, _NONE = b"\xff", b"\xfe"
+_CENTURY = 100 * 365 * 24 * 3600
+"""Lua counts microseconds exactly only up to the year 2255."""
+
+
+def encode(text: str) -> bytes:
+    return text.encode("utf-8", "surrogatepass")
+
+
+def decode(data: bytes) -> str:
+    return data.decode("utf-8", "surrogatepass")
+
+
+def micros(seconds: float) -> int:
+    return round(max(0, min(seconds, _CENTURY)) * 1e6)
+
+
+def seconds(micros: str | bytes) -> float:
+    return int(micros) / 1e6
+
+
+def optional(value: Argument | None) -> Argument:
+    return _NONE if value is None else value
+
+
+def counted(items: Collection[str]) -> list[Argument]:
+    return [len(items), *items]
+
+
+def _row(*fields: str | int | None) -> bytes:
+    return _GAP.join([_NONE if field is None else encode(str(field)) for field in fields])
+
+
+def _fields(mapping: Mapping[str, str | None]) -> list[Argument]:
+    arguments: list[Argument] = [len(mapping)]
+    for name, text in mapping.items():
+        arguments += (name, optional(text))
+    return arguments
+
+
+def pack_values(values: Mapping[str, Value]) -> list[Argument]:
+    arguments: list[Argument] = [len(values)]
+    for value_id, value in values.items():
+        arguments += (value_id, value.text if value.base is None else _row(value.text, value.base))
+    return arguments
+
+
+def _pack_plan(task: TaskStart) -> bytes:
+    quotas = [field for q in task.quotas for field in (q.name, q.concurrency, q.rate, micros(q.per))]
+    node = json.dumps(list(task.node))
+    return _row(task.queue, node, task.step, task.started, task.group, int(task.urgent), *quotas)
+
+
+def pack_commit(lease: Lease, commit: Commit, call_id: str) -> list[Argument]:
+    arguments: list[Argument] = [
+        *(micros(lease.run.created), lease.run.version, lease.token, call_id, lease.consumed),
+        *(commit.status.value, optional(commit.summary)),
+        *(int(commit.frozen), int(commit.evict), int(commit.again)),
+        optional(commit.thread_state),
+        _NONE if commit.hold_thread is None else int(commit.hold_thread),
+        _NONE if commit.retention is None else micros(commit.retention),
+        *_fields(commit.records),
+        *_fields(commit.questions),
+        *_fields(commit.replies),
+        len(commit.timers),
+    ]
+    for name, timer in commit.timers.items():
+        arguments += (name, _NONE, "") if timer is None else (name, micros(timer.delay), timer.text)
+    arguments += counted(commit.history)
+    arguments += pack_values(commit.values)
+    arguments += counted(commit.log)
+    arguments += counted(commit.drop)
+    arguments.append(len(commit.start))
+    for task in commit.start:
+        arguments += (task.id, task.spec, _pack_plan(task))
+    return arguments + _fields(commit.amend)
+
+
+def pack_member(member: Member) -> str:
+    return json.dumps([member.id, member.role, list(member.graphs), list(member.queues), member.slots])
+
+
+def unpack_member(text: str) -> Member:
+    return Member(*json.loads(text)[:5])
+
+
+def unpack_run(reply: Sequence[Any]) -> RunRecord:
+    run_id, graph, thread, status, created, updated, version, summary, length = reply
+    return RunRecord(
+        run_id,
+        graph,
+        thread,
+        Status(status),
+        seconds(created),
+        seconds(updated),
+        int(version),
+        summary,
+        length,
+    )
+
+
+def unpack_thread(reply: Sequence[Any]) -> ThreadRecord:
+    graph, thread, state, turn, queued, last_turn, updated = reply
+    return ThreadRecord(graph, thread, state, turn, queued, last_turn, seconds(updated))
+
+
+def unpack_lease(reply: Sequence[Any], token: str) -> Lease:
+    run, now, news, consumed, records, running, thread = reply
+    return Lease(
+        unpack_run(run),
+        token,
+        seconds(now),
+        [News(*item) for item in news],
+        consumed,
+        {name: text for name, text in zip(HOT_RECORDS, records, strict=True) if text is not None},
+        running,
+        unpack_thread(thread) if thread else None,
+    )
+
+
+def unpack_dispatches(reply: Sequence[Any]) -> list[Dispatch]:
+    return [
+        Dispatch(run_id, task_id, graph, tuple(json.loads(node)), int(step), queue, seconds(at), bool(urgent))
+        for run_id, task_id, graph, node, step, queue, at, urgent in reply
+    ]
+
+
+def unpack_values(reply: Sequence[Any]) -> dict[str, Value]:
+    return {reply[i]: Value(reply[i + 1], reply[i + 2]) for i in range(0, len(reply), 3)}
+
+
+def unpack_log(reply: Sequence[Any]) -> list[Entry]:
+    entries = []
+    for entry_id, (_, worker, _, text) in reply:
+        seq, _, time = entry_id.partition("-")
+        entries.append(Entry(int(seq), seconds(time), worker or None, text))
+    return entries
+
+
+def unpack_log_message(message: bytes) -> list[Entry]:
+    first, at, by, *texts = message.split(_GAP)
+    time, worker = seconds(at), decode(by) or None
+    return [Entry(seq, time, worker, decode(text)) for seq, text in enumerate(texts, int(first))]
+
+
+def unpack_claim_message(message: bytes) -> list[Any]:
+    return [decode(field) for field in message.split(_GAP)]
