@@ -257,15 +257,12 @@ def _field(path: _Path) -> str:
 def _conflict(
     culprit: _Edit, group: list[_Edit], path: _Path, remedy: str, left: Sequence[Tree] = ()
 ) -> Exception:
-    """Name `culprit` and an edit parallel to it, if possible one that `left` shows to disagree with the first."""
-    dissenters = [edit for edit, tree in zip(group, left, strict=False) if tree != left[0]]
+    """Name `culprit` and an edit parallel to it, by preference one that `left` another value."""
+    # From the end, because with fewer values than edits the last edit was being merged into the others.
+    dissenters = [edit for edit, tree in zip(group[::-1], left[::-1], strict=False) if tree != left[0]]
     rivals = [
         edit
-        for edit in (
-            *(dissenters if len(left) == len(group) else ()),
-            *reversed(group if left else ()),
-            *group,
-        )
+        for edit in (*dissenters, *group)
         if edit is not culprit and edit.number not in culprit.after and culprit.number not in edit.after
     ]
     if not rivals:

@@ -213,7 +213,11 @@ class Coercer(Decoder):
         if is_instance(value, cls):
             return _validate(lambda: float(value), path) if cls is float and type(value) is int else value
         wrong = Mismatch.of(path, hint, _kind(tree))
-        if cls in (str, int, float, bool, NoneType) or is_typed_dict(cls) or value is None:
+        if (
+            cls in (str, int, float, bool, NoneType, *_COLLECTIONS, *_MAPPINGS)
+            or is_typed_dict(cls)
+            or value is None
+        ):
             raise wrong
         if isinstance(value, bool) and issubclass(cls, Enum) and not any(m.value is value for m in cls):
             raise wrong
@@ -336,6 +340,7 @@ class Coercer(Decoder):
         if cls is BaseModel:
             raise Mismatch.of(path, hint, _kind(tree))
         if validation.parses:
+            self._screen(tree, hint, path)
             data = self._loose(tree, path)
         elif record_of(cls).root:
             data = read(tree, "root", path)
@@ -357,6 +362,26 @@ class Coercer(Decoder):
         for key in data.keys() - parameters.keys():
             object.__setattr__(value, key, data[key])
         return value
+
+    def _screen(self, tree: Tree, hint: Any, path: Path) -> None:
+        """Refuse text for a number in a model that parses its own input, unless its validator converts it."""
+        cls, suspects = class_of(hint), {}
+        for key, item in tree.items() if type(tree) is dict else ():
+            name = _validation(cls).keys.get(key)
+            if name and type(item) in (str, int, float, bool):
+                try:
+                    self.convert(item, fields_of(hint)[name], (*path, key), _Rules.NONE)
+                except Mismatch as failure:
+                    suspects[key] = failure
+        if not suspects:
+            return
+        try:
+            validate = cls.__pydantic_validator__.validate_python
+            validate(self._loose(tree, path), strict=True, by_alias=True, by_name=True)
+        except ValidationError as error:
+            for found in error.errors():
+                if found["type"] in ("int_type", "float_type", "bool_type") and found["loc"][0] in suspects:
+                    raise suspects[found["loc"][0]] from None
 
 
 def _validate(call: Callable[[], Any], path: Path) -> Any:

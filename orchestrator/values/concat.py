@@ -75,9 +75,10 @@ def _concat(chunks: list[Any], path: tuple[Any, ...]) -> Any:
 
 def _is_blank(chunk: Any) -> bool:
     """Whether the chunk is a record in which no field holds anything."""
-    if not is_record(type(chunk)):
+    cls: Any = type(chunk)
+    if not is_record(cls):
         return False
-    record = record_of(type(chunk))
+    record = record_of(cls)
     fields = (getattr(chunk, name, None) for name in record.names)
     return not record.extras(chunk) and all(
         field is None

@@ -6,20 +6,36 @@ import asyncio
 import contextvars
 import threading
 import weakref
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any
 
 from orchestrator.errors import StreamClosed
-from orchestrator.values.sources import END, PENDING, Cleanups, Failed, Poller, call_soon
+from orchestrator.values.sources import END, PENDING, Cleanups, Failed, Poller, Waiters, call_soon
 
 
-def _settled(future: Future[Any], poller: Poller) -> bool:
-    if future.done():
-        return True
-    future.add_done_callback(lambda _: poller.wake())
-    return False
+class _Demand:
+    """At most one outstanding request for a chunk, which outlives a reader that gives up waiting."""
+
+    def __init__(self) -> None:
+        self._request: Future[Any] | None = None
+        self._waiters = Waiters()
+
+    @property
+    def unanswered(self) -> bool:
+        return self._request is not None and not self._request.done()
+
+    def poll(self, poller: Poller, send: Callable[[Future[Any]], None]) -> Any:
+        self._waiters.add(poller)
+        if self._request is None:
+            self._request = Future()
+            self._request.add_done_callback(self._waiters.wake)
+            send(self._request)
+        if not self._request.done():
+            return PENDING
+        request, self._request = self._request, None
+        return request.result()
 
 
 def running_loop() -> asyncio.AbstractEventLoop | None:
@@ -49,7 +65,7 @@ class FromIterator:
         self._in_memory = in_memory
         self._lock = threading.RLock()
         self._requests: SimpleQueue[Future[Any] | None] | None = None
-        self._request: Future[Any] | None = None
+        self._demand = _Demand()
         self._cleanup: Future[None] = Future()
         self._reading = self._closed = False
 
@@ -75,23 +91,17 @@ class FromIterator:
             arguments = (_serve, self._iterator, self._requests, self._cleanup)
             run = contextvars.copy_context().run
             threading.Thread(target=run, args=arguments, name="orchestrator-stream", daemon=True).start()
-        if self._request is None:
-            self._request = Future()
-            self._requests.put(self._request)
-        if not _settled(self._request, poller):
-            return PENDING
-        request, self._request = self._request, None
-        return request.result()
+        return self._demand.poll(poller, self._requests.put)
 
     def close(self) -> Cleanups:
         with self._lock:
             if self._closed:
                 return []
             self._closed = True
-            # A running generator cannot be interrupted. It closes at its next chunk, and nobody waits for that.
+            # A running generator cannot be interrupted. It closes at its next chunk; nobody waits.
             if self._requests:
                 self._requests.put(None)
-                return [] if self._request and not self._request.done() else [self._cleanup]
+                return [] if self._demand.unanswered else [self._cleanup]
             if self._reading:
                 return []
         _close(self._iterator)
@@ -110,12 +120,12 @@ def _serve(iterator: Iterator[Any], requests: SimpleQueue[Future[Any] | None], c
 
 
 class FromAsyncIterator:
-    """Reads in one task, on the first reader's event loop, or on a loop of its own if that reader has none."""
+    """Reads in one task, on the first reader's event loop, or on its own if that reader has none."""
 
     def __init__(self, iterator: AsyncIterator[Any]) -> None:
         self._pump = _Pump(iterator)
         self._lock = threading.RLock()
-        self._request: Future[Any] | None = None
+        self._demand = _Demand()
         self._closed = False
         weakref.finalize(self, self._pump.stop)
 
@@ -130,12 +140,9 @@ class FromAsyncIterator:
                 raise RuntimeError(
                     "`for` would block the event loop that feeds this stream. Use `async for`."
                 )
-            if self._request is None:
-                self._request = pump.request()
-            if not _settled(self._request, poller):
-                return PENDING
-            request, self._request = self._request, None
-            return request.result()
+            if pump.stalled:
+                return _orphaned()
+            return self._demand.poll(poller, pump.ask)
 
     def close(self) -> Cleanups:
         with self._lock:
@@ -145,7 +152,7 @@ class FromAsyncIterator:
             if self._pump.loop is None:  # The iterator may hold a connection even though nobody read it.
                 self._pump.start(running_loop())
             self._pump.stop()
-            return [self._pump.cleanup]
+            return [] if self._pump.stalled else [self._pump.cleanup]
 
 
 class _Pump:
@@ -157,28 +164,32 @@ class _Pump:
         self._asked = asyncio.Event()
         self._request: Future[Any] | None = None
         self._task: asyncio.Task[None] | None = None
-        self._stopped = self._reading = self._over = False
+        self._stopped = self._reading = self._over = self._borrowed = False
         self.loop: asyncio.AbstractEventLoop | None = None
         self.cleanup: Future[None] = Future()
         self.cleanup.set_running_or_notify_cancel()
 
+    @property
+    def stalled(self) -> bool:
+        """Whether it sits on a reader's loop that is not running, so that waiting for it would never end."""
+        return self._borrowed and self.loop is not None and not self.loop.is_running()
+
     def start(self, loop: asyncio.AbstractEventLoop | None) -> None:
+        self._borrowed = loop is not None
         self.loop = loop or asyncio.new_event_loop()
         task = self._task = self.loop.create_task(self._run())
         task.add_done_callback(self._finish)
         if loop is None:
             threading.Thread(target=_run_loop, args=(task,), name="orchestrator-stream", daemon=True).start()
 
-    def request(self) -> Future[Any]:
+    def ask(self, request: Future[Any]) -> None:
         assert self.loop
-        request: Future[Any] = Future()
         with self._lock:
             if self._over:
                 request.set_result(_orphaned())
             else:
                 self._request = request
                 call_soon(self.loop, self._asked.set)
-        return request
 
     def stop(self) -> None:
         if self.loop:
@@ -230,7 +241,7 @@ class _Pump:
 
 
 def _orphaned() -> Failed:
-    return Failed(StreamClosed("The event loop that fed this stream has ended. Read it within one loop."))
+    return Failed(StreamClosed("The event loop that fed this stream has stopped. Read it within one loop."))
 
 
 def _run_loop(task: asyncio.Task[None]) -> None:

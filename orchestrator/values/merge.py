@@ -37,7 +37,7 @@ def register_merge(type: Any, fn: Callable[[list[Any]], Any]) -> None:
 
 
 def merge_values(named: Sequence[tuple[str, Tree]], codec: Codec) -> Tree:
-    """The one input made of these nodes' outputs. Raises `MergeConflict`, or `NodeFailed` if a merger raises."""
+    """The one input made of these nodes' outputs. Raises `MergeConflict`, or a merger's `NodeFailed`."""
     if len(named) == 1:
         return named[0][1]
     all_dicts = all(type(tree) is dict and TAG not in tree for _, tree in named)
@@ -90,4 +90,4 @@ def mergeable(annotation: Any) -> bool | None:
     if issubclass(cls, Mapping) or _MERGERS.covers(hint):
         return True
     abstract = cls.__module__ == "collections.abc" or getattr(cls, "_is_protocol", False)
-    return None if abstract or _MERGERS.may_cover(cls) else False
+    return None if abstract or _MERGERS.may_cover(hint) else False

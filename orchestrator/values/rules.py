@@ -52,7 +52,7 @@ Merge.sum = Merge(_sum)
 
 
 class Replace:
-    """Marks a list that a thread's next turn replaces instead of extending: `Annotated[list[str], Replace]`."""
+    """Marks a list that a thread's next turn replaces, not extends: `Annotated[list[str], Replace]`."""
 
 
 def markers(hint: Any) -> list[Any]:
@@ -81,9 +81,6 @@ class Combiners:
         self._registrar = registrar
         self._by_class: dict[type, Combine] = {}
         self._by_item: dict[type, Combine] = {}
-
-    def __bool__(self) -> bool:
-        return bool(self._by_class or self._by_item)
 
     def register(self, hint: Any, fn: Combine) -> None:
         table, cls = self._by_class, hint
@@ -121,9 +118,10 @@ class Combiners:
                 return True
         return any(base in self._by_class for base in cls.__mro__)
 
-    def may_cover(self, cls: type) -> bool:
-        """Whether there is a function for some values of this class."""
-        return any(cls in known.__mro__ for known in self._by_class) or (cls is list and bool(self._by_item))
+    def may_cover(self, hint: Any) -> bool:
+        """Whether there is a function for some values of this unwrapped type."""
+        cls = class_of(hint)
+        return any(cls in known.__mro__ for known in self._by_class) or (hint is list and bool(self._by_item))
 
 
 def _nearest(table: dict[type, Combine], values: Sequence[Any]) -> Combine | None:

@@ -68,7 +68,7 @@ def call_soon(loop: asyncio.AbstractEventLoop, fn: Callable[..., Any], *argument
 
 
 class Waiters:
-    """Those to wake at the next change. Its owner's lock guards it."""
+    """Those to wake at the next change."""
 
     def __init__(self) -> None:
         self._wakes: set[Callable[[], None]] = set()
@@ -77,9 +77,20 @@ class Waiters:
         self._wakes.add(poller.wake)
         return PENDING
 
-    def wake(self) -> None:
-        while self._wakes:
-            self._wakes.pop()()
+    def wake(self, *_: object) -> None:
+        with contextlib.suppress(KeyError):
+            while self._wakes:
+                self._wakes.pop()()
+
+
+class Relay:
+    """One `wake` for all of a stream's reads, so that a silent source does not collect one for each."""
+
+    target: Callable[[], None] | None = None
+
+    def __call__(self) -> None:
+        if self.target:
+            self.target()
 
 
 class Pipe:

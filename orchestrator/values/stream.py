@@ -41,7 +41,7 @@ class Stream(Generic[T]):
     def _open(self, source: Source) -> None:
         self._source: Source | None = source
         self._lock = threading.RLock()
-        self._poller: Poller | None = None
+        self._wake = sources.Relay()
         self._refusal: str | None = None
         """Why it cannot be read, unless it simply ended."""
 
@@ -56,8 +56,7 @@ class Stream(Generic[T]):
             source, self._source = self._source, None
             if source is not None:
                 self._refusal = refusal
-                if self._poller:
-                    self._poller.wake()
+                self._wake()
         return source
 
     def _take(self) -> Source:
@@ -85,7 +84,7 @@ class Stream(Generic[T]):
         return [Stream._of(sources.Copy(tee, index)) for index in range(count)]
 
     def merge(*streams: Iterable[Any] | AsyncIterable[Any]) -> Stream[Any]:
-        """The chunks of all the streams as they arrive, each stream's in order. Closing it closes them all."""
+        """All the streams' chunks as they arrive, each stream's in order. Closing it closes them all."""
         return Stream._of(sources.Merged([Stream(stream)._take() for stream in streams]))
 
     def map(self, fn: Callable[[T], U]) -> Stream[U]:
@@ -96,8 +95,8 @@ class Stream(Generic[T]):
 
     def _poll(self, poller: Poller) -> Any:
         with self._lock:
-            source, self._poller = self._source, poller
-        item = END if source is None else source.poll(poller)
+            source, self._wake.target = self._source, poller.wake
+        item = END if source is None else source.poll(Poller(self._wake, poller.loop, poller.may_block))
         if self._refusal:
             raise StreamClosed(self._refusal)
         if type(item) is Failed:
