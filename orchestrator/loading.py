@@ -9,17 +9,18 @@ import traceback
 from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from .errors import OrchestratorError
 from .graph.compiled import CompiledGraph
 from .graph.plan import DEFAULT_QUEUE, Plan
 
 
-def load_graphs(app: str | None) -> dict[str, CompiledGraph]:
+def load_graphs(app: str | None) -> dict[str, CompiledGraph[Any, Any]]:
     """Every named graph and agent at the top level of `app`: a file, or a dotted name found from here."""
     if not app:
         raise OrchestratorError("Name the module that has your graphs, with -A or ORCHESTRATOR_APP.")
-    graphs: dict[str, CompiledGraph] = {}
+    graphs: dict[str, CompiledGraph[Any, Any]] = {}
     holders: dict[str, tuple[str, object]] = {}
     for variable, value in list(vars(_import(app)).items()):
         # Asking the type leaves lazy proxies, such as a web framework's `request`, untouched.

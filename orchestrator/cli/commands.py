@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from ..errors import Interrupted, NodeFailed, OrchestratorError, StoreUnavailable
-from . import local, processes
+from . import fleet, local, processes, runs
 from .output import complain
 
 FAILED, PAUSED, UNAVAILABLE = 1, 3, 4
@@ -51,6 +51,15 @@ def _build() -> typer.Typer:
     root.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(
         processes.flower
     )
+
+    for command in (runs.submit, runs.interrupts, fleet.graphs, fleet.status):
+        root.command()(command)
+
+    of_runs = _group("Look at and steer runs.")
+    of_runs.command("list")(runs.list_runs)
+    for command in (runs.show, runs.watch, runs.resume, runs.cancel, runs.retry, runs.fork, runs.delete):
+        of_runs.command()(command)
+    root.add_typer(of_runs, name="runs")
 
     graph = _group("Look at a graph's code.")
     graph.command()(local.draw)

@@ -17,11 +17,10 @@ from ..settings import Settings
 from .inputs import Input, read_json
 from .local_cluster import LocalCluster
 from .local_redis import redis_program
-from .options import COORDINATOR, PROCESS, WORKER, with_settings
+from .options import COORDINATOR, PROCESS, WORKER, GraphName, with_settings
 from .output import say, say_json
 
 Workers = Annotated[int, typer.Option(min=1, help="How many worker processes to start.")]
-GraphName = Annotated[str, typer.Argument(metavar="GRAPH", help="The graph's name.")]
 
 
 @with_settings(*PROCESS, *COORDINATOR, *WORKER)

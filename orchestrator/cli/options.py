@@ -53,5 +53,9 @@ def _parameter(name: str) -> inspect.Parameter:
         metavar=_METAVARS.get(name),
         show_default=False,
     )
-    annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
+    annotation = Annotated[kind | None, option]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+GraphName = Annotated[str, typer.Argument(metavar="GRAPH", help="The graph's name.")]

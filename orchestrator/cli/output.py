@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import json
 import sys
+import time
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pydantic_core import to_jsonable_python
+from rich.cells import cell_len, set_cell_size
 
 from ..logs import printable, without_passwords
 
@@ -30,3 +33,25 @@ def as_json(value: Any) -> str:
 
 def say_json(value: Any) -> None:
     print(as_json(value), flush=True)
+
+
+def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Aligned columns. No cell is cut short or wrapped, so ids can be copied and lines can be searched."""
+    lines = [headings, *(["-" if cell is None else one_line(str(cell)) for cell in row] for row in rows)]
+    widths = [max(cell_len(line[column]) for line in lines) for column in range(len(headings))]
+    for line in lines:
+        say("  ".join(set_cell_size(cell, width) for cell, width in zip(line, widths, strict=True)).rstrip())
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def moment(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
+
+
+def duration(seconds: float | None) -> str | None:
+    if seconds is None:
+        return None
+    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"

@@ -46,7 +46,7 @@ def serve(settings: Settings, stopping: threading.Event, name: str | None = None
             broker.send(advancer.advance(lease))
 
         sweeper = Sweeper(store, broker, stopping)
-        store.watch_due(sweeper.sweep_within)
+        store.watch_due(lambda: sweeper.sweep_within(0))
         sweeping = threading.Thread(target=sweeper.serve, name="sweeper", daemon=True)
         sweeping.start()
         log.info("coordinator ready", coordinator=member.id, graphs=list(plans))

@@ -1,0 +1,118 @@
+"""What a run's tasks did and when, and what the run is waiting for now."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ..graph.plan import show_path
+from ..planner.messages import Record, Spec, read
+from ..store.protocol import Store
+from ..store.records import Entry, RunRecord, Status, TaskRecord
+from .output import duration, say_table
+
+BAR_WIDTH = 30
+
+
+@dataclass
+class Attempt:
+    """Times are in seconds. `started` counts from the run's creation."""
+
+    node: str | None
+    step: int | None
+    attempt: int | None
+    worker: str | None
+    started: float
+    queued: float
+    took: float | None = None
+    outcome: str = "running"
+
+
+def attempts(store: Store, run: RunRecord) -> list[Attempt]:
+    """Every attempt that a worker began, in order."""
+    found: list[Attempt] = []
+    running: dict[str | None, Attempt] = {}
+
+    def end(attempt: Attempt, outcome: str, time: float) -> None:
+        attempt.took, attempt.outcome = time - run.created - attempt.started, outcome
+
+    for entry in _log(store, run.id):
+        record = Record.read(entry.text)
+        subject, _, verb = record.kind.partition("_")
+        if record.task in running and subject in ("node", "attempt"):
+            end(running.pop(record.task), "stopped" if verb == "started" else verb, entry.time)
+        if record.kind == "node_started":
+            started, queued = entry.time - run.created, max(0, entry.time - record.data["queued"])
+            found.append(Attempt(record.node, record.step, record.attempt, entry.worker, started, queued))
+            running[record.task] = found[-1]
+        elif subject == "run" and verb not in ("started", "resumed"):
+            while running:
+                end(running.popitem()[1], "stopped", entry.time)
+    return found
+
+
+def draw(attempts: Sequence[Attempt]) -> None:
+    """A row for each attempt. In its bar, dots are time in the queue and hashes are time on the worker."""
+    begin = min(each.started - each.queued for each in attempts)
+    end = max(each.started + (each.took or 0) for each in attempts)
+
+    def column(time: float) -> int:
+        return min(BAR_WIDTH - 1, int((time - begin) / (end - begin or 1) * BAR_WIDTH))
+
+    def bar(each: Attempt) -> str:
+        sent, started = column(each.started - each.queued), column(each.started)
+        ended = column(end if each.took is None else each.started + each.took)
+        return (
+            "|" + (" " * sent + "." * (started - sent) + "#" * (ended - started + 1)).ljust(BAR_WIDTH) + "|"
+        )
+
+    say_table(
+        ["STEP", "NODE", "ATTEMPT", "WORKER", "QUEUED", "RAN", "OUTCOME", "TIMELINE"],
+        (
+            [a.step, a.node, a.attempt, a.worker, duration(a.queued), duration(a.took), a.outcome, bar(a)]
+            for a in attempts
+        ),
+    )
+
+
+def waits(store: Store, run: RunRecord) -> list[str]:
+    """What stands between the run and its next step, apart from open interrupts."""
+    if run.status.finished or run.status is Status.PAUSED:
+        return []
+    members = store.members()
+    found = []
+    if not any(member.role == "coordinator" and run.graph in member.graphs for member in members):
+        found.append(f"a coordinator: none that is alive has the graph {run.graph}")
+    thread = None if run.thread is None else store.thread(run.graph, run.thread)
+    if thread is not None and run.id in thread.queued:
+        found.append(f"its turn on the thread, which run {thread.turn} holds")
+    served = {queue for member in members if run.graph in member.graphs for queue in member.queues}
+    reasons = Counter(filter(None, (_reason(task, served) for task in store.tasks(run.id))))
+    return found + [
+        reason if count == 1 else f"{reason} ({count} tasks)" for reason, count in reasons.items()
+    ]
+
+
+def _reason(task: TaskRecord, served: set[str]) -> str | None:
+    spec = read(Spec, task.spec)
+    node = show_path(spec.path)
+    if task.state == "done":
+        # Between attempts, a task that asks nothing is sitting out a delay.
+        return f"the next attempt of {node}" if not spec.id and spec.asking is None else None
+    if task.queue is None:
+        return "the client to finish its input stream"
+    if task.state == "running":
+        return f"{node} to finish on {task.worker}"
+    if task.quota is not None:
+        return f"room under the limit {task.quota} for {node}"
+    if task.queue not in served:
+        return f"a worker for {node}: none that has the graph serves the queue {task.queue}"
+    return f"a free slot on the queue {task.queue} for {node}"
+
+
+def _log(store: Store, run_id: str) -> Iterator[Entry]:
+    after = 0
+    while page := store.log(run_id, after, 1000):
+        yield from page
+        after = page[-1].seq

@@ -1,0 +1,84 @@
+"""Shows a run's events as they happen."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
+
+from .. import Event, Run
+from .output import as_json, one_line, say_json
+
+_FIELDS = ("cursor", "kind", "time", "node", "step", "attempt", "worker", "data")
+_WIDEST_DATA = 200
+
+
+def follow_run(run: Run[Any], json: bool) -> None:
+    """Show events on standard error and then print the result, or with `json` print every event.
+
+    Raises as `Run.result` does if the run does not succeed.
+    """
+    if json:
+        for event in run.events():
+            say_json({name: getattr(event, name) for name in _FIELDS})
+        run.result()
+        return
+    console = Console(file=sys.stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
+    with Progress(
+        *columns, TimeElapsedColumn(), console=console, disable=not console.is_terminal
+    ) as progress:
+        maps = _Maps(progress)
+        began = None
+        for event in run.events():
+            began = began or event.time
+            # On a terminal a map's bar stands for its items, of which there may be thousands.
+            if not (maps.count(event) and console.is_terminal) or event.kind == "node_failed":
+                console.print(_line(event, event.time - began))
+    say_json(run.result())
+
+
+def _line(event: Event, elapsed: float) -> str:
+    words = [f"{elapsed:8.3f} s", f"{event.kind:<15}", event.node]
+    if event.kind == "node_started":
+        words += [f"on {event.worker}", None if event.attempt == 1 else f"attempt {event.attempt}"]
+    elif event.data is not None:
+        data = as_json(event.data)
+        words.append(data if len(data) <= _WIDEST_DATA else data[:_WIDEST_DATA] + "...")
+    return one_line("  ".join(filter(None, words))).rstrip()
+
+
+class _Maps:
+    """A progress bar for each `Each`, which grows if the run comes to that node again."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self._bars: dict[str, TaskID] = {}
+        self._totals: dict[str, int] = {}
+        self._of_subgraphs: set[str] = set()
+
+    def count(self, event: Event) -> bool:
+        """Move the bars. True if the event is from inside a map."""
+        node = event.node or ""
+        if event.kind.startswith("scope_") and event.data:
+            if event.kind == "scope_started":
+                self._grow(node, event.data["items"])
+            return False
+        if event.kind == "scope_started":
+            self._of_subgraphs.add(node)
+        elif event.kind in ("node_finished", "scope_finished"):
+            # An item has its map's path, or under a route one key more, as the nodes of a subgraph do.
+            parent = node.rpartition("/")[0]
+            if node in self._bars:
+                self._progress.advance(self._bars[node])
+            elif parent in self._bars and parent not in self._of_subgraphs:
+                self._progress.advance(self._bars[parent])
+        return any(f"{node}/".startswith(f"{path}/") for path in self._bars)
+
+    def _grow(self, node: str, items: int) -> None:
+        if node not in self._bars:
+            self._bars[node] = self._progress.add_task(one_line(node))
+        self._totals[node] = self._totals.get(node, 0) + items
+        self._progress.update(self._bars[node], total=self._totals[node])

@@ -1,0 +1,114 @@
+"""Graphs for the tests of processes. A node that is given a folder waits there for a file named `open`."""
+
+import os
+import time
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from orchestrator import END, START, Context, Each, Graph, resource
+
+
+def single(name, node, **options):
+    graph = Graph(Any, Any)
+    graph.add_node("work", node, **options)
+    graph.add_edge(START, "work")
+    graph.add_edge("work", END)
+    return graph.compile(name=name)
+
+
+def arrivals(folder):
+    """The process id of each call that has come to the gate."""
+    return [int(path.name.split("-")[1]) for path in Path(folder).glob("arrived-*")]
+
+
+def open_gate(folder):
+    (Path(folder) / "open").touch()
+
+
+def gate(folder: str) -> int:
+    (Path(folder) / f"arrived-{os.getpid()}-{uuid.uuid4().hex}").touch()
+    while not (Path(folder) / "open").exists():
+        time.sleep(0.01)
+    return os.getpid()
+
+
+def split(text: str) -> list[str]:
+    return text.split()
+
+
+def length(word: str) -> int:
+    return len(word)
+
+
+def total(lengths: list[int]) -> int:
+    return sum(lengths)
+
+
+def refuse(value: Any) -> Any:
+    raise ValueError(f"cannot use {value}")
+
+
+def needs_gate(folder: str) -> str:
+    return (Path(folder) / "open").read_text()
+
+
+def ask(question: Any, ctx: Context) -> Any:
+    return ctx.interrupt(question)
+
+
+def spell(text: str) -> Iterator[str]:
+    yield from text
+
+
+def crash_once(folder: str) -> str:
+    if not (Path(folder) / "open").exists():
+        open_gate(folder)
+        os._exit(9)
+    return "survived"
+
+
+@resource
+def witness():
+    folders = []
+    yield folders
+    for folder in folders:
+        (Path(folder) / "closed").touch()
+
+
+def use_resource(folder: str, ctx: Context) -> None:
+    ctx.resource(witness).append(folder)
+
+
+def slow_choice(folder: str) -> str:
+    gate(folder)
+    return END
+
+
+_letters = Graph(str, int)
+_letters.add_node("split", split)
+_letters.add_node("length", Each(length))
+_letters.add_node("total", total)
+for _source, _target in [(START, "split"), ("split", "length"), ("length", "total"), ("total", END)]:
+    _letters.add_edge(_source, _target)
+letters = _letters.compile(name="letters")
+
+_branching = Graph(str, str)
+_branching.add_node("work", lambda folder: folder)
+_branching.add_node("other", lambda folder: folder)
+_branching.add_edge(START, "work")
+_branching.add_branch("work", slow_choice, targets=["other", END])
+_branching.add_edge("other", END)
+branching = _branching.compile(name="branching")
+
+echo = single("echo", lambda value: value)
+elsewhere = single("elsewhere", lambda value: value, queue="gpu")
+gated = single("gated", gate)
+all_gated = single("all_gated", Each(gate))
+failing = single("failing", refuse)
+mendable = single("mendable", needs_gate)
+asking = single("asking", ask)
+spelling = single("spelling", spell)
+crashing = single("crashing", crash_once)
+resourceful = single("resourceful", use_resource)
