@@ -1,0 +1,133 @@
+"""What happens between nodes, in either kind of graph: handlers, keys, branches, mappings and fan-in."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..errors import InvalidBranch
+from ..graph.plan import END, START, Branch, FieldMap, show_path
+from . import provisional, state
+from .checkpoint import Scope, node_id
+from .flows import Flow
+from .turn import Turn, Unsettled
+
+Sent = dict[str, Flow | None]
+"""By target: the data, or None for a trigger alone."""
+
+
+def leave(
+    turn: Turn, scope: Scope, key: str, output: Flow | None, version: str | None
+) -> tuple[Flow, str | None]:
+    """A node's output and state after its output key and its `after` handler."""
+    graph = turn.graph(scope)
+    flow = state.flow_of(scope, version) if graph.on_state or output is None else output
+    if key == START:
+        return flow, version
+    node = graph.nodes[key]
+    if node.output_key is not None:
+        flow = ["key", flow, node.output_key]
+    if node.after:
+        return state.handled(turn, scope, key, "after", node.after, flow, version)
+    return flow, version
+
+
+def triggered(turn: Turn, scope: Scope, key: str, output: Flow, version: str | None) -> Sent:
+    """Follow a node's control edges and branches."""
+    graph = turn.graph(scope)
+    data = None if graph.on_state else output
+    sent: Sent = {edge.target: data if edge.data else None for edge in graph.edges_from[key] if edge.control}
+    for index, branch in enumerate(graph.branches_from[key]):
+        flow = state.flow_of(scope, version) if graph.on_state else output
+        targets = provisional.route(turn, scope, node_id(scope, key), key, index, flow)
+        if targets is None:
+            targets = _decide(turn, scope, key, branch, flow, version)
+        for target in targets:
+            sent[target] = data if branch.data else sent.get(target)
+    return sent
+
+
+def chosen(branch: Branch, choice: Any, source: str) -> list[str]:
+    """The nodes that a condition's return value stands for."""
+    picks = list(choice) if isinstance(choice, list | tuple | set | frozenset) else [choice]
+    for pick in picks:
+        if not isinstance(pick, str) or pick not in branch.targets:
+            raise InvalidBranch(
+                f"The branch after {source!r} chose {pick!r:.80}, but its targets are "
+                f"{', '.join(map(repr, branch.targets))}. Return one of them, or add it to targets=.",
+                node=source,
+            )
+    return [target for label, target in branch.targets.items() if label in picks]
+
+
+def _decide(turn: Turn, scope: Scope, key: str, branch: Branch, flow: Flow, version: str | None) -> list[str]:
+    condition, path = branch.condition, [*scope.path, key]
+
+    def run() -> list[str]:
+        arguments = [state.argument(turn, condition, flow)]
+        if branch.check_input and not condition.takes_stream:
+            turn.plan.codec.check(arguments[0], branch.input_type)
+        if condition.takes_state:
+            arguments.append(state.decoded(turn, scope, version))
+        return chosen(branch, turn.world.settle(condition.fn(*arguments)), show_path(path))
+
+    return turn.call("The branch condition", path, run)
+
+
+def gather(turn: Turn, scope: Scope, key: str, received: Mapping[str, Flow | None]) -> Flow:
+    """The input of a node or of END, from what its sources sent."""
+    graph, path = turn.graph(scope), [*scope.path, key]
+    if graph.on_state:
+        return state.flow_of(scope, scope.state)
+    parts = [(source, flow) for source, flow in received.items() if flow is not None]
+    parts.sort(key=lambda part: graph.order.get(part[0], 0))
+    assembly = graph.assemblies.get(key)
+    if assembly:
+        maps = {edge.source: edge.fields for edge in graph.edges_into[key]}
+        fields = [
+            [list(field.target), _mapped(turn, field, flow, path)]
+            for source, flow in parts
+            for field in maps.get(source) or [FieldMap((), ())]
+        ]
+        fields += [[list(target), ["lit", tree]] for target, tree in assembly.statics]
+        return ["fill", fields, assembly.skeleton]
+    if not parts:
+        node = graph.nodes.get(key)
+        zero = turn.plan.codec.skeleton(graph.output_type if node is None else node.input_type, ())
+        keyed = node is not None and node.input_key is not None
+        return ["key", ["lit", zero], node.input_key] if node and keyed else ["lit", zero]
+    if len(parts) == 1:
+        return parts[0][1]
+    merge: Flow = ["merge", [list(part) for part in parts]]
+    if not turn.job.stream:
+        return turn.put(turn.whole(merge, path))
+    if not turn.preview:
+        turn.call("A fan-in", path, lambda: turn.reader.check_interleaving(merge))
+    return merge
+
+
+def arrive(turn: Turn, scope: Scope, key: str, flow: Flow, version: str | None) -> tuple[Flow, str | None]:
+    """A node's input and state after its `before` handler and its input key."""
+    assert key != END
+    graph = turn.graph(scope)
+    node = graph.nodes[key]
+    if node.before:
+        flow, version = state.handled(turn, scope, key, "before", node.before, flow, version)
+    if node.input_key is not None:
+        flow = ["pick", flow, [node.input_key], show_path([*scope.path, key])]
+    return flow, version
+
+
+def _mapped(turn: Turn, field: FieldMap, flow: Flow, path: list[str]) -> Flow:
+    if field.source:
+        flow = ["pick", flow, list(field.source), show_path(path)]
+    extract, codec = field.extract, turn.plan.codec
+    if extract is None:
+        return flow
+    if turn.preview:
+        raise Unsettled
+
+    def run() -> Any:
+        return codec.encode(turn.world.settle(extract.fn(codec.decode(turn.reader.whole(flow)))))
+
+    return turn.put(turn.call("A field extractor", path, run))

@@ -1,0 +1,195 @@
+"""Flows: what travels along an edge, as a small JSON recipe that refers to stored values.
+
+A flow can be read as one value or as chunks, so that the planner can route a stream that is still being
+produced, and can pass a large value on without reading it.
+
+    ["lit", tree]                       a small value, inline
+    ["ref", id]                         a stored value
+    ["chunks", id]                      a stream; once committed, its chunks are a list stored under its id
+    ["given", flow]                     chunks from a client, still to be validated
+    ["key", flow, key]                  {key: value}
+    ["pick", flow, path, node]          a part of the value, which `node` needs
+    ["merge", [[source, flow], ...]]    a fan-in
+    ["fill", [[path, flow], ...], zero] a zero value with fields filled in
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from ..errors import InvalidInput, MergeConflict
+from ..graph.plan import Plan
+from ..values import trees
+from ..values.codec import Tree
+from ..values.concat import concat
+from ..values.merge import merge_values, mergeable
+from ..values.patches import Patch
+
+Flow = list[Any]
+
+INLINE_BYTES = 256
+"""An encoded value up to this long travels inside its flow."""
+
+_SOURCES = ("lit", "ref", "chunks")
+_JOINS = ("merge", "fill")
+
+
+class Values(Protocol):
+    """A run's stored values."""
+
+    def tree(self, value_id: str) -> Tree: ...
+
+    def load(self, value_ids: Sequence[str]) -> None:
+        """Fetch these together, because they are about to be read."""
+
+    def patch(self, base_id: str, value_id: str) -> Patch:
+        """What turns one value into another."""
+
+    def weight(self, value_id: str) -> int:
+        """Roughly the bytes that a process must read to rebuild the value from nothing."""
+
+
+def sources(flow: Flow) -> Iterator[Flow]:
+    """The values and streams that a flow is made of, in declared order."""
+    if flow[0] in _SOURCES:
+        yield flow
+    elif flow[0] in _JOINS:
+        for _, part in flow[1]:
+            yield from sources(part)
+    else:
+        yield from sources(flow[1])
+
+
+def stored(flow: Flow) -> list[str]:
+    return [source[1] for source in sources(flow) if source[0] != "lit"]
+
+
+def streams(flow: Flow) -> list[str]:
+    return [source[1] for source in sources(flow) if source[0] == "chunks"]
+
+
+def renamed(flow: Flow, rename: Callable[[str], str]) -> Flow:
+    """The same flow over other stored values."""
+    kind, inner, *rest = flow
+    if kind in _SOURCES:
+        return flow if kind == "lit" else [kind, rename(inner)]
+    if kind in _JOINS:
+        return [kind, [[label, renamed(part, rename)] for label, part in inner], *rest]
+    return [kind, renamed(inner, rename), *rest]
+
+
+def strands(flow: Flow) -> list[Flow]:
+    """Split a flow into flows of one source each. Their chunks, interleaved, are the flow's chunks."""
+    kind, inner, *rest = flow
+    if kind in _SOURCES:
+        return [flow]
+    if kind == "merge":
+        return [strand for _, part in inner for strand in strands(part)]
+    if kind == "fill":
+        filled = [["fill", [[path, strand]], *rest] for path, part in inner for strand in strands(part)]
+        return filled or [["lit", rest[0]]]
+    return [[kind, strand, *rest] for strand in strands(inner)]
+
+
+def shape_chunk(strand: Flow, chunk: Tree, plan: Plan | None) -> list[Tree]:
+    """What a chunk of a strand's source becomes: one chunk, or none if it lacks a picked key."""
+    kind, inner, *rest = strand
+    if kind in _SOURCES:
+        return [chunk]
+    if kind == "fill":
+        ((path, part),) = inner
+        return [trees.place(rest[0], tuple(path), tree) for tree in shape_chunk(part, chunk, plan)]
+    try:
+        return [_wrapped(strand, tree, plan) for tree in shape_chunk(inner, chunk, plan)]
+    except _Missing:
+        return []
+
+
+def source_chunks(source: Flow, values: Values) -> list[Tree]:
+    """The chunks of a value, which is one, or of a committed stream."""
+    tree = source[1] if source[0] == "lit" else values.tree(source[1])
+    return list(tree) if source[0] == "chunks" else [tree]
+
+
+@dataclass(frozen=True, slots=True)
+class Reader:
+    """Reads flows whose streams are all committed. May run registered merge and concat functions."""
+
+    values: Values
+    plan: Plan
+
+    def whole(self, flow: Flow) -> Tree:
+        kind, inner, *rest = flow
+        if kind == "lit":
+            return inner
+        if kind == "ref":
+            return self.values.tree(inner)
+        codec = self.plan.codec
+        if kind in ("chunks", "given"):
+            chunks = self.chunks(flow)
+            return chunks[0] if len(chunks) == 1 else codec.encode(concat([*map(codec.decode, chunks)]))
+        if kind == "merge":
+            self.values.load(stored(flow))
+            return merge_values([(source, self.whole(part)) for source, part in inner], codec)
+        if kind == "fill":
+            tree = rest[0]
+            for path, part in inner:
+                tree = trees.place(tree, tuple(path), self.whole(part))
+            return tree
+        try:
+            return _wrapped(flow, self.whole(inner), self.plan)
+        except _Missing:
+            raise _unpickable(flow, "is missing") from None
+
+    def chunks(self, flow: Flow) -> list[Tree]:
+        self.values.load(stored(flow))
+        return [
+            shaped
+            for strand in strands(flow)
+            for chunk in source_chunks(next(sources(strand)), self.values)
+            for shaped in shape_chunk(strand, chunk, self.plan)
+        ]
+
+    def check_interleaving(self, merge: Flow) -> None:
+        """Refuse a fan-in of streams that would be refused as a fan-in of values, without merging it."""
+        keys: list[tuple[str, Tree]] = []
+        for source, part in merge[1]:
+            chunks = [self.plan.codec.decode(chunk) for chunk in self.chunks(part)]
+            for kind in {type(chunk) for chunk in chunks}:
+                if mergeable(kind) is False:
+                    names = [name for name, _ in merge[1]]
+                    raise MergeConflict(
+                        f"Nodes {', '.join(map(repr, names))} meet in a fan-in, but {source!r} gives "
+                        f"{kind.__name__}, which cannot be merged. Give each an output_key, or call "
+                        "register_merge.",
+                        nodes=names,
+                    )
+            used = {key: None for chunk in chunks if type(chunk) is dict for key in chunk}
+            keys.append((source, self.plan.codec.encode(used)))
+        merge_values(keys, self.plan.codec)
+
+
+class _Missing(Exception):
+    """A picked key is absent, which drops a chunk but is an error in a whole value."""
+
+
+def _wrapped(flow: Flow, tree: Tree, plan: Plan | None) -> Tree:
+    if flow[0] == "key":
+        return trees.wrap(flow[2], tree)
+    if flow[0] == "given":
+        return plan.codec.coerce(tree, plan.input_type) if plan else tree
+    for key in flow[2]:
+        if not isinstance(tree, dict):
+            raise _unpickable(flow, f"is reached through {tree!r:.40}, which has no fields")
+        try:
+            tree = trees.pick(tree, (key,))
+        except KeyError:
+            raise _Missing from None
+    return tree
+
+
+def _unpickable(pick: Flow, why: str) -> InvalidInput:
+    _, _, path, node = pick
+    return InvalidInput(f"{node!r} needs the key {'.'.join(path)!r} of its input, which {why}.", node=node)

@@ -1,0 +1,38 @@
+"""A run's history: one entry for each step of its top graph, with enough to fork from."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..errors import RunConflict
+from ..graph.plan import START
+from .checkpoint import Scope
+from .messages import Milestone, read, write
+from .turn import Turn
+
+
+def mark(turn: Turn, scope: Scope, nodes: list[str], **position: dict[str, Any]) -> None:
+    if not scope.id and not turn.preview:
+        nodes = [key for key in nodes if key != START]
+        entry = Milestone(scope.step, round(turn.lease.now, 3), nodes, scope.state, **position)
+        turn.commit.history.append(write(entry))
+
+
+def top_scope_at(turn: Turn, step: int) -> Scope:
+    """The top scope as it was after a step. In a DAG, which nodes are ready is left to be worked out."""
+    entries = [read(Milestone, text) for text in [*turn.world.history(), *turn.commit.history]]
+    steps = [entry.step for entry in entries]
+    if step not in steps:
+        known = f"steps {steps[0]} to {steps[-1]}" if steps else "no step yet"
+        raise RunConflict(f"Run {turn.lease.run.id!r} has no step {step}. Its history has {known}.")
+    entries = entries[: steps.index(step) + 1]
+    done = {key: node for entry in entries for key, node in entry.done.items()}
+    return Scope(
+        kind="dag" if done else "pregel",
+        step=step,
+        counted_from=step,
+        state=entries[-1].state,
+        ready=entries[-1].ready,
+        done=done,
+        base=done[START].get("base") if done else None,
+    )

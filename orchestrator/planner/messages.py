@@ -1,0 +1,260 @@
+"""What clients, the planner and task runners say to each other through a store, and its stored form."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import MISSING, dataclass, field, fields
+from functools import cache
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from ..errors import UnreadableRecord
+from ..graph.plan import show_path
+from ..store.records import FORMAT
+from ..values.codec import Tree, dumps, loads
+from .flows import Flow
+
+T = TypeVar("T")
+
+ROOT_LAYER = "/"
+"""A run's state is one tree, with a layer for each enclosing graph that declares state. This is the top's."""
+
+INPUT_TASK = "/0:start"
+"""The task that a client performs by feeding the run's input stream."""
+
+
+@dataclass
+class Job:
+    """What a run was submitted with."""
+
+    uid: str = ""
+    """Unlike a run id, never used again."""
+    input: Flow | None = None
+    """None if the client feeds a stream."""
+    stream: bool = False
+    chunks_only: bool = False
+    """Nobody will ask for the result as one value."""
+    options: Tree = None
+    node_options: dict[str, Tree] = field(default_factory=dict)
+    max_steps: int | None = None
+    timeout: float | None = None
+    update: Literal["merge", "replace"] | None = None
+    """Run no node: the input is a change to the thread's state."""
+    fork: dict[str, Any] | None = None
+    """The top scope to start from."""
+    trace: dict[str, str] = field(default_factory=dict)
+    """Trace context, passed on to every task."""
+
+
+@dataclass
+class Spec:
+    """All that a worker needs to run one attempt of a task."""
+
+    task: str = ""
+    id: str = ""
+    """Names this attempt: its stream, and the values that it stores. Empty between attempts."""
+    uid: str = ""
+    thread: str | None = None
+    path: list[str] = field(default_factory=list)
+    step: int = 0
+    input: Flow | None = None
+    state: str | None = None
+    layer: str | None = None
+    on_state: bool = False
+    stream: bool = False
+    """The run streams, so this task's chunks are events."""
+    chunky: bool = False
+    """It logs chunks before it has finished."""
+    opens: bool = False
+    """Tell the planner when the stream opens, so that successors can start."""
+    domain: str = ""
+    group: str | None = None
+    options: Tree = None
+    trace: dict[str, str] = field(default_factory=dict)
+    branch: int | None = None
+    """Evaluate this stream condition of the node at `path`, and not the node."""
+    provisional: bool = False
+    stranded: bool = False
+    """Provisional, and behind a task that may need its slot: it must not wait for confirmation."""
+    attempt: int = 1
+    failures: int = 0
+    crashes: int = 0
+    crashes_alone: int = 0
+    handed_back: int = 0
+    answers: list[Tree] = field(default_factory=list)
+    carry: Tree = None
+    saved: Tree = None
+    asking: str | None = None
+    """The id of the question that it waits on."""
+
+    @property
+    def alone(self) -> bool:
+        """Suspected of killing its worker, so it runs in a process of its own."""
+        return self.crashes >= 2
+
+
+@dataclass
+class Outcome:
+    """A task's news. All kinds but "opened" end the attempt.
+
+    "again" is `RetryTask`. A provisional task is "deferred" if it cannot go on until it is confirmed, and
+    "starved" if a producer failed. "unknown" comes from a worker that lacks the node.
+    """
+
+    kind: Literal[
+        "opened",
+        "done",
+        "failed",
+        "again",
+        "asked",
+        "deferred",
+        "starved",
+        "unknown",
+        "crashed",
+        "lost",
+        "evicted",
+    ]
+    output: Flow | None = None
+    state: str | None = None
+    """The state as the task left it, if it changed anything."""
+    error: dict[str, Any] | None = None
+    retryable: bool = False
+    delay: float = 0
+    carry: Tree = None
+    question: dict[str, Any] | None = None
+
+
+@dataclass
+class Question:
+    id: str = ""
+    node: str = ""
+    step: int = 0
+    info: Tree = None
+    task: str | None = None
+    """None for `interrupt_before` and `interrupt_after`, which hold `scope` and take no answer."""
+    scope: str = ""
+    ordinal: int = 0
+    schema: dict[str, Any] | None = None
+    timeout: float | None = None
+    deadline: float | None = None
+    default: Tree = None
+    saved: Tree = None
+
+
+@dataclass
+class Request:
+    """News that is not a task's: from a client, which gets a `Reply` under `id`, or from a timer."""
+
+    kind: Literal[
+        "submit", "resume", "pause", "cancel", "retry", "fork", "wake", "due", "expired", "evict", "timeout"
+    ]
+    id: str | None = None
+    job: dict[str, Any] | None = None
+    target: str = ""
+    """The task, the question or the new run that it is about."""
+    value: list[Tree] = field(default_factory=list)
+    """An answer that names no question, if there is one."""
+    answers: dict[str, Tree] = field(default_factory=dict)
+    seen: list[str] = field(default_factory=list)
+    """The questions that the client believes are open."""
+    state: list[Tree] = field(default_factory=list)
+    """A new state, if there is one."""
+    step: int = 0
+    seconds: float | None = None
+
+
+@dataclass
+class Reply:
+    error: dict[str, Any] | None = None
+    settled: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Summary:
+    """What a client needs to know about a run, without the graph's code."""
+
+    step: int = 0
+    state: str | None = None
+    result: Flow | None = None
+    error: dict[str, Any] | None = None
+    """Why the run failed or, if it succeeded, why its chunks do not join into one value."""
+    void: list[str] = field(default_factory=list)
+    """The strands that were once bound to the output and are no longer."""
+
+
+@dataclass
+class Milestone:
+    """One entry of a run's history."""
+
+    step: int = 0
+    time: float = 0
+    nodes: list[str] = field(default_factory=list)
+    state: str | None = None
+    ready: dict[str, Any] = field(default_factory=dict)
+    done: dict[str, Any] = field(default_factory=dict)
+    """For a DAG, what this entry adds to the earlier ones."""
+
+
+class Record(NamedTuple):
+    """One entry of a run's log. The kind "output" binds strands to the run's output, and is no event."""
+
+    kind: str
+    node: str | None = None
+    step: int | None = None
+    attempt: int | None = None
+    task: str | None = None
+    stream: str | None = None
+    data: Tree = None
+
+    def text(self) -> str:
+        items = list(self)
+        while items[-1] is None:
+            items.pop()
+        return dumps(items)
+
+    @classmethod
+    def read(cls, text: str) -> Record:
+        try:
+            return cls(*loads(text))
+        except (ValueError, TypeError) as error:
+            raise UnreadableRecord(f"An entry of the run's log is damaged: {error}") from error
+
+
+def record_of(kind: str, spec: Spec, data: Tree = None) -> str:
+    """A log entry about one attempt."""
+    stream = spec.id if spec.stream else None
+    return Record(kind, show_path(spec.path), spec.step, spec.attempt, spec.task, stream, data).text()
+
+
+def digest(*parts: object) -> str:
+    """A stable id for these parts."""
+    return hashlib.blake2b(dumps(list(parts)).encode(errors="surrogatepass"), digest_size=12).hexdigest()
+
+
+def as_json(message: Any) -> dict[str, Any]:
+    """A dataclass without the fields that have their defaults."""
+    defaults = _defaults(message.__class__)
+    return {name: value for name, value in vars(message).items() if value != defaults.get(name, MISSING)}
+
+
+def write(message: Any) -> str:
+    return dumps({"v": FORMAT, **as_json(message)})
+
+
+def read(kind: type[T], text: str) -> T:
+    what = f"The run's {kind.__name__.lower()} record"
+    try:
+        data = loads(text)
+        version = data.pop("v")
+        if version <= FORMAT:
+            return kind(**data)
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        raise UnreadableRecord(f"{what} is damaged: {error!r}") from error
+    raise UnreadableRecord(
+        f"{what} has format {version}, and this release reads up to {FORMAT}. Upgrade Orchestrator.",
+        newer=True,
+    )
+
+
+@cache
+def _defaults(kind: Any) -> dict[str, Any]:
+    return {f.name: f.default if f.default_factory is MISSING else f.default_factory() for f in fields(kind)}

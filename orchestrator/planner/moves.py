@@ -1,0 +1,79 @@
+"""The agenda. A move runs users' code first and changes the checkpoint last, so one that fails can be made again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ..errors import OrchestratorError, StoreUnavailable, UnreadableRecord
+from . import each, lifecycle, outcomes, pregel, provisional, scopes
+from .checkpoint import Scope, parent_of
+from .turn import Notice, Turn
+
+
+def _receive(turn: Turn, scope: Scope, slot: str, result: dict[str, Any]) -> None:
+    (each if scope.kind == "each" else scopes).receive(turn, scope, slot, result)
+
+
+_ON_A_SCOPE: dict[str, Callable[..., None]] = {
+    "start": scopes.start,
+    "receive": _receive,
+    "close": pregel.close,
+    "advance": scopes.advance,
+    "unpack": each.unpack,
+    "fill": each.fill,
+    "forget_route": provisional.forget_route,
+}
+_ON_AN_ID: dict[str, Callable[..., None]] = {
+    "begin": lifecycle.begin,
+    "open_top": lifecycle.open_top,
+    "item": each.start_item,
+    "outcome": outcomes.settle,
+    "succeed": lifecycle.succeed,
+}
+
+
+def make(turn: Turn, move: list[Any]) -> None:
+    name, subject, *arguments = move
+    if name in _ON_AN_ID:
+        _ON_AN_ID[name](turn, subject, *arguments)
+    elif scope := turn.scope(subject):  # A scope that is gone was abandoned.
+        _ON_A_SCOPE[name](turn, scope, *arguments)
+
+
+def drain(turn: Turn) -> None:
+    """Make moves until there are none, or the run is over."""
+    while turn.agenda and not turn.status.finished:
+        move = turn.agenda.popleft()
+        try:
+            make(turn, move)
+        except (StoreUnavailable, UnreadableRecord):
+            raise
+        except OrchestratorError as error:
+            _contain(turn, move, error)
+        turn.moves_made += 1
+        if turn.moves_made >= _MOVES_PER_TURN:
+            return
+
+
+_MOVES_PER_TURN = 20_000
+"""A loop of passthroughs never waits for a task, and must not keep a coordinator to itself."""
+
+
+def _contain(turn: Turn, move: list[Any], error: OrchestratorError) -> None:
+    """Fail the nearest item that collects errors, or else the run."""
+    name, subject = move[:2]
+    enclosing, scope_id = [], subject
+    while scope_id:
+        enclosing += [scope] if (scope := turn.scope(scope_id)) else []
+        scope_id = parent_of(scope_id)
+    if error.step is None and (nearest := enclosing[0] if enclosing else turn.scope("")):
+        error.step = nearest.step
+    collected = each.collect_failure(turn, subject, error)
+    for scope in enclosing:
+        if scope.kind != "each" and not (collected and turn.scope(scope.id)):
+            turn.notices.append(Notice("error", scope.path, error=error))
+    if not collected:
+        if name != "outcome":  # A failed task is kept by its record, which `retry()` starts again.
+            turn.agenda.appendleft(move)
+        lifecycle.fail(turn, error)

@@ -1,0 +1,136 @@
+"""Versions of a run's state. A version is the id of a stored value, most often a patch on an earlier one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from ..graph.plan import Call, Plan
+from ..values.codec import Tree, dumps
+from ..values.merge import Change, has_rules, merge_changes
+from ..values.patches import diff
+from ..values.stream import Stream
+from .checkpoint import Scope
+from .flows import Flow
+from .messages import ROOT_LAYER
+from .turn import Turn
+
+_SNAPSHOT_BYTES = 32_000
+
+
+class Edit(NamedTuple):
+    """`name` turned the version `seen` into `state`, knowing the edits whose indexes are in `after`.
+
+    An edit whose `seen` is "" is the outcome of a merge, to which no rule applies.
+    """
+
+    name: str
+    seen: str
+    state: str
+    after: frozenset[int] = frozenset()
+
+
+def layer_name(path: Sequence[str]) -> str:
+    return ROOT_LAYER + "/".join(path)
+
+
+def layer_types(plan: Plan, path: Sequence[str]) -> dict[str, Any]:
+    """The class of each layer that a scope at this path can have."""
+    bodies = [plan, *(node.body for node in plan.trail(path) or ())]
+    return {
+        layer_name(path[:depth]): body.state_type
+        for depth, body in enumerate(bodies)
+        if isinstance(body, Plan) and body.state_type is not None
+    }
+
+
+def flow_of(scope: Scope, version: str | None) -> Flow:
+    """The scope's layer of a version, as a value on an edge."""
+    return ["pick", ["ref", version], [scope.layer], "state"]
+
+
+def with_layer(turn: Turn, version: str | None, layer: str, tree: Tree) -> str:
+    if version is None:
+        return turn.put_state({layer: tree})
+    old = turn.world.tree(version)
+    patch = diff(old, {**old, layer: tree})
+    return turn.put_state(patch, version) if patch else version
+
+
+def handed_up(turn: Turn, scope: Scope, version: str | None) -> str | None:
+    """What a finished scope made of its parent's state, or None if it changed nothing there."""
+    if turn.preview or scope.entry is None or version is None or version == scope.entry:
+        return None
+    if scope.layer != layer_name(scope.path):
+        return version
+    outer = {layer: tree for layer, tree in turn.world.tree(version).items() if layer != scope.layer}
+    patch = diff(turn.world.tree(scope.entry), outer)
+    return turn.put_state(patch, scope.entry) if patch else None
+
+
+def merged(turn: Turn, scope: Scope, base: str | None, edits: Sequence[Edit]) -> str | None:
+    """The version in which all these edits of `base` hold."""
+    if turn.preview or base is None or not edits:
+        return base
+    types = layer_types(turn.plan, scope.path)
+    last = edits[-1]
+    in_a_row = len(last.after) == len(edits) - 1 and edits[0].seen == base
+    if not last.seen or (in_a_row and not any(map(has_rules, types.values()))):
+        return last.state
+    world = turn.world
+    world.load([base, *(edit.state for edit in edits)])
+    tree = world.tree(base)
+    changes = [Change(edit.name, world.patch(edit.seen, edit.state), edit.after) for edit in edits]
+    patch = turn.call(
+        "A merge rule", scope.path, lambda: merge_changes(tree, changes, types, turn.plan.codec)
+    )
+    if patch == changes[-1].patch and last.seen == base:
+        return last.state
+    return turn.put_state(patch, base) if patch else base
+
+
+def compacted(turn: Turn, version: str | None) -> str | None:
+    """The same state as a snapshot, if its chain of patches has grown much heavier than it is."""
+    if version is None or turn.world.weight(version) < _SNAPSHOT_BYTES:
+        return version
+    tree = turn.world.tree(version)
+    return turn.put_state(tree) if turn.world.weight(version) > 8 * len(dumps(tree)) else version
+
+
+def handled(
+    turn: Turn, scope: Scope, key: str, when: str, handler: Call, flow: Flow, version: str | None
+) -> tuple[Flow, str | None]:
+    """Run a `before` or `after` handler. Gives the value and the state as it left them."""
+    codec, on_state, path = turn.plan.codec, turn.graph(scope).on_state, [*scope.path, key]
+
+    def run() -> tuple[list[Tree], Tree]:
+        state = decoded(turn, scope, version)
+        value = state if on_state else argument(turn, handler, flow)
+        result = turn.world.settle(handler.fn(value, state) if handler.takes_state else handler.fn(value))
+        if on_state:
+            return [], codec.encode(state if result is None else result)
+        chunks = list(result) if handler.gives_stream else [result]
+        return [codec.encode(chunk) for chunk in chunks], codec.encode(state)
+
+    chunks, state = turn.call(f"The `{when}` handler", path, run)
+    if scope.layer is not None:
+        version = with_layer(turn, version, scope.layer, state)
+    if on_state:
+        return flow_of(scope, version), version
+    if not handler.gives_stream:
+        return turn.put(chunks[0]), version
+    return ["chunks", turn.store(chunks)], version
+
+
+def decoded(turn: Turn, scope: Scope, version: str | None) -> Any:
+    """A copy of the scope's state, for users' code."""
+    return None if version is None else turn.plan.codec.decode(turn.world.tree(version)[scope.layer])
+
+
+def argument(turn: Turn, call: Call, flow: Flow) -> Any:
+    """A flow as a handler or a condition takes it."""
+    decode: Callable[[Tree], Any] = turn.plan.codec.decode
+    if not call.takes_stream:
+        return decode(turn.reader.whole(flow))
+    chunks = turn.reader.chunks(flow) if turn.job.stream else [turn.reader.whole(flow)]
+    return Stream(map(decode, chunks))
