@@ -37,6 +37,7 @@ class Link:
         self.db: int = self._client.connection_pool.connection_kwargs["db"]
         # redis-py's pool probes a connection before each use. Here a broken one only costs a repeat.
         self._idle: deque[AbstractConnection] = deque()
+        self._loaded: set[str] = set()
         self._patience = FIRST_PATIENCE
         self._closed = False
 
@@ -70,9 +71,10 @@ class Link:
         deadline, pause = None, 0.0
         while True:
             try:
-                replies = _exchange(connection, commands)
+                replies = _exchange(connection, commands, self._loaded)
             except (redis.ConnectionError, redis.TimeoutError, redis.InvalidResponse, ResponseError) as error:
                 connection.disconnect()
+                self._loaded.clear()
                 deadline = deadline or time.monotonic() + self._patience
                 # A timeout has used up the caller's patience already.
                 hopeless = isinstance(error, AuthenticationError | redis.TimeoutError)
@@ -112,14 +114,18 @@ class Link:
                 return self._client.close()
 
 
-def _exchange(connection: Any, commands: Sequence[Command], *, by_sha: bool = True) -> list[Any]:
-    """Errors are returned as replies, except those that may pass, which are raised."""
+def _exchange(connection: Any, commands: Sequence[Command], loaded: set[str]) -> list[Any]:
+    """Errors are returned as replies, except those that may pass, which are raised.
+
+    A script is sent whole unless it is in `loaded`. One that Redis turns out to lack runs out of turn,
+    after the other commands, and so after any wait that it was meant to cut short.
+    """
     packed = []
     for first, *arguments in commands:
         if isinstance(first, Script):
-            packed.append(
-                ("EVALSHA", first.sha, 0, *arguments) if by_sha else ("EVAL", first.source, 0, *arguments)
-            )
+            call = ("EVALSHA", first.sha) if first.sha in loaded else ("EVAL", first.source)
+            packed.append((*call, 0, *arguments))
+            loaded.add(first.sha)
         else:
             packed.append((first, *arguments))
     if not connection.is_connected:
@@ -135,7 +141,7 @@ def _exchange(connection: Any, commands: Sequence[Command], *, by_sha: bool = Tr
             replies.append(error.with_traceback(None))
     for position, reply in enumerate(replies):
         if isinstance(reply, NoScriptError):
-            (replies[position],) = _exchange(connection, [commands[position]], by_sha=False)
+            (replies[position],) = _exchange(connection, [commands[position]], set())
     return replies
 
 

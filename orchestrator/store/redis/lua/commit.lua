@@ -63,7 +63,10 @@ end
 -- The record
 
 local updated = digits(math.max(now, tonumber(run.updated)))
-call('HSET', run.key, 'version', tonumber(version) + 1, 'status', status, 'updated', updated, 'frozen', frozen and 1 or 0)
+call(
+  'HSET', run.key, 'version', tonumber(version) + 1, 'status', status, 'updated', updated,
+  'frozen', frozen and 1 or 0
+)
 if summary then call('HSET', run.key, 'summary', summary) end
 if consumed > 0 then call('LTRIM', key('news', run.id), consumed, -1) end
 if retention then
@@ -110,8 +113,8 @@ for i = 1, starts do
   local id, spec = take(), take()
   drop(id)
   local task = with_plan({
-    id = id, ref = run.id .. GAP .. id, order = digits(order + i), token = false, worker = false, parked = false,
-    reports = 0, resends = 0,
+    id = id, ref = run.id .. GAP .. id, order = digits(order + i), token = false, worker = false,
+    parked = false, reports = 0, resends = 0,
   }, take())
   call('HSET', key('specs', run.id), id, spec)
   if task.group then add_to_count(key('groups', run.id), task.group, 1) end

@@ -57,7 +57,8 @@ local function read()
   end
   for i, name in ipairs(record_names) do records[i] = call('HGET', key('records', run.id), name) end
   local running = call('SCARD', key('running', run.id))
-  return {run_reply(run), NOW, news, #stored, records, running, run.thread and thread_reply(run.graph, run.thread)}
+  local thread = run.thread and thread_reply(run.graph, run.thread)
+  return {run_reply(run), NOW, news, #stored, records, running, thread}
 end
 
 -- A run with a damaged key keeps this lease, which holds it out of the way of the others.

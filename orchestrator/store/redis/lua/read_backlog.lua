@@ -5,5 +5,7 @@
 -- A repeat: is harmless, because nothing is written.
 
 local backlog = {}
-for i, queue in ipairs(call('SMEMBERS', key('queues'))) do backlog[i] = {queue, call('ZCARD', key('sent', queue))} end
+for i, queue in ipairs(call('SMEMBERS', key('queues'))) do
+  backlog[i] = {queue, call('ZCARD', key('sent', queue))}
+end
 return backlog

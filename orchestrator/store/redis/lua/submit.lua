@@ -19,10 +19,11 @@ end
 
 -- No two runs have the same time of creation, so that time alone is a place in a listing.
 local newest = tonumber(call('ZRANGE', run_index('any'), -1, -1, 'WITHSCORES')[2]) or 0
-local run = {id = id, key = key('run', id), graph = graph, thread = thread, created = digits(math.max(now, newest + 1))}
+local created = digits(math.max(now, newest + 1))
+local run = {id = id, key = key('run', id), graph = graph, thread = thread, created = created}
 call(
   'HSET', run.key, 'format', FORMAT, 'graph', graph, 'digest', digest, 'status', 'pending',
-  'created', run.created, 'updated', run.created, 'version', 0
+  'created', created, 'updated', created, 'version', 0
 )
 list_run(run, 'any')
 list_run(run, 'pending')

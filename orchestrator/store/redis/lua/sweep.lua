@@ -68,6 +68,8 @@ end
 
 local stale = {}
 for _, queue in ipairs(call('SMEMBERS', key('queues'))) do
-  if call('ZRANGEBYSCORE', key('overdue', queue), '-inf', NOW, 'LIMIT', 0, 1)[1] then stale[#stale + 1] = queue end
+  if call('ZRANGEBYSCORE', key('overdue', queue), '-inf', NOW, 'LIMIT', 0, 1)[1] then
+    stale[#stale + 1] = queue
+  end
 end
 return {more and 1 or 0, due and digits(due - now) or false, stale, lost}

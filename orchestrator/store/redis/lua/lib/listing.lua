@@ -6,7 +6,8 @@ local function run_index(status, graph, thread)
 end
 
 local function run_indexes(run, status)
-  return {run_index(status), run_index(status, run.graph), run.thread and run_index(status, run.graph, run.thread) or nil}
+  local of_thread = run.thread and run_index(status, run.graph, run.thread) or nil
+  return {run_index(status), run_index(status, run.graph), of_thread}
 end
 
 local function list_run(run, status)

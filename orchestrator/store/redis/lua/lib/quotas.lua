@@ -8,7 +8,8 @@ local function has_room(quota, offers)
   if quota.concurrency and call('SCARD', key('quota-holders', quota.name)) + offers >= quota.concurrency then
     return false
   end
-  return not quota.rate or call('ZCOUNT', key('quota-uses', quota.name), '(' .. NOW, '+inf') + offers < quota.rate
+  if not quota.rate then return true end
+  return call('ZCOUNT', key('quota-uses', quota.name), '(' .. NOW, '+inf') + offers < quota.rate
 end
 
 local function use_quota(quota, task)

@@ -14,7 +14,8 @@ local function with_plan(task, plan)
   task.urgent = f[6] == '1'
   for i = 7, #f, 4 do
     task.quotas[#task.quotas + 1] = {
-      name = f[i], concurrency = tonumber(f[i + 1] or ''), rate = tonumber(f[i + 2] or ''), per = tonumber(f[i + 3]),
+      name = f[i], concurrency = tonumber(f[i + 1] or ''), rate = tonumber(f[i + 2] or ''),
+      per = tonumber(f[i + 3]),
     }
   end
   return task

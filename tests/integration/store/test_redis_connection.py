@@ -1,0 +1,153 @@
+"""Every form of URL reaches the same server from the store and from kombu."""
+
+import queue
+import socket
+import subprocess
+import traceback
+from contextlib import closing
+
+import kombu
+import pytest
+from support.redis_server import RedisServer, free_port
+from support.redis_store import begin, opened, run_to_the_end, until
+
+from orchestrator.errors import StoreUnavailable
+from orchestrator.store.redis import RedisStore
+from orchestrator.store.redis.connection import broker_options, connect, masked
+
+PASSWORD, ESCAPED = "hunter/2@;?#", "hunter%2F2%40%3B%3F%23"
+
+
+def works(url):
+    with opened(url) as (store, client):
+        heard = queue.SimpleQueue()
+        store.watch_log("r", heard.put)
+        run_to_the_end(store)
+        assert [entry.text for entry in heard.get(timeout=10)] == ["started a"]
+
+        broker_url, settings = broker_options(url)
+        options = {"transport_options": settings["broker_transport_options"]}
+        with kombu.Connection(broker_url, ssl=settings.get("broker_use_ssl", False), **options) as broker:
+            broker.default_channel.client.set("from-kombu", "yes")
+            assert "hunter" not in broker.as_uri()
+        assert client.get("from-kombu") == b"yes"
+
+
+def refusal(url):
+    with pytest.raises(StoreUnavailable) as caught, closing(RedisStore(url)) as store:
+        store.graphs()
+    assert "hunter" not in "".join(traceback.format_exception(caught.value.with_traceback(None)))
+    return str(caught.value)
+
+
+def test_password_and_database():
+    with RedisServer("--requirepass", PASSWORD) as server:
+        works(f"redis://:{ESCAPED}@127.0.0.1:{server.port}/3")
+        assert "password" in refusal(f"redis://:hunter3@127.0.0.1:{server.port}")
+        assert "Authentication required" in refusal(server.url)
+
+
+def test_a_user_who_is_confined_to_the_namespace():
+    rules = "user app on >hunter2 ~orchestrator:* &orchestrator:* +@all -@admin\nuser default off\n"
+    with RedisServer(config=rules) as server:
+        with opened(f"redis://app:hunter2@127.0.0.1:{server.port}") as (store, _):
+            run_to_the_end(store)
+            assert store.warnings() == []
+
+
+def test_unix_socket():
+    with RedisServer("--unixsocket", "redis.sock", "--requirepass", PASSWORD) as server:
+        works(f"unix://:{ESCAPED}@{server.folder}/redis.sock?db=2")
+
+
+def test_tls_verifies_the_server(tmp_path):
+    key, cert, port = tmp_path / "key.pem", tmp_path / "cert.pem", free_port()
+    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=test"
+    names = ["-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run([*request.split(), *names, "-keyout", key, "-out", cert], check=True, capture_output=True)
+    files = "--tls-cert-file", cert, "--tls-key-file", key, "--tls-ca-cert-file", cert
+    with RedisServer("--tls-port", port, *files):
+        url = f"rediss://127.0.0.1:{port}/0?ssl_certfile={cert}&ssl_keyfile={key}"
+        works(f"{url}&ssl_ca_certs={cert}")
+        assert "certificate verify failed" in refusal(url)
+
+
+def test_sentinel_finds_the_master_and_follows_a_failover():
+    shared = "--requirepass", "hunter2", "--masterauth", "hunter2", "--repl-diskless-sync-delay", 0
+    with (
+        RedisServer(*shared) as master,
+        RedisServer(*shared, "--replicaof", "127.0.0.1", master.port) as replica,
+    ):
+        with connect(replica.url, password="hunter2") as client:
+            until(lambda: client.info("replication")["master_link_status"] == "up")
+        config = (
+            f"sentinel monitor main 127.0.0.1 {master.port} 1\nsentinel auth-pass main hunter2\n"
+            "sentinel down-after-milliseconds main 300\nsentinel failover-timeout main 2000\n"
+            "requirepass hunter3\n"
+        )
+        with RedisServer("--sentinel", config=config) as sentinel, socket.socket() as dead:
+            dead.bind(("127.0.0.1", 0))
+            hosts = f"127.0.0.1:{dead.getsockname()[1]},127.0.0.1:{sentinel.port}"
+            url = f"sentinel://:hunter2@{hosts}/main/1?sentinel_password=hunter3"
+            works(url)
+            assert "No master found for 'other'" in refusal(url.replace("/main/", "/other/"))
+
+            with opened(url) as (store, client):
+                heard = queue.SimpleQueue()
+                store.watch_log("later", heard.put)
+                client.set("barrier", 1)
+                assert client.wait(1, 4000) == 1
+                master.kill()
+                assert heard.get(timeout=60) == []
+                assert store.run("r").status == "succeeded"
+                begin(store, "later", log=["after"])
+                assert [entry.text for entry in heard.get(timeout=10)] == ["after"]
+
+
+def test_a_dead_address_is_named_without_its_password():
+    with socket.socket() as dead:
+        dead.bind(("127.0.0.1", 0))
+        port = dead.getsockname()[1]
+        assert f"redis://:***@127.0.0.1:{port}" in refusal(f"redis://:hunter2@127.0.0.1:{port}")
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "",
+        "localhost:6379",
+        "amqp://user:hunter2@localhost",
+        "user:hunter2@localhost",
+        "redis://:hunter/2@localhost",
+        "redis://:hunter?2@localhost",
+        "redis://:hunter2@localhost:port",
+        "redis://:hunter2@localhost/zero",
+        "redis://localhost,localhost",
+        "redis://localhost?ssl_ca_certs=ca.pem&password=hunter2",
+        "rediss://localhost?ssl_cert_reqs=maybe&ssl_password=hunter2",
+        "unix://relative.sock",
+        "sentinel://:hunter2@localhost",
+    ],
+)
+def test_a_malformed_url_is_refused_before_any_connection(url):
+    with pytest.raises(StoreUnavailable, match="is malformed") as caught:
+        RedisStore(url)
+    assert "hunter" not in str(caught.value)
+
+
+def test_masking_keeps_all_but_passwords():
+    assert masked("redis://localhost:6379/0") == "redis://localhost:6379/0"
+    assert masked("rediss://me:p@ss@localhost/0") == "rediss://me:***@localhost/0"
+    assert masked("unix:///r.sock?password=a@b&db=1") == "unix:///r.sock?password=***&db=1"
+
+
+def test_risky_settings_draw_warnings():
+    with RedisServer("--maxmemory-policy", "allkeys-lru") as server, opened(server.url) as (store, client):
+        eviction, persistence = store.warnings()
+        assert "allkeys-lru" in eviction
+        assert "loses every run" in persistence
+        client.config_set("maxmemory-policy", "noeviction")
+        client.config_set("appendonly", "yes")
+        assert store.warnings() == []
+    with RedisServer("--rename-command", "CONFIG", "") as server, opened(server.url) as (store, _):
+        assert store.warnings() == []
