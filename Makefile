@@ -10,7 +10,7 @@ override FOLDER := $(value FOLDER)
 override QUESTION := $(value QUESTION)
 export FOLDER QUESTION
 
-.PHONY: demo test lint check pins
+.PHONY: demo test lint check check-deploy pins
 
 ## Answer a question on a local cluster: make demo [FOLDER=notes] [QUESTION="..."]
 demo: $(VENV)/.installed
@@ -29,6 +29,12 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports
 
 check: lint test
+
+## Validate deploy/. Needs hadolint, docker-compose, kubectl, systemd-analyze and promtool on PATH.
+check-deploy:
+	$(PYTHON) -m venv build/checkers
+	build/checkers/bin/pip install --quiet --disable-pip-version-check kubernetes-validate cloudcoil.models.keda "pydantic>=2.12"
+	PATH="$$PWD/build/checkers/bin:$$PATH" deploy/check
 
 ## Move constraints.txt to the newest releases that pyproject.toml allows.
 pins:

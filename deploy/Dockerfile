@@ -1,0 +1,26 @@
+# From the repository's root: docker build -f deploy/Dockerfile -t orchestrator .
+#
+# Add your graphs in an image of your own:
+#   FROM orchestrator
+#   COPY . /app
+
+FROM python:3.11-slim AS build
+WORKDIR /source
+COPY pyproject.toml constraints.txt README.md ./
+COPY orchestrator orchestrator
+COPY workers workers
+RUN python -m venv /opt/orchestrator \
+    && /opt/orchestrator/bin/pip install --no-cache-dir --constraint constraints.txt ".[openai,mcp,jinja2,otel]"
+
+FROM python:3.11-slim
+RUN useradd --uid 10001 --create-home orchestrator
+COPY --from=build /opt/orchestrator /opt/orchestrator
+ENV PATH=/opt/orchestrator/bin:$PATH \
+    PYTHONUNBUFFERED=1 \
+    ORCHESTRATOR_METRICS_ADDRESS=0.0.0.0 \
+    ORCHESTRATOR_METRICS_PORT=9464
+WORKDIR /app
+USER 10001
+EXPOSE 9464
+ENTRYPOINT ["orchestrator"]
+CMD ["worker"]

@@ -1,0 +1,20 @@
+# Needs KEDA, your image and the secret `orchestrator`: see docs/deployment.md.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: orchestrator
+resources:
+  - redis.yaml
+  - coordinator.yaml
+  - worker.yaml
+  - autoscaler.yaml
+  - flower.yaml
+images:
+  - name: orchestrator-app
+    newName: registry.example.com/my-graphs
+    newTag: "1"
+configMapGenerator:
+  - name: orchestrator
+    literals:
+      - ORCHESTRATOR_APP=graphs
+      # One run shows the autoscaler at most this many waiting tasks.
+      - ORCHESTRATOR_WINDOW=128
