@@ -1,0 +1,128 @@
+"""Durable AI graphs and agents across a fleet of Celery workers."""
+
+from .client.client import AsyncClient, Client
+from .client.runs import AsyncRun, AsyncThread, Run, Thread
+from .client.views import Checkpoint, Event, Interrupt, RunSummary
+from .errors import (
+    AlreadyFinished,
+    ClusterWarning,
+    ConcatError,
+    GraphError,
+    IncompatibleGraph,
+    Interrupted,
+    InvalidBranch,
+    InvalidId,
+    InvalidInput,
+    LimitExceeded,
+    MaxStepsExceeded,
+    MergeConflict,
+    NodeFailed,
+    NotPaused,
+    OrchestratorError,
+    RunCancelled,
+    RunConflict,
+    RunFailed,
+    RunTimedOut,
+    StoreFull,
+    StoreUnavailable,
+    StreamClosed,
+    StreamRetracted,
+    ThreadBusy,
+    UnencodableValue,
+    UnknownGraph,
+    UnknownInterrupt,
+    UnknownRun,
+    UnreadableRecord,
+)
+from .execution.context import Context, RetryTask
+from .execution.handlers import RunInfo, add_global_handler
+from .execution.resources import Resource, resource
+from .graph.chain import Chain
+from .graph.compiled import CompiledGraph
+from .graph.each import Each, Failure, Route
+from .graph.graph import Graph
+from .graph.nodes import Passthrough
+from .graph.plan import END, START
+from .graph.policies import Limit, Retry
+from .graph.runnable import Runnable
+from .graph.state_graph import StateGraph
+from .graph.workflow import Workflow
+from .store.file import FileStore
+from .store.memory import MemoryStore
+from .store.records import Status
+from .values.codec import register_type
+from .values.concat import register_concat
+from .values.merge import register_merge
+from .values.rules import Merge, Replace
+from .values.stream import Stream
+
+__all__ = [
+    "END",
+    "START",
+    "AlreadyFinished",
+    "AsyncClient",
+    "AsyncRun",
+    "AsyncThread",
+    "Chain",
+    "Checkpoint",
+    "Client",
+    "ClusterWarning",
+    "CompiledGraph",
+    "ConcatError",
+    "Context",
+    "Each",
+    "Event",
+    "Failure",
+    "FileStore",
+    "Graph",
+    "GraphError",
+    "IncompatibleGraph",
+    "Interrupt",
+    "Interrupted",
+    "InvalidBranch",
+    "InvalidId",
+    "InvalidInput",
+    "Limit",
+    "LimitExceeded",
+    "MaxStepsExceeded",
+    "MemoryStore",
+    "Merge",
+    "MergeConflict",
+    "NodeFailed",
+    "NotPaused",
+    "OrchestratorError",
+    "Passthrough",
+    "Replace",
+    "Resource",
+    "Retry",
+    "RetryTask",
+    "Route",
+    "Run",
+    "RunCancelled",
+    "RunConflict",
+    "RunFailed",
+    "RunInfo",
+    "RunSummary",
+    "RunTimedOut",
+    "Runnable",
+    "StateGraph",
+    "Status",
+    "StoreFull",
+    "StoreUnavailable",
+    "Stream",
+    "StreamClosed",
+    "StreamRetracted",
+    "Thread",
+    "ThreadBusy",
+    "UnencodableValue",
+    "UnknownGraph",
+    "UnknownInterrupt",
+    "UnknownRun",
+    "UnreadableRecord",
+    "Workflow",
+    "add_global_handler",
+    "register_concat",
+    "register_merge",
+    "register_type",
+    "resource",
+]

@@ -6,6 +6,9 @@ MAX_VALUE_BYTES = 64 * 2**20
 MAX_STREAM_BYTES = 64 * 2**20
 """All chunks and progress events of one attempt."""
 
+CHUNK_OVERHEAD_BYTES = 64
+"""What each chunk counts for besides its own size, since its event names its node and attempt."""
+
 MAX_NESTING = 100
 """Containers inside containers in one value."""
 

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Mapping
 from typing import Any
 
 from celery import Task
-from orchestrator.execution.runner import TaskRunner
 
 from orchestrator.broker import TASK_NAME
 from orchestrator.errors import NodeFailed, OrchestratorError
+from orchestrator.execution.runner import TaskRunner
+from orchestrator.execution.supervision import Supervision
 from orchestrator.graph.plan import Plan
 from orchestrator.membership import open_store
 from orchestrator.settings import Settings
 from orchestrator.store.protocol import Store
 from orchestrator.store.records import Dispatch
+
+from .metrics import MeteredRequest
 
 
 class Runners:
@@ -23,16 +27,18 @@ class Runners:
 
     def __init__(self, settings: Settings, plans: Mapping[str, Plan], worker: str) -> None:
         self._settings, self._plans, self._worker = settings, plans, worker
-        self._lock = threading.Lock()
+        self._lock, self._pid = threading.Lock(), os.getpid()
         self._opened: tuple[Store, TaskRunner] | None = None
 
     def get(self) -> TaskRunner:
         with self._lock:
             if self._opened is None:
                 store = open_store(self._settings)
+                in_child = os.getpid() != self._pid
+                supervision = Supervision(self._settings, self._worker, disposable=in_child)
                 self._opened = (
                     store,
-                    TaskRunner(store, self._plans, worker=self._worker, revive=self._settings.app),
+                    TaskRunner(store, self._plans, worker=self._worker, supervisor=supervision),
                 )
             return self._opened[1]
 
@@ -48,6 +54,7 @@ class Runners:
 class NodeTask(Task):  # type: ignore[misc]
     name = TASK_NAME
     acks_late = True  # The unacknowledged message is what keeps a busy slot from taking another.
+    Request = MeteredRequest
     throws = (NodeFailed,)  # The runner has logged it.
 
     def __init__(self, runners: Runners) -> None:

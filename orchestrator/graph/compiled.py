@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, cast
+from functools import cached_property
+from typing import Any
 
 from ..values.stream import Stream
 from .mermaid import to_mermaid
@@ -32,23 +33,18 @@ class CompiledGraph(Runnable[In, Out]):
         """The graph and its subgraphs as a Mermaid flowchart."""
         return to_mermaid(self._plan)
 
-    # The client imports this package, so each of these imports it only when it is called.
-
     def _result(self, input: Any, feeds: bool, options: CallOptions) -> Out:
-        self._plan.check_runs_alone()
-        from ..client import calls
-
-        return cast(Out, calls.result(self._plan, input, feeds, options))
+        return self._calls._result(input, feeds, options)
 
     async def _aresult(self, input: Any, feeds: bool, options: CallOptions) -> Out:
-        self._plan.check_runs_alone()
-        from ..client import calls
-
-        return cast(Out, await calls.aresult(self._plan, input, feeds, options))
+        return await self._calls._aresult(input, feeds, options)
 
     def _chunks(self, input: Any, feeds: bool, options: CallOptions, asynchronous: bool) -> Stream[Out]:
-        self._plan.check_runs_alone()
-        from ..client import calls
+        return self._calls._chunks(input, feeds, options, asynchronous)
 
-        chunks: Stream[Out] = calls.chunks(self._plan, input, feeds, options, asynchronous)
-        return chunks
+    @cached_property
+    def _calls(self) -> Runnable[In, Out]:
+        from ..client.calls import in_process  # The client imports this module.
+
+        self._plan.check_runs_alone()
+        return in_process(self._plan)

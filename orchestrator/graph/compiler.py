@@ -53,7 +53,7 @@ def compile_plan(
     statics = build_statics(draft.statics, found)
     _check_state(draft, nodes, cloner, found)
 
-    codec = Codec(_distinct(found.types), opaque=cloner is not None)
+    codec = Codec(_distinct(found.types))
     plan = Plan(
         name=name,
         nodes=MappingProxyType(nodes),

@@ -226,6 +226,12 @@ class Plan:
         ]
         return hashlib.sha256(json.dumps([nodes, outlines]).encode()).hexdigest()[:12]
 
+    @cached_property
+    def has_cloner(self) -> bool:
+        """Whether this graph or any inside it was compiled with `cloner=`."""
+        inner = (node.body for _, node in self.walk() if isinstance(node.body, Plan))
+        return any(plan.cloner for plan in (self, *inner))
+
     def check_runs_alone(self) -> None:
         """Raise `GraphError` if this plan can only be a subgraph, because it needs its parent's state."""
         problems = [

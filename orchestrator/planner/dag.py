@@ -103,7 +103,7 @@ def _view(turn: Turn, scope: Scope, done: dict[str, dict[str, Any]], editors: Co
     waiting = {key: set(done[key].get("saw", ())) for key in editors}
     free = sorted((order.get(key, 0), key) for key in editors if not waiting[key])
     places: dict[str, int] = {}
-    edits = []
+    edits: list[state.Edit] = []
     while free:
         _, key = heapq.heappop(free)
         after = frozenset(places[ancestor] for ancestor in done[key].get("saw", ()))

@@ -1,4 +1,4 @@
-"""`Each`: one child for every item of a list. Its scope holds only counts, so an item costs the same at any width."""
+"""`Each`: a child for every item. Its scope holds only counts, so an item costs the same at any width."""
 
 from __future__ import annotations
 
@@ -113,7 +113,8 @@ def _route(turn: Turn, scope: Scope, item: Tree) -> str:
     key, name = turn.call("The route", scope.path, run), show_path(scope.path)
     if not isinstance(key, str) or key not in fanout.routes:
         raise InvalidBranch(
-            f"The route of {name!r} chose {key!r:.80}, but its nodes are {', '.join(map(repr, fanout.routes))}.",
+            f"The route of {name!r} chose {key!r:.80}, "
+            f"but its nodes are {', '.join(map(repr, fanout.routes))}.",
             node=name,
         )
     return next(known for known in fanout.routes if known == key)

@@ -138,6 +138,8 @@ class Question:
     deadline: float | None = None
     default: Tree = None
     saved: Tree = None
+    refusal: str | None = None
+    """Why the node refused the previous answer."""
 
 
 @dataclass
@@ -223,6 +225,12 @@ def record_of(kind: str, spec: Spec, data: Tree = None) -> str:
     """A log entry about one attempt."""
     stream = spec.id if spec.stream else None
     return Record(kind, show_path(spec.path), spec.step, spec.attempt, spec.task, stream, data).text()
+
+
+def stream_start(stream: str) -> int | None:
+    """A place in the log before all of a stream's chunks. None if they were never logged."""
+    _, logged, seq = stream.partition("@")
+    return int(seq) if logged else None
 
 
 def digest(*parts: object) -> str:

@@ -1,4 +1,4 @@
-"""The agenda. A move runs users' code first and changes the checkpoint last, so one that fails can be made again."""
+"""The agenda. A move runs users' code first and changes the checkpoint last, so a failed one can repeat."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ def _contain(turn: Turn, move: list[Any], error: OrchestratorError) -> None:
     collected = each.collect_failure(turn, subject, error)
     for scope in enclosing:
         if scope.kind != "each" and not (collected and turn.scope(scope.id)):
-            turn.notices.append(Notice("error", scope.path, error=error))
+            turn.notices.append(Notice("error", scope.path, error=error, scope=scope.id))
     if not collected:
         if name != "outcome":  # A failed task is kept by its record, which `retry()` starts again.
             turn.agenda.appendleft(move)

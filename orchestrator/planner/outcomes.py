@@ -13,7 +13,7 @@ from .turn import Notice, Turn
 
 MAX_CRASHES_ALONE = 3
 MAX_CRASHES = 12
-"""Also counts crashes that may be a neighbour's fault, in case a node brings down more than its own process."""
+"""Also counts crashes that may be a neighbour's fault, in case a node brings down its whole machine."""
 
 
 def settle(turn: Turn, task: str, attempt_id: str, fields: dict[str, Any]) -> None:

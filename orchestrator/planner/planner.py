@@ -39,6 +39,8 @@ def _take(turn: Turn, news: News, misfit: IncompatibleGraph | None) -> None:
         spec = read(Spec, news.spec)
         outcome = read(Outcome, news.text) if news.kind == "text" else Outcome(news.kind)  # type: ignore[arg-type]
         turn.specs.setdefault(spec.task, spec)
+        if outcome.kind == "failed" and not turn.status.finished and misfit is None:
+            pipelining.look_ahead(turn)  # However fast it failed, its chunks reach the output first.
         # A run that has failed keeps results for `retry()`, which starts every other task again.
         if outcome.kind == "done" or not turn.status.finished:
             turn.push("outcome", spec.task, spec.id, as_json(outcome))
@@ -104,11 +106,11 @@ def _carry_on(turn: Turn, was_frozen: bool, misfit: bool) -> None:
     # A task can be claimed until the freeze is committed, so only a later turn can count the running ones.
     turn.commit.again = busy or (head.frozen and not was_frozen)
     stopped = head.frozen and was_frozen and not turn.lease.running
-    if head.begun and not busy and (stopped or (head.questions and not head.live)):
-        if turn.status != Status.PAUSED or turn.commit.log:
-            turn.commit.status = Status.PAUSED
-            turn.log("run_paused")
-            turn.notices.append(Notice("pause", ()))
+    at_rest = head.begun and not busy and (stopped or (head.questions and not head.live))
+    if at_rest and (turn.status != Status.PAUSED or turn.commit.log):
+        turn.commit.status = Status.PAUSED
+        turn.log("run_paused")
+        turn.notices.append(Notice("pause", ()))
 
 
 def _wrap_up(turn: Turn, retention: float) -> None:

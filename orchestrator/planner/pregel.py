@@ -73,7 +73,7 @@ def launch(turn: Turn, scope: Scope) -> None:
 
 
 def _edits(turn: Turn, scope: Scope, keys: list[str], parallels: dict[str, Parallel]) -> list[state.Edit]:
-    """What the step changed. A parallel edge's targets go in its order, and count as one if it has `merge=`."""
+    """What the step changed. A parallel edge's targets go in its order, and are one if it has `merge=`."""
     done = scope.done
     groups: dict[str, list[str]] = {}
     for key in keys:

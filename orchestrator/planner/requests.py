@@ -120,7 +120,7 @@ def retry(turn: Turn, request: Request) -> None:
 
 
 def fork(turn: Turn, request: Request) -> None:
-    turn.forks.append(rewrite.fork(turn, request))
+    turn.forks[request.id or ""] = rewrite.fork(turn, request)
 
 
 def _due(turn: Turn, request: Request) -> None:

@@ -22,7 +22,7 @@ def enter(turn: Turn, scope: Scope, flow: Flow | None, version: str | None) -> N
     scope.running[START] = {"base": version} if graph.dag else {}
     turn.keep(f"scope:{scope.id}", scope)
     if flow is not None:
-        turn.notices.append(Notice("start", scope.path, flow))
+        turn.notices.append(Notice("start", scope.path, flow, scope=scope.id))
         deliver(turn, node_id(scope, START), Result(None if graph.on_state else flow, version))
 
 
@@ -170,7 +170,7 @@ def _start_task(
 
 
 def _is_early(turn: Turn, scope: Scope, flow: Flow) -> bool:
-    """Whether a flow has anything uncommitted in it. A node that only follows a producer waits for its end."""
+    """Whether a flow holds anything uncommitted. A node that only follows a producer waits for its end."""
     pipes = turn.pipes(scope.domain)
     uncommitted = {*pipes.open.values(), *(early.get("id") for early in pipes.early.values())}
     return not uncommitted.isdisjoint(flows.stored(flow))
@@ -216,7 +216,7 @@ def _leave(turn: Turn, scope: Scope, graph: Plan) -> None:
         shares = graph.on_state and scope.layer != state.layer_name(scope.path)
         result = Result(None if shares else flow, scope.entry, state.handed_up(turn, scope, version))
         turn.log("scope_finished", node=show_path(scope.path), step=scope.step)
-        turn.notices.append(Notice("end", scope.path, flow))
+        turn.notices.append(Notice("end", scope.path, flow, scope=scope.id))
         deliver(turn, scope.id, result)
     else:
         turn.push("succeed", "", flow, version, scope.step)

@@ -54,7 +54,7 @@ def new_spec(turn: Turn, scope: Scope, task: str, path: list[str], flow: Flow | 
 
 def dispatch(turn: Turn, spec: Spec, *, urgent: bool = False) -> None:
     """Begin an attempt."""
-    spec.id = turn.new_id()
+    spec.id = turn.new_id() + (f"@{turn.lease.run.log_length}" if spec.chunky else "")
     policy = policy_of(turn.plan, spec.path)
     is_node = spec.branch is None and spec.task != INPUT_TASK
     turn.specs[spec.task] = spec

@@ -46,6 +46,7 @@ class Notice(NamedTuple):
     path: Sequence[str]
     flow: Flow | None = None
     error: OrchestratorError | None = None
+    scope: str = ""
 
 
 class Unsettled(Exception):
@@ -68,7 +69,8 @@ class Turn:
         self.items_started = 0
         self.moves_made = 0
         self.notices: list[Notice] = []
-        self.forks: list[Submission] = []
+        self.forks: dict[str, Submission] = {}
+        """By the id of the request for each."""
         self.stirred: dict[str, None] = {}
         """The domains whose pipelining may have changed."""
         self.wanted: dict[str, Spec] = {}

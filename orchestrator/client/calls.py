@@ -1,0 +1,130 @@
+"""The call forms of a graph: each is one run, from its submission to its result or its last chunk."""
+
+from __future__ import annotations
+
+import asyncio
+import atexit
+import contextvars
+from collections.abc import AsyncIterable, Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Any, cast
+
+from .. import background
+from ..errors import InvalidInput
+from ..execution.host import Host
+from ..execution.resources import Resources
+from ..execution.runner import TaskRunner
+from ..graph.plan import Plan
+from ..graph.runnable import CallOptions, In, Out, Runnable
+from ..planner.messages import Job
+from ..store.memory import MemoryStore
+from ..store.tail import RECHECK_SECONDS
+from ..values.iterators import running_loop
+from ..values.stream import Stream
+from ..waiting import Bell, Script, Wait, afinish, finish, stream_of
+from .driver import Driver
+from .handle import Handle
+from .runs import AsyncRun, Run
+from .session import Session, Vigil, codec_of
+from .submitting import FED, submit
+
+FOREVER_SECONDS = 1e9
+"""The leases of a call's own store never run out, so a debugger may hold the process for any time."""
+
+_resources = Resources()
+atexit.register(_resources.close)
+
+
+class Calls(Runnable[In, Out]):
+    """`connect(options, asynchronous)` gives the session in which a call runs."""
+
+    def __init__(self, name: str, plan: Plan | None, connect: Callable[[CallOptions, bool], Session]) -> None:
+        self._name, self._plan, self._connect = name, plan, connect
+
+    def _result(self, input: Any, feeds: bool, options: CallOptions) -> Out:
+        session = self._connect(options, False)
+        return cast(Out, finish(self._call(session, input, feeds, options, False)))
+
+    async def _aresult(self, input: Any, feeds: bool, options: CallOptions) -> Out:
+        session = self._connect(options, True)
+        return cast(Out, await afinish(self._call(session, input, feeds, options, False), session.spawn))
+
+    def _chunks(self, input: Any, feeds: bool, options: CallOptions, asynchronous: bool) -> Stream[Out]:
+        session = self._connect(options, asynchronous)
+        return stream_of(self._call(session, input, feeds, options, True), session.spawn)
+
+    def _call(
+        self, session: Session, input: Any, feeds: bool, options: CallOptions, chunks: bool
+    ) -> Script[Any]:
+        if feeds and (
+            isinstance(input, str | bytes | dict) or not isinstance(input, Iterable | AsyncIterable)
+        ):
+            raise InvalidInput(f"Pass an iterable of chunks, such as a list, not a {type(input).__name__}.")
+        given: Any = {name: value for name, value in options.items() if name not in ("handlers", "resources")}
+        anonymous = options.get("run_id") is None
+        job = Job(chunks_only=chunks and anonymous)
+        run = submit(
+            session, self._name, self._plan, FED if feeds else input, job, stream=feeds or chunks, **given
+        )
+        if feeds:
+            background.spawn(partial(contextvars.copy_context().run, finish, _feed(run, input)))
+        try:
+            return (yield from run.chunks() if chunks else run.result(None))
+        except (GeneratorExit, KeyboardInterrupt):
+            if anonymous or session.served is not None:  # Nobody else could ever collect it.
+                run.abandon()
+            raise
+
+
+def _feed(run: Handle, chunks: Any) -> Script[None]:
+    session, bell = run.session, Bell()
+    runner = TaskRunner(session.store, {}, worker=f"client-{run.id}", host=session.host)
+    unsubscribe = session.store.watch_run(run.id, bell.ring)
+    try:
+        while not runner.feed(run.id, chunks, codec_of(run.plan)):
+            record = yield from Vigil(session, run.id).persist(partial(session.store.run, run.id))
+            if record is None or record.status.finished:
+                return
+            yield Wait(bell, RECHECK_SECONDS / 10)
+    finally:
+        unsubscribe()
+        runner.rest()
+
+
+def in_process(plan: Plan) -> Calls[Any, Any]:
+    """Each call gets a store and a driver of its own, which last as long as anything refers to its run."""
+    name = plan.name or "graph"
+
+    def connect(options: CallOptions, asynchronous: bool) -> Session:
+        host = _on_callers_loop(
+            Host(_resources, options.get("resources") or {}, tuple(options.get("handlers") or ())),
+            asynchronous,
+        )
+        store = MemoryStore(lease_seconds=FOREVER_SECONDS, window=2**20)
+        driver = Driver(store, {name: plan}, host, private=True, retention_seconds=FOREVER_SECONDS)
+        return Session(
+            store, AsyncRun if asynchronous else Run, driver.plans, host=host, causes=driver.causes
+        )
+
+    return Calls(name, plan, connect)
+
+
+def through(session: Session, name: str, plan: Plan | None) -> Calls[Any, Any]:
+    """Calls that a client's cluster or driver carries out."""
+
+    def connect(options: CallOptions, asynchronous: bool) -> Session:
+        if options.get("handlers") or options.get("resources"):
+            raise TypeError(
+                "handlers= and resources= are objects of this process. Use the graph's own calls."
+            )
+        wrap = AsyncRun if asynchronous else Run
+        return replace(session, wrap=wrap, host=_on_callers_loop(Host(), asynchronous))
+
+    return Calls(name, plan, connect)
+
+
+def _on_callers_loop(host: Host, asynchronous: bool) -> Host:
+    loop: asyncio.AbstractEventLoop | None = running_loop()
+    host.loop, host.blocked = (loop, None) if asynchronous else (None, loop)
+    return host

@@ -1,0 +1,284 @@
+"""All that can be done with one run, as scripts. `Run` and `AsyncRun` are thin wrappers around it."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from ..errors import (
+    Interrupted,
+    InvalidInput,
+    NodeFailed,
+    OrchestratorError,
+    RunConflict,
+    StreamRetracted,
+    ThreadBusy,
+    UnreadableRecord,
+    error_from_json,
+)
+from ..graph.plan import Plan
+from ..planner import flows
+from ..planner.messages import ROOT_LAYER, Milestone, Question, Record, Reply, Request, Summary, read, write
+from ..store.cache import StoredValues
+from ..store.records import RunRecord, Status
+from ..store.tail import RECHECK_SECONDS
+from ..values.codec import Tree
+from ..waiting import Bell, Script
+from .following import Follower, Piece, parse_cursor
+from .session import Session, Vigil, checked_id, codec_of, unknown_run
+from .views import Checkpoint, Interrupt, RunSummary
+
+UNSET: Any = object()
+
+
+class Handle:
+    def __init__(self, session: Session, run_id: str, plan: Plan | None = None) -> None:
+        self.session, self.id, self.plan = session, run_id, plan
+        self._store = session.store
+        self._thread: str | None = UNSET
+        self._seen: list[str] = []
+        """The questions that this handle last saw. `resume(value)` settles no other."""
+        self._answered = False
+
+    def of(self, graph: str, thread: str | None) -> Handle:
+        self.plan, self._thread = self.session.plan(graph, self.plan), thread
+        return self
+
+    @property
+    def thread(self) -> str | None:
+        if self._thread is UNSET:
+            self.record()
+        return self._thread
+
+    # Reading
+
+    def record(self) -> RunRecord:
+        run = self.session.record(self.id)
+        self.of(run.graph, run.thread)
+        return run
+
+    def status(self) -> Status:
+        status = self.record().status
+        if status is Status.PAUSED and self._answered:
+            self.interrupts()
+        return status
+
+    def interrupts(self) -> list[Interrupt]:
+        found = [] if self.record().status.finished else open_interrupts(self.session, self.id, self.plan)
+        if found:
+            self._seen, self._answered = [each.id for each in found], False
+        return found
+
+    def history(self) -> list[Checkpoint]:
+        self.record()
+        return [
+            Checkpoint(
+                entry.step,
+                entry.time,
+                entry.nodes,
+                [*entry.ready, *(key for done in entry.done.values() for key in done.get("to", ()))],
+            )
+            for entry in self._milestones()
+        ]
+
+    def state(self, step: int | None) -> Any:
+        version = _summary(self.record()).state
+        if step is not None:
+            states = {entry.step: entry.state for entry in self._milestones()}
+            if step not in states:
+                known = f"steps {min(states)} to {max(states)}" if states else "no step yet"
+                raise RunConflict(f"Run {self.id!r} has no step {step}. Its history has {known}.")
+            version = states[step]
+        return None if version is None else self._decode(self._values().tree(version)[ROOT_LAYER])
+
+    def _milestones(self) -> list[Milestone]:
+        return [read(Milestone, text) for text in self._store.history(self.id)]
+
+    def _values(self) -> StoredValues:
+        return StoredValues(partial(self._store.values, self.id))
+
+    def _decode(self, tree: Tree) -> Any:
+        return codec_of(self.plan).decode(tree, lenient=True)
+
+    # Waiting
+
+    def result(self, timeout: float | None) -> Script[Any]:
+        vigil, bell = Vigil(self.session, self.id, timeout), Bell()
+        unsubscribe = self._store.watch_run(self.id, bell.ring)
+        try:
+            while True:
+                run = yield from vigil.persist(self.record)
+                if (yield from vigil.persist(partial(self._succeeded, run))):
+                    return (yield from vigil.persist(partial(self._result, _summary(run))))
+                yield from vigil.pause(bell, RECHECK_SECONDS)
+        finally:
+            unsubscribe()
+
+    def _succeeded(self, run: RunRecord) -> bool:
+        """False while the run goes on. Raises if it is paused, failed or cancelled."""
+        if run.status is Status.PAUSED:
+            found = self.interrupts()
+            if self.record().status is not Status.PAUSED:  # Somebody has just resumed it.
+                return False
+            where = f" at {', '.join(dict.fromkeys(repr(each.node) for each in found))}" if found else ""
+            raise Interrupted(
+                f"Run {self.id!r} is paused{where}. Call resume() on this error's `run` to go on.",
+                run_id=self.id,
+                interrupts=found,
+                run=self.session.wrap(self),
+            )
+        if run.status in (Status.FAILED, Status.CANCELLED):
+            raise self._error(_summary(run).error or {})
+        return run.status is Status.SUCCEEDED
+
+    def _result(self, summary: Summary) -> Any:
+        if summary.error:
+            raise self._error(summary.error)
+        if summary.result is None:
+            raise RunConflict(f"Run {self.id!r} was made to give chunks alone. Read them with stream().")
+        (source,) = flows.sources(summary.result)
+        (chunk,) = flows.source_chunks(source, self._values())
+        return self._decode(flows.shape_chunk(summary.result, chunk, None)[0])
+
+    def _error(self, data: dict[str, Any]) -> OrchestratorError:
+        error = error_from_json(data, run_id=self.id)
+        cause = self.session.causes.get(self.id)
+        if isinstance(error, NodeFailed) and isinstance(cause, NodeFailed) and cause.args == error.args:
+            error.__cause__ = cause.__cause__
+        return error
+
+    def events(
+        self, after: str | None, output: bool, nodes: Collection[str] | None, kinds: Collection[str] | None
+    ) -> Script[RunRecord]:
+        parse_cursor(after)
+        paths = tuple(f"{node}/" for node in _several(nodes) or ())
+        named = _several(kinds)
+
+        def wanted(record: Record) -> bool:
+            return (named is None or record.kind in named) and (
+                nodes is None or f"{record.node or ''}/".startswith(paths)
+            )
+
+        follower = Follower(self.session, self.id, self.plan)
+        return (follower.output_events if output else follower.events)(after, wanted)
+
+    def chunks(self) -> Script[None]:
+        follower, vigil = Follower(self.session, self.id, self.plan), Vigil(self.session, self.id)
+        void = set(_summary((yield from vigil.persist(self.record))).void)
+        given: set[str] = set()
+        cursor = None
+
+        def give(batch: list[tuple[str, Piece]]) -> Script[None]:
+            nonlocal cursor
+            for _, (_, record, strands) in batch:
+                if record.kind == "attempt_retracted":
+                    void.update(strands)
+            chunks = []
+            for _, (_, record, strands) in batch:
+                if record.kind == "chunk" and strands[0] not in void:
+                    given.add(strands[0])
+                    chunks.append(follower.decode(record.data))
+                elif record.kind == "attempt_retracted" and not given.isdisjoint(strands):
+                    yield chunks
+                    raise StreamRetracted(
+                        f"The chunks so far from run {self.id!r} are void: the attempt that made them did "
+                        "not finish. Call stream() again for the valid ones, from the start.",
+                        run_id=self.id,
+                        node=record.node,
+                    )
+            cursor = batch[-1][0] if batch else cursor
+            yield chunks
+
+        while True:
+            run = yield from follower.output(cursor, give)
+            if (yield from vigil.persist(partial(self._succeeded, run))):
+                return
+
+    # Requests
+
+    def resume(self, value: Any, answers: Mapping[str, Any] | None, state: Any) -> Script[None]:
+        if value is not UNSET and answers is not None:
+            raise TypeError("resume takes one value or answers=, not both.")
+        if answers is not None and not answers:
+            raise InvalidInput("answers= is empty. Give each answer under the id of its interrupt.")
+        if not self._seen and answers is None:
+            # Whatever is open now is what this call means, however long the request takes to arrive.
+            yield from Vigil(self.session, self.id).persist(self.interrupts)
+        encode = codec_of(self.plan).encode_input
+        request = Request(
+            "resume",
+            value=[] if value is UNSET else [encode(value)],
+            answers={name: encode(answer) for name, answer in (answers or {}).items()},
+            seen=self._seen,
+            state=[] if state is UNSET else [encode(state)],
+        )
+        settled = (yield from self.ask(request)).settled
+        self._seen = [name for name in self._seen if name not in settled] or self._seen
+        self._answered = True
+
+    def fork(self, step: int, state: Any, run_id: str | None) -> Script[Any]:
+        target = new_run_id() if run_id is None else checked_id(run_id)
+        given = [] if state is UNSET else [codec_of(self.plan).encode_input(state)]
+        if type(step) is not int:
+            raise TypeError(f"fork takes the number of a step in history(), not {step!r:.80}.")
+        yield from self.ask(Request("fork", target=target, step=step, state=given))
+        return self.session.wrap(Handle(self.session, target, self.plan).of("", None))
+
+    def ask(self, request: Request) -> Script[Reply]:
+        """Post a request, and wait for a coordinator's answer."""
+        request.id = request_id = secrets.token_hex(8)
+        vigil, bell = Vigil(self.session, self.id), Bell()
+        unsubscribe = self._store.watch_run(self.id, bell.ring)
+        try:
+            if not self._store.post(self.id, request_id, write(request)):
+                raise unknown_run(self.id)
+            while not (text := (yield from vigil.persist(partial(self._store.reply, self.id, request_id)))):
+                yield from vigil.persist(self.record)
+                yield from vigil.pause(bell, RECHECK_SECONDS)
+        finally:
+            unsubscribe()
+        reply = read(Reply, text)
+        if reply.error:
+            raise error_from_json(reply.error, run_id=self.id)
+        return reply
+
+    def abandon(self) -> None:
+        """Cancel the run, without waiting to hear of it."""
+        with suppress(OrchestratorError):
+            self._store.post(self.id, "abandon", write(Request("cancel", "abandon")))
+
+    def delete(self) -> None:
+        if not self._store.delete(self.id):
+            run = self.record()
+            if run.status.finished:
+                raise ThreadBusy(f"Run {self.id!r} is still queued on its thread. Delete it after its turn.")
+            raise RunConflict(f"Run {self.id!r} is {run.status}. Cancel it before deleting it.")
+
+
+def new_run_id() -> str:
+    return secrets.token_hex(8)
+
+
+def open_interrupts(session: Session, run_id: str, plan: Plan | None) -> list[Interrupt]:
+    questions = [read(Question, text) for text in session.store.questions(run_id).values()]
+    questions.sort(key=lambda question: (len(question.task or ""), question.task or "", question.node))
+    decode = partial(codec_of(plan).decode, lenient=True)
+    return [Interrupt(q.id, run_id, q.node, decode(q.info), q.deadline, q.refusal) for q in questions]
+
+
+def summarize(run: RunRecord) -> RunSummary:
+    step = None
+    with suppress(UnreadableRecord):
+        step = _summary(run).step
+    return RunSummary(run.id, run.graph, run.thread, run.status, run.created, run.updated, step)
+
+
+def _summary(run: RunRecord) -> Summary:
+    return read(Summary, run.summary) if run.summary else Summary()
+
+
+def _several(names: Collection[str] | None) -> Collection[str] | None:
+    return [names] if isinstance(names, str) else names

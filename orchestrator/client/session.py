@@ -1,0 +1,138 @@
+"""What a client's handles share: the store, the graphs whose types it knows, and how to wait."""
+
+from __future__ import annotations
+
+import logging
+import re
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, TypeVar
+
+from .. import background
+from ..errors import ClusterWarning, InvalidId, StoreUnavailable, UnknownRun
+from ..execution.host import Host
+from ..graph.plan import Plan
+from ..store.protocol import Store
+from ..store.records import RunRecord, Status
+from ..values.codec import Codec
+from ..waiting import Bell, Script, Spawn, Wait
+
+T = TypeVar("T")
+
+log = logging.getLogger("orchestrator")
+
+RETRY_SECONDS = 0.25
+FIRST_LOOK_SECONDS = 2.0
+"""How long a wait lasts before the client looks for a cause. It looks less and less often after that."""
+
+_RUN_ID = re.compile(r"[A-Za-z0-9._:@-]{1,128}")
+
+
+@dataclass
+class Session:
+    store: Store
+    wrap: Callable[[Any], Any]
+    """Makes the public `Run` or `AsyncRun` of a handle."""
+    served: Mapping[str, Plan] | None = None
+    """The graphs of an in-process client. None for a cluster's."""
+    spawn: Spawn = background.spawn
+    host: Host = field(default_factory=Host)
+    causes: Mapping[str, BaseException] = field(default_factory=dict)
+    """By run, the exception that a node in this process last raised."""
+
+    def plan(self, graph: str, given: Plan | None = None) -> Plan | None:
+        return (self.served or {}).get(graph, given)
+
+    def record(self, run_id: str) -> RunRecord:
+        record = self.store.run(run_id)
+        if record is None:
+            raise unknown_run(run_id)
+        return record
+
+
+def unknown_run(run_id: str) -> UnknownRun:
+    return UnknownRun(
+        f"There is no run {run_id!r}. It was never submitted, was deleted, or has expired.", run_id=run_id
+    )
+
+
+def checked_id(run_id: str) -> str:
+    if not isinstance(run_id, str) or not _RUN_ID.fullmatch(run_id) or ".." in run_id:
+        raise InvalidId(
+            f"{run_id!r:.200} is not a valid run id. Use 1 to 128 letters, digits and ._:@- with no '..'."
+        )
+    return run_id
+
+
+def codec_of(plan: Plan | None) -> Codec:
+    return plan.codec if plan else _bare_codec()
+
+
+@cache
+def _bare_codec() -> Codec:
+    return Codec()
+
+
+class Vigil:
+    """One wait for a run. It outlasts outages of the store, and says so if nobody is there to do the work."""
+
+    def __init__(self, session: Session, run_id: str, timeout: float | None = None) -> None:
+        self._session, self._run_id, self._timeout = session, run_id, timeout
+        self._began = time.monotonic()
+        self._look_after = FIRST_LOOK_SECONDS
+        self._told: set[str] = set()
+
+    def persist(self, call: Callable[[], T]) -> Script[T]:
+        """Repeat a call to the store until it gets through."""
+        told = False
+        while True:
+            try:
+                return call()
+            except StoreUnavailable as error:
+                if self._left() <= 0:
+                    raise
+                if not told:
+                    log.warning("Still waiting for run %s. %s", self._run_id, error)
+                told = True
+            yield Wait(Bell(), RETRY_SECONDS)
+
+    def pause(self, bell: Bell, seconds: float) -> Script[None]:
+        """Wait for a ring, or raise `TimeoutError` if the time is up."""
+        waited = time.monotonic() - self._began
+        if self._left() <= 0:
+            causes = "".join(f" {cause}" for cause in self._causes())
+            raise TimeoutError(f"Run {self._run_id!r} is still going after {self._timeout:g} s.{causes}")
+        if waited >= self._look_after:
+            self._look_after = min(2 * waited, waited + 60)
+            for cause in (yield from self.persist(self._causes)):
+                if cause not in self._told:
+                    self._told.add(cause)
+                    warnings.warn(f"Run {self._run_id!r} is waiting. {cause}", ClusterWarning, stacklevel=1)
+        yield Wait(bell, min(seconds, self._left()))
+
+    def _left(self) -> float:
+        return float("inf") if self._timeout is None else self._began + self._timeout - time.monotonic()
+
+    def _causes(self) -> list[str]:
+        store = self._session.store
+        if self._session.served is not None or (run := store.run(self._run_id)) is None:
+            return []
+        members = [member for member in store.members() if run.graph in member.graphs]
+        causes = []
+        if not any(member.role == "coordinator" for member in members):
+            causes.append(
+                f"No coordinator that has the graph {run.graph!r} is alive. "
+                "Start one: orchestrator coordinator -A MODULE"
+            )
+        unserved = set(store.backlog()).difference(*(member.queues for member in members))
+        if unserved and run.status is Status.RUNNING:
+            needed = {task.queue for task in store.tasks(run.id) if task.state == "sent"}
+            causes += [
+                f"No worker that has the graph {run.graph!r} serves the queue {queue!r}. "
+                f"Start one: orchestrator worker -A MODULE -Q {queue}"
+                for queue in sorted(unserved & needed)
+            ]
+        return causes

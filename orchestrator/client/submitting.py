@@ -1,0 +1,150 @@
+"""Starts runs."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+import secrets
+from collections.abc import Mapping
+from typing import Any, Literal, TypedDict, Unpack
+
+from ..errors import GraphError, InvalidId, InvalidInput, RunConflict, ThreadBusy, UnknownGraph
+from ..graph.compiled import CompiledGraph
+from ..graph.plan import Plan
+from ..planner import flows
+from ..planner.messages import Job, Request, as_json, write
+from ..store.records import Submission, Value
+from ..values.codec import Codec, Tree, dumps, plain
+from .handle import Handle, new_run_id
+from .session import Session, checked_id, codec_of
+
+FED: Any = object()
+"""In place of the input of a run that will be fed a stream."""
+
+
+class SubmitOptions(TypedDict, total=False):
+    run_id: str | None
+    """Makes a repeat safe: the same graph, input and thread under the same id give the same run."""
+    stream: bool
+    """Make every node's chunks events, and pass streams between nodes as they are produced."""
+    options: Mapping[str, Any] | None
+    node_options: Mapping[str, Mapping[str, Any]] | None
+    max_steps: int | None
+    timeout: float | None
+    """Seconds after which the run fails."""
+    thread: str | None
+    if_busy: Literal["enqueue", "reject", "cancel"] | None
+
+
+def plan_of(graph: Any) -> Plan:
+    """The plan of a compiled graph, or of something that stands for one, such as an agent."""
+    compiled = graph.as_node() if hasattr(type(graph), "as_node") else graph
+    if not isinstance(compiled, CompiledGraph):
+        hint = " Call compile(name=...) on it first." if hasattr(graph, "compile") else ""
+        raise GraphError(f"Pass a compiled graph or its name, not a {type(graph).__name__}.{hint}")
+    compiled.plan.check_runs_alone()
+    return compiled.plan
+
+
+def name_of(graph: Any) -> tuple[str, Plan | None]:
+    if isinstance(graph, str):
+        return graph, None
+    plan = plan_of(graph)
+    if plan.name is None:
+        raise GraphError("A client finds a graph by its name, and this one has none. Pass name= to compile.")
+    return plan.name, plan
+
+
+def submit(
+    session: Session,
+    name: str,
+    plan: Plan | None,
+    input: Any,
+    job: Job | None = None,
+    **given: Unpack[SubmitOptions],
+) -> Handle:
+    _check(given)
+    thread, chosen_id = given.get("thread"), given.get("run_id")
+    run_id = new_run_id() if chosen_id is None else checked_id(chosen_id)
+    plan = session.plan(name, plan)
+    codec = codec_of(plan)
+    job = job or Job()
+    job.uid, job.stream = secrets.token_hex(8), bool(given.get("stream"))
+    job.max_steps, job.timeout = given.get("max_steps"), given.get("timeout")
+    job.options = _options(given.get("options"), "options", codec)
+    job.node_options = {
+        path: _options(options, f"node_options[{path!r}]", codec)
+        for path, options in (given.get("node_options") or {}).items()
+    }
+    digest, values = job.uid, {}
+    if input is not FED:
+        merges = job.update == "merge" or (
+            not job.update and thread is not None and (not plan or plan.on_state)
+        )
+        text = dumps(tree := codec.encode_input(input, only_set=merges))
+        job.input = ["lit", tree]
+        if len(text) > flows.INLINE_BYTES:
+            job.input, values = ["ref", job.uid], {job.uid: Value(text)}
+        if chosen_id is not None:
+            digest = hashlib.sha256(
+                json.dumps([name, thread, plain(tree)], sort_keys=True).encode()
+            ).hexdigest()
+    text = write(Request("submit", job=as_json(job)))
+    store = session.store
+    verdict, busy = store.submit(Submission(run_id, name, digest, text, values, thread, given.get("if_busy")))
+    if verdict == "unknown_graph":
+        known = ", ".join(map(repr, store.graphs()[:30]))
+        raise UnknownGraph(
+            f"No coordinator has registered a graph named {name!r}. "
+            + (f"The graphs are {known}." if known else "Start one with this Redis URL and namespace.")
+        )
+    if verdict == "conflict":
+        raise RunConflict(
+            f"The run id {run_id!r} was used with another graph, input or thread.", run_id=run_id
+        )
+    if verdict == "busy":
+        raise thread_busy(session, name, plan, thread, busy or "")
+    return Handle(session, run_id, plan).of(name, thread)
+
+
+def thread_busy(session: Session, name: str, plan: Plan | None, thread: str | None, turn: str) -> ThreadBusy:
+    return ThreadBusy(
+        f"Thread {thread!r} is held by run {turn!r}. Resume or cancel that run, or wait for it. "
+        "A turn can also be submitted with if_busy='enqueue' or 'cancel'.",
+        run=session.wrap(Handle(session, turn, plan).of(name, thread)),
+    )
+
+
+def checked_thread(thread: Any) -> str:
+    if not isinstance(thread, str):
+        raise InvalidId(f"A thread's id must be a string, not {thread!r:.80}.")
+    return thread
+
+
+def _check(given: SubmitOptions) -> None:
+    if unknown := [name for name in given if name not in SubmitOptions.__annotations__]:
+        raise TypeError(
+            f"submit has no option {unknown[0]!r}. Use {', '.join(SubmitOptions.__annotations__)}."
+        )
+    max_steps, timeout, if_busy = given.get("max_steps"), given.get("timeout"), given.get("if_busy")
+    if max_steps is not None and (type(max_steps) is not int or max_steps < 1):
+        raise InvalidInput(f"max_steps must be a whole number, at least 1, not {max_steps!r}.")
+    if timeout is not None and not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
+        raise InvalidInput(f"timeout must be a number of seconds above 0, not {timeout!r}.")
+    if if_busy not in (None, "enqueue", "reject", "cancel"):
+        raise InvalidInput(f"if_busy must be 'enqueue', 'reject' or 'cancel', not {if_busy!r}.")
+    if given.get("thread") is not None:
+        checked_thread(given["thread"])
+    elif if_busy is not None:
+        raise InvalidInput("if_busy is about a thread. Pass thread= as well.")
+    if not isinstance(given.get("node_options") or {}, Mapping):
+        raise InvalidInput("node_options must be a dict from node paths to dicts of options.")
+
+
+def _options(options: Any, what: str, codec: Codec) -> Tree:
+    if options is None:
+        return None
+    if not isinstance(options, Mapping) or not all(isinstance(key, str) for key in options):
+        raise InvalidInput(f"{what} must be a dict with string keys, not a {type(options).__name__}.")
+    return codec.encode_input(dict(options))

@@ -1,0 +1,166 @@
+"""One attempt's claim: its writes to the store, and the ways in which it is stopped."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
+
+from .. import background
+from ..errors import StoreUnavailable
+from ..planner.messages import Outcome, Spec, read, write
+from ..store.protocol import Store
+from ..store.records import Claim, Value
+from ..waiting import Bell, Script, Wait
+
+T = TypeVar("T")
+
+log = logging.getLogger("orchestrator")
+
+BATCH = 1000
+"""The most log entries in one write."""
+
+RETRY_SECONDS = 0.25
+
+
+class Stopped(BaseException):
+    """Unwinds a node whose attempt no longer counts."""
+
+
+class Attempt:
+    """Safe to use from any thread. Writes outlast an outage of the store, and arrive in order."""
+
+    def __init__(self, store: Store, claim: Claim, spec: Spec) -> None:
+        self.store, self.claim, self.spec = store, claim, spec
+        self.stopped = False
+        self._lock = threading.Lock()
+        self._writing = threading.Lock()
+        self._on_stop: list[Callable[[], object]] = []
+        self._pending: deque[str] = deque()
+        self._news: str | None = None
+        self._flushing = self._ended = False
+        self._seq = 0
+        self.amended = Bell()
+
+    def stop(self) -> None:
+        with self._lock:
+            self.stopped = True
+            callbacks, self._on_stop = self._on_stop, []
+        for callback in callbacks:
+            callback()
+
+    def on_stop(self, callback: Callable[[], object]) -> None:
+        with self._lock:
+            if not self.stopped:
+                return self._on_stop.append(callback)
+        callback()
+
+    def check(self) -> None:
+        if self.stopped:
+            raise Stopped
+
+    def patiently(self, call: Callable[[], T]) -> T:
+        """Repeat a call to the store until it gets through, or the attempt is stopped."""
+        told = False
+        while True:
+            try:
+                return call()
+            except StoreUnavailable as error:
+                if not told:
+                    log.warning("A task is waiting for the store: %s", error)
+                told = True
+                self.check()
+                time.sleep(RETRY_SECONDS)
+
+    def confirmation(self) -> Script[bool]:
+        """Wait until this provisional attempt is confirmed. False if it must not hold its slot for that."""
+        self.on_stop(self.amended.ring)
+        claim = self.claim
+        while self.spec.provisional:
+            found = self.patiently(lambda: self.store.tasks(claim.run_id, [claim.task_id]))
+            spec = read(Spec, found[0].spec) if found else None
+            if spec is None or spec.id != self.spec.id:
+                self.stop()
+            self.check()
+            assert spec
+            self.spec = spec
+            if spec.provisional:
+                if spec.stranded:
+                    return False
+                yield Wait(self.amended, 1)
+        return True
+
+    def post(self, entry: str | None = None, news: Outcome | None = None) -> None:
+        """Write soon, without waiting. What is posted during one write goes out together in the next."""
+        with self._lock:
+            if entry is not None:
+                self._pending.append(entry)
+            if news is not None:
+                self._news = write(news)
+            if self._flushing:
+                return
+            self._flushing = True
+        background.spawn(self._flush)
+
+    def store_now(self, values: Mapping[str, Value]) -> None:
+        with self._writing:
+            self._write([], values)
+        self.check()
+
+    def end(
+        self, outcome: Outcome, entries: Sequence[str] = (), values: Mapping[str, Value] | None = None
+    ) -> bool:
+        """Report how the attempt ended, after all that was posted. Only the first call counts."""
+        with self._writing:
+            while (len(self._pending) > BATCH or self._news) and self._write_posted():
+                pass
+            quiet = outcome.kind == "done" and self.spec.group is not None
+            counted = self._write([*self._pending, *entries], values, write(outcome), True, quiet)
+            self._ended = True
+            return counted
+
+    def take_over(self) -> None:
+        """Number this object's writes after any that another process made under the same claim."""
+        self._seq = 2**30
+
+    def _flush(self) -> None:
+        while True:
+            with self._writing:
+                going = self._write_posted()
+            with self._lock:
+                if not going or not (self._pending or self._news):
+                    self._flushing = not going
+                    return
+
+    def _write_posted(self) -> bool:
+        with self._lock:
+            entries = [self._pending.popleft() for _ in range(min(BATCH, len(self._pending)))]
+            news, self._news = self._news, None
+        return not (entries or news) or self._write(entries, None, news)
+
+    def _write(
+        self,
+        entries: Sequence[str],
+        values: Mapping[str, Value] | None,
+        news: str | None = None,
+        final: bool = False,
+        quiet: bool = False,
+    ) -> bool:
+        if self._ended:
+            return False
+        self._seq += 1
+        try:
+            current = self.patiently(
+                lambda: self.store.report(
+                    self.claim, self._seq, log=entries, values=values, news=news, final=final, quiet=quiet
+                )
+            )
+        except Stopped:
+            current = False
+        if not current:
+            self._ended = True
+            self.stop()
+        return current

@@ -1,0 +1,234 @@
+"""`Context`: what a node knows about its task, and what it can ask of the run."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import math
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, ExitStack
+from functools import cached_property, partial
+from typing import Any, Protocol, TypeVar, cast
+
+from ..errors import GraphError, InvalidInput
+from ..graph.plan import show_path
+from ..planner.messages import Spec, digest
+from ..values.codec import Codec, Tree
+from ..values.iterators import running_loop
+from ..values.trees import same
+from .host import Host
+from .resources import Resource
+
+T = TypeVar("T")
+
+UNREAD: Any = object()
+
+
+class RetryTask(BaseException):
+    """Raise it to run this task again after `delay` seconds, with `carry` as its `ctx.carry`.
+
+    Waiting holds no worker slot and spends none of a `Retry`'s attempts. The attempt's chunks and state
+    changes are dropped. `except Exception` does not catch it.
+    """
+
+    def __init__(self, delay: float = 0, carry: Any = None) -> None:
+        if not 0 <= delay < math.inf:
+            raise ValueError(f"RetryTask needs a delay of 0 seconds or more, not {delay!r}.")
+        super().__init__(delay)
+        self.delay, self.carry = delay, carry
+
+
+class Asked(BaseException):
+    """What `ctx.interrupt` raises while its question has no answer."""
+
+    def __init__(self, info: Any, question: dict[str, Any]) -> None:
+        super().__init__(info)
+        self.info, self.question = info, question
+
+
+class Backing(Protocol):
+    """What is behind a context: an attempt, or a stand-in for one in a unit test."""
+
+    @property
+    def stopped(self) -> bool: ...
+
+    def read_state(self) -> Any: ...
+
+    def emit(self, tree: Tree) -> None: ...
+
+    def recall(self, name: str) -> Tree | None: ...
+
+    def record(self, name: str, tree: Tree) -> None: ...
+
+
+class Context:
+    """A node gets one by naming a parameter `ctx`. It is good for one attempt."""
+
+    def __init__(self, run_id: str, spec: Spec, codec: Codec, host: Host, backing: Backing) -> None:
+        self.run_id = run_id
+        self.thread = spec.thread
+        self.node = show_path(spec.path)
+        """The node's path, such as `sub/model`."""
+        self.step = spec.step
+        self.attempt = spec.attempt
+        """Counts from 1. Retries, crashes and resumes each begin another."""
+        self._spec, self._codec, self._host, self._backing = spec, codec, host, backing
+        self._state = UNREAD
+        self._asked = 0
+        self._resources: dict[Resource[Any], Any] = {}
+        self._exits: ExitStack | AsyncExitStack | None = None
+
+    @property
+    def state(self) -> Any:
+        """This task's own copy of the state. What it changes is merged once the node has succeeded."""
+        if self._state is UNREAD:
+            self._state = self._backing.read_state()
+        return self._state
+
+    @state.setter
+    def state(self, state: Any) -> None:
+        self.state  # noqa: B018  The change is taken against the state as it was.
+        self._state = state
+
+    @cached_property
+    def options(self) -> dict[str, Any]:
+        """The run's options, overlaid with the `node_options` of this node and of those that enclose it."""
+        return dict(self._codec.decode(self._spec.options, lenient=True) or {})
+
+    @cached_property
+    def carry(self) -> Any:
+        """What the latest `RetryTask` of this task carried, or None."""
+        return self._codec.decode(self._spec.carry)
+
+    @cached_property
+    def saved(self) -> Any:
+        """What this task passed as `save=` to the interrupt that was last answered, or None."""
+        return self._codec.decode(self._spec.saved)
+
+    @cached_property
+    def idempotency_key(self) -> str:
+        """The same for every attempt of this task, and different for each loop pass, item and fork."""
+        return digest(self._spec.uid, self._spec.task)
+
+    @cached_property
+    def log(self) -> Any:
+        """A structlog logger with the run, step, node and attempt bound."""
+        import structlog  # Slow to import, and an in-process run may never need it.
+
+        return structlog.get_logger().bind(
+            run=self.run_id, step=self.step, node=self.node, attempt=self.attempt
+        )
+
+    @property
+    def cancelled(self) -> bool:
+        """True once this attempt's result is no longer wanted. A long sync node should check it."""
+        return self._backing.stopped
+
+    def emit(self, data: Any) -> None:
+        """Log a `progress` event. It does not wait for the write."""
+        self._backing.emit(self._codec.encode(data))
+
+    def interrupt(
+        self,
+        info: Any = None,
+        *,
+        type: Any = Any,
+        timeout: float | None = None,
+        default: Any = None,
+        save: Any = None,
+    ) -> Any:
+        """Ask a question, and give its answer, which is validated as a `type`. Never await it.
+
+        Until there is an answer this ends the attempt. The node then runs again from its top, with `save` as
+        `ctx.saved`. After `timeout` seconds the answer is `default`.
+        """
+        if timeout is not None and not 0 <= timeout < math.inf:
+            raise ValueError(f"An interrupt needs a timeout of 0 seconds or more, not {timeout!r}.")
+        codec, ordinal, answers = self._codec, self._asked, self._spec.answers
+        self._asked += 1
+        typed = codec if type is Any else Codec([*codec.types, type])
+        fallback = typed.encode(default)
+        if ordinal < len(answers):
+            if timeout is not None and same(answers[ordinal], fallback):
+                return default
+            try:
+                return typed.decode(typed.coerce(answers[ordinal], type))
+            except InvalidInput as error:  # A validator refused what the schema let through: ask again.
+                refusal = str(error)
+        else:
+            refusal = None
+        question = {"info": codec.encode(info), "ordinal": ordinal, "schema": _schema(type)}
+        question |= {"timeout": timeout, "default": fallback, "saved": codec.encode(save), "refusal": refusal}
+        raise Asked(info, question)
+
+    def once(self, key: str, fn: Callable[[], T]) -> T:
+        """Call `fn` and record its result, which later attempts of this task get without the call.
+
+        A crash between the call and the record repeats the call. Pass `idempotency_key` on to close that gap.
+        """
+        if (record := self._backing.recall(self._once_id(key))) is None:
+            result = fn()
+            if inspect.iscoroutine(result):
+                result.close()
+                raise TypeError("ctx.once takes a plain function. Use `await ctx.aonce(key, fn)`.")
+            self._backing.record(self._once_id(key), record := self._once_record(result))
+        return cast(T, self._replay(record))
+
+    async def aonce(self, key: str, fn: Callable[[], Awaitable[T]]) -> T:
+        """`once` for an async function."""
+        if (record := await asyncio.to_thread(self._backing.recall, self._once_id(key))) is None:
+            record = self._once_record(await fn())
+            await asyncio.to_thread(self._backing.record, self._once_id(key), record)
+        return cast(T, self._replay(record))
+
+    def _once_id(self, key: str) -> str:
+        return digest(self._spec.uid, self._spec.task, "once", key)
+
+    def _once_record(self, result: Any) -> Tree:
+        return [self._codec.encode(result), self._asked]
+
+    def _replay(self, record: Tree) -> Any:
+        self._asked = max(self._asked, record[1])  # The function that is skipped may have asked questions.
+        return self._codec.decode(record[0])
+
+    def resource(self, wanted: Resource[T]) -> T:
+        """The open value of a `@resource`. In an async node, an async resource must be awaited."""
+        if not isinstance(wanted, Resource):
+            raise GraphError(f"{wanted!r} is not a resource. Mark its generator with @resource.")
+        if wanted.is_async and running_loop():
+            return cast(T, self.aresource(wanted))
+        if wanted in self._host.fakes:
+            return cast(T, self._host.fakes[wanted])
+        if wanted.is_async:
+            if wanted.scope == "task":
+                raise GraphError(f"{wanted!r} is async and opens for one task, so its node must be async.")
+            return self._host.run(partial(self.aresource, wanted))
+        if wanted.scope == "process":
+            return self._host.resources.get(wanted)
+        if wanted not in self._resources:
+            self._exits = self._exits or ExitStack()
+            self._resources[wanted] = self._exits.enter_context(wanted.manager())
+        return cast(T, self._resources[wanted])
+
+    async def aresource(self, wanted: Resource[T]) -> T:
+        """`resource` for an async node, whichever kind the resource is."""
+        if not getattr(wanted, "is_async", False):
+            return self.resource(wanted)
+        if wanted in self._host.fakes:
+            return cast(T, self._host.fakes[wanted])
+        if wanted.scope == "process":
+            return await self._host.resources.aget(wanted)
+        if wanted not in self._resources:
+            if not isinstance(self._exits, AsyncExitStack):
+                raise GraphError(f"{wanted!r} is async and opens for one task, so its node must be async.")
+            self._resources[wanted] = await self._exits.enter_async_context(wanted.manager())
+        return cast(T, self._resources[wanted])
+
+
+def _schema(answer_type: Any) -> dict[str, Any] | None:
+    """What a coordinator can check of an answer, without running the node."""
+    if answer_type is Any:
+        return None
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(answer_type).json_schema()

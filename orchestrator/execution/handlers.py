@@ -1,0 +1,138 @@
+"""Handlers: objects whose methods are called as nodes and graphs start, end and fail."""
+
+from __future__ import annotations
+
+import contextvars
+import logging
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, Literal
+
+from .. import background
+from ..graph.plan import NodePath, Plan
+from ..values.codec import Tree
+from ..values.stream import Stream, StreamWriter
+
+log = logging.getLogger("orchestrator")
+
+PATIENCE_SECONDS = 5.0
+"""How long a finished node waits for handlers that are still reading its streams."""
+
+_global: list[Any] = []
+
+
+@dataclass(frozen=True)
+class RunInfo:
+    """What a handler is being told about."""
+
+    name: str | None
+    """The node's key, or the top graph's name."""
+    node: str | None
+    """The node's path. None for the top graph."""
+    kind: Literal["node", "graph"]
+    type: str
+    """The name of the node's function or class."""
+    run_id: str
+    step: int | None = None
+    attempt: int | None = None
+    data: dict[str, Any] = field(default_factory=dict)
+    """The handler's own, from a start to its end. A graph's is kept only within one coordinator."""
+
+
+def add_global_handler(handler: Any) -> Callable[[], None]:
+    """Add a handler for every graph and node that this process runs. Gives a function that removes it."""
+    _global.append(handler)
+    return partial(_global.remove, handler)
+
+
+def declared_handlers(plan: Plan, path: NodePath) -> list[Any]:
+    """Those of the top graph, and of each node and subgraph along the path."""
+    found = list(plan.handlers)
+    for node in plan.trail(path) or ():
+        found += [*node.handlers, *(node.body.handlers if isinstance(node.body, Plan) else ())]
+    return found
+
+
+def all_handlers(declared: Sequence[Any], of_call: Sequence[Any]) -> list[Any]:
+    return [*_global, *declared, *of_call]
+
+
+class Audience:
+    """The handlers of one call. Each gets its own copy of every value.
+
+    From the first stream on, they are called in turn on another thread, so one may read as the node runs.
+    """
+
+    def __init__(
+        self,
+        handlers: Sequence[Any],
+        info: RunInfo,
+        decode: Callable[[Tree], Any],
+        settle: Callable[[Any], Any],
+    ) -> None:
+        self._members = [(handler, replace(info, data={})) for handler in handlers]
+        self._decode, self._settle = decode, settle
+        self._lane: SimpleQueue[Callable[[], None] | None] | None = None
+        self._drained = threading.Event()
+        self._writers: dict[str, list[StreamWriter[Tree]]] = {}
+
+    def value(self, timing: str, tree: Tree) -> None:
+        self.tell(timing, lambda: (self._decode(tree),))
+
+    def open(self, timing: str) -> None:
+        """Hand over a stream, which `chunk` feeds and `end` ends."""
+        writers = self._writers[timing] = []
+
+        def pipe() -> tuple[Stream[Any]]:
+            stream, writer = Stream.pipe(sys.maxsize)
+            writers.append(writer)
+            return (stream.map(self._decode),)
+
+        if self._lane is None and any(hasattr(handler, timing) for handler, _ in self._members):
+            self._lane = SimpleQueue()
+            background.spawn(partial(contextvars.copy_context().run, self._serve, self._lane))
+        self.tell(timing, pipe)
+
+    def chunk(self, timing: str, tree: Tree) -> None:
+        for writer in self._writers.get(timing, ()):
+            writer.send(tree)
+
+    def end(self, timing: str) -> None:
+        for writer in self._writers.pop(timing, ()):
+            writer.close()
+
+    def error(self, error: Exception) -> None:
+        """A handler that was given the output stream finds the error there instead."""
+        for writer in (writers := self._writers.get("on_end_stream", ())):
+            writer.send_error(error)
+        if writers:
+            self._members = [member for member in self._members if not hasattr(member[0], "on_end_stream")]
+        self.tell("on_error", lambda: (error,))
+
+    def tell(self, timing: str, arguments: Callable[[], tuple[Any, ...]]) -> None:
+        for handler, info in self._members:
+            if method := getattr(handler, timing, None):
+                call = partial(self._call, method, timing, info, *arguments())
+                call() if self._lane is None else self._lane.put(call)
+
+    def close(self) -> None:
+        for timing in list(self._writers):
+            self.end(timing)
+        if self._lane is not None:
+            self._lane.put(None)
+            self._drained.wait(PATIENCE_SECONDS)
+
+    def _call(self, method: Callable[..., Any], timing: str, info: RunInfo, *arguments: Any) -> None:
+        try:
+            self._settle(method(info, *arguments))
+        except (Exception, SystemExit):
+            log.exception("A handler's %s raised at %r", timing, info.node or info.name)
+
+    def _serve(self, lane: SimpleQueue[Callable[[], None] | None]) -> None:
+        while call := lane.get():
+            call()
+        self._drained.set()

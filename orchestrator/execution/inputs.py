@@ -1,0 +1,61 @@
+"""A task's input as chunks, which may still be on their way from other workers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ..errors import NodeFailed
+from ..graph.plan import Plan
+from ..planner import flows
+from ..planner.flows import Flow
+from ..planner.messages import Record, stream_start
+from ..store.cache import StoredValues
+from ..store.tail import Tail
+from ..values.codec import Tree
+from ..waiting import Bell, Script
+from .attempt import Attempt, Stopped
+
+
+def chunks_of(
+    flow: Flow, attempt: Attempt, values: StoredValues, plan: Plan, on_failure: Callable[[], None]
+) -> Script[None]:
+    """A script whose items are trees. If a producer fails, it calls `on_failure` and raises its error."""
+    values.load(flows.stored(flow))
+    live: dict[str, list[Flow]] = {}
+    for strand in flows.strands(flow):
+        source = next(flows.sources(strand))
+        if source[0] == "chunks" and attempt.spec.provisional and not values.exists(source[1]):
+            live.setdefault(source[1], []).append(strand)
+        else:
+            for chunk in flows.source_chunks(source, values):
+                yield flows.shape_chunk(strand, chunk, plan)
+    if not live:
+        return
+    bell = Bell()
+    attempt.on_stop(bell.ring)
+    start = min(stream_start(stream) or 0 for stream in live)
+    with Tail(attempt.store, attempt.claim.run_id, start, bell) as tail:
+        while live:
+            stopped = attempt.stopped  # Read first: the failure that stopped it may be in the log.
+            entries = attempt.patiently(tail.read)
+            shaped: list[Tree] = []
+            for entry in entries:
+                record = Record.read(entry.text)
+                if record.stream not in live:
+                    continue
+                if record.kind == "chunk":
+                    for strand in live[record.stream]:
+                        shaped += flows.shape_chunk(strand, record.data, plan)
+                elif record.kind == "node_finished":
+                    del live[record.stream]
+                elif record.kind == "node_failed":
+                    yield shaped
+                    on_failure()
+                    text = f"Node {record.node!r} raised {record.data['type']}: {record.data['message']}"
+                    raise NodeFailed(text, node=record.node, step=record.step, **record.data)
+            if entries:
+                yield shaped
+            elif stopped:
+                raise Stopped
+            else:
+                yield tail.wait()

@@ -1,0 +1,121 @@
+"""`@resource`: things such as connection pools, which nodes share and which are never stored."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import inspect
+import logging
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import ExitStack, asynccontextmanager, contextmanager
+from typing import Any, Generic, Literal, Protocol, TypeVar, overload
+
+from ..errors import GraphError
+from ..values.sources import call_soon
+
+T = TypeVar("T")
+Opener = Callable[[], Iterator[T]] | Callable[[], AsyncIterator[T]]
+
+log = logging.getLogger("orchestrator")
+
+CLOSE_SECONDS = 10.0
+
+
+class Resource(Generic[T]):
+    """What `@resource` makes of a generator. Pass it to `ctx.resource`."""
+
+    def __init__(self, opener: Any, scope: str) -> None:
+        self.name = getattr(opener, "__name__", repr(opener))
+        self.is_async = inspect.isasyncgenfunction(opener)
+        if not self.is_async and not inspect.isgeneratorfunction(opener):
+            raise GraphError(f"The resource {self.name} must be a generator: open, yield once, then close.")
+        if scope not in ("process", "task"):
+            raise GraphError(f"The resource {self.name} has scope={scope!r}. Pass 'process' or 'task'.")
+        self.scope = scope
+        self.manager: Callable[[], Any] = (asynccontextmanager if self.is_async else contextmanager)(opener)
+
+    def __repr__(self) -> str:
+        return f"<resource {self.name}>"
+
+
+class _Decorator(Protocol):
+    def __call__(self, opener: Opener[T], /) -> Resource[T]: ...
+
+
+@overload
+def resource(opener: Opener[T], /, *, scope: Literal["process", "task"] = ...) -> Resource[T]: ...
+@overload
+def resource(*, scope: Literal["process", "task"] = ...) -> _Decorator: ...
+def resource(opener: Any = None, /, *, scope: str = "process") -> Any:
+    """Mark a generator that opens something, yields it, and closes it.
+
+    It is opened when a node first asks for it: once per process, or with `scope="task"` once per attempt,
+    on the node's own thread.
+    """
+    return Resource(opener, scope) if opener else lambda opener: Resource(opener, scope)
+
+
+class _Held:
+    """An async resource. One task opens and closes it, as cancel scopes inside it require."""
+
+    def __init__(self, wanted: Resource[Any]) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.opened: asyncio.Future[Any] = self.loop.create_future()
+        self.release = asyncio.Event()
+        self.closed: Future[None] = Future()
+        self._task = self.loop.create_task(self._hold(wanted), context=contextvars.Context())
+
+    async def _hold(self, wanted: Resource[Any]) -> None:
+        try:
+            async with wanted.manager() as value:
+                self.opened.set_result(value)
+                try:
+                    await self.release.wait()
+                except asyncio.CancelledError:
+                    return  # Its loop is ending. The resource closes as if it had been released.
+        except Exception as error:
+            if self.opened.done():
+                log.exception("The resource %s raised as it closed", wanted.name)
+            else:
+                self.opened.set_exception(error)
+        finally:
+            self.opened.cancel()
+            self.closed.set_result(None)
+
+
+class Resources:
+    """The open resources of a process. One that fails to open is tried again by the next node that asks."""
+
+    def __init__(self) -> None:
+        self._locks: dict[Resource[Any], threading.RLock] = {}
+        self._values: dict[Resource[Any], Any] = {}
+        self._stack = ExitStack()
+        self._held: dict[tuple[Resource[Any], asyncio.AbstractEventLoop], _Held] = {}
+
+    def get(self, wanted: Resource[T]) -> T:
+        with self._locks.setdefault(wanted, threading.RLock()):
+            if wanted not in self._values:
+                self._values[wanted] = self._stack.enter_context(wanted.manager())
+            value: T = self._values[wanted]
+            return value
+
+    async def aget(self, wanted: Resource[T]) -> T:
+        key = wanted, asyncio.get_running_loop()
+        if key not in self._held or self._held[key].closed.done():
+            held = self._held[key] = _Held(wanted)
+            held.closed.add_done_callback(lambda _: self._held.pop(key, None))
+        value: T = await asyncio.shield(self._held[key].opened)
+        return value
+
+    def close(self) -> None:
+        for held in reversed(list(self._held.values())):
+            if held.loop.is_running():
+                call_soon(held.loop, held.release.set)
+                wait([held.closed], CLOSE_SECONDS)
+        self._values.clear()
+        try:
+            self._stack.close()
+        except Exception:
+            log.exception("A resource raised as it closed")

@@ -1,0 +1,138 @@
+"""The task runner, which workers, in-process runs and clients that feed a stream all use."""
+
+from __future__ import annotations
+
+import itertools
+import secrets
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, Protocol
+
+from ..errors import OrchestratorError, StoreUnavailable, UnreadableRecord, error_to_json
+from ..graph.plan import START, Call, Plan
+from ..planner.messages import INPUT_TASK, Outcome, Spec, read
+from ..store.cache import StoredValues, ValueCache
+from ..store.protocol import Store
+from ..store.records import Claim, Dispatch, Value
+from ..values.codec import Codec
+from .attempt import Attempt
+from .endings import see_through
+from .host import Host
+from .keeper import Keeper
+from .site import Site, site_of
+
+Finishing = Callable[[OrchestratorError | None], None]
+Perform = Callable[[], OrchestratorError | None]
+
+
+class Supervisor(Protocol):
+    def __call__(self, graph: str, attempt: Attempt, perform: Perform) -> OrchestratorError | None:
+        """What a worker process does around an attempt, or in its place."""
+
+
+class TaskRunner:
+    """Safe to share between threads, each of which is a slot."""
+
+    def __init__(
+        self,
+        store: Store,
+        plans: Mapping[str, Plan],
+        *,
+        worker: str,
+        host: Host | None = None,
+        cache: ValueCache | None = None,
+        supervisor: Supervisor | None = None,
+    ) -> None:
+        self._store, self._plans, self._worker = store, plans, worker
+        self._host, self._cache, self._supervisor = host or Host(), cache or ValueCache(), supervisor
+        self._keeper = Keeper(store, worker)
+        self._tokens = map(f"{secrets.token_hex(6)}.{{}}".format, itertools.count())
+        self._sites: dict[tuple[Any, ...], Site | None] = {}
+
+    def run(self, dispatch: Dispatch, finishing: Finishing | None = None) -> OrchestratorError | None:
+        """Claim a task and run it. Gives the error of an attempt that failed.
+
+        A task that cannot be claimed is left alone, and one of an unknown node is handed back.
+        """
+        plan, path = self._plans.get(dispatch.graph), dispatch.node
+        if plan is None or plan.trail(path[:-1] if path[-1] == START else path) is None:
+            self.hand_back(dispatch)
+            return None
+        return self.run_claim(dispatch.graph, self._claim(dispatch.run_id, dispatch.task_id), finishing)
+
+    def run_claim(
+        self, graph: str, claim: Claim, finishing: Finishing | None = None
+    ) -> OrchestratorError | None:
+        """Like `run`, under a claim that another process may have made for this one."""
+        with self._attempt(claim) as attempt:
+            if attempt is None:
+                return None
+            spec = attempt.spec
+            key = (graph, spec.branch, spec.stream, spec.layer, *spec.path)
+            if key not in self._sites:
+                self._sites[key] = site_of(self._plans[graph], spec)
+            if (site := self._sites[key]) is None:
+                attempt.end(Outcome("unknown"))
+                return None
+
+            def perform() -> OrchestratorError | None:
+                return see_through(attempt, site, self._values(graph, attempt), self._host, finishing)
+
+            return self._supervisor(graph, attempt, perform) if self._supervisor else perform()
+
+    def hand_back(self, dispatch: Dispatch) -> None:
+        """Leave a task for another worker, at the cost of no attempt."""
+        with self._attempt(self._claim(dispatch.run_id, dispatch.task_id), announce=False) as attempt:
+            if attempt:
+                attempt.end(Outcome("unknown"))
+
+    def feed(self, run_id: str, chunks: Any, codec: Codec, finishing: Finishing | None = None) -> bool:
+        """Give a run its input stream. False if the run is not ready for it."""
+        with self._attempt(self._claim(run_id, INPUT_TASK)) as attempt:
+            if attempt:
+                site = Site(Call(lambda _: chunks, gives_stream=True), "The input stream", codec)
+                see_through(attempt, site, self._values("", attempt), self._host, finishing)
+            return attempt is not None
+
+    def rest(self) -> None:
+        """Free timers and subscriptions until the next task."""
+        self._keeper.rest()
+
+    def close(self) -> None:
+        """Stop the attempts that are still running, leave their tasks to others, and close the resources."""
+        for attempt in self._keeper.attempts():
+            attempt.stop()
+            attempt.end(Outcome("evicted"))
+        self._keeper.rest()
+        self._host.resources.close()
+
+    def _claim(self, run_id: str, task_id: str) -> Claim:
+        return Claim(run_id, task_id, next(self._tokens))
+
+    @contextmanager
+    def _attempt(self, claim: Claim, announce: bool = True) -> Iterator[Attempt | None]:
+        self._keeper.expect(claim)
+        try:
+            claimed = attempt = None
+            # A task that stays unclaimed is sent again, and one whose claim was applied unheard runs out.
+            with suppress(StoreUnavailable, UnreadableRecord):
+                claimed = self._store.claim(claim, self._worker, announce=announce)
+            if claimed:
+                try:
+                    self._keeper.add(attempt := Attempt(self._store, claim, read(Spec, claimed[0])))
+                except UnreadableRecord as error:
+                    outcome = (
+                        Outcome("unknown") if error.newer else Outcome("failed", error=error_to_json(error))
+                    )
+                    Attempt(self._store, claim, Spec()).end(outcome)
+            yield attempt
+        finally:
+            self._keeper.remove(claim)
+
+    def _values(self, graph: str, attempt: Attempt) -> StoredValues:
+        run_id, thread = attempt.claim.run_id, attempt.spec.thread
+
+        def fetch(ids: Sequence[str], known: Collection[str]) -> dict[str, Value]:
+            return attempt.patiently(lambda: self._store.values(run_id, ids, known))
+
+        return StoredValues(fetch, self._cache, run_id if thread is None else (graph, thread))

@@ -1,0 +1,74 @@
+"""Follows a run's log: live where it can, and from the store wherever that leaves a gap."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Sequence
+from typing import Self
+
+from ..waiting import Bell, Wait
+from .protocol import Store
+from .records import Entry
+
+PAGE = 500
+BUFFER_BYTES = 2**20
+"""What a reader that has fallen behind holds, at most. It reads the rest from the store."""
+
+RECHECK_SECONDS = 2.0
+"""How long silence is believed, since a live message may be lost."""
+
+
+class Tail:
+    """Gives each entry after `seq` once, in order. Use it in a `with` block."""
+
+    def __init__(self, store: Store, run_id: str, seq: int, bell: Bell | None = None) -> None:
+        self._store, self._run_id, self.seq = store, run_id, seq
+        self._bell = bell or Bell()
+        self._lock = threading.Lock()
+        self._heard: list[Entry] = []
+        self._bytes = 0
+        self._trusted_until = 0.0
+
+    def __enter__(self) -> Self:
+        self._unsubscribe = self._store.watch_log(self._run_id, self._hear)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._unsubscribe()
+
+    def _hear(self, entries: Sequence[Entry]) -> None:
+        with self._lock:
+            self._bytes += sum(len(entry.text) + 100 for entry in entries)
+            if entries and self._bytes <= BUFFER_BYTES:
+                self._heard += entries
+            else:
+                self._trusted_until = 0
+        self._bell.ring()
+
+    def read(self) -> list[Entry]:
+        """The next entries, or none if it has caught up."""
+        entries = []
+        with self._lock:
+            heard, self._heard, self._bytes = self._heard, [], 0
+            for entry in heard:
+                if entry.seq == self.seq + 1:
+                    entries.append(entry)
+                    self.seq += 1
+                elif entry.seq > self.seq:
+                    self._trusted_until = 0
+            if entries or time.monotonic() < self._trusted_until:
+                return entries
+            self._trusted_until = time.monotonic() + RECHECK_SECONDS
+        caught_up = False
+        try:
+            entries = self._store.log(self._run_id, self.seq, PAGE)
+            caught_up = len(entries) < PAGE
+        finally:
+            if not caught_up:
+                self._trusted_until = 0
+        self.seq += len(entries)
+        return entries
+
+    def wait(self) -> Wait:
+        return Wait(self._bell, RECHECK_SECONDS)

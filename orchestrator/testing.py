@@ -1,0 +1,78 @@
+"""For unit tests of nodes: a `Context` with no run behind it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .errors import GraphError
+from .execution.context import Asked, Context
+from .execution.host import Host
+from .planner.messages import Spec
+from .values.codec import Codec, Tree
+
+__all__ = ["Asked", "FakeContext", "context"]
+
+
+class _Backing:
+    def __init__(self, state: Any, stopped: bool, codec: Codec) -> None:
+        self.stopped, self._state, self._codec = stopped, state, codec
+        self.emitted: list[Any] = []
+        self._records: dict[str, Tree] = {}
+
+    def read_state(self) -> Any:
+        if self._state is None:
+            raise GraphError("The node uses ctx.state. Pass state= to testing.context.")
+        return self._state
+
+    def emit(self, tree: Tree) -> None:
+        self.emitted.append(self._codec.decode(tree))
+
+    def recall(self, name: str) -> Tree | None:
+        return self._records.get(name)
+
+    def record(self, name: str, tree: Tree) -> None:
+        self._records[name] = tree
+
+
+class FakeContext(Context):
+    emitted: list[Any]
+    """What the node has passed to `emit`."""
+
+
+def context(
+    *,
+    state: Any = None,
+    options: Mapping[str, Any] | None = None,
+    answers: Sequence[Any] = (),
+    resources: Mapping[Any, Any] | None = None,
+    carry: Any = None,
+    saved: Any = None,
+    cancelled: bool = False,
+    run_id: str = "test",
+    thread: str | None = None,
+    node: str = "node",
+    step: int = 1,
+    attempt: int = 1,
+) -> FakeContext:
+    """A context to call a node with. The node changes `state` itself, and not a copy.
+
+    Calls of `ctx.interrupt` get the `answers` in turn, and then raise `Asked`, which has the `info`.
+    """
+    codec = Codec(opaque=True)
+    spec = Spec(
+        task=f"/{step}:{node}",
+        uid=run_id,
+        thread=thread,
+        path=node.split("/"),
+        step=step,
+        attempt=attempt,
+        options=codec.encode(dict(options or {})),
+        answers=[Codec().encode_input(answer) for answer in answers],
+        carry=codec.encode(carry),
+        saved=codec.encode(saved),
+    )
+    backing = _Backing(state, cancelled, codec)
+    ctx = FakeContext(run_id, spec, codec, Host(fakes=resources or {}), backing)
+    ctx.emitted = backing.emitted
+    return ctx
