@@ -1,0 +1,41 @@
+"""What models, tools and templates raise."""
+
+from __future__ import annotations
+
+from orchestrator import OrchestratorError
+
+
+class ModelError(OrchestratorError):
+    """A model call failed. `status` is the HTTP status and `code` the provider's own, where there is one."""
+
+    status: int | None = None
+    code: str | None = None
+
+
+class ModelUnavailable(ModelError):
+    """The same call may succeed later: a server error, a timeout, or a reply that broke off.
+
+    `retry_after` is how many seconds the provider asked us to wait, if it said.
+    """
+
+    retry_after: float | None = None
+
+
+class RateLimited(ModelUnavailable):
+    """The provider answered 429."""
+
+
+class InvalidOutput(ModelError):
+    """A reply does not hold the structured output that was asked for."""
+
+
+class OutputTruncated(InvalidOutput):
+    """A reply reached its token limit before it was complete."""
+
+
+class ToolError(OrchestratorError):
+    """A call cannot be answered. Raise it in a tool to tell the model why, without any retry."""
+
+
+class TemplateError(OrchestratorError):
+    """A template is malformed, or its variables do not fit it."""

@@ -1,0 +1,139 @@
+"""`Message`: one turn of a conversation, or one chunk of a reply."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
+
+from .blocks import Block, Media, Reasoning, Text, ToolCall, ToolResult, UnknownBlock
+from .errors import InvalidOutput, OutputTruncated
+
+T = TypeVar("T")
+Role = Literal["system", "user", "assistant", "tool"]
+
+_KINDS = [cls.model_fields["type"].default for cls in get_args(Block)]
+_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
+
+
+class Usage(BaseModel):
+    """Tokens spent. `cached_tokens` are part of the input, and `reasoning_tokens` of the output."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    total_tokens: int = 0
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(**{name: count + getattr(other, name) for name, count in self})
+
+    def __sub__(self, other: Usage) -> Usage:
+        return Usage(**{name: count - getattr(other, name) for name, count in self})
+
+
+class Message(BaseModel):
+    """A role and its blocks, in order. As JSON, `{"role": "user", "content": "Hello"}` is enough."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    role: Role
+    blocks: list[Annotated[Block, Field(discriminator="type")]] = Field(default_factory=list)
+    usage: Usage | None = None
+    finish_reason: str | None = None
+    """`stop`, `tool_calls`, `length`, `content_filter`, or a word of the provider's."""
+    extra: dict[str, Any] = Field(default_factory=dict, repr=False)
+    """The `provider`, `model` and `response_id` of a reply, and whatever you add. It is never sent."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_blocks(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        if "content" in data and "blocks" not in data:
+            data = dict(data)
+            content = data.pop("content")
+            data["blocks"] = [content] if isinstance(content, str) else content or []
+        if isinstance(data.get("blocks"), list | tuple):
+            return {**data, "blocks": [_as_block(block) for block in data["blocks"]]}
+        return data
+
+    @classmethod
+    def system(cls, text: str) -> Self:
+        return cls(role="system", blocks=[Text(text=text)])
+
+    @classmethod
+    def user(cls, *parts: str | Block) -> Self:
+        return cls(role="user", blocks=[_as_block(part) for part in parts])
+
+    @classmethod
+    def assistant(cls, *parts: str | Block, tool_calls: Iterable[ToolCall] = ()) -> Self:
+        return cls(role="assistant", blocks=[*map(_as_block, parts), *tool_calls])
+
+    @classmethod
+    def tool(cls, call: ToolCall, *parts: str | Text | Media, is_error: bool = False) -> Self:
+        """The answer to `call`."""
+        content = [_as_block(part) for part in parts]
+        result = ToolResult(call_id=call.id, name=call.name, content=content, is_error=is_error)
+        return cls(role="tool", blocks=[result])
+
+    @property
+    def text(self) -> str:
+        """Its text blocks and the text of its tool results, joined."""
+        return "".join(block.text for block in self.blocks if isinstance(block, Text | ToolResult))
+
+    @property
+    def reasoning(self) -> str:
+        """What can be read of the model's reasoning."""
+        return "".join(block.text or block.summary for block in self.blocks if isinstance(block, Reasoning))
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        """The calls that need an answer, invalid ones included."""
+        return [block for block in self.blocks if isinstance(block, ToolCall)]
+
+    @property
+    def tool_results(self) -> list[ToolResult]:
+        return [block for block in self.blocks if isinstance(block, ToolResult)]
+
+    @property
+    def truncated(self) -> bool:
+        """Whether the reply reached its token limit."""
+        return self.finish_reason == "length"
+
+    def parse(self, type: type[T]) -> T:
+        """The text, which is JSON, as a `type`. Raises `InvalidOutput`, or `OutputTruncated`."""
+        name, text = getattr(type, "__name__", type), self.text.strip()
+        if self.truncated:
+            raise OutputTruncated(f"The reply was cut off before its {name} was complete. Raise max_tokens.")
+        if any(isinstance(block, Text) and block.refusal for block in self.blocks):
+            raise InvalidOutput(f"The model refused to give a {name}: {text}")
+        fenced = _FENCED.fullmatch(text)
+        try:
+            return TypeAdapter(type).validate_json(fenced[1] if fenced else text)
+        except ValidationError as error:
+            raise InvalidOutput(f"The reply {text!r:.200} is not a {name}. {explain(error)}") from None
+
+
+def as_messages(given: str | Message | Iterable[Message | Mapping[str, Any]]) -> list[Message]:
+    """A conversation from a user's text, one message, or several as objects or dicts."""
+    if isinstance(given, str):
+        return [Message.user(given)]
+    items = [given] if isinstance(given, Message | Mapping) else given
+    return [Message.model_validate(item) for item in items]
+
+
+def explain(error: ValidationError) -> str:
+    """What is wrong and where, short enough for a model to act on."""
+    problems = [(".".join(map(str, each["loc"])), each["msg"]) for each in error.errors()[:10]]
+    return "; ".join(f"{where}: {what}" if where else what for where, what in problems)
+
+
+def _as_block(given: Any) -> Any:
+    if isinstance(given, str):
+        return Text(text=given)
+    if isinstance(given, dict) and "type" in given and given["type"] not in _KINDS:
+        return UnknownBlock(data=given)
+    return given

@@ -1,0 +1,170 @@
+"""`ChatModel`: what every model does the same way, whoever provides it."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import random
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Self, TypedDict, TypeVar, Unpack, cast
+
+from orchestrator import Context, RetryTask, Stream
+
+from .chunks import concat_messages
+from .errors import RateLimited
+from .messages import Message, as_messages
+from .tools import Tool, ToolSpec, tool
+
+T = TypeVar("T")
+
+RATE_LIMIT_RETRIES = 5
+_LONGEST_SLEEP = 60
+"""Seconds. Only a call outside a graph sleeps, and its caller would rather hear of a longer wait."""
+
+
+class ModelOptions(TypedDict, total=False):
+    """What a model takes when it is made or bound, from a run's options, and in a call. None unsets one."""
+
+    model: str | None
+    temperature: float | None
+    top_p: float | None
+    max_tokens: int | None
+    """The most output tokens, reasoning included."""
+    stop: Sequence[str] | None
+    reasoning_effort: str | None
+    tools: Sequence[Any] | None
+    """Tools, functions or `ToolSpec`s. `generate` gets a list of `ToolSpec`."""
+    allowed_tools: Sequence[str] | None
+    """The names of the only tools to show."""
+    server_tools: Sequence[Any] | None
+    """Tools that the provider runs: a `WebSearch`, or a dict in the provider's own format."""
+    tool_choice: str | None
+    """`auto`, `none`, `required`, or the name of a tool."""
+    parallel_tool_calls: bool | None
+    output_schema: Any
+    """A type, or a JSON Schema, that the reply's text must fit."""
+    extra_body: Mapping[str, Any] | None
+    """Further fields of the request. Unlike the other options, layers of it unite."""
+    rate_limit_retries: int | None
+
+
+class ChatModel(ABC):
+    """A node from messages to a `Message`. A provider's subclass implements `generate`.
+
+    Options given to a call override those in `ctx.options`, which override those bound to the model.
+    """
+
+    def __init__(self, **options: Unpack[ModelOptions]) -> None:
+        self.options = _overlay({}, options)
+
+    @abstractmethod
+    def generate(self, messages: list[Message], options: ModelOptions, stream: bool) -> Iterator[Message]:
+        """Make one request, and yield the reply's chunks. Unless `stream`, nobody reads them one by one."""
+
+    def bind(self, **options: Unpack[ModelOptions]) -> Self:
+        """A copy with these options. It shares the original's connections."""
+        bound = copy.copy(self)
+        bound.options = _overlay(self.options, options)
+        return bound
+
+    def bind_tools(self, tools: Sequence[Any], tool_choice: str | None = None) -> Self:
+        """A copy that offers these tools in place of any others."""
+        return self.bind(tools=tools, tool_choice=tool_choice)
+
+    def structured(self, type: type[T]) -> Callable[..., T]:
+        """A node from messages to a `type`. It raises `InvalidOutput` if the reply is not one."""
+
+        def structured(messages: list[Message] | str, ctx: Context | None = None) -> T:
+            return self.invoke(messages, ctx, output_schema=type).parse(type)
+
+        structured.__annotations__["return"] = type
+        return structured
+
+    def invoke(
+        self, messages: list[Message] | str, ctx: Context | None = None, **options: Unpack[ModelOptions]
+    ) -> Message:
+        """The whole reply. With a `ctx`, a rate limit makes the task run again later; without, it sleeps."""
+        return concat_messages(self._chunks(as_messages(messages), self._settle(ctx, options), ctx, False))
+
+    def stream(
+        self, messages: list[Message] | str, ctx: Context | None = None, **options: Unpack[ModelOptions]
+    ) -> Iterator[Message]:
+        """The reply in chunks, which `concat_messages` joins."""
+        yield from self._chunks(as_messages(messages), self._settle(ctx, options), ctx, True)
+
+    async def ainvoke(
+        self, messages: list[Message] | str, ctx: Context | None = None, **options: Unpack[ModelOptions]
+    ) -> Message:
+        """`invoke` without blocking the event loop."""
+        return await asyncio.to_thread(self.invoke, messages, ctx, **options)
+
+    def astream(
+        self, messages: list[Message] | str, ctx: Context | None = None, **options: Unpack[ModelOptions]
+    ) -> Stream[Message]:
+        """`stream` for `async for`."""
+        return Stream(self.stream(messages, ctx, **options))
+
+    def _settle(self, ctx: Context | None, given: ModelOptions) -> ModelOptions:
+        # A run's options are for all its nodes, so names that mean nothing to a model are not mistakes.
+        of_run = {k: v for k, v in (ctx.options if ctx else {}).items() if k in ModelOptions.__annotations__}
+        options = _overlay(_overlay(self.options, of_run), given)
+        allowed = options.pop("allowed_tools", None)
+        if allowed is not None:
+            options["tools"] = [each for each in options.get("tools") or () if each.name in list(allowed)]
+        return options
+
+    def _chunks(
+        self, messages: list[Message], options: ModelOptions, ctx: Context | None, stream: bool
+    ) -> Iterator[Message]:
+        def begin() -> tuple[Message | None, Iterator[Message]]:
+            chunks = self.generate(messages, options, stream)
+            return next(chunks, None), chunks
+
+        retries = options.pop("rate_limit_retries", RATE_LIMIT_RETRIES) or 0
+        first, rest = within_rate_limit(begin, ctx, retries)
+        if first is not None:
+            yield first
+            yield from rest
+
+
+def within_rate_limit(request: Callable[[], T], ctx: Context | None, retries: int) -> T:
+    """Repeat a request that was refused with 429, once the provider's delay has passed."""
+    carry = ctx.carry if ctx and isinstance(ctx.carry, dict) else {}
+    refusals = carry.get("rate_limited", 0)
+    while True:
+        try:
+            return request()
+        except RateLimited as error:
+            delay = error.retry_after
+            if delay is None:
+                delay = min(2**refusals, _LONGEST_SLEEP) * random.uniform(0.5, 1)
+            refusals += 1
+            if refusals > retries or (ctx is None and delay > _LONGEST_SLEEP):
+                raise
+            if ctx:
+                raise RetryTask(delay=delay, carry={**carry, "rate_limited": refusals}) from None
+        time.sleep(delay)
+
+
+def _overlay(base: Mapping[str, Any], changes: Mapping[str, Any]) -> ModelOptions:
+    if unknown := [name for name in changes if name not in ModelOptions.__annotations__]:
+        raise TypeError(
+            f"A model has no option {unknown[0]!r}. Use {', '.join(ModelOptions.__annotations__)}; "
+            "extra_body takes any other field of the request."
+        )
+    options = {**base, **changes}
+    if changes.get("extra_body"):
+        options["extra_body"] = {**base.get("extra_body", {}), **changes["extra_body"]}
+    if changes.get("tools"):
+        options["tools"] = [_spec(each) for each in changes["tools"]]
+    if isinstance(changes.get("stop"), str):
+        options["stop"] = [changes["stop"]]
+    return cast(ModelOptions, {name: value for name, value in options.items() if value is not None})
+
+
+def _spec(given: Any) -> ToolSpec:
+    if isinstance(given, ToolSpec | Mapping):
+        return ToolSpec.model_validate(given)
+    return (given if isinstance(given, Tool) else tool(given)).spec

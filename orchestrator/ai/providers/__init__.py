@@ -1,0 +1,1 @@
+"""Models and embedders on the `openai` SDK."""

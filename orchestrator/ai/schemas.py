@@ -1,0 +1,66 @@
+"""JSON Schemas for models: of a function's parameters, and of a type."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from inspect import Parameter
+from types import SimpleNamespace
+from typing import Annotated, Any, get_type_hints
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, create_model
+from pydantic.json_schema import GenerateJsonSchema
+
+_SECTION = re.compile(
+    r"^(?:(?:Args|Arguments|Parameters|Returns|Yields|Raises)(?::|\n-{3,})$|:(?:param|returns?|raises)\b)",
+    re.M,
+)
+_PARAMETERS = re.compile(r"^(?:(?:Args|Arguments|Parameters):\n((?:(?: .*)?\n)+))", re.M)
+_GOOGLE = re.compile(r"^( +)(\w+)(?: *\(.*?\))?:(.*\n(?:\1 .*\n)*)", re.M)
+_NUMPY_PARAMETERS = re.compile(r"^Parameters\n-{3,}\n(.*?)(?=^\w+\n-{3,}$|\Z)", re.M | re.S)
+_NUMPY = re.compile(r"^(\w+)(?: *:.*)?\n((?: .*\n)+)", re.M)
+_SPHINX = re.compile(r"^:param (?:[^:\n]* )?(\w+):(.*\n(?: .*\n)*)", re.M)
+
+
+class _Untitled(GenerateJsonSchema):
+    """A title that only repeats a field's name costs tokens on every call."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def schema_of(type: Any) -> dict[str, Any]:
+    return TypeAdapter(type).json_schema(schema_generator=_Untitled)
+
+
+def read_docstring(fn: Callable[..., Any]) -> tuple[str, dict[str, str]]:
+    """The description, and what a Google, NumPy or Sphinx docstring says of each parameter."""
+    text = (inspect.getdoc(fn) or "") + "\n"
+    entries = _SPHINX.findall(text)
+    entries += [entry[1:] for section in _PARAMETERS.findall(text) for entry in _GOOGLE.findall(section)]
+    entries += [entry for section in _NUMPY_PARAMETERS.findall(text) for entry in _NUMPY.findall(section)]
+    return _SECTION.split(text)[0].strip(), {name: " ".join(said.split()) for name, said in entries}
+
+
+def parameters_model(
+    fn: Callable[..., Any], described: Mapping[str, str], local_names: Mapping[str, Any]
+) -> type[BaseModel]:
+    """A model of all parameters but `ctx`. Each field's alias is the name of its parameter.
+
+    The fields themselves are numbered, because pydantic keeps names such as `schema` and `_id` for itself.
+    """
+    global_names = getattr(inspect.unwrap(getattr(fn, "func", fn)), "__globals__", {})
+    bound = getattr(fn, "keywords", {})
+    fields: dict[str, Any] = {}
+    for name, parameter in inspect.signature(fn).parameters.items():
+        if name == "ctx" or name in bound:
+            continue
+        if parameter.kind not in (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY):
+            raise TypeError(f"its parameter {name!r} cannot be passed by name")
+        holder = SimpleNamespace(__annotations__={name: parameter.annotation})
+        hint = get_type_hints(holder, global_names, dict(local_names), include_extras=True)[name]
+        about = [Field(description=described[name])] if name in described else []
+        hint = Annotated[Any if hint is Parameter.empty else hint, *about, Field(alias=name)]
+        fields[f"p{len(fields)}"] = (hint, ... if parameter.default is Parameter.empty else parameter.default)
+    return create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)

@@ -1,0 +1,184 @@
+"""What answers one tool call: a task that runs middleware round the tool's function."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from orchestrator import END, START, Context, Graph, Passthrough
+
+from .blocks import ToolCall, ToolResult
+from .errors import ToolError
+from .tools import Tool, as_result, is_async
+
+Handler = Callable[[ToolCall, Context], Any]
+"""Answers a call. It may be async, as may a wrapper."""
+Wrapper = Callable[[ToolCall, Context, Callable[[ToolCall], Any]], Any]
+
+HOOKS = ("before_tool", "wrap_tool", "after_tool")
+
+
+def node_for(tool: Tool, middleware: Sequence[Any], strict: bool) -> Any:
+    """A node from `ToolCall` to `ToolResult`. Unless `strict`, a `ToolError` becomes an error result."""
+    if tool.then is not None:
+        return _graph_for(tool, middleware, strict)
+    handler = _running(tool, lambda call, value: as_result(value))
+    return _task(tool.name, _inside(middleware, HOOKS, handler), strict)
+
+
+def addressed(result: Any, call: ToolCall) -> Any:
+    """A result as the answer to `call`."""
+    names = {"call_id": call.id, "name": call.name}
+    return result.model_copy(update=names) if isinstance(result, ToolResult) else result
+
+
+def unknown_tool(call: ToolCall, names: Sequence[str]) -> ToolError:
+    return ToolError(
+        f"There is no tool named {call.name!r:.80}. The tools are: {', '.join(names) or 'none'}."
+    )
+
+
+def _check_allowed(call: ToolCall, ctx: Context) -> None:
+    """A model may ask for a tool that it was not shown."""
+    allowed = ctx.options.get("allowed_tools")
+    if allowed is not None and call.name not in list(allowed):
+        raise unknown_tool(call, allowed)
+
+
+def _graph_for(tool: Tool, middleware: Sequence[Any], strict: bool) -> Any:
+    """The function, `then` and the `after_tool` hooks run as separate tasks, so none waits for another."""
+    start = _running(tool, lambda call, value: {"call": call, "input": value})
+
+    def end(call: ToolCall, ctx: Context) -> Any:
+        return call.extra.pop("result")
+
+    def route(started: Any) -> list[str]:
+        return [END] if isinstance(started, ToolResult) else ["run", "call"]
+
+    def ran(parts: dict[str, Any]) -> ToolCall:
+        call: ToolCall = parts["call"]
+        call.extra["result"] = as_result(parts["output"])
+        return call
+
+    first = _task(tool.name, _inside(middleware, ["before_tool"], start), strict, Any)
+    graph = Graph(ToolCall, ToolResult)
+    graph.add_node("begin", first)
+    graph.add_node("run", tool.then, input_key="input", output_key="output")
+    graph.add_node("call", Passthrough(), input_key="call", output_key="call")
+    graph.add_node("finish", _task(tool.name, _inside(middleware, ["after_tool"], end), strict), before=ran)
+    graph.add_edge(START, "begin").add_branch("begin", route, ["run", "call", END])
+    return graph.add_edge("run", "finish").add_edge("call", "finish").add_edge("finish", END)
+
+
+def _running(tool: Tool, finish: Callable[[ToolCall, Any], Any]) -> Handler:
+    async def run(call: ToolCall, ctx: Context) -> Any:
+        return finish(call, await tool.arun(call, ctx))
+
+    return run if tool.is_async else lambda call, ctx: finish(call, tool.run(call, ctx))
+
+
+def _task(name: str, handler: Handler, strict: bool, gives: Any = ToolResult) -> Callable[..., Any]:
+    caught = () if strict else ToolError
+
+    def run(call: ToolCall, ctx: Context) -> Any:
+        try:
+            _check_allowed(call, ctx)
+            return addressed(handler(call, ctx), call)
+        except caught as error:
+            return addressed(ToolResult.error(str(error)), call)
+
+    async def arun(call: ToolCall, ctx: Context) -> Any:
+        try:
+            _check_allowed(call, ctx)
+            return addressed(await handler(call, ctx), call)
+        except caught as error:
+            return addressed(ToolResult.error(str(error)), call)
+
+    task = arun if is_async(handler) else run
+    task.__name__, task.__annotations__["return"] = name, gives
+    return task
+
+
+def _inside(middleware: Sequence[Any], hooks: Sequence[str], handler: Handler) -> Handler:
+    """The handler within those hooks of the middleware. The first is outermost."""
+    layers = {"before_tool": _before, "wrap_tool": _around, "after_tool": _after}
+    for each in reversed(middleware):
+        for name in ("wrap_tool", "after_tool", "before_tool"):
+            if name in hooks and (hook := getattr(each, name, None)):
+                handler = _compose(layers[name](hook), handler)
+    return handler
+
+
+def _before(hook: Callable[..., Any]) -> Wrapper:
+    def wrap(call: ToolCall, ctx: Context, proceed: Callable[[ToolCall], Any]) -> Any:
+        said = hook(call, ctx)
+        return proceed(said or call) if isinstance(said, ToolCall | None) else as_result(said)
+
+    async def awrap(call: ToolCall, ctx: Context, proceed: Callable[[ToolCall], Any]) -> Any:
+        said = await hook(call, ctx)
+        return await proceed(said or call) if isinstance(said, ToolCall | None) else as_result(said)
+
+    return awrap if is_async(hook) else wrap
+
+
+def _around(hook: Callable[..., Any]) -> Wrapper:
+    async def awrap(call: ToolCall, ctx: Context, proceed: Callable[[ToolCall], Any]) -> Any:
+        return as_result(await hook(call, ctx, proceed))
+
+    return awrap if is_async(hook) else lambda call, ctx, proceed: as_result(hook(call, ctx, proceed))
+
+
+def _after(hook: Callable[..., Any]) -> Wrapper:
+    def wrap(call: ToolCall, ctx: Context, proceed: Callable[[ToolCall], Any]) -> Any:
+        said = hook(call, result := proceed(call), ctx)
+        return result if said is None else as_result(said)
+
+    async def awrap(call: ToolCall, ctx: Context, proceed: Callable[[ToolCall], Any]) -> Any:
+        said = await hook(call, result := await proceed(call), ctx)
+        return result if said is None else as_result(said)
+
+    return awrap if is_async(hook) else wrap
+
+
+def _compose(wrapper: Wrapper, inner: Handler) -> Handler:
+    """An async wrapper awaits `proceed` and a sync one calls it, whichever kind `inner` is."""
+    outer_async, inner_async = is_async(wrapper), is_async(inner)
+    if not outer_async and not inner_async:
+        return lambda call, ctx: wrapper(call, ctx, lambda edited: inner(edited, ctx))
+
+    async def handler(call: ToolCall, ctx: Context) -> Any:
+        if outer_async:
+            return await wrapper(
+                call, ctx, lambda edited: inner(edited, ctx) if inner_async else _off_loop(inner, edited, ctx)
+            )
+        loop = asyncio.get_running_loop()
+        stopped = asyncio.Event()
+
+        async def until_stopped(edited: ToolCall) -> Any:
+            """The wrapper's thread cannot be cancelled, but the tool that it waits for can."""
+            work, stop = asyncio.ensure_future(inner(edited, ctx)), asyncio.ensure_future(stopped.wait())
+            await asyncio.wait([work, stop], return_when=asyncio.FIRST_COMPLETED)
+            work.cancel()
+            stop.cancel()
+            return await work
+
+        def proceed(edited: ToolCall) -> Any:
+            return asyncio.run_coroutine_threadsafe(until_stopped(edited), loop).result()
+
+        try:
+            return await _off_loop(wrapper, call, ctx, proceed)
+        finally:
+            stopped.set()
+
+    return handler
+
+
+async def _off_loop(fn: Callable[..., Any], *args: Any) -> Any:
+    """Call on a thread of its own: in a shared pool, wrappers could hold every thread and wait for more."""
+    pool = ThreadPoolExecutor(1, "tool")
+    future = pool.submit(contextvars.copy_context().run, fn, *args)
+    pool.shutdown(wait=False)
+    return await asyncio.wrap_future(future)

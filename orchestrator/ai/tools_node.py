@@ -1,0 +1,132 @@
+"""`ToolsNode`: answers the tool calls of a message, each in a task of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, cast
+
+from orchestrator import END, START, Each, Failure, Graph, GraphError, Passthrough, Route
+
+from .blocks import ToolCall, ToolResult
+from .errors import ToolError
+from .messages import Message
+from .tool_tasks import HOOKS, addressed, node_for, unknown_tool
+from .tools import Tool, as_result, as_tools
+
+_OTHER = "(other)"
+"""The route of calls that no tool may run. No tool can have this name."""
+_MAX_CALLS = 10_000
+
+
+class ToolsNode:
+    """A node from an assistant's `Message` to one tool `Message` for each of its calls, in call order.
+
+    An unknown tool, invalid arguments, and a tool that has failed or timed out for good give an error result,
+    or with `on_error="fail"` fail the run. `fallback(call)` answers calls to unknown tools. `sequential`
+    calls run one by one, and none runs after an error. `middleware` are objects with any of
+    `before_tool(call, ctx)`, `wrap_tool(call, ctx, proceed)` and `after_tool(call, result, ctx)`.
+    """
+
+    def __init__(
+        self,
+        tools: Sequence[Tool | Callable[..., Any]],
+        *,
+        on_error: Literal["result", "fail"] = "result",
+        sequential: bool = False,
+        max_concurrency: int | None = None,
+        fallback: Callable[[ToolCall], Any] | None = None,
+        middleware: Sequence[Any] = (),
+    ) -> None:
+        if on_error not in ("result", "fail"):
+            raise GraphError(f"ToolsNode has on_error={on_error!r}. Pass 'result' or 'fail'.")
+        for each in middleware:
+            if not any(hasattr(each, hook) for hook in HOOKS):
+                raise GraphError(f"The middleware {each!r} has none of {', '.join(HOOKS)}.")
+        self.tools = as_tools(tools)
+        self._names = [each.name for each in self.tools]
+        self._strict, self._sequential = on_error == "fail", sequential
+        self._max_concurrency, self._fallback = max_concurrency, fallback
+        self._middleware = list(middleware)
+
+    def as_node(self) -> Any:
+        """A graph in which only the calls are tasks. The tool `search` runs at the path `calls/search`."""
+        routes: dict[str, Any] = {_OTHER: self._answer_other}
+        for each in self.tools:
+            node = node_for(each, self._middleware, self._strict)
+            routes[each.name] = Route(
+                node, queue=each.queue, retry=each.retry, timeout=each.timeout, limits=each.limits
+            )
+        calls = Each(
+            routes,
+            route=self._route,
+            max_concurrency=self._max_concurrency,
+            on_error="fail" if self._strict else "collect",
+        )
+        # A round is a dict of the calls that are `open` and the messages that are `done`.
+        graph = Graph(Message, list[Message])
+        graph.add_node("plan", Passthrough(), before=self._plan)
+        graph.add_node("calls", calls, before=self._next, output_key="results")
+        graph.add_node("round", Passthrough())
+        graph.add_node("join", Passthrough(), before=self._join)
+        graph.add_node("results", Passthrough(), input_key="done")
+        graph.add_edge(START, "plan").add_edge("calls", "join").add_edge("round", "join")
+        for source in ("plan", "join"):
+            graph.add_branch(source, _onward, ["calls", "round", "results"])
+        return graph.add_edge("results", END).compile(max_steps=2 * _MAX_CALLS + 2)
+
+    def _plan(self, message: Message) -> dict[str, Any]:
+        if not message.tool_calls:
+            raise ToolError(
+                f"ToolsNode got a message from the {message.role} without tool calls. "
+                "Branch on message.tool_calls before it."
+            )
+        if self._strict:
+            for call in message.tool_calls:
+                self._check(call)
+        return {"open": message.tool_calls, "done": []}
+
+    def _next(self, round: dict[str, Any]) -> list[ToolCall]:
+        calls: list[ToolCall] = round["open"]
+        return calls[:1] if self._sequential else calls
+
+    def _join(self, round: dict[str, Any]) -> dict[str, Any]:
+        calls, results = round["open"], [_as_answer(each) for each in round["results"]]
+        if results[-1].is_error:
+            skipped = ToolResult.error("Not run, because an earlier call failed.")
+            results += [skipped] * (len(calls) - len(results))
+        answers = [
+            Message(role="tool", blocks=[addressed(result, call)])
+            for call, result in zip(calls, results, strict=False)
+        ]
+        return {"open": calls[len(results) :], "done": round["done"] + answers}
+
+    def _route(self, call: ToolCall) -> str:
+        try:
+            call.parse_arguments()
+        except ToolError:
+            return _OTHER
+        return call.name if call.name in self._names else _OTHER
+
+    def _check(self, call: ToolCall) -> None:
+        if call.name not in self._names and not self._fallback:
+            raise unknown_tool(call, self._names)
+        call.parse_arguments()
+
+    def _answer_other(self, call: ToolCall) -> ToolResult:
+        try:
+            self._check(call)
+            assert self._fallback
+            result = as_result(self._fallback(call))
+        except ToolError as error:
+            if self._strict:
+                raise
+            result = ToolResult.error(str(error))
+        return cast(ToolResult, addressed(result, call))
+
+
+def _as_answer(result: ToolResult | Failure) -> ToolResult:
+    return ToolResult.error(f"{result.type}: {result.message}") if isinstance(result, Failure) else result
+
+
+def _onward(round: dict[str, Any]) -> list[str]:
+    return ["calls", "round"] if round["open"] else ["results"]
