@@ -6,7 +6,9 @@ import os
 import secrets
 import socket
 import threading
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from .errors import StoreUnavailable
 from .settings import Settings
@@ -21,8 +23,8 @@ def member_id(role: str, name: str | None = None) -> str:
     return name if "@" in name else f"{name}@{socket.gethostname()}"
 
 
-def open_store(settings: Settings) -> RedisStore:
-    return RedisStore(
+def open_store(settings: Settings, kind: type[RedisStore] = RedisStore) -> RedisStore:
+    return kind(
         settings.url,
         namespace=settings.namespace,
         lease_seconds=settings.lease_seconds,
@@ -30,8 +32,26 @@ def open_store(settings: Settings) -> RedisStore:
     )
 
 
+class QueueLoad(NamedTuple):
+    name: str
+    waiting: int
+    slots: int
+
+
+def queue_loads(members: Sequence[Member], backlog: Mapping[str, int]) -> list[QueueLoad]:
+    """Every queue that has a task or a worker, by name."""
+    names = sorted({*backlog, *(queue for member in members for queue in member.queues)})
+    return [
+        QueueLoad(name, backlog.get(name, 0), sum(each.slots for each in members if name in each.queues))
+        for name in names
+    ]
+
+
 class Membership:
     """Keeps a process listed, from a thread of its own, and lists it again after an outage."""
+
+    listed = False
+    """Whether the latest renewal reached Redis."""
 
     def __init__(self, store: Store, member: Member) -> None:
         self._store = store
@@ -57,5 +77,9 @@ class Membership:
             self._announce()
 
     def _announce(self) -> None:
-        with self._lock, suppress(StoreUnavailable):
-            self._store.announce(self._member)
+        with self._lock:
+            try:
+                self._store.announce(self._member)
+                self.listed = True
+            except StoreUnavailable:
+                self.listed = False

@@ -34,6 +34,10 @@ class Settings(BaseSettings):
     queues: str = Field("default", pattern=r"[^\s,]", description="The queues to serve, comma-separated.")
     pool: Literal["threads", "prefork"] = Field("threads", description="What a worker runs tasks in.")
     task_events: bool = Field(True, description="Whether workers send the task events that Flower shows.")
+    metrics_port: int | None = Field(
+        None, ge=0, le=65535, description="The port for /metrics, /healthz and /readyz. Without one, none."
+    )
+    metrics_address: str = Field("127.0.0.1", description="The address on which to serve them.")
     log_level: Literal["debug", "info", "warning", "error"] = Field("info", description="The least to log.")
     log_format: Literal["auto", "json", "text"] = Field(
         "auto", description="The form of logs: auto is text on a terminal and JSON elsewhere."

@@ -24,6 +24,7 @@ from orchestrator.broker import CeleryApp
 from orchestrator.loading import load_plans
 from orchestrator.logs import configure_logging
 from orchestrator.membership import Membership, member_id, open_store
+from orchestrator.monitoring import endpoints
 from orchestrator.settings import Settings
 from orchestrator.store.records import Member
 
@@ -117,13 +118,17 @@ class Worker(worker.Worker):  # type: ignore[misc]
 
     def start(self) -> None:
         try:
-            super().start()
+            with endpoints(self.app.settings, self._ready):
+                super().start()
         finally:
             self._runners.close()
             if self._membership is not None:
                 self._membership.leave()
             self._store.close()
             log.info("worker stopped", worker=self.hostname)
+
+    def _ready(self) -> bool:
+        return self._membership is not None and self._membership.listed and state.should_stop is None
 
     def _on_child_started(self, **_signal: Any) -> None:
         # The prefork pool has just made our app the default, without asking it.

@@ -8,7 +8,7 @@ from dataclasses import asdict
 
 import typer
 
-from ..membership import open_store
+from ..membership import open_store, queue_loads
 from ..settings import Settings
 from ..store.records import Member, Status
 from ..store.redis.connection import masked
@@ -41,11 +41,7 @@ def status(settings: Settings, json: Json = False) -> None:
         members = sorted(store.members(), key=lambda member: (member.role, member.id))
         backlog, counts, warnings = store.backlog(), store.counts(), store.warnings()
     runs = {each.value: counts.get(each, 0) for each in Status}
-    waiting = {queue: 0 for member in members for queue in member.queues} | backlog
-    queues = [
-        {"name": name, "waiting": tasks, "slots": sum(m.slots for m in members if name in m.queues)}
-        for name, tasks in sorted(waiting.items())
-    ]
+    queues = [load._asdict() for load in queue_loads(members, backlog)]
     problems = _problems(members, backlog)
     if json:
         where = {"redis": masked(settings.url), "namespace": settings.namespace}

@@ -16,7 +16,7 @@ from .. import Client
 from ..errors import OrchestratorError, StoreUnavailable
 from ..loading import load_plans, queues_of
 from ..membership import member_id, open_store
-from ..settings import Settings
+from ..settings import Settings, variable
 from .local_redis import free_port, start_redis
 from .process_group import ORCHESTRATOR, Process, ProcessGroup, stop
 
@@ -111,6 +111,7 @@ class LocalCluster:
 
     def _start(self, *arguments: str) -> Process:
         env = os.environ | self.settings.environment()  # Not flags: every user can read a command line.
+        env.pop(variable("metrics_port"), None)  # They cannot all listen on it.
         return self._group.start([*ORCHESTRATOR, *arguments], env=env, cwd=self._cwd)
 
     def _add(self, role: str) -> None:

@@ -14,6 +14,7 @@ from ..settings import Settings, flag, variable
 CONNECTION = ("redis_url", "namespace")
 PROCESS = ("app", *CONNECTION, "lease_seconds", "window", "log_level", "log_format")
 COORDINATOR = ("retention_seconds", "callback_seconds")
+METRICS = ("metrics_port", "metrics_address")
 WORKER = ("concurrency", "pool", "task_events")
 
 _SHORT = {"app": ["-A"], "concurrency": ["-c"], "queues": ["-Q"], "pool": ["-P"]}

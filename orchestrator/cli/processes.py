@@ -10,12 +10,12 @@ import typer
 
 from ..logs import configure_logging
 from ..settings import Settings
-from .options import CONNECTION, COORDINATOR, PROCESS, WORKER, with_settings
+from .options import CONNECTION, COORDINATOR, METRICS, PROCESS, WORKER, with_settings
 
 Name = Annotated[str | None, typer.Option(help="The process's name in the fleet. By default a unique one.")]
 
 
-@with_settings(*PROCESS, *COORDINATOR)
+@with_settings(*PROCESS, *COORDINATOR, *METRICS)
 def coordinator(settings: Settings, name: Name = None) -> None:
     """Plan the steps of runs and send their tasks. Any number can run at once."""
     from ..coordinator.process import serve
@@ -32,7 +32,7 @@ def coordinator(settings: Settings, name: Name = None) -> None:
     serve(settings, stopping, name)
 
 
-@with_settings(*PROCESS, *WORKER, "queues")
+@with_settings(*PROCESS, *WORKER, "queues", *METRICS)
 def worker(settings: Settings, name: Name = None) -> None:
     """Run nodes. On SIGTERM or Ctrl-C, finish the running ones and stop."""
     from orchestrator.workers.worker import serve

@@ -28,7 +28,7 @@ def follow_run(run: Run[Any], json: bool) -> None:
     console = Console(file=sys.stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
     with Progress(
-        *columns, TimeElapsedColumn(), console=console, disable=not console.is_terminal
+        *columns, TimeElapsedColumn(), console=console, redirect_stdout=False, disable=not console.is_terminal
     ) as progress:
         maps = _Maps(progress)
         began = None

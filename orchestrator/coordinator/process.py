@@ -6,14 +6,18 @@ import threading
 from contextlib import ExitStack, closing
 
 import structlog
+from prometheus_client import REGISTRY
 
 from ..broker import Broker
 from ..loading import load_plans
 from ..membership import Membership, member_id, open_store
+from ..monitoring import endpoints
 from ..settings import Settings
 from ..store.records import Lease, Member
+from ..store.redis import RedisStore
 from .advancer import Advancer
 from .inbox import Inbox
+from .metrics import FleetCollector, MeteredStore
 from .sweeper import Sweeper
 
 log = structlog.get_logger()
@@ -27,10 +31,15 @@ def serve(settings: Settings, stopping: threading.Event, name: str | None = None
     plans = load_plans(settings.app)
     member = Member(member_id("coordinator", name), "coordinator", list(plans))
     with ExitStack() as stack:
-        store = stack.enter_context(closing(open_store(settings)))
+        kind = RedisStore if settings.metrics_port is None else MeteredStore
+        store = stack.enter_context(closing(open_store(settings, kind)))
         broker = stack.enter_context(closing(Broker(settings)))
         store.announce(member)
-        stack.callback(Membership(store, member).leave)
+        membership = Membership(store, member)
+        stack.callback(membership.leave)
+        REGISTRY.register(fleet := FleetCollector(store))
+        stack.callback(REGISTRY.unregister, fleet)
+        stack.enter_context(endpoints(settings, lambda: membership.listed and not stopping.is_set()))
         for warning in store.warnings():
             log.warning(warning)
 

@@ -34,7 +34,7 @@ def wait_until(condition, timeout=60, what=None):
 
 def clean_environment(**variables):
     """This process's variables without any that would redirect a child, and with `support` importable."""
-    foreign = ("ORCHESTRATOR_", "CELERY_", "FLOWER_")
+    foreign = ("ORCHESTRATOR_", "CELERY_", "FLOWER_", "OTEL_")
     env = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
     env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(TESTS), env.get("PYTHONPATH")]))
     return env | {name: str(value) for name, value in variables.items()}
@@ -49,6 +49,11 @@ class Node:
     @property
     def alive(self):
         return self.process.poll() is None
+
+    @property
+    def monitor(self):
+        """The address of its /metrics, /healthz and /readyz, if it was given a `metrics_port`."""
+        return next((f"http://127.0.0.1:{record['port']}" for record in self.logs("serving metrics")), None)
 
     def kill(self):
         self.process.kill()

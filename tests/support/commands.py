@@ -1,11 +1,19 @@
 """Running the `orchestrator` command as a user would."""
 
+import io
 import os
 import subprocess
+import sys
 import sysconfig
+import urllib.error
+import urllib.request
 from pathlib import Path
+from unittest import mock
 
+import pytest
 from support.cluster import clean_environment
+
+from orchestrator.cli import main
 
 SCRIPTS = Path(sysconfig.get_path("scripts"))
 COMMAND = str(SCRIPTS / "orchestrator")
@@ -25,6 +33,32 @@ def orchestrator(*arguments, cwd=None, stdin=b"", command=COMMAND, **variables):
     done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
     print(*arguments, done.stdout, done.stderr, sep="\n")
     return done
+
+
+def in_process(*arguments, stdin=b"", **variables):
+    """Like `orchestrator`, without the cost of a process. For commands that set no signal or log handler."""
+    out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
+    with (
+        mock.patch.dict(os.environ, clean_environment(**variables), clear=True),
+        mock.patch.multiple(sys, argv=[COMMAND, *map(str, arguments)], path=list(sys.path)),
+        mock.patch.multiple(sys, stdin=io.TextIOWrapper(io.BytesIO(stdin), "utf-8"), stdout=out, stderr=err),
+        pytest.raises(SystemExit) as ended,
+    ):
+        main()
+    texts = [stream.buffer.getvalue().decode() for stream in (out, err)]
+    print(*arguments, *(text[-5000:] for text in texts), sep="\n")
+    return subprocess.CompletedProcess(arguments, ended.value.code, *texts)
+
+
+def http(url, data=None, headers=None):
+    """The status and the text of a reply, by way of no proxy."""
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        reply = opener.open(urllib.request.Request(url, data, headers or {}), timeout=60)
+    except urllib.error.HTTPError as refusal:
+        reply = refusal
+    with reply:
+        return reply.status, reply.read().decode()
 
 
 def error_of(done, code=1):

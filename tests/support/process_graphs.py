@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from orchestrator import END, START, Context, Each, Graph, resource
+from orchestrator import END, START, Context, Each, Graph, Retry, resource
 
 
 def single(name, node, **options):
@@ -52,6 +52,13 @@ def refuse(value: Any) -> Any:
 
 def needs_gate(folder: str) -> str:
     return (Path(folder) / "open").read_text()
+
+
+def fail_at_first(times: int, ctx: Context) -> int:
+    time.sleep(0.02)
+    if ctx.attempt <= times:
+        raise ConnectionError("not yet")
+    return ctx.attempt
 
 
 def ask(question: Any, ctx: Context) -> Any:
@@ -107,6 +114,7 @@ elsewhere = single("elsewhere", lambda value: value, queue="gpu")
 gated = single("gated", gate)
 all_gated = single("all_gated", Each(gate))
 failing = single("failing", refuse)
+flaky = single("flaky", fail_at_first, retry=Retry(attempts=3, delay=0.01))
 mendable = single("mendable", needs_gate)
 asking = single("asking", ask)
 spelling = single("spelling", spell)

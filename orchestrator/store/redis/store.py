@@ -39,6 +39,8 @@ from .wire import Argument, counted, micros, optional
 MAX_NEWS = 500
 """How much news one lease carries."""
 
+NEARLY_FULL = 0.9
+
 
 class RedisStore:
     """Connects on first use. Safe to share between threads, and to use after a fork, which drops watchers.
@@ -181,6 +183,10 @@ class RedisStore:
     def history(self, run_id: str) -> list[str]:
         return list(self._read(run_id, "LRANGE", "history", 0, -1))
 
+    def recent_history(self, run_id: str, count: int) -> list[str]:
+        """The last entries of `history`. `count` is at least 1."""
+        return list(self._read(run_id, "LRANGE", "history", -count, -1))
+
     def log(self, run_id: str, after: int, limit: int = 200) -> list[Entry]:
         if limit <= 0:
             return []
@@ -306,7 +312,24 @@ class RedisStore:
         return dict(self._call("read_backlog"))
 
     def warnings(self) -> list[str]:
-        """A sentence for each setting of the server that can lose runs. Empty if it does not allow CONFIG."""
+        """A sentence for each way in which the server puts runs at risk, as far as it lets us look."""
+        return self._memory_warnings() + self._setting_warnings()
+
+    def _memory_warnings(self) -> list[str]:
+        try:
+            [text] = self._link.send(("INFO", "memory"))
+        except Refused:
+            return []
+        facts = dict(line.split(":", 1) for line in text.splitlines() if ":" in line)
+        used, most = (int(facts.get(name, 0)) for name in ("used_memory", "maxmemory"))
+        if not most or used < NEARLY_FULL * most:
+            return []
+        return [
+            f"Redis is using {used / 2**20:.1f} MB, and at its maxmemory of {most / 2**20:.1f} MB no run can "
+            "advance. Raise maxmemory, delete finished runs, or shorten their retention."
+        ]
+
+    def _setting_warnings(self) -> list[str]:
         try:
             replies = self._link.send(
                 *(("CONFIG", "GET", n) for n in ("maxmemory-policy", "appendonly", "save"))

@@ -7,22 +7,18 @@ import subprocess
 from contextlib import suppress
 
 import pytest
-from support.cluster import Cluster, clean_environment, wait_until
-from support.commands import APP, COMMAND, error_of, orchestrator
+from support.cluster import clean_environment, wait_until
+from support.commands import COMMAND, error_of, in_process
 from support.process_graphs import arrivals, open_gate
+from support.redis_server import RedisServer
+from support.redis_store import opened, run_to_the_end
 
-
-@pytest.fixture(scope="module")
-def live(redis_url):
-    with Cluster(APP, redis_url, "commands") as cluster:
-        cluster.add_coordinator(wait=False)
-        cluster.add_worker()
-        yield cluster
+from orchestrator.store.redis.connection import connect
 
 
 @pytest.fixture
 def cli(live):
-    return lambda *arguments, **options: orchestrator(*arguments, **live.settings.environment(), **options)
+    return lambda *arguments, **options: in_process(*arguments, **live.settings.environment(), **options)
 
 
 def json_of(done):
@@ -37,8 +33,9 @@ def test_submit_show_fork_and_delete(live, cli):
 
     shown = json_of(cli("runs", "show", run_id, "--json"))
     assert (shown["status"], shown["result"], shown["waiting_for"]) == ("succeeded", 5, [])
-    rows = [(each["node"], each["outcome"], each["worker"]) for each in shown["attempts"]]
-    assert rows == [(node, "finished", live.nodes[1].id) for node in ("split", "length", "length", "total")]
+    rows = [(each["node"], each["outcome"]) for each in shown["attempts"]]
+    assert rows == [(node, "finished") for node in ("split", "length", "length", "total")]
+    assert {each["worker"] for each in shown["attempts"]} <= {node.id for node in live.nodes[1:]}
 
     assert json_of(cli("runs", "fork", run_id, 1, "--follow")) == 5
     assert cli("runs", "delete", run_id).returncode == 0
@@ -73,7 +70,7 @@ def test_show_and_status_say_why_a_run_is_stuck(live, cli, tmp_path):
     client = live.client()
     held, stranded = client.submit("gated", str(tmp_path)), client.submit("elsewhere", 1)
     wait_until(lambda: arrivals(tmp_path) and live.store.backlog().get("gpu"))
-    assert f"Waiting for work to finish on {live.nodes[1].id}" in cli("runs", "show", held.id).stdout
+    assert "Waiting for work to finish on worker-" in cli("runs", "show", held.id).stdout
     assert "serves the queue gpu" in cli("runs", "show", stranded.id).stdout
     status = cli("status")
     assert status.returncode == 1
@@ -83,7 +80,7 @@ def test_show_and_status_say_why_a_run_is_stuck(live, cli, tmp_path):
     assert json_of(cli("runs", "cancel", stranded.id, "--json")) == {"id": stranded.id, "status": "cancelled"}
     status = json_of(cli("status", "--json"))
     assert [member["id"] for member in status["members"]] == [node.id for node in live.nodes]
-    assert {"name": "letters", "coordinators": 1, "workers": 1} in json_of(cli("graphs", "--json"))
+    assert {"name": "letters", "coordinators": 1, "workers": 2} in json_of(cli("graphs", "--json"))
 
 
 def test_list_pages_and_filters(live, cli):
@@ -95,6 +92,31 @@ def test_list_pages_and_filters(live, cli):
     assert "--before page-1" in first.stderr
     rest = json_of(cli("runs", "list", "--graph", "echo", "--before", "page-1", "--json"))
     assert [run["id"] for run in rest] == ["page-0"]
+
+
+def test_list_pages_through_100_000_runs_without_scanning_keys():
+    copy = """
+    for n = 1, 100000 do
+      redis.call('COPY', 'orchestrator:store:run:r', 'orchestrator:store:run:' .. n)
+      redis.call('HSET', 'orchestrator:store:run:' .. n, 'created', n)
+      redis.call('ZADD', 'orchestrator:store:runs:any', n, n)
+    end
+    """
+    with RedisServer() as server, opened(server.url) as (store, client):
+        run_to_the_end(store)
+        with connect(server.url, socket_timeout=60) as patient:
+            patient.eval(copy, 0)
+
+        def listed(*flags):
+            client.config_resetstat()
+            runs = json_of(in_process("runs", "list", "--json", *flags, ORCHESTRATOR_REDIS_URL=server.url))
+            commands = client.info("commandstats")
+            assert not {"cmdstat_scan", "cmdstat_keys"} & set(commands)
+            return [int(run["id"]) for run in runs], sum(each["calls"] for each in commands.values())
+
+        assert listed("--before", "r", "--limit", 200_000)[0] == list(range(100_000, 0, -1))
+        (_, early_cost), (late, late_cost) = listed("--before", 99_000), listed("--before", 100)
+        assert (late, late_cost) == (list(range(99, 49, -1)), early_cost)
 
 
 def test_a_terminal_gets_a_progress_bar_for_a_map(live):

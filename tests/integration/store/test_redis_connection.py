@@ -49,10 +49,12 @@ def test_password_and_database():
 
 def test_a_user_who_is_confined_to_the_namespace():
     rules = "user app on >hunter2 ~orchestrator:* &orchestrator:* +@all -@admin\nuser default off\n"
-    with RedisServer(config=rules) as server:
-        with opened(f"redis://app:hunter2@127.0.0.1:{server.port}") as (store, _):
-            run_to_the_end(store)
-            assert store.warnings() == []
+    with (
+        RedisServer(config=rules) as server,
+        opened(server.url.replace("//", "//app:hunter2@")) as (store, _),
+    ):
+        run_to_the_end(store)
+        assert store.warnings() == []
 
 
 def test_unix_socket():

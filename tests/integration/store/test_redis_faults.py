@@ -10,7 +10,7 @@ from support.redis_server import RedisServer
 from support.redis_store import begin, claimed, opened, run_to_the_end, task, until
 
 from orchestrator.errors import StoreFull, StoreUnavailable, UnreadableRecord
-from orchestrator.store.records import FORMAT, Claim, Commit, Quota, Status, Submission, Timer, Value
+from orchestrator.store.records import FORMAT, Claim, Commit, Member, Quota, Status, Submission, Timer, Value
 from orchestrator.store.redis import link
 
 
@@ -145,6 +145,9 @@ def test_a_full_redis_refuses_whole_writes_and_lets_room_be_made(own):
             write()
         assert contents() == before
     assert store.renew([claim]) == []
+    assert "no run can advance" in store.warnings()[0]
+    store.announce(Member("w", "worker", ["g"]))
+    assert [member.id for member in store.members()] == ["w"]
     assert store.delete("old")
     assert store.run("old") is None
 

@@ -1,0 +1,105 @@
+"""A coordinator's metrics. Every label's value is a fixed word or a name from the deployed code."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import pairwise
+
+from prometheus_client import Counter, Histogram
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from ..errors import StoreUnavailable, UnreadableRecord
+from ..graph.plan import show_path
+from ..membership import queue_loads
+from ..monitoring import BUCKETS
+from ..planner.messages import Milestone, Outcome, Spec, read
+from ..store.records import Commit, Dispatch, Lease, Status, Sweep
+from ..store.redis import RedisStore
+
+FINISHED = Counter("orchestrator_runs_finished", "Runs that ended.", ["graph", "status"])
+STEP = Histogram("orchestrator_step_seconds", "From one checkpoint to the next.", ["graph"], buckets=BUCKETS)
+ATTEMPTS = Counter("orchestrator_attempts", "Attempts, by how they ended.", ["graph", "node", "outcome"])
+RETRIES = Counter("orchestrator_retries", "Attempts made after a failure or a crash.", ["graph", "node"])
+LOST = Counter("orchestrator_lost_leases", "Tasks whose worker went silent.")
+RESENT = Counter("orchestrator_resent_tasks", "Tasks whose message was lost and sent again.")
+
+
+class MeteredStore(RedisStore):
+    """Counts what its writes achieve, so that a turn which lost a race counts for nothing."""
+
+    def commit(self, lease: Lease, commit: Commit) -> list[Dispatch] | None:
+        dispatches = super().commit(lease, commit)
+        if dispatches is not None:
+            if commit.status.finished and not lease.run.status.finished:
+                FINISHED.labels(lease.run.graph, commit.status.value).inc()
+            with suppress(StoreUnavailable, UnreadableRecord):  # The tasks must still be sent.
+                _count_attempts(lease)
+                self._time_steps(lease, len(commit.history))
+        return dispatches
+
+    def sweep(self) -> Sweep:
+        sweep = super().sweep()
+        LOST.inc(sweep.lost)
+        return sweep
+
+    def resend(self, queue: str, sent_before: float | None) -> list[Dispatch]:
+        dispatches = super().resend(queue, sent_before)
+        RESENT.inc(len(dispatches))
+        return dispatches
+
+    def _time_steps(self, lease: Lease, steps: int) -> None:
+        if steps:
+            # The step may have begun on another coordinator.
+            times = [read(Milestone, text).time for text in self.recent_history(lease.run.id, steps + 1)]
+            for began, ended in pairwise(times):
+                STEP.labels(lease.run.graph).observe(ended - began)
+
+
+def _count_attempts(lease: Lease) -> None:
+    for news in lease.news:
+        if news.spec is None:
+            continue
+        outcome = read(Outcome, news.text).kind if news.kind == "text" else news.kind
+        if outcome != "opened":
+            spec = read(Spec, news.spec)
+            where = lease.run.graph, show_path(spec.path)
+            ATTEMPTS.labels(*where, outcome).inc()
+            if spec.failures or spec.crashes:
+                RETRIES.labels(*where).inc()
+
+
+class FleetCollector(Collector):
+    """Reads the whole cluster's state at each scrape, so every coordinator gives the same figures."""
+
+    def __init__(self, store: RedisStore) -> None:
+        self._store = store
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        try:
+            gauges = list(self._read())
+        except StoreUnavailable:
+            gauges = []
+        yield GaugeMetricFamily("orchestrator_redis_up", "1 if Redis answered.", bool(gauges))
+        yield from gauges
+
+    def _read(self) -> Iterator[GaugeMetricFamily]:
+        members, counts = self._store.members(), self._store.counts()
+        loads = queue_loads(members, self._store.backlog())
+        roles = {role: sum(each.role == role for each in members) for role in ("coordinator", "worker")}
+        yield _gauge("runs", "Stored runs.", "status", {each.value: counts[each] for each in Status})
+        yield _gauge("processes", "Live processes.", "role", roles)
+        yield _gauge("queue_depth", "Tasks sent and unclaimed.", "queue", {q.name: q.waiting for q in loads})
+        yield _gauge("queue_slots", "Slots that serve the queue.", "queue", {q.name: q.slots for q in loads})
+        warnings = len(self._store.warnings())
+        yield GaugeMetricFamily(
+            "orchestrator_redis_warnings", "Ways in which Redis puts runs at risk.", warnings
+        )
+
+
+def _gauge(name: str, meaning: str, label: str, values: dict[str, int]) -> GaugeMetricFamily:
+    gauge = GaugeMetricFamily(f"orchestrator_{name}", meaning, labels=[label])
+    for key, value in values.items():
+        gauge.add_metric([key], value)
+    return gauge

@@ -1,0 +1,111 @@
+"""The commands in deploy/ start, with the variables that their files give them, and answer their probes.
+
+Nothing here runs a container or systemd. Addresses and ports are replaced with free ones on loopback.
+"""
+
+import json
+import re
+import shlex
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+import yaml
+from support.cluster import Cluster, wait_until
+from support.commands import APP, COMMAND, http
+from support.redis_server import RedisServer
+
+from orchestrator.broker import queue_key
+from orchestrator.settings import Settings, variable
+
+DEPLOY = Path(__file__).parents[3] / "deploy"
+DOCKERFILE = (DEPLOY / "Dockerfile").read_text()
+IMAGE = dict(re.findall(r"(ORCHESTRATOR_\w+)=(\S+)", DOCKERFILE))
+ROLES = ("coordinator", "worker", "flower")
+
+
+def compose():
+    """Redis's flags, and for each role its arguments, its variables and the paths that are probed."""
+    given = {"REDIS_PASSWORD": "secret", "FLOWER_PASSWORD": "sesame", "APP": APP, "APP_FOLDER": "."}
+    text = (DEPLOY / "compose.yaml").read_text()
+    text = re.sub(r"\$\{(\w+):[?-](.*?)\}", lambda match: given.get(match[1], match[2]), text)
+    services = yaml.safe_load(text)["services"]
+    return services["redis"]["command"][1:], [
+        (
+            each["command"],
+            IMAGE | each["environment"],
+            re.findall(r":\d+(/\w+)", each["healthcheck"]["test"][-1]),
+        )
+        for each in map(services.get, ROLES)
+    ]
+
+
+def manifest(name, kind):
+    documents = yaml.safe_load_all((DEPLOY / "kubernetes" / f"{name}.yaml").read_text())
+    return next(each for each in documents if each["kind"] == kind)
+
+
+def kubernetes():
+    secrets = {"redis-password": "secret", "flower-login": "admin:sesame"}
+    [config] = manifest("kustomization", "Kustomization")["configMapGenerator"]
+
+    def container(name, kind="Deployment"):
+        [spec] = manifest(name, kind)["spec"]["template"]["spec"]["containers"]
+        env = IMAGE | dict(pair.split("=") for pair in config["literals"])
+
+        def expand(text):
+            return re.sub(r"\$\((\w+)\)", lambda match: env[match[1]], text)
+
+        for each in spec["env"]:
+            value = each.get("value") or secrets[each["valueFrom"]["secretKeyRef"]["key"]]
+            env[each["name"]] = expand(value)
+        probes = re.findall(r'"httpGet": {"path": "(.*?)"', json.dumps(spec))
+        return list(map(expand, spec["args"])), env, probes
+
+    return container("redis", "StatefulSet")[0][1:], list(map(container, ROLES))
+
+
+def systemd():
+    folder = DEPLOY / "systemd"
+    env = dict(re.findall(r"(?m)^(\w+)=(.*)", (folder / "orchestrator.env").read_text()))
+    units = [next(folder.glob(f"orchestrator-{role}*.service")).read_text() for role in ROLES]
+    commands = [shlex.split(re.search(r"(?m)^ExecStart=(.*)", unit)[1]) for unit in units]
+    return ["--requirepass", "PASSWORD"], [(command[1:], env, []) for command in commands]
+
+
+@pytest.mark.parametrize("deployment", [compose, kubernetes, systemd])
+def test_the_processes_start_and_run_a_graph(deployment):
+    flags, roles = deployment()
+    with ExitStack() as stack:
+        server = stack.enter_context(RedisServer(*flags))
+
+        def local(text):
+            text = re.sub(r"@[\w.]+:6379", f"@127.0.0.1:{server.port}", text).replace("0.0.0.0", "127.0.0.1")
+            return re.sub(r"(9464|5555)$", "0", text)
+
+        url = local(roles[0][1]["ORCHESTRATOR_REDIS_URL"])
+        cluster = stack.enter_context(Cluster(APP, url, "orchestrator"))
+        for arguments, env, _ in roles:
+            assert {name for name in env if "ORCHESTRATOR" in name} <= set(
+                map(variable, Settings.model_fields)
+            )
+            env = {name: local(value) for name, value in env.items()} | {"ORCHESTRATOR_APP": APP}
+            cluster.start(arguments[0], [COMMAND, *map(local, arguments)], env)
+
+        for node, (_, _, probes) in zip(cluster.nodes, roles, strict=True):
+            [ready] = wait_until(lambda node=node: node.logs(f"{node.id} ready"))
+            for path in probes:
+                assert http((ready.get("address") or node.monitor) + path)[0] == 200
+        assert cluster.client().submit("letters", "ab c").result(timeout=60) == 3
+
+
+def test_the_autoscaler_watches_the_list_that_holds_the_backlog():
+    [trigger] = manifest("autoscaler", "ScaledObject")["spec"]["triggers"]
+    assert trigger["metadata"]["listName"] == queue_key(Settings.model_fields["namespace"].default, "default")
+
+
+def test_the_image_copies_what_exists_and_does_not_run_as_root():
+    copied = [name for line in re.findall(r"(?m)^COPY (?!--)(.*)", DOCKERFILE) for name in line.split()[:-1]]
+    assert set(copied) == set(re.findall(r"!(.*)", (DEPLOY / "Dockerfile.dockerignore").read_text()))
+    assert all((DEPLOY.parent / name).exists() for name in copied)
+    assert int(re.findall(r"(?m)^USER (.*)", DOCKERFILE)[-1]) > 0
