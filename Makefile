@@ -10,7 +10,7 @@ override FOLDER := $(value FOLDER)
 override QUESTION := $(value QUESTION)
 export FOLDER QUESTION
 
-.PHONY: demo test lint check check-deploy pins
+.PHONY: demo test bench lint check check-deploy pins
 
 ## Answer a question on a local cluster: make demo [FOLDER=notes] [QUESTION="..."]
 demo: $(VENV)/.installed
@@ -20,6 +20,11 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	@.ci/get-redis "$(VENV)/redis"
 	PATH="$$PATH:$$(cd "$(VENV)" && pwd)/redis/bin" $(BIN)/python -m pytest $(PYTEST_ARGS)
+
+## Measure Orchestrator beside its peers, on a quiet machine: make bench [PARTS="celery streams"]
+bench: $(VENV)/.installed-bench
+	@.ci/get-redis "$(VENV)/redis"
+	PATH="$$PATH:$$(cd "$(VENV)" && pwd)/redis/bin" $(BIN)/python -m benchmarks $(PARTS)
 
 ## Check format, lint, types and the layers.
 lint: $(VENV)/.installed-dev
@@ -54,4 +59,8 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
 
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) ".[dev]"
+	@touch $@ $(VENV)/.installed
+
+$(VENV)/.installed-bench: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) ".[bench]"
 	@touch $@ $(VENV)/.installed

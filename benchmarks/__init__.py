@@ -1,0 +1,1 @@
+"""Measures Orchestrator beside its peers. Run `make bench`."""
