@@ -35,6 +35,14 @@ class Site:
 
 def site_of(plan: Plan, spec: Spec) -> Site | None:
     """None if the plan has nothing there for a worker to run."""
+    key = (Site, spec.branch, spec.stream, spec.layer, *spec.path)
+    if key not in plan.memo:
+        plan.memo[key] = _find(plan, spec)
+    site: Site | None = plan.memo[key]
+    return site
+
+
+def _find(plan: Plan, spec: Spec) -> Site | None:
     trail, name = plan.trail(spec.path[:-1]), show_path(spec.path)
     if trail is None:
         return None
@@ -44,7 +52,8 @@ def site_of(plan: Plan, spec: Spec) -> Site | None:
         if spec.branch >= len(branches):
             return None
         branch = branches[spec.branch]
-        return Site(branch.condition, f"The branch condition at {name!r}", plan.codec, plan, branch=branch)
+        call, culprit = branch.condition, f"The branch condition at {name!r}"
+        return Site(call, culprit, plan.codec, plan, checked_type=call.expects, branch=branch)
     trail = plan.trail(spec.path)
     if not trail or not isinstance(work := trail[-1].body, Work):
         return None

@@ -40,6 +40,8 @@ class Call:
     gives_stream: bool = False
     takes_ctx: bool = False
     takes_state: bool = False
+    expects: Any = Any
+    """What each value must be checked to be, where compile could not prove it. A node has `check_input`."""
 
 
 @dataclass(frozen=True)
@@ -121,8 +123,6 @@ class Branch:
     targets: Mapping[str, str]
     """From what the condition may return to a node's key or END, in declared order."""
     data: bool = True
-    input_type: Any = Any
-    check_input: bool = False
 
 
 @dataclass(frozen=True)
@@ -142,6 +142,8 @@ class Assembly:
     skeleton: Tree
     """The input's zero value, with a container at every mapped path."""
     statics: tuple[tuple[FieldPath, Tree], ...] = ()
+    expects: Mapping[FieldPath, Any] = field(default_factory=dict)
+    """The type of each mapped field that compile could not prove."""
 
 
 @dataclass(frozen=True)
@@ -231,6 +233,11 @@ class Plan:
         """Whether this graph or any inside it was compiled with `cloner=`."""
         inner = (node.body for _, node in self.walk() if isinstance(node.body, Plan))
         return any(plan.cloner for plan in (self, *inner))
+
+    @cached_property
+    def memo(self) -> dict[Any, Any]:
+        """For what others work out from this plan alone, so that it lasts as long as the plan."""
+        return {}
 
     def check_runs_alone(self) -> None:
         """Raise `GraphError` if this plan can only be a subgraph, because it needs its parent's state."""

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any, TypeAlias
 
-from pydantic_core import to_jsonable_python
+from pydantic_core import SchemaSerializer, core_schema, from_json, to_jsonable_python
 
 from orchestrator import limits
 from orchestrator.errors import LimitExceeded
@@ -31,28 +31,30 @@ RESERVED = frozenset({TAG, ROOT, VARS})
 to_text = json.JSONEncoder(
     ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False
 ).encode
+_to_json = SchemaSerializer(core_schema.any_schema()).to_json
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def dumps(tree: Tree) -> str:
     """Compact JSON that is always valid UTF-8. Raises `LimitExceeded` past `MAX_VALUE_BYTES`."""
-    text = to_text(tree)
     try:
-        size = len(text) if text.isascii() else len(text.encode())
-    except UnicodeEncodeError:
-        text = _SURROGATE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
-        size = len(text.encode())
-    if size > limits.MAX_VALUE_BYTES:
+        data = _to_json(tree)
+    except ValueError:  # The fast encoder refuses lone surrogates and very deep trees.
+        data = _SURROGATE.sub(lambda match: f"\\u{ord(match[0]):04x}", to_text(tree)).encode()
+    if len(data) > limits.MAX_VALUE_BYTES:
         raise LimitExceeded(
-            f"A value takes {size:,} bytes, and the limit is {limits.MAX_VALUE_BYTES:,}. "
+            f"A value takes {len(data):,} bytes, and the limit is {limits.MAX_VALUE_BYTES:,}. "
             "Keep large data in a file or an object store, and pass its address."
         )
-    return text
+    return data.decode()
 
 
 def loads(text: str | bytes) -> Tree:
     """The tree that `dumps` wrote."""
-    return json.loads(text)
+    try:
+        return from_json(text, cache_strings="keys")
+    except (ValueError, TypeError):  # As in `dumps`.
+        return json.loads(text)
 
 
 def escape(key: Tree) -> str:
