@@ -64,6 +64,11 @@ def one_slot(request, fresh_probe):
         yield backend
 
 
+@pytest.fixture(params=["any", "all"])
+def trigger(request):
+    return request.param
+
+
 _graphs_of = cache(graphs_of)
 
 
