@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 from .. import background
 from ..graph.plan import NodePath, Plan
+from ..graph.signatures import check_handler
 from ..values.codec import Tree
 from ..values.stream import Stream, StreamWriter
 
@@ -45,6 +46,7 @@ class RunInfo:
 
 def add_global_handler(handler: Any) -> Callable[[], None]:
     """Add a handler for every graph and node that this process runs. Gives a function that removes it."""
+    check_handler(handler)
     _global.append(handler)
     return partial(_global.remove, handler)
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from .. import background
+from ..graph.signatures import check_handler
 from ..values.sources import call_soon
 from .resources import Resources
 
@@ -25,6 +26,10 @@ class Host:
     """A caller's loop, to be used for as long as it runs."""
     blocked: asyncio.AbstractEventLoop | None = None
     """A loop that the caller is blocking."""
+
+    def __post_init__(self) -> None:
+        for handler in self.handlers:
+            check_handler(handler)
 
     def run(
         self, start: Callable[[], Awaitable[T]], on_start: Callable[[Callable[[], None]], None] | None = None

@@ -170,7 +170,7 @@ class Performance:
     def _checked(self, tree: Tree) -> Any:
         value = self._codec.decode(tree)
         if self._site.checked_type is not Any:
-            self._codec.check(value, self._site.checked_type)
+            self._codec.check(value, self._site.checked_type, chunk=self._input is not None)
         return value
 
     # Output

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from types import MappingProxyType, NoneType
 from typing import Any, Literal, get_origin
 
@@ -57,7 +58,7 @@ def compile_plan(
     plan = Plan(
         name=name,
         nodes=MappingProxyType(nodes),
-        edges=tuple(edge.edge for edge in edges),
+        edges=tuple(wiring.checked_edge(edge) for edge in edges),
         branches=branches,
         codec=codec,
         input_type=draft.input_type,
@@ -72,7 +73,7 @@ def compile_plan(
         max_steps=None if dag else max_steps or len(nodes) + EXTRA_STEPS,
         interrupt_before=_interrupts(interrupt_before, "interrupt_before", nodes, found),
         interrupt_after=_interrupts(interrupt_after, "interrupt_after", nodes, found),
-        handlers=found.listed(handlers, "handlers"),
+        handlers=found.handlers(handlers, "handlers"),
         cloner=cloner,
         state_uses=tuple(found.state_uses) if draft.state_type is None else (),
     )
@@ -99,14 +100,14 @@ def _branches(draft: Draft, wiring: Wiring, found: Findings) -> tuple[Branch, ..
         condition = found.read(branch.condition, "condition", branch.names, f"The {where}")
         if condition is None or not branch.targets:
             continue
-        check = wiring.check_reader(branch.source, condition.takes, f"the {where}")
+        verdict = wiring.check_reader(branch.source, condition.takes, f"the {where}")
         if condition.gives not in (Any, str) and fits(condition.gives, _choices(branch.targets)) is False:
             found.add(
                 f"The {where} returns {show(condition.gives)}. "
                 f"Return one of {list(branch.targets)}, or a list of them."
             )
         targets = MappingProxyType(dict(branch.targets))
-        branches.append(Branch(branch.source, condition.call, targets, branch.data, condition.takes, check))
+        branches.append(Branch(branch.source, condition.call_given(verdict), targets, branch.data))
     return tuple(branches)
 
 
@@ -193,7 +194,7 @@ def _assemblies(
         if not values and not any(edge.fields for edge in edges):
             continue
         if assembly := assemble(key, wiring.entry_type(key), edges, values, codec, found):
-            assemblies[key] = assembly
+            assemblies[key] = replace(assembly, expects=wiring.unproven_fields[key])
     return MappingProxyType(assemblies)
 
 

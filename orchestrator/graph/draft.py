@@ -13,7 +13,7 @@ from ..errors import GraphError
 from .hints import Names
 from .plan import END, START, StateUse
 from .policies import Limit, Retry
-from .signatures import Role, Signature, read_call
+from .signatures import Role, Signature, check_handler, read_call
 
 
 class PolicyOptions(TypedDict, total=False):
@@ -137,6 +137,13 @@ class Findings:
     def check_count(self, number: Any, least: int, subject: str) -> None:
         if number is not None and (type(number) is not int or number < least):
             self.add(f"{subject} is {number!r}. Pass a whole number of at least {least}.")
+
+    def handlers(self, given: Any, subject: str) -> tuple[Any, ...]:
+        handlers = self.listed(given, subject)
+        for handler in handlers:
+            with self.about(subject):
+                check_handler(handler)
+        return handlers
 
     def listed(self, given: Any, subject: str) -> tuple[Any, ...]:
         if isinstance(given, Iterable) and not isinstance(given, str):

@@ -58,6 +58,8 @@ def either(verdicts: Iterable[Verdict]) -> Verdict:
 
 def bare(hint: Any) -> Any:
     """The type without aliases and qualifiers."""
+    if isinstance(hint, type):
+        return hint
     origin = get_origin(hint)
     if origin in _WRAPPERS:
         return bare(get_args(hint)[0])
@@ -71,6 +73,8 @@ def bare(hint: Any) -> Any:
 def members(hint: Any) -> list[Any]:
     """The alternatives of a union, or else the type alone."""
     hint = bare(hint)
+    if isinstance(hint, type):
+        return [hint]
     if get_origin(hint) in (Union, UnionType):
         return [member for arg in get_args(hint) for member in members(arg)]
     if get_origin(hint) is Literal:
@@ -175,7 +179,7 @@ def _fits(given: Any, wanted: Any, seen: _Seen) -> Verdict:
     if needs is not None:
         return _fits_keys(given, has, wanted, needs, seen)
     if has is not None:
-        entries = [dict[Literal[key], annotation(value)] for key, value in has.items()]  # type: ignore[misc,valid-type]
+        entries: list[Any] = [dict[Literal[key], annotation(value)] for key, value in has.items()]  # type: ignore[misc,valid-type]
         return every(fits(entry, wanted, seen) for entry in entries or [dict])
     return _fits_class(given, wanted, seen)
 

@@ -52,6 +52,8 @@ class Scope:
             return Any
         if hint is None:
             return NoneType
+        if isinstance(hint, type):
+            return hint
         if isinstance(hint, ForwardRef):
             hint = hint.__forward_arg__
         if isinstance(hint, str):
@@ -115,7 +117,8 @@ def fields_of(hint: Any) -> dict[str, Any] | None:
     if not isinstance(cls, type):
         return None
     if issubclass(cls, BaseModel):
-        return {name: Scope(cls).resolve(info.annotation) for name, info in cls.model_fields.items()}
+        fields = {name: info.annotation for name, info in cls.model_fields.items()}
+        return fields if cls.__pydantic_complete__ else {n: Scope(cls).resolve(h) for n, h in fields.items()}
     if not (dataclasses.is_dataclass(cls) or is_typeddict(cls)):
         return None
     hints = {

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
 from ..errors import GraphError, OrchestratorError
 from ..values.codec import Codec
 from .draft import EdgeDraft, Findings, StaticDraft, label
-from .fitting import Verdict, annotation, every, field_type, fits, keys_of, members, show
+from .fitting import annotation, field_type, fits, keys_of, members, show
 from .hints import fields_of
 from .plan import Assembly, Edge, FieldMap, FieldPath
 from .signatures import Signature
@@ -73,9 +74,20 @@ def selected(edge: TypedEdge, index: int, given: Any, found: Findings) -> Any:
     return Any
 
 
-def check_fields(edge: TypedEdge, given: Any, wanted: Any, found: Findings) -> Verdict:
-    """Whether every mapping of an edge puts the right type into an input of type `wanted`."""
-    verdicts: list[Verdict] = []
+def with_checked_extractors(edge: TypedEdge, given: Any) -> Edge:
+    """The edge, in which each extractor checks its argument unless an output of type `given` must fit."""
+    fields = list(edge.edge.fields)
+    for index, (field, extractor) in enumerate(zip(fields, edge.extractors, strict=True)):
+        if extractor:
+            with suppress(GraphError):  # Noted when the mapping was checked.
+                verdict = fits(_type_at(given, field.source, Findings()), extractor.takes)
+                fields[index] = replace(field, extract=extractor.call_given(verdict))
+    return replace(edge.edge, fields=tuple(fields))
+
+
+def check_fields(edge: TypedEdge, given: Any, wanted: Any, found: Findings) -> dict[FieldPath, Any]:
+    """Check an edge's mappings into an input of type `wanted`. Gives the fields that a run must check."""
+    unproven = {}
     for index, field in enumerate(edge.edge.fields):
         value = selected(edge, index, given, found)
         with found.about(f"The edge {label(edge.edge.source)} -> {label(edge.edge.target)}"):
@@ -85,8 +97,9 @@ def check_fields(edge: TypedEdge, given: Any, wanted: Any, found: Findings) -> V
                     f"{_show(field.source)} gives {show(value)}, but {_show(field.target)} takes "
                     f"{show(slot)}. Map another field, or convert it with a function."
                 )
-            verdicts.append(verdict)
-    return every(verdicts)
+            if verdict is None:
+                unproven[field.target] = annotation(slot)
+    return unproven
 
 
 def check_overlaps(
@@ -125,7 +138,7 @@ def assemble(
         return None
     paths = [field.target for edge in edges for field in edge.fields] + [path for path, _ in statics]
     try:
-        return Assembly(None if () in paths else codec.skeleton(annotation(wanted), paths), tuple(trees))
+        return Assembly(codec.skeleton(annotation(wanted), paths), tuple(trees))
     except OrchestratorError as error:
         found.add(f"The input of {label(key)} cannot be put together: {error}")
         return None

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from types import MappingProxyType
-from typing import Any
+from typing import Any, get_args
 
 from ..errors import GraphError
 from .compiled import CompiledGraph
@@ -53,9 +53,20 @@ def build_node(draft: NodeDraft, found: Findings) -> TypedNode:
         output_key=options.get("output_key"),
         before=before.call if before else None,
         after=after.call if after else None,
-        handlers=found.listed(options.get("handlers"), f"{subject}: handlers"),
+        handlers=found.handlers(options.get("handlers"), f"{subject}: handlers"),
     )
     return TypedNode(node, before, after)
+
+
+def checking_input(node: Node) -> Node:
+    """The node, checking each input. An `Each` checks item by item, so a wrong one fails on its own."""
+    body = node.body
+    if isinstance(body, Fanout):
+        routes = {name: checking_input(route) for name, route in body.routes.items()}
+        (item,) = get_args(node.input_type) or (Any,)
+        route = body.route and replace(body.route, expects=item)
+        return replace(node, body=replace(body, routes=MappingProxyType(routes), route=route))
+    return replace(node, check_input=node.input_type is not Any)
 
 
 def _policy(options: Mapping[str, Any], subject: str, found: Findings) -> dict[str, Any]:
@@ -134,7 +145,7 @@ def _each(key: str, each: Each, policy: dict[str, Any], names: Names, subject: s
     item = _first_known([route.takes if route else Any, union(node.input_type for node in routes.values())])
     for name, node in routes.items():
         verdict = fits(item, node.input_type)
-        routes[name] = replace(node, check_input=not verdict)
+        routes[name] = node if verdict else checking_input(node)
         if verdict is False:
             found.add(
                 f"{subject} routes items of type {show(item)}, but its route {name!r} takes "

@@ -27,6 +27,7 @@ _FORMS: dict[tuple[bool, bool], Form] = {
     (True, False): "collect",
     (True, True): "transform",
 }
+_TIMINGS = ("on_start", "on_end", "on_error", "on_start_stream", "on_end_stream", "on_pause")
 _USAGE: dict[Role, str] = {
     "node": "(value) or (value, ctx)",
     "handler": "(value, state) or (value)",
@@ -46,6 +47,10 @@ class Signature:
     gives: Any = Any
     second: Any = Any
     """The type of the second argument: the state, or a merge's branches."""
+
+    def call_given(self, proven: bool | None) -> Call:
+        """The call, checking its argument unless that is proven to fit."""
+        return self.call if proven else replace(self.call, expects=self.takes)
 
 
 def read_work(node: Any, names: Names) -> tuple[Work, list[Signature]]:
@@ -100,6 +105,16 @@ def read_call(fn: Any, role: Role, names: Names, streams: tuple[bool, bool] | No
         _chunk(gives) if gives_stream else gives,
         second,
     )
+
+
+def check_handler(handler: Any) -> None:
+    """Raise `GraphError` for a handler that would never be called."""
+    if isinstance(handler, type):
+        raise GraphError(f"{handler.__name__} is a class. Pass an instance: {handler.__name__}(...).")
+    if not any(hasattr(handler, timing) for timing in _TIMINGS):
+        raise GraphError(
+            f"{name_of(handler)} is no handler. Give it one of the methods {', '.join(_TIMINGS)}."
+        )
 
 
 def name_of(fn: Any) -> str:

@@ -24,9 +24,9 @@ from .fitting import (
     show,
 )
 from .hints import union
-from .mappings import TypedEdge, check_fields, selected
-from .nodes import TypedNode
-from .plan import END, START, Edge, Node
+from .mappings import TypedEdge, check_fields, selected, with_checked_extractors
+from .nodes import TypedNode, checking_input
+from .plan import END, START, Edge, FieldPath, Node
 
 _REMEDY = "Change one of the annotations, or put a node between them that converts the value."
 
@@ -55,6 +55,7 @@ class Wiring:
             if link.edge.data:
                 self._into[link.edge.target].append(link)
         self._gives: dict[str, list[Any]] = {START: [draft.input_type]}
+        self.unproven_fields: dict[str, dict[FieldPath, Any]] = defaultdict(dict)
         self._infer()
 
     def edges_into(self, key: str) -> list[Edge]:
@@ -69,24 +70,28 @@ class Wiring:
             return before.takes
         return node.input_type if node.input_key is None else Keyed(node.input_key, node.input_type)
 
-    def check_reader(self, source: str, wanted: Any, reader: str) -> bool:
-        """Whether a run must check that the output of `source` is what `reader` takes."""
-        return not self._check([self._flow(source)], wanted, reader)
+    def check_reader(self, source: str, wanted: Any, reader: str) -> Verdict:
+        """Whether the output of `source` is what `reader` takes."""
+        return self._check([self._flow(source)], wanted, reader)
+
+    def checked_edge(self, link: TypedEdge) -> Edge:
+        if not any(link.extractors):
+            return link.edge
+        return with_checked_extractors(link, self._flow(link.edge.source).type)
 
     def check_output(self) -> bool:
         """Whether a run must check its result."""
-        flows, mapped = self._arrivals(END)
-        return not every([mapped, self._check(flows, self._draft.output_type, "the graph's output", "is")])
+        return not self._check(self._arrivals(END), self._draft.output_type, "the graph's output", "is")
 
     def check_node(self, key: str) -> Node:
         """The node, with what has been learnt about its input."""
         typed = self._nodes[key]
         node, before, after = typed.node, typed.before, typed.after
-        flows, mapped = self._arrivals(key)
+        flows = self._arrivals(key)
         if before:
             handler = f"the before handler of {key!r}"
-            self._check(flows, before.takes, handler)
-            flows, mapped = [Flow(handler, [self._as_state(before.gives)])], True
+            node = replace(node, before=before.call_given(self._check(flows, before.takes, handler)))
+            flows = [Flow(handler, [self._as_state(before.gives)])]
         if node.input_key is not None:
             flows = self._unwrap(flows, node.input_key, key)
         if node.body is None:
@@ -95,10 +100,12 @@ class Wiring:
         else:
             if self._draft.on_state and node.input_type is Any:
                 node = replace(node, input_type=self._draft.state_type)
-            verdict = every([mapped, self._check(flows, node.input_type, repr(key))])
-            node = replace(node, check_input=not verdict and node.input_type is not Any)
+            if not self._check(flows, node.input_type, repr(key)):
+                node = checking_input(node)
         if after:
-            self._check([Flow(repr(key), self._results(key))], after.takes, f"the after handler of {key!r}")
+            results = [Flow(repr(key), self._results(key))]
+            verdict = self._check(results, after.takes, f"the after handler of {key!r}")
+            node = replace(node, after=after.call_given(verdict))
         if self._draft.on_state:
             self._check_returns_state(key)
         return node
@@ -173,16 +180,15 @@ class Wiring:
         handled = source != START and self._nodes[source].after
         return Flow(f"the after handler of {source!r}" if handled else label(source), self._gives[source])
 
-    def _arrivals(self, key: str) -> tuple[list[Flow], Verdict]:
-        """The whole values that arrive, and the verdict on the mapped fields."""
+    def _arrivals(self, key: str) -> list[Flow]:
+        """The whole values that arrive. Mapped fields are checked on the way."""
         links = self._into[key]
-        mapped = [
-            check_fields(link, self._flow(link.edge.source).type, self.entry_type(key), self._found)
-            for link in links
-            if link.edge.fields
-        ]
+        for link in links:
+            if link.edge.fields:
+                given = self._flow(link.edge.source).type
+                self.unproven_fields[key] |= check_fields(link, given, self.entry_type(key), self._found)
         sources = dict.fromkeys(link.edge.source for link in links if not link.edge.fields)
-        return [self._flow(source) for source in sources], every(mapped)
+        return [self._flow(source) for source in sources]
 
     def _unwrap(self, flows: Sequence[Flow], name: str, key: str) -> list[Flow]:
         """What `input_key` takes from these flows. It is enough that one of the merged dicts has it."""

@@ -108,7 +108,7 @@ def _route(turn: Turn, scope: Scope, item: Tree) -> str:
 
     def run() -> Any:
         extra = [state.decoded(turn, scope, scope.state)] if route.takes_state else []
-        return turn.world.settle(route.fn(turn.plan.codec.decode(item), *extra))
+        return turn.world.settle(route.fn(state.admitted(turn, route, item), *extra))
 
     key, name = turn.call("The route", scope.path, run), show_path(scope.path)
     if not isinstance(key, str) or key not in fanout.routes:

@@ -65,8 +65,6 @@ def _decide(turn: Turn, scope: Scope, key: str, branch: Branch, flow: Flow, vers
 
     def run() -> list[str]:
         arguments = [state.argument(turn, condition, flow)]
-        if branch.check_input and not condition.takes_stream:
-            turn.plan.codec.check(arguments[0], branch.input_type)
         if condition.takes_state:
             arguments.append(state.decoded(turn, scope, version))
         return chosen(branch, turn.world.settle(condition.fn(*arguments)), show_path(path))
@@ -89,6 +87,9 @@ def gather(turn: Turn, scope: Scope, key: str, received: Mapping[str, Flow | Non
             for source, flow in parts
             for field in maps.get(source) or [FieldMap((), ())]
         ]
+        for pair in fields:
+            if tuple(pair[0]) in assembly.expects:
+                pair[1] = ["typed", pair[1], pair[0], path]
         fields += [[list(target), ["lit", tree]] for target, tree in assembly.statics]
         return ["fill", fields, assembly.skeleton]
     if not parts:
@@ -128,6 +129,6 @@ def _mapped(turn: Turn, field: FieldMap, flow: Flow, path: list[str]) -> Flow:
         raise Unsettled
 
     def run() -> Any:
-        return codec.encode(turn.world.settle(extract.fn(codec.decode(turn.reader.whole(flow)))))
+        return codec.encode(turn.world.settle(extract.fn(state.argument(turn, extract, flow))))
 
     return turn.put(turn.call("A field extractor", path, run))

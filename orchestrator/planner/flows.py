@@ -9,6 +9,7 @@ produced, and can pass a large value on without reading it.
     ["given", flow]                     chunks from a client, still to be validated
     ["key", flow, key]                  {key: value}
     ["pick", flow, path, node]          a part of the value, which `node` needs
+    ["typed", flow, field, node_path]   a value to be checked against a field of that node's input
     ["merge", [[source, flow], ...]]    a fan-in
     ["fill", [[path, flow], ...], zero] a zero value with fields filled in
 """
@@ -20,7 +21,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from ..errors import InvalidInput, MergeConflict
-from ..graph.plan import Plan
+from ..graph.plan import Plan, show_path
 from ..values import trees
 from ..values.codec import Tree
 from ..values.concat import concat
@@ -102,7 +103,7 @@ def shape_chunk(strand: Flow, chunk: Tree, plan: Plan | None) -> list[Tree]:
         ((path, part),) = inner
         return [trees.place(rest[0], tuple(path), tree) for tree in shape_chunk(part, chunk, plan)]
     try:
-        return [_wrapped(strand, tree, plan) for tree in shape_chunk(inner, chunk, plan)]
+        return [_wrapped(strand, tree, plan, chunk=True) for tree in shape_chunk(inner, chunk, plan)]
     except _Missing:
         return []
 
@@ -175,11 +176,13 @@ class _Missing(Exception):
     """A picked key is absent, which drops a chunk but is an error in a whole value."""
 
 
-def _wrapped(flow: Flow, tree: Tree, plan: Plan | None) -> Tree:
+def _wrapped(flow: Flow, tree: Tree, plan: Plan | None, chunk: bool = False) -> Tree:
     if flow[0] == "key":
         return trees.wrap(flow[2], tree)
     if flow[0] == "given":
         return plan.codec.coerce(tree, plan.input_type) if plan else tree
+    if flow[0] == "typed":
+        return _typed(tree, flow[2], flow[3], plan, chunk) if plan else tree
     for key in flow[2]:
         if not isinstance(tree, dict):
             raise _unpickable(flow, f"is reached through {tree!r:.40}, which has no fields")
@@ -187,6 +190,20 @@ def _wrapped(flow: Flow, tree: Tree, plan: Plan | None) -> Tree:
             tree = trees.pick(tree, (key,))
         except KeyError:
             raise _Missing from None
+    return tree
+
+
+def _typed(tree: Tree, field: list[str], path: list[str], plan: Plan, chunk: bool) -> Tree:
+    trail = plan.trail(path[:-1])
+    graph = trail[-1].body if trail else plan
+    if isinstance(graph, Plan) and (assembly := graph.assemblies.get(path[-1])):
+        try:
+            plan.codec.check(plan.codec.decode(tree), assembly.expects.get(tuple(field), Any), chunk)
+        except InvalidInput as error:
+            node, what = show_path(path), f"field {'.'.join(field)!r}" if field else "input"
+            raise InvalidInput(
+                f"The {what} of {node!r} was mapped a wrong value. {error}", node=node
+            ) from None
     return tree
 
 

@@ -41,7 +41,7 @@ def start_child(
     if isinstance(body, Work):
         _start_task(turn, parent, child, path, body, flow, version, step)
         return
-    if node.check_input and not isinstance(body, Fanout):
+    if node.check_input:
         _check(turn, flow, node.input_type, path)
     if body is None:
         deliver(turn, child, Result(flow, version))
@@ -186,7 +186,7 @@ def _shares_state(turn: Turn, parent: Scope, node: Node, child: Plan) -> bool:
 def _check(turn: Turn, flow: Flow, declared: Any, path: list[str]) -> None:
     def run() -> None:
         for tree in turn.reader.chunks(flow) if turn.job.stream else [turn.reader.whole(flow)]:
-            turn.plan.codec.check(turn.plan.codec.decode(tree), declared)
+            turn.plan.codec.check(turn.plan.codec.decode(tree), declared, chunk=turn.job.stream)
 
     if not turn.preview:
         turn.call("A type check", path, run)

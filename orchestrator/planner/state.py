@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from ..graph.plan import Call, Plan
@@ -127,9 +128,17 @@ def decoded(turn: Turn, scope: Scope, version: str | None) -> Any:
     return None if version is None else turn.plan.codec.decode(turn.world.tree(version)[scope.layer])
 
 
+def admitted(turn: Turn, call: Call, tree: Tree) -> Any:
+    """A copy of a value for a user's function, checked if compile could not prove its type."""
+    value = turn.plan.codec.decode(tree)
+    if call.expects is not Any:
+        turn.plan.codec.check(value, call.expects, chunk=call.takes_stream and turn.job.stream)
+    return value
+
+
 def argument(turn: Turn, call: Call, flow: Flow) -> Any:
     """A flow as a handler or a condition takes it."""
-    decode: Callable[[Tree], Any] = turn.plan.codec.decode
+    decode: Callable[[Tree], Any] = partial(admitted, turn, call)
     if not call.takes_stream:
         return decode(turn.reader.whole(flow))
     chunks = turn.reader.chunks(flow) if turn.job.stream else [turn.reader.whole(flow)]

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from ..errors import NodeFailed, OrchestratorError, StoreUnavailable, UnreadableRecord
+from ..errors import InvalidInput, NodeFailed, OrchestratorError, StoreUnavailable, UnreadableRecord
 from ..graph.plan import Node, Plan, show_path
 from ..store.records import THREAD_VALUE, Commit, Lease, Status, Submission, TaskStart, Value
 from ..values.codec import Tree, dumps
@@ -190,6 +190,8 @@ class Turn:
         except (StoreUnavailable, UnreadableRecord):
             raise
         except OrchestratorError as error:
+            if isinstance(error, InvalidInput) and node and not error.node:
+                error.args = (f"{culprit} at {node!r}: {error}",)
             error.node = error.node or node
             raise
         except (Exception, SystemExit) as error:

@@ -47,8 +47,11 @@ class Mismatch(Exception):
         return InvalidInput(f"Not a valid {name_of(declared)}{where}: {self.problem}.", field=field)
 
 
-def check(value: Any, declared: Any, path: Path = ()) -> None:
-    """Raise `Mismatch` unless the value has the type. Containers are searched; records go by their class."""
+def check(value: Any, declared: Any, path: Path = (), chunk: bool = False) -> None:
+    """Raise `Mismatch` unless the value has the type. Containers are searched; records go by their class.
+
+    A `chunk` of a dict may lack keys that other chunks bring.
+    """
     if type(value) is declared:
         return
     hint, _ = unwrap(declared)
@@ -56,7 +59,7 @@ def check(value: Any, declared: Any, path: Path = ()) -> None:
         failures = []
         for option in options:
             try:
-                return check(value, option, path)
+                return check(value, option, path, chunk)
             except Mismatch as failure:
                 failures.append(failure)
         raise Mismatch.among(failures, Mismatch.of(path, hint, type(value)))
@@ -69,15 +72,15 @@ def check(value: Any, declared: Any, path: Path = ()) -> None:
     elif not is_instance(value, cls):
         raise Mismatch.of(path, hint, type(value))
     elif is_typed_dict(cls):
-        require(required_keys(cls), value, path)
+        require(() if chunk else required_keys(cls), value, path)
         for name, field in fields_of(hint).items():
             if name in value:
-                check(value[name], field, (*path, name))
+                check(value[name], field, (*path, name), chunk)
     elif arguments and isinstance(value, Collection) and not fields_of(hint):
         if issubclass(cls, Mapping) and isinstance(value, Mapping):
             for key, item in value.items():
                 check(key, arguments[0], (*path, key))
-                check(item, arguments[1] if len(arguments) > 1 else Any, (*path, key))
+                check(item, arguments[1] if len(arguments) > 1 else Any, (*path, key), chunk)
         elif cls.__module__ in ("builtins", "collections", "collections.abc"):
             for index, (item, inner) in enumerate(
                 zip(value, item_hints(hint, len(value), path), strict=True)

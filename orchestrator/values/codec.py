@@ -97,10 +97,10 @@ class Codec:
             ) from error
         return self.encode(value, declared)
 
-    def check(self, value: Any, declared: Any) -> None:
-        """Raise `InvalidInput` unless the value already is a `declared`."""
+    def check(self, value: Any, declared: Any, chunk: bool = False) -> None:
+        """Raise `InvalidInput` unless the value already is a `declared`, or if `chunk`, a chunk of one."""
         try:
-            checking.check(value, declared)
+            checking.check(value, declared, chunk=chunk)
         except checking.Mismatch as mismatch:
             raise mismatch.explain(declared) from None
 

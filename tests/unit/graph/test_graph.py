@@ -3,6 +3,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from types import SimpleNamespace
 from typing import Any, Literal, TypedDict
 
 import pytest
@@ -47,7 +48,7 @@ def test_nodes_and_edges_come_in_any_order():
 
 
 def test_later_changes_do_not_reach_a_compiled_graph(line):
-    handlers, targets = [object()], [END]
+    handlers, targets = [SimpleNamespace(on_start=print)], [END]
     graph = line(str, str, (echo, {"handlers": handlers})).add_branch("a", echo, targets)
     compiled = graph.compile()
     drawing = compiled.to_mermaid()
@@ -110,6 +111,8 @@ def test_a_dag_has_no_loop_and_no_step_limit(line, problems):
         ({"limits": ["api"]}, "Pass Limits"),
         ({"limits": Limit("api", rate=1)}, "Pass a list"),
         ({"handlers": object()}, "Pass a list"),
+        ({"handlers": [print]}, "print is no handler. Give it one of the methods on_start"),
+        ({"handlers": [Note]}, "Pass an instance"),
         ({"output_key": 1}, "Pass a string"),
         ({"before": "text"}, "is not a function"),
         ({"retries": 3}, "Did you mean 'retry'?"),

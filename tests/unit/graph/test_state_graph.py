@@ -93,8 +93,3 @@ def test_nesting(line, problems):
     assert line(State, State, inner).compile().plan.nodes["a"].body is inner.plan
     assert "Build it on Wider" in problems(round_it(Wider, inner))[0]
     assert "only the outermost" in problems(round_it(State, graph_of("a").compile(cloner=step)))[0]
-
-
-def test_a_cloner_lets_the_state_hold_anything():
-    codec, handle = graph_of("a").compile(cloner=step).plan.codec, object()
-    assert codec.decode(codec.encode(State(handle))).topic is handle

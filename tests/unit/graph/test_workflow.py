@@ -42,12 +42,13 @@ def test_mappings_and_statics_make_an_assembly():
     assert (age.source, age.target, age.extract.fn) == (("user", "name"), ("to", "age"), size)
     assert plan.codec.decode(plan.assemblies["a"].skeleton) == Letter(to=User("", 0), lang="")
     assert plan.assemblies["a"].statics == ((("lang",), "fr"),)
-    assert plan.dag and list(plan.assemblies) == ["a"] and not plan.nodes["a"].check_input
+    assert plan.dag and list(plan.assemblies) == ["a"] and not plan.assemblies["a"].expects
 
 
 @pytest.mark.parametrize("fields", [{"lang": "extra.lang"}, {"lang": lambda order: "fr"}, {"": "extra.all"}])
 def test_an_undecidable_mapping_is_checked_in_the_run(fields):
-    assert sending(fields).compile().plan.nodes["a"].check_input
+    expects = sending(fields).compile().plan.assemblies["a"].expects
+    assert expects == ({(): Letter} if "" in fields else {("lang",): str})
 
 
 @pytest.mark.parametrize(
