@@ -23,7 +23,9 @@ class Fiber(threading.Thread):
         super().__init__(daemon=True)
         self.runnable, self.done = True, False
         self._job, self._error = job, None
-        self._go, self._parked = threading.Semaphore(0), threading.Semaphore(0)
+        self._go, self._parked = threading.Lock(), threading.Lock()
+        self._go.acquire()
+        self._parked.acquire()
         self.start()
 
     def run(self):
