@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import billiard
 import click
 import structlog
 from celery import _state as celery_state
@@ -20,6 +21,7 @@ from celery.concurrency import thread
 from celery.exceptions import SecurityWarning
 from celery.worker import state
 
+from orchestrator import tracing
 from orchestrator.broker import CeleryApp
 from orchestrator.loading import load_plans
 from orchestrator.logs import configure_logging
@@ -62,9 +64,13 @@ class Worker(worker.Worker):  # type: ignore[misc]
             level = {10: "debug", 20: "info", 30: "warning"}.get(options["loglevel"], "error")
             settings = settings.model_copy(update={"log_level": level})
         configure_logging(settings, options.get("logfile"))
+        pool_log = billiard.get_logger()  # It reports a child's death, and would print that as plain text.
+        pool_log.propagate = True
+        pool_log.setLevel("WARNING")
         # Celery warns root because a pickled message could run anything. Ours are JSON.
         warnings.filterwarnings("ignore", category=SecurityWarning)
         self._plans = load_plans(settings.app)
+        tracing.export("worker")
         self._store = open_store(settings)
         self._store.members()  # A wrong URL or password is an error now, and not a retry for ever.
         self._membership: Membership | None = None
@@ -137,6 +143,7 @@ class Worker(worker.Worker):  # type: ignore[misc]
 
     def _on_child_stopped(self, **_signal: Any) -> None:
         self._runners.close()
+        tracing.flush()
 
 
 def _typed(option: str) -> bool | None:

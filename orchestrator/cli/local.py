@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
+from .. import tracing
 from ..errors import OrchestratorError, UnknownGraph
 from ..loading import load_graphs
 from ..logs import configure_logging, without_passwords
@@ -55,6 +56,7 @@ def run(settings: Settings, graph: GraphName, input: Input, workers: Workers = 2
     value = read_json(input)
     cluster = _cluster(settings, workers)
     _check_known(graph, cluster.plans, settings)
+    tracing.export("client")
     with cluster:
         job = cluster.client().submit(graph, value)
         try:

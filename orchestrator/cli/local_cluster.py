@@ -22,7 +22,7 @@ from .process_group import ORCHESTRATOR, Process, ProcessGroup, stop
 
 log = structlog.get_logger()
 
-DRAIN_SECONDS = 5
+DRAIN_SECONDS = 3
 
 
 class LocalCluster:

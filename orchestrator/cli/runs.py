@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from .. import Client, Run
+from .. import Client, Run, tracing
 from ..errors import ConcatError, OrchestratorError, RunCancelled, RunFailed, UnknownRun
 from ..membership import open_store
 from ..settings import Settings
@@ -42,6 +42,7 @@ def submit(
 ) -> None:
     """Start a run on the cluster and print its id."""
     value = read_json(input)
+    tracing.export("client")
     with _client(settings) as client:
         run = client.submit(graph, value, run_id=run_id, thread=thread, timeout=timeout, stream=stream)
         _report(run, follow, json, new=True)

@@ -9,6 +9,7 @@ import secrets
 from collections.abc import Mapping
 from typing import Any, Literal, TypedDict, Unpack
 
+from .. import tracing
 from ..errors import GraphError, InvalidId, InvalidInput, RunConflict, ThreadBusy, UnknownGraph
 from ..graph.compiled import CompiledGraph
 from ..graph.plan import Plan
@@ -90,9 +91,11 @@ def submit(
             digest = hashlib.sha256(
                 json.dumps([name, thread, plain(tree)], sort_keys=True).encode()
             ).hexdigest()
-    text = write(Request("submit", job=as_json(job)))
     store = session.store
-    verdict, busy = store.submit(Submission(run_id, name, digest, text, values, thread, given.get("if_busy")))
+    with tracing.submission(name, run_id, job):
+        text = write(Request("submit", job=as_json(job)))
+        submission = Submission(run_id, name, digest, text, values, thread, given.get("if_busy"))
+        verdict, busy = store.submit(submission)
     if verdict == "unknown_graph":
         known = ", ".join(map(repr, store.graphs()[:30]))
         raise UnknownGraph(

@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
-from .. import background
+from .. import background, tracing
 from ..errors import OrchestratorError, RunConflict, RunFailed, StoreUnavailable, UnreadableRecord
 from ..errors import error_to_json as as_json
 from ..execution.host import Host
@@ -51,7 +51,7 @@ class Advancer:
 
     def advance(self, lease: Lease) -> list[Dispatch]:
         """Commit or release the lease, and give the tasks to send. Raises only `StoreUnavailable`."""
-        run, store = lease.run, self._store
+        run, store, began = lease.run, self._store, time.time_ns()
         owner = run.id if run.thread is None else (run.graph, run.thread)
         world = _World(store, lease, self._cache, owner, self._host, self._callback_seconds)
         try:
@@ -63,6 +63,7 @@ class Advancer:
                     commit.replies[request_id] = write(Reply(as_json(taken)))
             # Before the commit, so that a caller who has the result knows that its handlers have run.
             self._herald.announce(turn)
+            tracing.turn(run.graph, run.id, turn.job, turn.summary.step, began)
         except StoreUnavailable:
             raise
         except UnreadableRecord as error:

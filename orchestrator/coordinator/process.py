@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing
 import structlog
 from prometheus_client import REGISTRY
 
+from .. import tracing
 from ..broker import Broker
 from ..loading import load_plans
 from ..membership import Membership, member_id, open_store
@@ -29,6 +30,7 @@ def serve(settings: Settings, stopping: threading.Event, name: str | None = None
     Raises `StoreUnavailable` if Redis cannot be reached at the start, and outlasts any later outage.
     """
     plans = load_plans(settings.app)
+    tracing.export("coordinator")
     member = Member(member_id("coordinator", name), "coordinator", list(plans))
     with ExitStack() as stack:
         kind = RedisStore if settings.metrics_port is None else MeteredStore

@@ -6,8 +6,10 @@ import itertools
 import secrets
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, Protocol
 
+from .. import tracing
 from ..errors import OrchestratorError, StoreUnavailable, UnreadableRecord, error_to_json
 from ..graph.plan import START, Call, Plan
 from ..planner.messages import INPUT_TASK, Outcome, Spec, read
@@ -47,7 +49,6 @@ class TaskRunner:
         self._host, self._cache, self._supervisor = host or Host(), cache or ValueCache(), supervisor
         self._keeper = Keeper(store, worker)
         self._tokens = map(f"{secrets.token_hex(6)}.{{}}".format, itertools.count())
-        self._sites: dict[tuple[Any, ...], Site | None] = {}
 
     def run(self, dispatch: Dispatch, finishing: Finishing | None = None) -> OrchestratorError | None:
         """Claim a task and run it. Gives the error of an attempt that failed.
@@ -68,16 +69,14 @@ class TaskRunner:
             if attempt is None:
                 return None
             spec = attempt.spec
-            key = (graph, spec.branch, spec.stream, spec.layer, *spec.path)
-            if key not in self._sites:
-                self._sites[key] = site_of(self._plans[graph], spec)
-            if (site := self._sites[key]) is None:
+            if (site := site_of(self._plans[graph], spec)) is None:
                 attempt.end(Outcome("unknown"))
                 return None
 
-            def perform() -> OrchestratorError | None:
+            def work() -> OrchestratorError | None:
                 return see_through(attempt, site, self._values(graph, attempt), self._host, finishing)
 
+            perform = partial(tracing.attempt, graph, claim.run_id, spec, work)
             return self._supervisor(graph, attempt, perform) if self._supervisor else perform()
 
     def hand_back(self, dispatch: Dispatch) -> None:

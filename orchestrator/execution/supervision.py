@@ -11,7 +11,7 @@ from contextlib import closing
 
 import structlog
 
-from .. import background
+from .. import background, tracing
 from ..errors import NodeFailed, OrchestratorError
 from ..graph.plan import show_path
 from ..loading import load_plans
@@ -81,6 +81,7 @@ def _serve_one() -> None:
     supervision = Supervision(settings, worker, disposable=True, isolates=False)
     with closing(open_store(settings)) as store:
         runner = TaskRunner(store, load_plans(settings.app), worker=worker, supervisor=supervision)
+        tracing.export("worker")
         with closing(runner):
             runner.run_claim(graph, Claim(*claim))
 

@@ -35,6 +35,7 @@ def wait_until(condition, timeout=60, what=None):
 def clean_environment(**variables):
     """This process's variables without any that would redirect a child, and with `support` importable."""
     foreign = ("ORCHESTRATOR_", "CELERY_", "FLOWER_", "OTEL_")
+    foreign += ("PYTHONDONTWRITEBYTECODE",)  # Or every child would compile the package again.
     env = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
     env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(TESTS), env.get("PYTHONPATH")]))
     return env | {name: str(value) for name, value in variables.items()}

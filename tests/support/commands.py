@@ -2,16 +2,18 @@
 
 import io
 import os
+import re
 import subprocess
 import sys
 import sysconfig
 import urllib.error
 import urllib.request
+from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
 import pytest
-from support.cluster import clean_environment
+from support.cluster import clean_environment, wait_until
 
 from orchestrator.cli import main
 
@@ -67,6 +69,37 @@ def error_of(done, code=1):
     [line] = done.stderr.splitlines()
     assert line.startswith("error: ")
     return line
+
+
+@contextmanager
+def terminal(folder, *arguments, command=COMMAND, **variables):
+    """The command in a session of its own, as a shell starts it. Gives it and a reader of its output."""
+    log = folder / "terminal.log"
+    with log.open("wb") as output:
+        process = subprocess.Popen(
+            [command, *arguments],
+            cwd=folder,
+            env=clean_environment(TMPDIR=folder, **variables),
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    try:
+        yield process, log.read_text
+    finally:
+        process.kill()
+        process.wait()
+        print(log.read_text())
+
+
+def announced_url(process, output):
+    wait_until(lambda: "Ready." in output() or process.poll() is not None)
+    return re.search(r"Redis: +(\S+)", output())[1]
+
+
+def assert_nothing_is_left(process, folder):
+    wait_until(lambda: not session_members(process.pid))
+    assert not list(folder.glob("orchestrator-*"))
 
 
 def session_members(session):

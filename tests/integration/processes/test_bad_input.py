@@ -1,5 +1,5 @@
 import pytest
-from support.commands import APP, error_of, orchestrator
+from support.commands import APP, error_of, in_process, orchestrator
 from support.redis_server import RedisServer
 
 from orchestrator.cli.inputs import read_json
@@ -48,23 +48,22 @@ def test_text_is_made_safe_to_print():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["worker"], "-A or ORCHESTRATOR_APP"),
-        (["coordinator", "-A", "absent"], "no module 'absent'"),
+        (["graph", "draw", "-A", "absent"], "no module 'absent'"),
         (
             ["worker", "-A", APP, "-c", "0"],
             "--concurrency (ORCHESTRATOR_CONCURRENCY): Input should be greater",
         ),
-        (["run", "-A", APP, "absent", "1"], "no graph named 'absent'. It has: letters"),
+        (["graph", "draw", "-A", APP, "absent"], "no graph named 'absent'. It has: letters"),
         (["run", "-A", APP, "echo", "some text"], "Text needs double quotes"),
         (["run", "-A", APP, "echo", "@absent.json"], "'absent.json' cannot be read"),
         (["graph", "draw", "-A", APP], "Name one of the graphs"),
     ],
 )
 def test_a_mistake_is_one_line(redis_url, arguments, message):
-    assert message in error_of(orchestrator(*arguments, ORCHESTRATOR_REDIS_URL=redis_url))
+    assert message in error_of(in_process(*arguments, ORCHESTRATOR_REDIS_URL=redis_url))
 
 
-@pytest.mark.parametrize("command", [["worker"], ["coordinator"], ["run", "echo", "1"], ["status"]])
+@pytest.mark.parametrize("command", [["worker"], ["coordinator"], ["run", "echo", "1"]])
 def test_a_wrong_password_is_one_line_that_hides_it(command):
     with RedisServer("--requirepass", "right") as server:
         url = server.url.replace("//", "//:hunter2@")
@@ -74,6 +73,6 @@ def test_a_wrong_password_is_one_line_that_hides_it(command):
 
 
 def test_draw_prints_mermaid():
-    done = orchestrator("graph", "draw", "-A", APP, "letters")
+    done = in_process("graph", "draw", "-A", APP, "letters")
     assert done.stdout.startswith("flowchart")
     assert "length" in done.stdout

@@ -42,7 +42,8 @@ def test_neither_side_takes_the_others_tasks(tmp_path, pool):
             cluster.add_coordinator(wait=False)
             worker = cluster.add_worker(slots=2, pool=pool)
             assert all(key.startswith(b"orchestrator:") for key in keys.scan_iter())
-            assert keys.pubsub_numpat() and all(b"orchestrator:" in name for name in keys.pubsub_channels())
+            wait_until(keys.pubsub_numpat)
+            assert all(b"orchestrator:" in name for name in keys.pubsub_channels())
 
             runs = [cluster.client().submit("both", None) for _ in range(3)]
             wait_until(lambda: keys.llen("default") == 2)

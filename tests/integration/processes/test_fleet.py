@@ -1,13 +1,13 @@
-"""Coordinators and workers as they join, leave and lose Redis."""
+"""Coordinators and workers as they join and leave."""
 
 import signal
 
 import pytest
 import redis
 from support.cluster import Cluster, wait_until
-from support.commands import APP, SCRIPTS
+from support.commands import APP, SCRIPTS, http
 from support.process_graphs import arrivals, open_gate
-from support.redis_server import RedisServer
+from support.redis_setups import behind_tls
 
 from orchestrator.broker import queue_key
 
@@ -18,6 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::orchestrator.errors.ClusterWarn
 def test_a_worker_joins_a_run_and_another_drains_without_losing_a_task(cluster, tmp_path):
     cluster.add_coordinator(wait=False)
     first = cluster.add_worker(slots=2)
+    cluster.client().submit("resourceful", str(tmp_path)).result(timeout=60)
     run = cluster.client().submit("all_gated", [str(tmp_path)] * 9)
     wait_until(lambda: len(arrivals(tmp_path)) == 2)
     second = cluster.add_worker(slots=3)
@@ -26,16 +27,18 @@ def test_a_worker_joins_a_run_and_another_drains_without_losing_a_task(cluster, 
 
     first.terminate()
     wait_until(lambda: not cluster.members()[first.id].queues)
+    assert [http(first.monitor + path)[0] for path in ("/healthz", "/readyz", "/")] == [200, 503, 404]
+    assert not (tmp_path / "closed").exists()
     open_gate(tmp_path)
     assert sorted(run.result(timeout=60)) == sorted([first.pid] * 2 + [second.pid] * 7)
     assert len(arrivals(tmp_path)) == 9
     assert first.wait() == 0
     assert first.id not in cluster.members()
+    assert (tmp_path / "closed").exists()
 
 
 def test_a_draining_worker_hides_no_message(cluster, tmp_path):
     coordinator = cluster.add_coordinator(wait=False)
-    cluster.add_worker(queues=["gpu"], wait=False)
     worker = cluster.add_worker(slots=2)
     client = cluster.client()
     client.submit("gated", str(tmp_path))
@@ -46,7 +49,6 @@ def test_a_draining_worker_hides_no_message(cluster, tmp_path):
     with redis.from_url(cluster.url) as server:
         wait_until(lambda: server.llen(queue_key(cluster.namespace, "default")) == 1)
     assert not coordinator.logs("sending lost messages again")
-    assert client.submit("elsewhere", 2).result(timeout=60) == 2
 
     # The first Ctrl-C drains too, so it takes two to give up on the node.
     def interrupted():
@@ -57,27 +59,20 @@ def test_a_draining_worker_hides_no_message(cluster, tmp_path):
     assert worker.wait() == 130
 
 
-@pytest.mark.parametrize("pool", ["threads", "prefork"])
-def test_a_stopped_worker_closes_its_resources(cluster, tmp_path, pool):
-    coordinator = cluster.add_coordinator(wait=False)
-    worker = cluster.add_worker(slots=2, pool=pool)
-    client = cluster.client()
-    assert client.submit("letters", "ab cde f").result(timeout=60) == 6
-    client.submit("resourceful", str(tmp_path)).result(timeout=60)
-    assert not (tmp_path / "closed").exists()
-    worker.terminate()
-    coordinator.terminate()
-    assert (worker.wait(), coordinator.wait()) == (0, 0)
-    assert (tmp_path / "closed").exists()
-    assert cluster.members() == {}
-    assert len(worker.logs()) == len(worker.output().splitlines())
-
-
-def test_a_prefork_worker_outlives_a_node_that_kills_its_process(cluster, tmp_path):
-    cluster.add_coordinator(wait=False)
-    worker = cluster.add_worker(slots=1, pool="prefork")
-    assert cluster.client().submit("crashing", str(tmp_path)).result(timeout=60) == "survived"
-    assert worker.alive
+def test_a_prefork_worker_over_tls_outlives_a_crash_and_closes_its_resources(tmp_path):
+    with behind_tls(tmp_path) as url, Cluster(APP, url, "tls", lease_seconds=1) as cluster:
+        coordinator = cluster.add_coordinator(wait=False)
+        worker = cluster.add_worker(slots=1, pool="prefork")
+        client = cluster.client()
+        assert client.submit("crashing", str(tmp_path)).result(timeout=60) == "survived"
+        client.submit("resourceful", str(tmp_path)).result(timeout=60)
+        assert not (tmp_path / "closed").exists()
+        worker.terminate()
+        coordinator.terminate()
+        assert (worker.wait(), coordinator.wait()) == (0, 0)
+        assert (tmp_path / "closed").exists()
+        assert cluster.members() == {}
+        assert len(worker.logs()) == len(worker.output().splitlines())
 
 
 def test_a_deleted_queue_is_sent_again_and_a_backlog_is_not(cluster, tmp_path):
@@ -98,40 +93,13 @@ def test_a_deleted_queue_is_sent_again_and_a_backlog_is_not(cluster, tmp_path):
     assert len(waiting.result(timeout=60)) == 3
 
 
-def test_slow_conditions_hold_up_no_other_run(cluster, tmp_path):
-    cluster.add_coordinator(wait=False)
-    cluster.add_worker()
-    client = cluster.client()
+def test_slow_conditions_hold_up_no_other_run(live, tmp_path):
+    client = live.client()
     slow = [client.submit("branching", str(tmp_path)) for _ in range(3)]
     wait_until(lambda: len(arrivals(tmp_path)) >= 3)
     assert client.submit("letters", "ab c").result(timeout=30) == 3
     open_gate(tmp_path)
     assert [run.result(timeout=60) for run in slow] == [str(tmp_path)] * 3
-
-
-def test_every_process_carries_on_after_redis_restarts(tmp_path):
-    server = RedisServer("--appendonly", "yes", "--appendfsync", "always", "--requirepass", "hunter2")
-    with server, Cluster(APP, server.url.replace("//", "//:hunter2@"), "restart") as cluster:
-        nodes = [cluster.add_coordinator(wait=False), cluster.add_worker()]
-        client = cluster.client()
-        run = client.submit("gated", str(tmp_path))
-        wait_until(lambda: arrivals(tmp_path))
-        server.kill()
-        for node in nodes:
-            wait_until(lambda node=node: node.logs("Redis is unavailable, retrying"))
-        server.restart()
-        open_gate(tmp_path)
-        assert run.result(timeout=60) == nodes[1].pid
-        assert client.submit("letters", "ab c").result(timeout=60) == 3
-        wait_until(lambda: set(cluster.members()) == {node.id for node in nodes})
-        assert not any("hunter2" in node.output() for node in nodes)
-
-
-def test_a_coordinator_warns_of_settings_that_lose_runs():
-    with RedisServer("--maxmemory-policy", "allkeys-lru") as server, Cluster(APP, server.url, "x") as cluster:
-        coordinator = cluster.add_coordinator()
-        wait_until(lambda: coordinator.logs("coordinator ready"))
-        assert "allkeys-lru" in coordinator.output()
 
 
 def test_celerys_own_command_starts_a_worker(cluster, tmp_path):

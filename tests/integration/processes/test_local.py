@@ -4,73 +4,38 @@ import json
 import os
 import re
 import signal
-import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import ExitStack, closing
 
 import pytest
 from support.cluster import clean_environment, wait_until
-from support.commands import APP, COMMAND, error_of, orchestrator, session_members
+from support.commands import APP, announced_url, assert_nothing_is_left, error_of, orchestrator, terminal
 from support.process_graphs import arrivals
 
 from orchestrator import Client
 from orchestrator.cli.local_cluster import LocalCluster
+from orchestrator.cli.local_redis import start_redis
+from orchestrator.cli.process_group import ProcessGroup
 
-DEV = ["dev", "-A", APP, "--workers", "1", "--port", "0", "--flower-port", "0"]
-
-
-@contextmanager
-def terminal(folder, *arguments, **variables):
-    """The command in a session of its own, as a shell starts it. Gives it and a reader of its output."""
-    log = folder / "terminal.log"
-    with log.open("wb") as output:
-        process = subprocess.Popen(
-            [COMMAND, *arguments],
-            cwd=folder,
-            env=clean_environment(TMPDIR=folder, **variables),
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
-    try:
-        yield process, log.read_text
-    finally:
-        process.kill()
-        process.wait()
-        print(log.read_text())
+DEV = ["dev", "-A", APP, "--workers", "1", "--port", "0", "--no-flower"]
 
 
-def announced_url(process, output):
-    wait_until(lambda: "Ready." in output() or process.poll() is not None)
-    return re.search(r"Redis: +(\S+)", output())[1]
-
-
-def assert_nothing_is_left(process, folder):
-    wait_until(lambda: not session_members(process.pid))
-    assert not list(folder.glob("orchestrator-*"))
-
-
-def test_dev_serves_every_queue_stops_on_ctrl_c_and_keeps_its_runs(tmp_path):
+def test_dev_serves_every_queue_keeps_its_runs_and_leaves_nothing_even_if_killed(tmp_path):
     with terminal(tmp_path, *DEV) as (process, output):
         with Client(announced_url(process, output)) as client:
             assert client.submit("elsewhere", "kept", run_id="first").result(timeout=60) == "kept"
-        address = re.search(r"Flower: +(http://127.0.0.1:\d+)", output())[1]
-        wait_until(lambda: f'"address": "{address}"' in output())
         assert "Another cluster is using" in error_of(orchestrator(*DEV, cwd=tmp_path))
-        os.killpg(process.pid, signal.SIGINT)
-        assert process.wait(60) == 0
-        assert_nothing_is_left(process, tmp_path)
-        assert "Traceback" not in output()
-
-    with terminal(tmp_path, *DEV, "--no-flower") as (process, output):
-        with Client(announced_url(process, output)) as client:
-            assert client.run("first").result(timeout=60) == "kept"
         process.kill()
         assert_nothing_is_left(process, tmp_path)
 
+    with ExitStack() as cleanup:
+        group = cleanup.enter_context(closing(ProcessGroup()))
+        with Client(start_redis(group, cleanup, 0, tmp_path / ".orchestrator")) as client:
+            assert client.run("first").result(timeout=60) == "kept"
+
 
 def test_dev_works_without_redis_server(tmp_path):
-    with terminal(tmp_path, *DEV, "--no-flower", PATH=tmp_path) as (process, output):
+    with terminal(tmp_path, *DEV, PATH=tmp_path) as (process, output):
         with Client(announced_url(process, output)) as client:
             assert client.submit("letters", "ab cde " * 20).result(timeout=60) == 100
             assert "".join(client.submit("spelling", "abc", stream=True).stream()) == "abc"
@@ -81,13 +46,11 @@ def test_dev_works_without_redis_server(tmp_path):
         assert_nothing_is_left(process, tmp_path)
 
 
-@pytest.mark.parametrize("with_redis", [True, False])
-def test_run_prints_the_result_and_nothing_else(tmp_path, with_redis):
+def test_run_without_redis_server_prints_the_result_and_nothing_else(tmp_path):
     value = {"text": "größe \x1b[31m", "list": [1, None]}
     saved = json.dumps(value, indent=2).replace("\n", "\r\n").encode("utf-8-sig")
-    path = os.environ["PATH"] if with_redis else tmp_path
     done = orchestrator(
-        "run", "-A", APP, "--workers", 1, "elsewhere", "-", stdin=saved, cwd=tmp_path, PATH=path
+        "run", "-A", APP, "--workers", 1, "elsewhere", "-", stdin=saved, cwd=tmp_path, PATH=tmp_path
     )
     assert (done.returncode, json.loads(done.stdout), done.stderr) == (0, value, "")
     assert "\x1b" not in done.stdout

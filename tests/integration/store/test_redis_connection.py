@@ -2,18 +2,18 @@
 
 import queue
 import socket
-import subprocess
 import traceback
 from contextlib import closing
 
 import kombu
 import pytest
-from support.redis_server import RedisServer, free_port
-from support.redis_store import begin, opened, run_to_the_end, until
+from support.redis_server import RedisServer
+from support.redis_setups import behind_sentinel, behind_tls
+from support.redis_store import begin, opened, run_to_the_end
 
 from orchestrator.errors import StoreUnavailable
 from orchestrator.store.redis import RedisStore
-from orchestrator.store.redis.connection import broker_options, connect, masked
+from orchestrator.store.redis.connection import broker_options, masked
 
 PASSWORD, ESCAPED = "hunter/2@;?#", "hunter%2F2%40%3B%3F%23"
 
@@ -63,47 +63,24 @@ def test_unix_socket():
 
 
 def test_tls_verifies_the_server(tmp_path):
-    key, cert, port = tmp_path / "key.pem", tmp_path / "cert.pem", free_port()
-    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=test"
-    names = ["-addext", "subjectAltName=IP:127.0.0.1"]
-    subprocess.run([*request.split(), *names, "-keyout", key, "-out", cert], check=True, capture_output=True)
-    files = "--tls-cert-file", cert, "--tls-key-file", key, "--tls-ca-cert-file", cert
-    with RedisServer("--tls-port", port, *files):
-        url = f"rediss://127.0.0.1:{port}/0?ssl_certfile={cert}&ssl_keyfile={key}"
-        works(f"{url}&ssl_ca_certs={cert}")
-        assert "certificate verify failed" in refusal(url)
+    with behind_tls(tmp_path) as url:
+        works(url)
+        assert "certificate verify failed" in refusal(url.rpartition("&")[0])
 
 
 def test_sentinel_finds_the_master_and_follows_a_failover():
-    shared = "--requirepass", "hunter2", "--masterauth", "hunter2", "--repl-diskless-sync-delay", 0
-    with (
-        RedisServer(*shared) as master,
-        RedisServer(*shared, "--replicaof", "127.0.0.1", master.port) as replica,
-    ):
-        with connect(replica.url, password="hunter2") as client:
-            until(lambda: client.info("replication")["master_link_status"] == "up")
-        config = (
-            f"sentinel monitor main 127.0.0.1 {master.port} 1\nsentinel auth-pass main hunter2\n"
-            "sentinel down-after-milliseconds main 300\nsentinel failover-timeout main 2000\n"
-            "requirepass hunter3\n"
-        )
-        with RedisServer("--sentinel", config=config) as sentinel, socket.socket() as dead:
-            dead.bind(("127.0.0.1", 0))
-            hosts = f"127.0.0.1:{dead.getsockname()[1]},127.0.0.1:{sentinel.port}"
-            url = f"sentinel://:hunter2@{hosts}/main/1?sentinel_password=hunter3"
-            works(url)
-            assert "No master found for 'other'" in refusal(url.replace("/main/", "/other/"))
+    with behind_sentinel() as (url, fail_over):
+        works(url)
+        assert "No master found for 'other'" in refusal(url.replace("/main/", "/other/"))
 
-            with opened(url) as (store, client):
-                heard = queue.SimpleQueue()
-                store.watch_log("later", heard.put)
-                client.set("barrier", 1)
-                assert client.wait(1, 4000) == 1
-                master.kill()
-                assert heard.get(timeout=60) == []
-                assert store.run("r").status == "succeeded"
-                begin(store, "later", log=["after"])
-                assert [entry.text for entry in heard.get(timeout=10)] == ["after"]
+        with opened(url) as (store, _):
+            heard = queue.SimpleQueue()
+            store.watch_log("later", heard.put)
+            fail_over()
+            assert heard.get(timeout=60) == []
+            assert store.run("r").status == "succeeded"
+            begin(store, "later", log=["after"])
+            assert [entry.text for entry in heard.get(timeout=10)] == ["after"]
 
 
 def test_a_dead_address_is_named_without_its_password():

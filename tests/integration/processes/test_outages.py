@@ -1,0 +1,84 @@
+"""Real processes over each kind of connection, while Redis restarts, fills up or fails over."""
+
+import pytest
+from support.cluster import Cluster, wait_until
+from support.commands import APP, error_of, http, in_process
+from support.process_graphs import arrivals, open_gate
+from support.redis_server import RedisServer
+from support.redis_setups import behind_sentinel
+
+from orchestrator.store.redis.connection import connect
+
+pytestmark = pytest.mark.filterwarnings("ignore::orchestrator.errors.ClusterWarning")
+
+DURABLE = "--appendonly", "yes", "--appendfsync", "always"
+
+
+@pytest.fixture(scope="module")
+def fragile():
+    """A cluster on a Unix socket with a password, and its Redis."""
+    access = "--unixsocket", "redis.sock", "--requirepass", "hunter2"
+    with RedisServer(*DURABLE, *access, "--maxmemory-policy", "volatile-lru") as server:
+        url = f"unix://:hunter2@{server.folder}/redis.sock?db=2"
+        with Cluster(APP, url, "fragile", lease_seconds=4, metrics_port=0) as cluster:
+            cluster.add_coordinator(wait=False)
+            cluster.add_worker()
+            yield cluster, server
+
+
+def test_an_eviction_policy_draws_a_warning_at_the_start(fragile):
+    coordinator = fragile[0].nodes[0]
+    wait_until(lambda: coordinator.logs("coordinator ready"))
+    assert any("volatile-lru" in record["event"] for record in coordinator.logs())
+
+
+def test_a_full_redis_is_a_clear_error_and_its_runs_carry_on_afterwards(fragile, tmp_path):
+    cluster, _ = fragile
+    variables = cluster.settings.environment()
+    run = cluster.client().submit("all_gated", [str(tmp_path)] * 6)
+    wait_until(lambda: len(arrivals(tmp_path)) == 4)
+    with connect(cluster.url) as redis:
+        redis.config_set("maxmemory", 1)
+        try:
+            open_gate(tmp_path)
+            wait_until(lambda: "out of memory" in cluster.nodes[1].output())
+            assert "Raise its maxmemory" in error_of(in_process("submit", "echo", 1, **variables), code=4)
+            assert "no run can advance" in in_process("status", **variables).stdout
+        finally:
+            redis.config_set("maxmemory", 0)
+    assert run.result(timeout=60) == [cluster.nodes[1].pid] * 6
+    assert len(arrivals(tmp_path)) == 6
+
+
+def test_every_process_carries_on_after_redis_restarts(fragile, tmp_path):
+    cluster, server = fragile
+    client = cluster.client()
+    run = client.submit("gated", str(tmp_path))
+    wait_until(lambda: arrivals(tmp_path))
+
+    def answers(path):
+        return {http(node.monitor + path)[0] for node in cluster.nodes}
+
+    server.kill()
+    wait_until(lambda: answers("/readyz") == {503})
+    assert answers("/healthz") == {200}
+    server.restart()
+    open_gate(tmp_path)
+    assert run.result(timeout=60) == cluster.nodes[1].pid
+    assert client.submit("letters", "ab c").result(timeout=60) == 3
+    wait_until(lambda: answers("/readyz") == {200})
+    assert set(cluster.members()) == {node.id for node in cluster.nodes}
+    assert all(node.logs("Redis is unavailable, retrying") for node in cluster.nodes)
+    assert not any("hunter2" in node.output() for node in cluster.nodes)
+
+
+def test_a_run_outlasts_a_sentinel_failover(tmp_path):
+    with behind_sentinel() as (url, fail_over), Cluster(APP, url, "sentinel") as cluster:
+        cluster.add_coordinator(wait=False)
+        worker = cluster.add_worker(slots=1)
+        run = cluster.client().submit("all_gated", [str(tmp_path)] * 3)
+        wait_until(lambda: arrivals(tmp_path))
+        fail_over()
+        open_gate(tmp_path)
+        assert run.result(timeout=60) == [worker.pid] * 3
+        assert not any("hunter" in node.output() for node in cluster.nodes)
