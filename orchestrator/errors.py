@@ -101,7 +101,9 @@ class IncompatibleGraph(OrchestratorError):
 
 
 class StreamRetracted(OrchestratorError):
-    """Chunks that were already yielded are void. Call `stream()` again for the valid ones."""
+    """Chunks that were already yielded are void. `run.stream()` gives the valid ones."""
+
+    run: Any = None
 
 
 class RunCancelled(OrchestratorError):
@@ -171,9 +173,14 @@ _CLASSES = {
 }
 
 
+def known_class(error: OrchestratorError) -> type:
+    """The nearest of the error's classes that every process has."""
+    return next(cls for cls in type(error).__mro__ if _CLASSES.get(cls.__name__) is cls)
+
+
 def error_to_json(error: OrchestratorError) -> dict[str, Any]:
     """The error as plain data. Its details must be JSON."""
-    name = next(cls.__name__ for cls in type(error).__mro__ if _CLASSES.get(cls.__name__) is cls)
+    name = known_class(error).__name__
     details = {key: value for key, value in vars(error).items() if not key.startswith("_")}
     return {"error": name, "text": error.args[0], "details": details}
 

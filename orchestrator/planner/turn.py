@@ -6,7 +6,14 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from ..errors import InvalidInput, NodeFailed, OrchestratorError, StoreUnavailable, UnreadableRecord
+from ..errors import (
+    InvalidInput,
+    NodeFailed,
+    OrchestratorError,
+    StoreUnavailable,
+    UnreadableRecord,
+    known_class,
+)
 from ..graph.plan import Node, Plan, show_path
 from ..store.records import THREAD_VALUE, Commit, Lease, Status, Submission, TaskStart, Value
 from ..values.codec import Tree, dumps
@@ -189,12 +196,13 @@ class Turn:
             return self.world.call(thunk)
         except (StoreUnavailable, UnreadableRecord):
             raise
-        except OrchestratorError as error:
-            if isinstance(error, InvalidInput) and node and not error.node:
-                error.args = (f"{culprit} at {node!r}: {error}",)
-            error.node = error.node or node
-            raise
         except (Exception, SystemExit) as error:
+            # One that extends only the root, such as a `ToolError`, would reach the client without its name.
+            if isinstance(error, OrchestratorError) and known_class(error) is not OrchestratorError:
+                if isinstance(error, InvalidInput) and node and not error.node:
+                    error.args = (f"{culprit} at {node!r}: {error}",)
+                error.node = error.node or node
+                raise
             raise NodeFailed.wrap(error, f"{culprit} at {node!r}" if node else culprit, node=node) from error
 
     def finish(self) -> Commit:
