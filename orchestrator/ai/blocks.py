@@ -18,7 +18,7 @@ MediaKind = Literal["image", "audio", "video", "file"]
 class _Block(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    index: int | None = Field(None, repr=False)
+    index: int | None = Field(default=None, repr=False)
     """In a stream, the fragments of one block share a kind and an index."""
     extra: dict[str, Any] = Field(default_factory=dict, repr=False)
     """What the provider wants back with the block, such as its item id."""
@@ -27,7 +27,7 @@ class _Block(BaseModel):
 class Text(_Block):
     """Plain text. `annotations` are the provider's citations, and a `refusal` says why it will not answer."""
 
-    type: Literal["text"] = Field("text", repr=False)
+    type: Literal["text"] = Field(default="text", repr=False)
     text: str = ""
     annotations: list[dict[str, Any]] = Field(default_factory=list)
     refusal: bool = False
@@ -36,19 +36,19 @@ class Text(_Block):
 class Reasoning(_Block):
     """What a model thought, as raw `text` or as a `summary`. `signature` is its encrypted form."""
 
-    type: Literal["reasoning"] = Field("reasoning", repr=False)
+    type: Literal["reasoning"] = Field(default="reasoning", repr=False)
     text: str = ""
     summary: str = ""
-    signature: str = Field("", repr=False)
+    signature: str = Field(default="", repr=False)
 
 
 class Media(_Block):
     """An image, a sound, a video or a file: a `url`, or base64 `data` with its `mime_type`."""
 
-    type: Literal["media"] = Field("media", repr=False)
+    type: Literal["media"] = Field(default="media", repr=False)
     kind: MediaKind = "image"
     url: str = ""
-    data: str = Field("", repr=False)
+    data: str = Field(default="", repr=False)
     mime_type: str = ""
     name: str = ""
 
@@ -74,7 +74,7 @@ class Media(_Block):
 class ToolCall(_Block):
     """A model asks for a tool. `arguments` is JSON text; an `invalid` call is never run."""
 
-    type: Literal["tool_call"] = Field("tool_call", repr=False)
+    type: Literal["tool_call"] = Field(default="tool_call", repr=False)
     id: str = ""
     name: str = ""
     arguments: str = ""
@@ -100,7 +100,7 @@ class ToolCall(_Block):
 class ToolResult(_Block):
     """The answer to the call `call_id`. `content` may be given as a string."""
 
-    type: Literal["tool_result"] = Field("tool_result", repr=False)
+    type: Literal["tool_result"] = Field(default="tool_result", repr=False)
     call_id: str = ""
     name: str = ""
     content: list[Text | Media] = Field(default_factory=list)
@@ -124,7 +124,7 @@ class ToolResult(_Block):
 class ServerToolCall(_Block):
     """The provider ran a tool of its own, such as `web_search`. It needs no answer."""
 
-    type: Literal["server_tool_call"] = Field("server_tool_call", repr=False)
+    type: Literal["server_tool_call"] = Field(default="server_tool_call", repr=False)
     id: str = ""
     name: str = ""
     arguments: dict[str, Any] = Field(default_factory=dict)
@@ -134,7 +134,7 @@ class ServerToolCall(_Block):
 class ServerToolResult(_Block):
     """What a provider's own tool found, as the provider reports it."""
 
-    type: Literal["server_tool_result"] = Field("server_tool_result", repr=False)
+    type: Literal["server_tool_result"] = Field(default="server_tool_result", repr=False)
     call_id: str = ""
     name: str = ""
     output: dict[str, Any] = Field(default_factory=dict)
@@ -143,7 +143,7 @@ class ServerToolResult(_Block):
 class UnknownBlock(_Block):
     """Something that only the provider understands. `data` goes back to it unchanged."""
 
-    type: Literal["unknown"] = Field("unknown", repr=False)
+    type: Literal["unknown"] = Field(default="unknown", repr=False)
     data: dict[str, Any] = Field(default_factory=dict)
 
 

@@ -1,0 +1,133 @@
+"""What the models on OpenAI's two protocols share."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any, ClassVar, Unpack
+
+from ..blocks import Block, ToolCall
+from ..errors import ModelError
+from ..messages import Message, Usage
+from ..models import ChatModel, ModelOptions
+from ..schemas import schema_of
+from .endpoint import OPENAI, Endpoint, Json, Service
+
+CHOICES = ("auto", "none", "required")
+
+
+class HostedModel(ChatModel):
+    """A model behind an HTTP endpoint. `timeout` is the longest silence, in seconds, to put up with."""
+
+    provider: ClassVar[str]
+    """Marks its replies, so that what only it can read back goes to nobody else."""
+    service: ClassVar[Service] = OPENAI
+
+    def __init__(  # type: ignore[misc]
+        self,
+        model: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        api_key_env: str | None = None,
+        timeout: float = 600,
+        headers: Mapping[str, str] | None = None,
+        **options: Unpack[ModelOptions],
+    ) -> None:
+        options["model"] = model
+        super().__init__(**options)
+        self._endpoint = Endpoint(self.service, base_url, api_key, api_key_env, timeout, headers)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.options.get('model')!r})"
+
+    def _is_own(self, message: Message) -> bool:
+        """A message that no provider made counts as every provider's."""
+        return bool(message.extra.get("provider", self.provider) == self.provider)
+
+    def _last_chunk(self, answer: Json, usage: Usage | None, finish_reason: str) -> Message:
+        extra = {"provider": self.provider, "model": answer.get("model"), "response_id": answer.get("id")}
+        return Message(role="assistant", usage=usage, finish_reason=finish_reason, extra=present(extra))
+
+    def _refuse(self, what: str) -> ModelError:
+        return ModelError(f"{type(self).__name__} cannot send {what}.")
+
+
+def chunk(*blocks: Block) -> Message:
+    return Message(role="assistant", blocks=list(blocks))
+
+
+def present(fields: Mapping[str, Any]) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def without(fields: Mapping[str, Any], *names: str) -> Json:
+    return {name: value for name, value in present(fields).items() if name not in names}
+
+
+def united(body: Json, extra: Mapping[str, Any]) -> Json:
+    """The body with a user's own fields. Objects unite, and None removes a field."""
+    body = dict(body)
+    for name, value in extra.items():
+        both = isinstance(value, Mapping) and isinstance(body.get(name), dict)
+        body[name] = united(body[name], value) if both else value
+    return present(body)
+
+
+def read_usage(counts: Json | None, input: str, output: str) -> Usage | None:
+    if not counts:
+        return None
+    read, written = counts.get(f"{input}_tokens") or 0, counts.get(f"{output}_tokens") or 0
+    return Usage(
+        input_tokens=read,
+        output_tokens=written,
+        total_tokens=counts.get("total_tokens") or read + written,
+        cached_tokens=(counts.get(f"{input}_tokens_details") or {}).get("cached_tokens") or 0,
+        reasoning_tokens=(counts.get(f"{output}_tokens_details") or {}).get("reasoning_tokens") or 0,
+    )
+
+
+def replayed_arguments(call: ToolCall) -> str:
+    """Servers that parse past calls refuse a whole conversation for one that is not JSON."""
+    return "{}" if call.invalid or not call.arguments.strip() else call.arguments
+
+
+def output_format(wanted: Any) -> Json:
+    """The name and schema of a structured output. It is strict wherever OpenAI's subset can express it."""
+    schema = dict(wanted) if isinstance(wanted, Mapping) else schema_of(wanted)
+    if "$ref" in schema:  # A recursive model.
+        schema |= schema["$defs"][schema.pop("$ref").rpartition("/")[2]]
+    if schema.get("type") != "object":
+        raise ModelError(
+            f"output_schema must describe an object, and {wanted!r:.80} does not. Wrap it in a model."
+        )
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", schema.get("title", "output"))[:64]
+    try:
+        return {"name": name, "schema": _strict(schema), "strict": True}
+    except _NotStrict:
+        return {"name": name, "schema": schema, "strict": False}
+
+
+class _NotStrict(Exception):
+    pass
+
+
+def _strict(schema: Any) -> Json:
+    """The schema with every object closed and every property required."""
+    typed = isinstance(schema, dict) and schema.keys() & {"type", "$ref", "anyOf"}
+    if not typed or schema.keys() & {"oneOf", "allOf", "prefixItems", "uniqueItems", "patternProperties"}:
+        raise _NotStrict
+    if "$ref" in schema:
+        return {"$ref": schema["$ref"]}
+    strict = {name: value for name, value in schema.items() if name != "default"}
+    if strict.get("type") == "object":
+        if "properties" not in strict or strict.get("additionalProperties"):
+            raise _NotStrict
+        strict |= {"additionalProperties": False, "required": list(strict["properties"])}
+    for name in strict.keys() & {"properties", "$defs"}:
+        strict[name] = {key: _strict(value) for key, value in strict[name].items()}
+    if "items" in strict:
+        strict["items"] = _strict(strict["items"])
+    if "anyOf" in strict:
+        strict["anyOf"] = [_strict(option) for option in strict["anyOf"]]
+    return strict

@@ -1,0 +1,168 @@
+"""`OpenAIChat`: the Chat Completions protocol."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from ..blocks import Block, Media, Reasoning, Text, ToolCall, UnknownBlock
+from ..errors import ModelUnavailable
+from ..messages import Message
+from ..models import ModelOptions
+from .base import (
+    CHOICES,
+    HostedModel,
+    chunk,
+    output_format,
+    present,
+    read_usage,
+    replayed_arguments,
+    united,
+    without,
+)
+from .endpoint import Json
+
+_REASONING_FIELDS = ("reasoning_content", "reasoning")
+_FINISH = {"max_tokens": "length", "function_call": "tool_calls"}
+
+
+class OpenAIChat(HostedModel):
+    """A model on OpenAI's Chat Completions, or on a compatible server such as vLLM, Ollama or DeepSeek.
+
+    Without `base_url` and `api_key`, the worker's `OPENAI_BASE_URL` and `OPENAI_API_KEY` are used.
+    """
+
+    provider = "openai-chat"
+
+    def generate(self, messages: list[Message], options: ModelOptions, stream: bool) -> Iterator[Message]:
+        last: Json = {}
+        usage, finish, asks = None, None, False
+        for answer in self._endpoint.post("/chat/completions", self._body(messages, options, stream)):
+            if answer.get("error"):
+                said = answer["error"]
+                raise self._endpoint.failure(said if isinstance(said, dict) else {"message": said})
+            last = answer if answer.get("id") else last
+            usage = read_usage(answer.get("usage"), "prompt", "completion") or usage
+            for choice in (answer.get("choices") or [])[:1]:
+                if choice.get("index"):
+                    continue
+                finish = choice.get("finish_reason") or finish or (None if stream else "stop")
+                if blocks := list(_read(choice.get("delta") or choice.get("message") or {}, stream)):
+                    asks = asks or any(isinstance(block, ToolCall) for block in blocks)
+                    yield chunk(*blocks)
+        if finish in (None, "error", "abort", "insufficient_system_resource"):
+            why = f" ({finish})" if finish else ""
+            raise ModelUnavailable(f"The reply from {self._endpoint.host} ended before it was complete{why}.")
+        finish = "tool_calls" if asks and finish == "stop" else _FINISH.get(finish, finish)
+        yield self._last_chunk(last, usage, finish)
+
+    def _body(self, messages: list[Message], options: ModelOptions, stream: bool) -> Json:
+        if options.get("server_tools"):
+            raise self._refuse("server_tools. Use OpenAIResponses or ArkResponses")
+        body = {
+            name: options.get(name) for name in ("model", "temperature", "top_p", "stop", "reasoning_effort")
+        }
+        body["messages"] = self._conversation(messages)
+        # OpenAI's reasoning models refuse the old name, and many other servers ignore the new one.
+        official = self._endpoint.host.endswith(("api.openai.com", ".openai.azure.com"))
+        body["max_completion_tokens" if official else "max_tokens"] = options.get("max_tokens")
+        if tools := options.get("tools"):
+            choice = options.get("tool_choice")
+            named = {"type": "function", "function": {"name": choice}}
+            body["tools"] = [{"type": "function", "function": spec.model_dump()} for spec in tools]
+            body["tool_choice"] = choice if choice in (None, *CHOICES) else named
+            body["parallel_tool_calls"] = options.get("parallel_tool_calls")
+        if "output_schema" in options:
+            body["response_format"] = {
+                "type": "json_schema",
+                "json_schema": output_format(options["output_schema"]),
+            }
+        if stream:
+            body |= {"stream": True, "stream_options": {"include_usage": True}}
+        return united(body, options.get("extra_body") or {})
+
+    def _conversation(self, messages: list[Message]) -> list[Json]:
+        sent: list[Json] = []
+        media: list[Block] = []
+        for message, following in zip(messages, [*messages[1:], None], strict=False):
+            for result in message.tool_results:
+                sent.append({"role": "tool", "tool_call_id": result.call_id, "content": result.text})
+                if found := [part for part in result.content if isinstance(part, Media)]:
+                    media += [Text(text=f"From the tool call {result.call_id}:"), *found]
+            # A tool message holds only text, and nothing may come between the answers to one reply.
+            if media and not (following and following.tool_results):
+                sent.append({"role": "user", "content": self._content(media)})
+                media = []
+            if message.role == "assistant":
+                sent.append(self._reply(message))
+            elif message.role != "tool" and (content := self._content(message.blocks)) is not None:
+                sent.append({"role": message.role, "content": content})
+            elif not message.tool_results:
+                raise self._refuse(f"a {message.role} message with nothing in it for that role")
+        return sent
+
+    def _reply(self, message: Message) -> Json:
+        own = self._is_own(message)
+        said = [b for b in message.blocks if isinstance(b, Text) or (own and isinstance(b, UnknownBlock))]
+        reply: Json = {"role": "assistant", "content": self._content(said)}
+        for block in message.blocks:
+            if own and isinstance(block, Reasoning) and block.text:
+                name = block.extra.get("field", _REASONING_FIELDS[0])
+                reply[name] = reply.get(name, "") + block.text
+        if not message.tool_calls:
+            return reply | {"content": reply["content"] or ""}
+        reply["tool_calls"] = [
+            (call.extra if own else {})
+            | {
+                "id": call.id,
+                "type": "function",
+                "function": {"name": call.name, "arguments": replayed_arguments(call)},
+            }
+            for call in message.tool_calls
+        ]
+        return reply
+
+    def _content(self, blocks: list[Any]) -> str | list[Json] | None:
+        parts = [block for block in blocks if isinstance(block, Text | Media | UnknownBlock)]
+        if len(parts) == 1 and isinstance(parts[0], Text):
+            return parts[0].text
+        return [self._part(part) for part in parts] or None
+
+    def _part(self, part: Text | Media | UnknownBlock) -> Json:
+        if isinstance(part, Text):
+            return {"type": "text", "text": part.text}
+        if isinstance(part, UnknownBlock):
+            return part.data
+        if part.kind == "file":
+            if part.url:
+                raise self._refuse("a file by its URL. Use Media.from_file or Media.from_bytes")
+            return {"type": "file", "file": {"filename": part.name or "file", "file_data": part.as_url()}}
+        if part.kind == "audio" and part.data:
+            format = "mp3" if part.mime_type in ("audio/mpeg", "audio/mp3") else "wav"
+            return {"type": "input_audio", "input_audio": {"data": part.data, "format": format}}
+        return {"type": f"{part.kind}_url", f"{part.kind}_url": {"url": part.as_url(), **part.extra}}
+
+
+def _read(said: Json, stream: bool) -> Iterator[Block]:
+    """The blocks of a delta, or of a whole message."""
+    # Some servers send both fields, with the same text.
+    if name := next((name for name in _REASONING_FIELDS if said.get(name)), None):
+        yield Reasoning(index=0, text=said[name], extra={"field": name})
+    content = said.get("content") or []
+    for part in [{"type": "text", "text": content}] if isinstance(content, str) else content:
+        yield Text(index=0, text=part["text"]) if part.get("type") == "text" else UnknownBlock(data=part)
+    if said.get("annotations"):
+        yield Text(index=0, annotations=said["annotations"])
+    if said.get("refusal"):
+        yield Text(index=1, text=said["refusal"], refusal=True)
+    for place, call in enumerate(said.get("tool_calls") or []):
+        function = present(call.get("function") or {})
+        arguments = function.get("arguments", "")
+        yield ToolCall(
+            index=call.get("index") if stream else place,
+            id=call.get("id") or "",
+            name=function.get("name", ""),
+            arguments=arguments if isinstance(arguments, str) else json.dumps(arguments),
+            extra=without(call, "index", "id", "type", "function"),
+        )

@@ -1,0 +1,177 @@
+"""One server that speaks OpenAI's protocol: its client, its key, and what its failures become."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import threading
+import time
+import weakref
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from ..errors import ModelError, ModelUnavailable, RateLimited
+from ..extras import require
+
+if TYPE_CHECKING:
+    from openai import OpenAI
+
+Json = dict[str, Any]
+
+_NO_KEY = "no-key"
+"""The SDK wants a key even for a local server that takes none."""
+_TRANSIENT_CODES = ("server_error", "rate_limit_exceeded", "server_is_overloaded", "InternalServiceError")
+
+
+@dataclass(frozen=True)
+class Service:
+    """A provider's own address, and the prefix of the variables that hold its key and another address."""
+
+    prefix: str
+    url: str
+
+
+OPENAI = Service("OPENAI", "https://api.openai.com/v1")
+
+
+@dataclass(eq=False)
+class Endpoint:
+    """The environment is read by the process that makes a request, so only workers need a key."""
+
+    service: Service
+    base_url: str | None = field(repr=False)
+    api_key: str | None = field(repr=False)
+    api_key_env: str | None
+    timeout: float
+    headers: Mapping[str, str] | None = field(repr=False)
+
+    def __post_init__(self) -> None:
+        self._clients: dict[tuple[int, str, str], OpenAI] = {}
+        self._lock = threading.Lock()
+
+    def post(self, path: str, body: Json) -> Iterator[Json]:
+        """The answer to one request, or its events if the body asks for a stream. Nothing is retried."""
+        url, key = self._address()
+        client = self._client(url, key)
+        import openai
+
+        try:
+            if not body.get("stream"):
+                yield _checked(client.post(path, body=body, cast_to=object))
+                return
+            events: Any = client.post(
+                path, body=body, cast_to=object, stream=True, stream_cls=openai.Stream[object]
+            )
+            with events:
+                for event in events:
+                    yield _checked(event)
+            return
+        except openai.APIStatusError as error:
+            said = error.body if isinstance(error.body, dict) else {"message": error.body}
+            failure = self.failure(said, error.status_code, _retry_after(error.response.headers))
+        except openai.APITimeoutError:
+            failure = ModelUnavailable(f"{self.host} was silent for {self.timeout:g} s.")
+        except openai.APIConnectionError as error:
+            failure = ModelUnavailable(
+                self._masked(f"The connection to {self.host} failed: {error.__cause__}")
+            )
+        except openai.APIError as error:
+            failure = self.failure(error.body if isinstance(error.body, dict) else {"message": error.body})
+        except ValueError as error:
+            failure = ModelUnavailable(self._masked(f"{self.host} sent something unreadable: {error}"))
+        # Raised out here, it has no link to the SDK's error, whose text may quote the key.
+        raise failure
+
+    def failure(self, said: Json, status: int | None = None, retry_after: float | None = None) -> ModelError:
+        """The error for what the provider said, in an HTTP answer or inside a reply."""
+        code = said.get("code") or said.get("type")
+        kind = code if status is None and isinstance(code, int) else status
+        what = "reported an error" if status is None else f"answered {status}"
+        text = self._masked(
+            f"{self.host} {what}{f' ({code})' if code else ''}: {said.get('message') or said}"
+        )
+        details = {"status": status, "code": None if code is None else self._masked(str(code))}
+        if kind == 401:
+            text += (
+                f" Check {self._key_variable} on the worker." if self.api_key is None else " Check api_key."
+            )
+        if code != "insufficient_quota":
+            if kind == 429 or code == "rate_limit_exceeded":
+                return RateLimited(text, retry_after=retry_after, **details)
+            if kind in (408, 409) or (kind or 0) >= 500 or code in _TRANSIENT_CODES:
+                return ModelUnavailable(text, retry_after=retry_after, **details)
+        return ModelError(text, **details)
+
+    @property
+    def host(self) -> str:
+        return urlsplit(self._url).netloc.rpartition("@")[2]
+
+    @property
+    def _url(self) -> str:
+        return (
+            self.base_url or os.environ.get(f"{self.service.prefix}_BASE_URL", "").strip() or self.service.url
+        )
+
+    @property
+    def _key_variable(self) -> str:
+        return self.api_key_env or f"{self.service.prefix}_API_KEY"
+
+    @property
+    def _key(self) -> str:
+        return (os.environ.get(self._key_variable, "") if self.api_key is None else self.api_key).strip()
+
+    def _address(self) -> tuple[str, str]:
+        url, key = self._url, self._key
+        if not url.startswith(("http://", "https://")):
+            raise ModelError("A model's base URL must begin with http:// or https://, as in http://host/v1.")
+        if not key and (self.api_key_env or url.rstrip("/") == self.service.url):
+            raise ModelError(f"There is no key for {self.host}. Set {self._key_variable} on the worker.")
+        if not (key.isascii() and key.isprintable()):
+            raise ModelError(f"The key for {self.host} has a character that no HTTP header can hold.")
+        return url, key or _NO_KEY
+
+    def _client(self, url: str, key: str) -> OpenAI:
+        require("openai", "Calling a model or an embedder")
+        from openai import OpenAI
+
+        # A forked process must not share its parent's sockets.
+        with self._lock:
+            if (name := (os.getpid(), url, key)) not in self._clients:
+                client = self._clients[name] = OpenAI(
+                    base_url=url,
+                    api_key=key,
+                    timeout=self.timeout,
+                    max_retries=0,
+                    default_headers=self.headers,
+                )
+                weakref.finalize(self, client.close)
+            return self._clients[name]
+
+    def _masked(self, text: str) -> str:
+        # A short one is a placeholder such as `x`, and masking that would garble the text.
+        for secret in (self._key, urlsplit(self._url).password or "", *(self.headers or {}).values()):
+            text = text.replace(secret, "***") if len(secret) >= 8 else text
+        return text[:2000]
+
+
+def _checked(answer: Any) -> Json:
+    if not isinstance(answer, dict):
+        raise ValueError("it is not a JSON object. Check the base URL, which usually ends in /v1.")
+    return answer
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    readers: list[tuple[str, Any]] = [
+        ("retry-after-ms", lambda text: float(text) / 1000),
+        ("retry-after", float),
+        ("retry-after", lambda text: parsedate_to_datetime(text).timestamp() - time.time()),
+    ]
+    for name, read in readers:
+        with contextlib.suppress(KeyError, ValueError):
+            if math.isfinite(seconds := read(headers[name])):
+                return max(float(seconds), 0)
+    return None

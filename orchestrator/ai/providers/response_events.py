@@ -1,0 +1,154 @@
+"""Reading the output of the Responses protocol into blocks, from its events or from whole items."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..blocks import (
+    Block,
+    Reasoning,
+    ServerToolCall,
+    ServerToolResult,
+    Text,
+    ToolCall,
+    UnknownBlock,
+)
+from .base import present, without
+from .endpoint import Json
+
+SERVER_CALLS = {
+    "web_search_call": ("results",),
+    "file_search_call": ("results",),
+    "code_interpreter_call": ("outputs",),
+    "image_generation_call": ("result",),
+    "mcp_call": ("output", "error"),
+    "image_process": (),
+    "knowledge_search_call": (),
+    "doubao_app_call": ("blocks",),
+}
+"""The items that a provider runs itself, and those of their fields that are the result."""
+
+SUMMARY_BREAK = "\n\n"
+
+
+class OutputReader:
+    """Gives fragments that add up to the same blocks however much of an item arrived as deltas."""
+
+    def __init__(self) -> None:
+        self._indexes: dict[tuple[int, int], int] = {}
+        self._sent: dict[tuple[int, str], list[str]] = {}
+        self._parts: dict[tuple[int, str], int] = {}
+        self._open: dict[int, Json] = {}
+        self._done: set[int] = set()
+        self._done_ids: set[str] = set()
+
+    def event(self, event: Json) -> Iterator[Block]:
+        """What an event adds. One of a kind that we do not know adds nothing."""
+        kind, place = event.get("type", "").removeprefix("response."), event.get("output_index") or 0
+        delta, part = event.get("delta") or "", event.get("content_index") or 0
+        if kind == "output_item.added":
+            yield from self._added(place, event["item"])
+        elif kind == "output_item.done":
+            yield from self._item(place, event["item"])
+        elif kind in ("output_text.delta", "refusal.delta") and delta:
+            index = self._index(place, part)
+            yield Text(index=index, text=self._note(index, "text", delta), refusal=kind == "refusal.delta")
+        elif kind in ("reasoning_summary_text.delta", "reasoning_text.delta") and delta:
+            index, name = self._index(place), "summary" if "summary" in kind else "text"
+            part = event.get("summary_index") or part
+            if self._parts.setdefault((index, name), part) != part:
+                self._parts[index, name], delta = part, SUMMARY_BREAK + delta
+            yield Reasoning.model_validate({"index": index, name: self._note(index, name, delta)})
+        elif kind == "function_call_arguments.delta" and delta:
+            index = self._index(place)
+            yield ToolCall(index=index, arguments=self._note(index, "arguments", delta))
+        elif (name := kind.rpartition(".")[0]) in SERVER_CALLS and not delta:
+            yield _server_call(self._index(place), name, status=kind.rpartition(".")[2])
+
+    def finish(self, response: Json) -> Iterator[Block]:
+        """What the final response holds that no event has told."""
+        places = {item["id"]: place for place, item in self._open.items() if item.get("id")}
+        for place, item in enumerate(response.get("output") or []):
+            if item.get("id") not in self._done_ids:
+                yield from self._item(places.get(item.get("id"), place), item)
+
+    def _added(self, place: int, item: Json) -> Iterator[Block]:
+        self._open[place] = item
+        kind = item.get("type", "")
+        if kind == "function_call":
+            yield ToolCall(
+                index=self._index(place), id=item.get("call_id") or "", name=item.get("name") or ""
+            )
+        elif kind in SERVER_CALLS:
+            yield _server_call(self._index(place), kind, item.get("id") or "", item.get("status") or "")
+
+    def _item(self, place: int, item: Json) -> Iterator[Block]:
+        """Annotations and encrypted reasoning are whole only in a finished item."""
+        if place in self._done:
+            return
+        self._done.add(place)
+        self._done_ids |= {item["id"]} if item.get("id") else set()
+        whole, item, kind, index = item, present(item), item.get("type", ""), self._index(place)
+        if kind == "message":
+            yield from self._message(place, item)
+        elif kind == "reasoning":
+            texts = {
+                name: SUMMARY_BREAK.join(filter(None, (part.get("text") for part in item.get(key, []))))
+                for name, key in (("text", "content"), ("summary", "summary"))
+            }
+            yield Reasoning(
+                index=index,
+                text=self._rest(index, "text", texts["text"]),
+                summary=self._rest(index, "summary", texts["summary"]),
+                signature=item.get("encrypted_content", ""),
+                extra=without(item, "type", "summary", "content", "encrypted_content")
+                | {"parts": [len(part.get("text") or "") for part in item.get("summary", [])]},
+            )
+        elif kind == "function_call":
+            yield ToolCall(
+                index=index,
+                id=item.get("call_id", ""),
+                name=item.get("name", ""),
+                arguments=self._rest(index, "arguments", item.get("arguments", "")),
+                invalid=item.get("status") == "incomplete",
+                extra=without(item, "type", "call_id", "name", "arguments"),
+            )
+        elif kind in SERVER_CALLS:
+            call = _server_call(index, kind, item.get("id", ""), item.get("status", ""))
+            call.arguments = without(item, "type", "id", "status", *SERVER_CALLS[kind])
+            yield call
+            output = {name: item[name] for name in SERVER_CALLS[kind] if name in item}
+            if kind == "web_search_call" and (sources := item.get("action", {}).get("sources")):
+                call.arguments["action"], output["sources"] = without(item["action"], "sources"), sources
+            if output:
+                yield ServerToolResult(index=index, call_id=call.id, name=call.name, output=output)
+        else:
+            yield UnknownBlock(index=index, data=whole)
+
+    def _message(self, place: int, item: Json) -> Iterator[Block]:
+        extra = without(item, "type", "role", "content")
+        for number, part in enumerate(item.get("content", [])):
+            index, refusal = self._index(place, number), part.get("type") == "refusal"
+            if not refusal and part.get("type") != "output_text":
+                yield UnknownBlock(index=index, data=part, extra={"message": extra})
+                continue
+            text = self._rest(index, "text", part.get("refusal" if refusal else "text") or "")
+            annotations = part.get("annotations") or []
+            yield Text(index=index, text=text, refusal=refusal, annotations=annotations, extra=extra)
+
+    def _index(self, place: int, part: int = 0) -> int:
+        return self._indexes.setdefault((place, part), len(self._indexes))
+
+    def _note(self, index: int, name: str, delta: str) -> str:
+        self._sent.setdefault((index, name), []).append(delta)
+        return delta
+
+    def _rest(self, index: int, name: str, whole: str) -> str:
+        sent = "".join(self._sent.get((index, name), ()))
+        return whole[len(sent) :] if whole.startswith(sent) else ""
+
+
+def _server_call(index: int, kind: str, id: str = "", status: str = "") -> ServerToolCall:
+    return ServerToolCall(
+        index=index, id=id, name=kind.removesuffix("_call"), status=status, extra={"type": kind}
+    )
