@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from ..errors import GraphError
@@ -23,10 +24,13 @@ class Retry:
     on: type[BaseException] | tuple[type[BaseException], ...] = Exception
 
     def __post_init__(self) -> None:
-        if self.attempts < 1 or min(self.delay, self.max_delay) < 0 or self.backoff < 1:
-            raise GraphError(f"{self} needs attempts >= 1, backoff >= 1 and delays that are not negative.")
-        if not 0 <= self.jitter <= 1:
+        if not (_from(1, self.attempts, self.backoff) and _from(0, self.delay, self.max_delay)):
+            raise GraphError(f"{self} needs attempts >= 1, backoff >= 1 and finite delays >= 0.")
+        if not _from(0, self.jitter) or self.jitter > 1:
             raise GraphError(f"{self} needs a jitter between 0 and 1.")
+        kinds = self.on if isinstance(self.on, tuple) else (self.on,)
+        if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
+            raise GraphError(f"{self} needs an exception class, or a tuple of them, for on=.")
 
     def wait(self, failures: int, chance: float) -> float:
         """Seconds to wait after that many failures, given a random `chance` between 0 and 1."""
@@ -49,5 +53,10 @@ class Limit:
 
     def __post_init__(self) -> None:
         given = [number for number in (self.concurrency, self.rate) if number is not None]
-        if not self.name or not given or min(given) < 1 or self.per <= 0:
-            raise GraphError(f"{self} needs a name, a concurrency or rate of at least 1, and per > 0.")
+        whole = given and all(isinstance(number, int) and number >= 1 for number in given)
+        if not (isinstance(self.name, str) and self.name and whole and _from(0, self.per) and self.per):
+            raise GraphError(f"{self} needs a name, a whole concurrency or rate of at least 1, and per > 0.")
+
+
+def _from(least: float, *numbers: object) -> bool:
+    return all(isinstance(number, int | float) and least <= number < math.inf for number in numbers)
