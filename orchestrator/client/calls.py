@@ -37,10 +37,16 @@ atexit.register(_resources.close)
 
 
 class Calls(Runnable[In, Out]):
-    """`connect(options, asynchronous)` gives the session in which a call runs."""
+    """`connect(options, asynchronous)` gives the session in which a call runs: one of its own, if `private`."""
 
-    def __init__(self, name: str, plan: Plan | None, connect: Callable[[CallOptions, bool], Session]) -> None:
-        self._name, self._plan, self._connect = name, plan, connect
+    def __init__(
+        self,
+        name: str,
+        plan: Plan | None,
+        connect: Callable[[CallOptions, bool], Session],
+        private: bool = False,
+    ) -> None:
+        self._name, self._plan, self._connect, self._private = name, plan, connect, private
 
     def _result(self, input: Any, feeds: bool, options: CallOptions) -> Out:
         session = self._connect(options, False)
@@ -72,7 +78,7 @@ class Calls(Runnable[In, Out]):
         try:
             return (yield from run.chunks() if chunks else run.result(None))
         except (GeneratorExit, KeyboardInterrupt):
-            if anonymous or session.served is not None:  # Nobody else could ever collect it.
+            if anonymous or self._private:  # Nobody else could ever collect it.
                 run.abandon()
             raise
 
@@ -107,7 +113,7 @@ def in_process(plan: Plan) -> Calls[Any, Any]:
             store, AsyncRun if asynchronous else Run, driver.plans, host=host, causes=driver.causes
         )
 
-    return Calls(name, plan, connect)
+    return Calls(name, plan, connect, private=True)
 
 
 def through(session: Session, name: str, plan: Plan | None) -> Calls[Any, Any]:

@@ -9,6 +9,8 @@ from functools import partial
 from typing import Any
 
 from ..errors import (
+    ConcatError,
+    IncompatibleGraph,
     Interrupted,
     InvalidInput,
     NodeFailed,
@@ -29,7 +31,7 @@ from ..values.codec import Tree
 from ..waiting import Bell, Script
 from .following import Follower, Piece, parse_cursor
 from .session import Session, Vigil, checked_id, codec_of, unknown_run
-from .views import Checkpoint, Interrupt, RunSummary
+from .views import EVENT_KINDS, Checkpoint, Interrupt, RunSummary
 
 UNSET: Any = object()
 
@@ -137,11 +139,15 @@ class Handle:
     def _result(self, summary: Summary) -> Any:
         if summary.error:
             raise self._error(summary.error)
-        if summary.result is None:
-            raise RunConflict(f"Run {self.id!r} was made to give chunks alone. Read them with stream().")
-        (source,) = flows.sources(summary.result)
-        (chunk,) = flows.source_chunks(source, self._values())
-        return self._decode(flows.shape_chunk(summary.result, chunk, None)[0])
+        assert summary.result
+        try:
+            return self._decode(flows.Reader(self._values(), self.plan).whole(summary.result))
+        except IncompatibleGraph as error:
+            raise ConcatError(
+                f"Joining the chunks of run {self.id!r} needs their classes. "
+                "Attach with client.run(id, graph), or read them with stream().",
+                run_id=self.id,
+            ) from error
 
     def _error(self, data: dict[str, Any]) -> OrchestratorError:
         error = error_from_json(data, run_id=self.id)
@@ -156,6 +162,8 @@ class Handle:
         parse_cursor(after)
         paths = tuple(f"{node}/" for node in _several(nodes) or ())
         named = _several(kinds)
+        if unknown := [kind for kind in named or () if kind not in EVENT_KINDS]:
+            raise InvalidInput(f"There is no kind of event {unknown[0]!r}. Use {', '.join(EVENT_KINDS)}.")
 
         def wanted(record: Record) -> bool:
             return (named is None or record.kind in named) and (
@@ -185,8 +193,9 @@ class Handle:
                     yield chunks
                     raise StreamRetracted(
                         f"The chunks so far from run {self.id!r} are void: the attempt that made them did "
-                        "not finish. Call stream() again for the valid ones, from the start.",
+                        "not finish. Call stream() on this error's `run` for the valid ones, from the start.",
                         run_id=self.id,
+                        run=self.session.wrap(self),
                         node=record.node,
                     )
             cursor = batch[-1][0] if batch else cursor

@@ -7,6 +7,13 @@ from typing import Any
 
 from ..store.records import Status
 
+EVENT_KINDS = (
+    *(f"run_{verb}" for verb in ("started", "paused", "resumed", "succeeded", "failed", "cancelled")),
+    *("node_started", "node_finished", "node_failed", "chunk", "progress"),
+    *("attempt_retracted", "attempt_lost", "scope_started", "scope_finished", "work_dropped"),
+    *("interrupt_opened", "interrupt_answered"),
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Event:

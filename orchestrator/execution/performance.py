@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
 import inspect
-from collections.abc import AsyncIterable, Iterable
+from collections.abc import AsyncIterable, Callable, Iterable
 from contextlib import AsyncExitStack, ExitStack
 from functools import partial
 from typing import Any
 
-from .. import limits
+from .. import background, limits
 from ..errors import GraphError, LimitExceeded
 from ..graph.plan import show_path
 from ..planner import edges, flows
@@ -22,12 +23,15 @@ from ..values.iterators import running_loop
 from ..values.patches import diff
 from ..values.stream import Stream
 from ..waiting import Script, finish, stream_of
-from .attempt import Attempt
+from .attempt import Attempt, Stopped
 from .context import UNREAD, Context
 from .handlers import Audience, RunInfo, all_handlers
 from .host import Host
 from .inputs import chunks_of
 from .site import Site
+
+_LAST_READ_SECONDS = 0.5
+"""How long a stopped async node that reads a live stream has, before it is cancelled wherever it is."""
 
 
 class Deferred(BaseException):
@@ -42,6 +46,7 @@ class Performance:
         spec, run_id = attempt.spec, attempt.claim.run_id
         self._codec = site.codec
         self._ctx = Context(run_id, spec, site.codec, host, self)
+        self._ctx.graph = site.plan.name if site.plan else None
         self.entries: list[str] = []
         self.stored: dict[str, Value] = {}
         self.starved = False
@@ -105,7 +110,12 @@ class Performance:
                     raise
             raise failure
 
-        return self._host.run(perform, self._attempt.on_stop)
+        return self._host.run(perform, self._cancel_on_stop)
+
+    def _cancel_on_stop(self, cancel: Callable[[], None]) -> None:
+        # A node that waits for a chunk is ended by its input, which first passes on a producer's error.
+        live = self._input is not None and self._attempt.spec.provisional
+        self._attempt.on_stop(partial(background.after, _LAST_READ_SECONDS, cancel) if live else cancel)
 
     def _take(self, chunks: Iterable[Any]) -> None:
         try:
@@ -155,12 +165,18 @@ class Performance:
     def _input_chunks(self, flow: Flow) -> Script[None]:
         attempt, site = self._attempt, self._site
         assert site.plan
-        yield from chunks_of(flow, attempt, self._values, site.plan, partial(setattr, self, "starved", True))
-        if self.audience:
-            self.audience.end("on_start_stream")
-        # An async node cannot wait inside `ctx.state`, so it waits here, in case it goes on to use it.
-        if site.call.is_async and site.call.takes_ctx and attempt.spec.layer:
-            yield from attempt.confirmation()
+        starve = partial(setattr, self, "starved", True)
+        try:
+            yield from chunks_of(flow, attempt, self._values, site.plan, starve)
+            if self.audience:
+                self.audience.end("on_start_stream")
+            # An async node cannot wait inside `ctx.state`, so it waits here, in case it goes on to use it.
+            if site.call.is_async and site.call.takes_ctx and attempt.spec.layer:
+                yield from attempt.confirmation()
+        except Stopped:
+            if site.call.is_async:
+                raise asyncio.CancelledError from None
+            raise
 
     def _admit(self, tree: Tree) -> Any:
         if self.audience:

@@ -23,7 +23,7 @@ from typing import Any, Protocol
 from ..errors import InvalidInput, MergeConflict
 from ..graph.plan import Plan, show_path
 from ..values import trees
-from ..values.codec import Tree
+from ..values.codec import Codec, Tree
 from ..values.concat import concat
 from ..values.merge import merge_values, mergeable
 from ..values.patches import Patch
@@ -119,7 +119,11 @@ class Reader:
     """Reads flows whose streams are all committed. May run registered merge and concat functions."""
 
     values: Values
-    plan: Plan
+    plan: Plan | None
+
+    @property
+    def codec(self) -> Codec:
+        return self.plan.codec if self.plan else Codec()
 
     def whole(self, flow: Flow) -> Tree:
         kind, inner, *rest = flow
@@ -127,7 +131,7 @@ class Reader:
             return inner
         if kind == "ref":
             return self.values.tree(inner)
-        codec = self.plan.codec
+        codec = self.codec
         if kind in ("chunks", "given"):
             chunks = self.chunks(flow)
             return chunks[0] if len(chunks) == 1 else codec.encode(concat([*map(codec.decode, chunks)]))
@@ -157,7 +161,7 @@ class Reader:
         """Refuse a fan-in of streams that would be refused as a fan-in of values, without merging it."""
         keys: list[tuple[str, Tree]] = []
         for source, part in merge[1]:
-            chunks = [self.plan.codec.decode(chunk) for chunk in self.chunks(part)]
+            chunks = [self.codec.decode(chunk) for chunk in self.chunks(part)]
             for kind in {type(chunk) for chunk in chunks}:
                 if mergeable(kind) is False:
                     names = [name for name, _ in merge[1]]
@@ -168,8 +172,8 @@ class Reader:
                         nodes=names,
                     )
             used = {key: None for chunk in chunks if type(chunk) is dict for key in chunk}
-            keys.append((source, self.plan.codec.encode(used)))
-        merge_values(keys, self.plan.codec)
+            keys.append((source, self.codec.encode(used)))
+        merge_values(keys, self.codec)
 
 
 class _Missing(Exception):

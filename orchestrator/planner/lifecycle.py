@@ -69,9 +69,7 @@ def succeed(turn: Turn, _: str, flow: Flow, version: str | None, step: int = 0) 
     if turn.preview:
         return
     result: Flow | None = flow
-    if turn.job.chunks_only:
-        result = None
-    elif flow[0] not in ("lit", "ref") and not turn.plan.on_state:
+    if flow[0] not in ("lit", "ref") and not turn.plan.on_state and not turn.job.chunks_only:
         try:
             result = turn.put(turn.whole(flow, ()))
         except (ConcatError, InvalidInput) as error:

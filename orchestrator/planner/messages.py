@@ -32,7 +32,7 @@ class Job:
     """None if the client feeds a stream."""
     stream: bool = False
     chunks_only: bool = False
-    """Nobody will ask for the result as one value."""
+    """Its caller reads chunks, so joining them is left to whoever does ask for the result."""
     options: Tree = None
     node_options: dict[str, Tree] = field(default_factory=dict)
     max_steps: int | None = None
@@ -241,11 +241,11 @@ def digest(*parts: object) -> str:
 def as_json(message: Any) -> dict[str, Any]:
     """A dataclass without the fields that have their defaults."""
     defaults = _defaults(message.__class__)
-    return {name: value for name, value in vars(message).items() if value != defaults.get(name, MISSING)}
+    return {name: value for name, value in vars(message).items() if value != defaults[name]}
 
 
 def write(message: Any) -> str:
-    return dumps({"v": FORMAT, **as_json(message)})
+    return dumps({"v": FORMAT} | as_json(message))
 
 
 def read(kind: type[T], text: str) -> T:
