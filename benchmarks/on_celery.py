@@ -10,6 +10,8 @@ from celery import Celery, chain, chord
 
 from orchestrator.cli.process_group import ProcessGroup
 
+from .graphs import increment, total
+
 OUR_TRANSPORT = {"ack_emulation": False, "priority_steps": [0, 1]}
 
 
@@ -24,15 +26,15 @@ class Bare:
             worker_prefetch_multiplier=1,
             broker_transport_options={"global_keyprefix": name} | (OUR_TRANSPORT if name == "tuned" else {}),
         )
-        self._redis, self._replies = redis.Redis.from_url(url), f"{name}:replies"
+        self._redis, self._replies = redis.Redis.from_url(url, socket_timeout=60), f"{name}:replies"
 
         @app.task(name="reply", ignore_result=True, shared=False)
         def reply(number: int) -> None:
             self._redis.rpush(self._replies, number + 1)
 
         self._reply = reply
-        self._increment = app.task(lambda number: number + 1, name="increment", shared=False)
-        self._total = app.task(lambda numbers: sum(numbers), name="total", shared=False)
+        self._increment = app.task(increment, name="increment", shared=False)
+        self._total = app.task(total, name="total", shared=False)
 
     def _next(self) -> int:
         return int(self._redis.blpop(self._replies)[1])

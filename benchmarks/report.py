@@ -15,7 +15,8 @@ def ratios(figures: Sequence[Figure]) -> Iterator[str]:
     for figure in figures:
         if figure.work.startswith(WORKS) and figure.system != "Orchestrator" and figure.work in ours:
             what = "throughput" if figure.unit.endswith("/s") else "time"
-            yield f"| {figure.work} | {figure.system} | {ours[figure.work].median / figure.median:.2f} x its {what} |"
+            ratio = ours[figure.work].median / figure.median
+            yield f"| {figure.work} | {figure.system} | {ratio:.2f} x its {what} |"
 
 
 def draw(figures: Sequence[Figure], path: Path) -> None:

@@ -36,7 +36,8 @@ def streams() -> Iterator[Figure]:
 
 
 async def _follow(ours: Rig, count: int) -> int:
-    url = f"{ours.cluster.url}?client_name=follower"
+    ours.redis.execute_command("ACL SETUSER follower on nopass ~* &* +@all")
+    url = ours.cluster.url.replace("//", "//follower:any@")
     async with AsyncClient(url, namespace=ours.cluster.namespace) as client:
 
         async def read() -> int:
@@ -45,7 +46,7 @@ async def _follow(ours: Rig, count: int) -> int:
 
         readers, most = asyncio.gather(*[read() for _ in range(count)]), 0
         while not readers.done():
-            most = max(most, sum(each["name"] == "follower" for each in ours.redis.client_list()))
+            most = max(most, sum(each["user"] == "follower" for each in ours.redis.client_list()))
             await asyncio.wait([readers], timeout=0.5)
         check((readers.result(), most > 0), ([5] * count, True))
     return most
