@@ -21,7 +21,8 @@ def plan_turn(plan: Plan, lease: Lease, world: World, retention: float) -> Turn:
             deploys.adopt(turn)
         except IncompatibleGraph as error:
             misfit = error
-    for news in lease.news:
+    # A result that beat the run's halt must be known to a `retry()`, even one that was posted before it.
+    for news in sorted(lease.news, key=lambda news: lease.run.status.finished and news.spec is None):
         _take(turn, news, misfit)
         if misfit is None:
             moves.drain(turn)
@@ -104,7 +105,8 @@ def _carry_on(turn: Turn, was_frozen: bool, misfit: bool) -> None:
     pipelining.look_ahead(turn)
     busy = bool(turn.agenda or turn.later)
     # A task can be claimed until the freeze is committed, so only a later turn can count the running ones.
-    turn.commit.again = busy or (head.frozen and not was_frozen)
+    # One that is dropped never reports, so nothing else would bring that turn about.
+    turn.commit.again = busy or (head.frozen and (not was_frozen or bool(turn.commit.drop)))
     stopped = head.frozen and was_frozen and not turn.lease.running
     at_rest = head.begun and not busy and (stopped or (head.questions and not head.live))
     if at_rest and (turn.status != Status.PAUSED or turn.commit.log):

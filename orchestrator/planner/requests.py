@@ -105,7 +105,7 @@ def retry(turn: Turn, request: Request) -> None:
     for question in questions.open_questions(turn).values():
         turn.commit.questions[question.id] = write(question)
         questions.set_deadline(turn, question)
-    finished = {move[1] for move in turn.agenda if move[0] == "outcome"}
+    finished = {move[1] for move in turn.agenda if move[0] == "outcome" and move[3]["kind"] != "opened"}
     for spec in specs:
         pipes = turn.pipes(spec.domain) if spec.stream else None
         if spec.asking or spec.task in finished or turn.specs[spec.task] is None:
