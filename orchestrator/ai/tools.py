@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import asyncio
 import functools
 import inspect
 import json
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, TypedDict, Unpack, overload
 
 from pydantic import BaseModel, Field, PydanticUserError, ValidationError
 from pydantic_core import to_json
 
-from orchestrator import Context, GraphError, Limit, Retry, register_type
+from orchestrator import Context, GraphError, Limit, Retry, Stream, register_type
 
 from .blocks import Media, Text, ToolCall, ToolResult
 from .chunks import join_blocks
@@ -88,16 +89,21 @@ class Tool:
     def run(self, call: ToolCall, ctx: Context) -> Any:
         """Validate the arguments, and give what a sync function returns, or its pieces joined."""
         value = self._start(call, ctx)
-        if not inspect.isgenerator(value):
+        if inspect.iscoroutine(value):  # A plain decorator hides that a function is async.
+            value = asyncio.run(value)
+        if not isinstance(value, Iterator | AsyncIterator):
             return value
-        return _joined([_shown(piece, call, ctx) for piece in value])
+        with Stream(value) as pieces:
+            return _joined([_shown(piece, call, ctx) for piece in pieces])
 
     async def arun(self, call: ToolCall, ctx: Context) -> Any:
         """`run` for an async function."""
         value = self._start(call, ctx)
-        if not inspect.isasyncgen(value):
-            return await value
-        return _joined([_shown(piece, call, ctx) async for piece in value])
+        value = await value if inspect.isawaitable(value) else value
+        if not isinstance(value, Iterator | AsyncIterator):
+            return value
+        async with Stream(value) as pieces:
+            return _joined([_shown(piece, call, ctx) async for piece in pieces])
 
     def _start(self, call: ToolCall, ctx: Context) -> Any:
         arguments = self.validate(call.parse_arguments())

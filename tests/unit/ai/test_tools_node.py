@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from orchestrator import END, START, Chain, Client, Graph, Interrupted, NodeFailed, Retry
 from orchestrator.ai import Media, Message, Text, ToolCall, ToolError, ToolsNode, tool
-from orchestrator.ai.testing import tool_call
+from orchestrator.ai.testing import ScriptedModel, tool_call
 
 
 def asking(*calls):
@@ -188,6 +188,18 @@ def test_a_streaming_tool_shows_its_pieces_and_gives_them_joined():
         ("tools/calls/words", "c0", "b"),
         ("tools/calls/rows", "c1", '{"n":1}\n'),
     ]
+
+
+def test_a_tool_may_hand_back_a_coroutine_or_a_stream():
+    def decorated():
+        return shout("a")
+
+    async def relayed():
+        return ScriptedModel(["b c"]).astream("Hi")
+
+    assert texts(
+        graph_of(decorated, relayed).invoke(asking(tool_call("decorated"), tool_call("relayed")))
+    ) == ["A", "b c"]
 
 
 def test_fallback_and_allowed_tools():
