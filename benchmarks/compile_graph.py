@@ -82,16 +82,16 @@ def workflow(keys: list[str]) -> object:
 
 def seconds(build: Callable[[list[str]], object], nodes: int) -> float:
     keys = [f"n{place}" for place in range(nodes)]
-    began = time.perf_counter()
+    began = time.process_time()
     build(keys)
-    return time.perf_counter() - began
+    return time.process_time() - began
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("nodes", type=int, nargs="?", default=2000)
     nodes = parser.parse_args().nodes
-    print(f"{nodes:,} nodes, median of {REPEATS}")
+    print(f"{nodes:,} nodes, CPU time, median of {REPEATS}")
     slowest = 0.0
     for build in (line_with_branches, wide_dag, state_graph, chain, workflow):
         median = statistics.median(seconds(build, nodes) for _ in range(REPEATS))

@@ -20,6 +20,7 @@ from .fitting import (
     fits,
     fits_as_part,
     keys_of,
+    members,
     required_keys,
     show,
 )
@@ -213,7 +214,7 @@ class Wiring:
         if wanted is Any:
             return True
         types = [each for flow in flows for each in flow.types]
-        merges = len(types) > 1
+        merges = len(types) > 1 and any(keys_of(choice) is not None for choice in members(wanted))
         verdicts = [either((fits_as_part if merges else fits)(t, wanted) for t in f.types) for f in flows]
         for flow, verdict in zip(flows, verdicts, strict=True):
             if verdict is False:
