@@ -53,7 +53,7 @@ def test_options_for_an_unknown_path_are_refused(backend, path):
     ids=str,
 )
 def test_malformed_call_options_are_refused(backend, options):
-    with pytest.raises((InvalidInput, TypeError, ValueError), match=next(iter(options))):
+    with pytest.raises(InvalidInput, match=next(iter(options))):
         backend.invoke(tuned, **options)
 
 

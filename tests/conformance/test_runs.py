@@ -2,17 +2,21 @@
 
 import asyncio
 import os
+import socket
 import sys
 import uuid
 
 import pytest
 from pydantic import BaseModel
 from support import probe
-from support.backend import graphs_of
+from support.backend import UNSERVED, graphs_of
+from support.cluster import Cluster
 from support.sketch import held, sketch
 
 from orchestrator import (
     AsyncClient,
+    Client,
+    ClusterWarning,
     Context,
     Each,
     InvalidId,
@@ -20,9 +24,11 @@ from orchestrator import (
     NodeFailed,
     RunConflict,
     Status,
+    StoreUnavailable,
     UnknownGraph,
     UnknownRun,
 )
+from orchestrator.store.records import Member
 
 line = sketch("S>a>b>E").compile("runs.line")
 slow = sketch("S>a>E", a=held("a", "go")).compile("runs.slow")
@@ -184,6 +190,32 @@ def test_the_async_client_is_the_same(backend):
                 await client.submit("runs.lime", "x")
 
     asyncio.run(main())
+
+
+unserved = sketch("S>a>E", a=(str.upper, {"queue": UNSERVED})).compile("runs.unserved")
+
+
+@pytest.mark.parametrize("backend", ["cluster"], indirect=True)
+def test_a_client_is_told_that_no_worker_serves_a_queue(backend):
+    with pytest.raises(ClusterWarning, match=r"No worker .* serves the queue 'unserved'"):
+        backend.invoke(unserved)
+
+
+def test_a_client_is_told_that_no_coordinator_is_alive(redis_url, namespace):
+    with Cluster("support.conformance_app", redis_url, namespace) as cluster:
+        cluster.store.announce(Member("gone", "coordinator", [line.name]))
+        cluster.store.retire("gone")
+        with pytest.raises(TimeoutError, match="No coordinator that has the graph"):
+            cluster.client().submit(line, "x").result(timeout=0.01)
+
+
+def test_an_unreachable_redis_is_named_without_its_password():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+        with Client(f"redis://:hunter2@{address}") as client, pytest.raises(StoreUnavailable) as caught:
+            client.submit(line, "x")
+    assert address in str(caught.value) and "hunter2" not in str(caught.value)
 
 
 def test_a_compiled_graph_runs_by_itself():

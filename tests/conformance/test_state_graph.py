@@ -203,5 +203,5 @@ def test_only_a_cloner_lets_the_state_hold_what_cannot_be_stored():
     graph = StateGraph(Session).add_node("a", uses).add_node("b", uses).add_parallel(START, ["a", "b"])
     cloning = graph.compile(cloner=lambda session: Session(session.lock, list(session.log)))
     assert cloning.invoke(Session(lock, [])) == Session(lock, ["a", "b"])
-    with pytest.raises((InvalidInput, UnencodableValue), match="lock"):
+    with pytest.raises(UnencodableValue, match="lock"):
         graph.compile().invoke(Session(lock, []))

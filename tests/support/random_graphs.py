@@ -109,6 +109,8 @@ def digest(*parts):
 
 def random_shape(rng, prefix="", depth=2, may_fail=False):
     dag = rng.random() < 0.5
+    # One node or condition that takes a whole value ends a pipeline, so long ones are rare by chance.
+    piped = rng.random() < 0.5
     keys = [f"{prefix}{letter}" for letter in "abcdef"[: rng.randint(1, 2 + 2 * depth)]]
     links = {(rng.choice([START, *keys[:place]]), key) for place, key in enumerate(keys)}
     links |= {(a, b) for place, b in enumerate(keys) for a in keys[:place] if rng.random() < 0.25}
@@ -122,9 +124,14 @@ def random_shape(rng, prefix="", depth=2, may_fail=False):
         else:
             chosen = [key for key in targets if rng.random() < 0.5] if len(targets) > 1 else []
         if chosen:
-            branches.append(Choice(source, chosen, rng.choice(["value", "state", "stream"])))
+            branches.append(
+                Choice(source, chosen, "stream" if piped else rng.choice(["value", "state", "stream"]))
+            )
         edges += [(source, key) for key in targets if key not in chosen]
     nodes = {key: _random_vertex(rng, key, depth, may_fail) for key in rng.sample(keys, len(keys))}
+    for node in nodes.values():
+        if piped and isinstance(node.body, Function) and rng.random() < 0.9:
+            node.body.form = "transform"
     state = rng.choice([Log, CountedLog]) if not prefix or rng.random() < 0.25 else None
     return Shape(nodes, edges, branches, dag, rng.random() < 0.8, state)
 
