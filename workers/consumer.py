@@ -15,6 +15,7 @@ from celery.worker import consumer, control, state
 from orchestrator import Client
 from orchestrator.broker import run_id_of
 from orchestrator.errors import AlreadyFinished, InvalidId, OrchestratorError, UnknownRun
+from orchestrator.logs import without_passwords
 from orchestrator.settings import Settings
 
 log = structlog.get_logger()
@@ -85,9 +86,19 @@ def revoke(panel: Any, task_id: str | list[str], **_options: Any) -> dict[str, s
     return {"ok": f"cancelling {', '.join(runs)}"}
 
 
-def take_over_revokes() -> None:
+def take_over_commands() -> None:
     """Replace Celery's commands, for the whole process."""
-    control.Panel.data["revoke"] = control.Panel.data["terminate"] = revoke
+    commands = control.Panel.data
+    commands["revoke"] = commands["terminate"] = revoke
+    # Flower shows these two. Celery's own masking misses a socket's URL and Sentinel's login.
+    commands["conf"] = lambda panel, **options: _masked(control.conf(panel, **options))
+    commands["stats"] = lambda panel, **options: _masked(control.stats(panel, **options))
+
+
+def _masked(reply: Any) -> Any:
+    if isinstance(reply, dict):
+        return {key: "***" if "password" in str(key) else _masked(value) for key, value in reply.items()}
+    return without_passwords(reply) if isinstance(reply, str) else reply
 
 
 def _cancel(settings: Settings, runs: list[str]) -> None:

@@ -30,7 +30,7 @@ from orchestrator.monitoring import endpoints
 from orchestrator.settings import Settings
 from orchestrator.store.records import Member
 
-from .consumer import Batching, Consumer, take_over_revokes
+from .consumer import Batching, Consumer, take_over_commands
 from .task import NodeTask, Runners
 
 log = structlog.get_logger()
@@ -78,7 +78,7 @@ class Worker(worker.Worker):  # type: ignore[misc]
         name = member_id("worker", None if _typed("hostname") is False else hostname)
         self._runners = Runners(settings, self._plans, name)
         app.register_task(NodeTask(self._runners))
-        take_over_revokes()
+        take_over_commands()
         self._users_app = celery_state.default_app
         signals.worker_process_init.connect(self._on_child_started)
         signals.worker_process_shutdown.connect(self._on_child_stopped)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from importlib.metadata import version
 from typing import Annotated
 
@@ -10,7 +11,7 @@ import typer
 
 from ..errors import Interrupted, NodeFailed, OrchestratorError, StoreUnavailable
 from . import fleet, local, processes, runs
-from .output import complain
+from .output import as_json, complain, one_line
 
 FAILED, PAUSED, UNAVAILABLE = 1, 3, 4
 
@@ -69,11 +70,19 @@ def _build() -> typer.Typer:
 
 def main() -> None:
     try:
-        _build()(prog_name="orchestrator")
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_where, **_more: complain(f"warning: {message}")
+            _build()(prog_name="orchestrator")
+    except Interrupted as paused:
+        asked = "".join(f" {each.node} asks {as_json(each.info)}." for each in paused.interrupts[:3])
+        complain(
+            one_line(
+                f"Run {paused.run_id} is paused.{asked} To go on: orchestrator runs resume {paused.run_id} [ANSWER]"
+            )
+        )
+        sys.exit(PAUSED)
     except OrchestratorError as error:
         complain("error: " + " ".join(str(error.args[0]).split()))
         if isinstance(error, NodeFailed) and error.traceback:
             complain(error.traceback.rstrip())
-        if isinstance(error, StoreUnavailable):
-            sys.exit(UNAVAILABLE)
-        sys.exit(PAUSED if isinstance(error, Interrupted) else FAILED)
+        sys.exit(UNAVAILABLE if isinstance(error, StoreUnavailable) else FAILED)

@@ -18,7 +18,7 @@ from .output import one_line, say, say_json, say_table
 
 @with_settings(*CONNECTION)
 def graphs(settings: Settings, json: Json = False) -> None:
-    """List the graphs that were ever registered, and how many live processes have each."""
+    """List the registered graphs. Shows how many live processes have each."""
     with closing(open_store(settings)) as store:
         names, members = sorted(store.graphs()), store.members()
 
@@ -36,7 +36,7 @@ def graphs(settings: Settings, json: Json = False) -> None:
 
 @with_settings(*CONNECTION)
 def status(settings: Settings, json: Json = False) -> None:
-    """List coordinators, workers, queues and risky Redis settings. Exits with 1 if work cannot be done."""
+    """List processes, queues and risks in Redis. Exits with 1 if work cannot be done."""
     with closing(open_store(settings)) as store:
         members = sorted(store.members(), key=lambda member: (member.role, member.id))
         backlog, counts, warnings = store.backlog(), store.counts(), store.warnings()

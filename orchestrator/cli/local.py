@@ -33,7 +33,7 @@ def dev(
     flower: Annotated[bool, typer.Option(help="Whether to start Flower.")] = True,
     flower_port: Annotated[int, typer.Option(min=0, max=65535, help="The port to prefer for Flower.")] = 5555,
 ) -> None:
-    """Start a coordinator, workers, Flower and, unless a URL is given, Redis. Ctrl-C stops them all."""
+    """Keep a local cluster up. It has a coordinator, workers, Flower and, without a URL, its own Redis."""
     cluster = _cluster(settings, workers, port=port, data=data, log_level=settings.log_level)
     with suppress(KeyboardInterrupt), cluster:
         say(f"Graphs:  {', '.join(cluster.plans)}")
@@ -52,7 +52,7 @@ def dev(
 
 @with_settings(*PROCESS, *COORDINATOR, *WORKER)
 def run(settings: Settings, graph: GraphName, input: Input, workers: Workers = 2) -> None:
-    """Start a cluster, run a graph once, print its result as JSON and stop."""
+    """Run a graph once on a local cluster. Prints its result as JSON."""
     value = read_json(input)
     cluster = _cluster(settings, workers)
     _check_known(graph, cluster.plans, settings)

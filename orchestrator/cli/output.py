@@ -25,7 +25,8 @@ def complain(text: str) -> None:
 
 def as_json(value: Any) -> str:
     """One line of JSON. Text stays readable unless the terminal would act on it or cannot show it."""
-    plain = to_jsonable_python(value, bytes_mode="base64", inf_nan_mode="strings", fallback=str)
+    plain = to_jsonable_python(value, bytes_mode="base64", fallback=str)
+    plain = json.loads(json.dumps(plain), parse_constant=str)  # NaN and Infinity are not JSON.
     text = json.dumps(plain, ensure_ascii=False)
     readable = sys.stdout.encoding.lower() == "utf-8" and printable(text) == text
     return text if readable else json.dumps(plain).replace("\x7f", "\\u007f")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import threading
 from typing import Annotated
@@ -9,7 +10,7 @@ from typing import Annotated
 import typer
 
 from ..logs import configure_logging
-from ..settings import Settings
+from ..settings import Settings, variable
 from .options import CONNECTION, COORDINATOR, METRICS, PROCESS, WORKER, with_settings
 
 Name = Annotated[str | None, typer.Option(help="The process's name in the fleet. By default a unique one.")]
@@ -37,6 +38,9 @@ def worker(settings: Settings, name: Name = None) -> None:
     """Run nodes. On SIGTERM or Ctrl-C, finish the running ones and stop."""
     from orchestrator.workers.worker import serve
 
+    # What a node opens with default settings, such as a Client, is then on this cluster whatever the flags.
+    cluster = [variable(setting) for setting in ("redis_url", "namespace", "retention_seconds")]
+    os.environ.update({key: value for key, value in settings.environment().items() if key in cluster})
     raise typer.Exit(serve(settings, name))
 
 

@@ -199,7 +199,7 @@ def interrupts(settings: Settings, limit: Limit = 100, json: Json = False) -> No
     else:
         say_table(
             ["RUN", "INTERRUPT", "NODE", "DEADLINE", "INFO"],
-            ([each.run_id, each.id, each.node, each.deadline, as_json(each.info)] for each in questions),
+            ([q.run_id, q.id, q.node, q.deadline and moment(q.deadline), as_json(q.info)] for q in questions),
         )
 
 

@@ -14,12 +14,17 @@ from .output import duration, say_table
 
 BAR_WIDTH = 30
 
+_PUT_OFF = "put off"
+"""An attempt that ended with no event, as `RetryTask` does, so that its run time is unknown."""
+
 
 @dataclass
 class Attempt:
     """Times are in seconds. `started` counts from the run's creation."""
 
     node: str | None
+    items: list[int]
+    """Its index in each `Each` that encloses it."""
     step: int | None
     attempt: int | None
     worker: str | None
@@ -40,15 +45,25 @@ def attempts(store: Store, run: RunRecord) -> list[Attempt]:
     for entry in _log(store, run.id):
         record = Record.read(entry.text)
         subject, _, verb = record.kind.partition("_")
-        if record.task in running and subject in ("node", "attempt"):
-            end(running.pop(record.task), "stopped" if verb == "started" else verb, entry.time)
         if record.kind == "node_started":
+            if record.task in running:
+                running[record.task].outcome = _PUT_OFF
+            items = [int(part) for part in (record.task or "").split("/") if part.isdecimal()]
             started, queued = entry.time - run.created, max(0, entry.time - record.data["queued"])
-            found.append(Attempt(record.node, record.step, record.attempt, entry.worker, started, queued))
+            found.append(
+                Attempt(record.node, items, record.step, record.attempt, entry.worker, started, queued)
+            )
             running[record.task] = found[-1]
+        elif record.task in running and subject in ("node", "attempt", "interrupt"):
+            end(running.pop(record.task), "asked" if verb == "opened" else verb, entry.time)
         elif subject == "run" and verb not in ("started", "resumed"):
             while running:
                 end(running.popitem()[1], "stopped", entry.time)
+    claimed = {
+        task.id for task in store.tasks(run.id, list(filter(None, running))) if task.state == "running"
+    }
+    for task in running.keys() - claimed:
+        running[task].outcome = _PUT_OFF
     return found
 
 
@@ -62,15 +77,18 @@ def draw(attempts: Sequence[Attempt]) -> None:
 
     def bar(each: Attempt) -> str:
         sent, started = column(each.started - each.queued), column(each.started)
-        ended = column(end if each.took is None else each.started + each.took)
+        ended = column(end if each.outcome == "running" else each.started + (each.took or 0))
         return (
             "|" + (" " * sent + "." * (started - sent) + "#" * (ended - started + 1)).ljust(BAR_WIDTH) + "|"
         )
 
+    def name(each: Attempt) -> str:
+        return f"{each.node}{''.join(f'[{index}]' for index in each.items)}"
+
     say_table(
         ["STEP", "NODE", "ATTEMPT", "WORKER", "QUEUED", "RAN", "OUTCOME", "TIMELINE"],
         (
-            [a.step, a.node, a.attempt, a.worker, duration(a.queued), duration(a.took), a.outcome, bar(a)]
+            [a.step, name(a), a.attempt, a.worker, duration(a.queued), duration(a.took), a.outcome, bar(a)]
             for a in attempts
         ),
     )

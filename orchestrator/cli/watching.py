@@ -41,7 +41,7 @@ def follow_run(run: Run[Any], json: bool) -> None:
 
 
 def _line(event: Event, elapsed: float) -> str:
-    words = [f"{elapsed:8.3f} s", f"{event.kind:<15}", event.node]
+    words = [f"{elapsed:8.3f} s", f"{event.kind:<18}", event.node]
     if event.kind == "node_started":
         words += [f"on {event.worker}", None if event.attempt == 1 else f"attempt {event.attempt}"]
     elif event.data is not None:

@@ -19,14 +19,14 @@ class Outage:
 
     def __init__(self, stopping: threading.Event) -> None:
         self._stopping = stopping
-        self._down = False
+        self.down = False
 
     def survive(self, action: Callable[[], None]) -> None:
         """Do `action`. If it raises, pause so that the caller's loop can try again."""
         try:
             action()
         except StoreUnavailable as error:
-            was_down, self._down = self._down, True
+            was_down, self.down = self.down, True
             if not was_down:
                 log.warning("Redis is unavailable, retrying", error=str(error))
             self._stopping.wait(RETRY_SECONDS)
@@ -34,6 +34,6 @@ class Outage:
             log.exception("unexpected error, carrying on")
             self._stopping.wait(RETRY_SECONDS)
         else:
-            was_down, self._down = self._down, False
+            was_down, self.down = self.down, False
             if was_down:
                 log.info("Redis is available again")

@@ -37,13 +37,19 @@ class Sweeper:
                     self._changed.wait(delay)
                     continue
                 self._due = time.monotonic() + min(LONGEST_SLEEP_SECONDS, self._store.lease_seconds / 2)
-            self._outage.survive(self._sweep)
+            self._outage.survive(self._wait_for_workers if self._outage.down else self._sweep)
 
     def sweep_within(self, seconds: float) -> None:
         with self._changed:
             if (due := time.monotonic() + seconds) < self._due:
                 self._due = due
                 self._changed.notify()
+
+    def _wait_for_workers(self) -> None:
+        """Nobody could renew a lease while Redis was away, so live workers get the time to do it now."""
+        self._store.graphs()
+        self._stopping.wait(self._store.lease_seconds / 2)
+        self.sweep_within(0)
 
     def _sweep(self) -> None:
         sweep = self._store.sweep()

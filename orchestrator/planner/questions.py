@@ -11,7 +11,7 @@ from ..store.records import Timer
 from ..values.codec import Tree, plain
 from . import tasks
 from .checkpoint import Scope, parent_of
-from .messages import Question, Request, Spec, digest, read, write
+from .messages import Question, Record, Request, Spec, digest, read, write
 from .turn import Turn, Unsettled
 
 
@@ -94,7 +94,9 @@ def set_deadline(turn: Turn, question: Question) -> None:
 def _open(turn: Turn, question: Question) -> None:
     turn.head.questions += 1
     turn.commit.questions[question.id] = write(question)
-    turn.log("interrupt_opened", {"id": question.id, "info": question.info}, question.node, question.step)
+    data = {"id": question.id, "info": question.info}
+    opened = Record("interrupt_opened", question.node, question.step, task=question.task, data=data)
+    turn.commit.log.append(opened.text())
     set_deadline(turn, question)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from orchestrator import END, START, Context, Each, Graph, Retry, resource
+from orchestrator import END, START, Context, Each, Graph, Retry, RetryTask, resource
 
 
 def single(name, node, **options):
@@ -59,6 +59,10 @@ def fail_at_first(times: int, ctx: Context) -> int:
     if ctx.attempt <= times:
         raise ConnectionError("not yet")
     return ctx.attempt
+
+
+def put_off(delays: list[float], ctx: Context) -> None:
+    raise RetryTask(delays[ctx.attempt - 1])
 
 
 def ask(question: Any, ctx: Context) -> Any:
@@ -115,6 +119,7 @@ gated = single("gated", gate)
 all_gated = single("all_gated", Each(gate))
 failing = single("failing", refuse)
 flaky = single("flaky", fail_at_first, retry=Retry(attempts=3, delay=0.01))
+patient = single("patient", put_off)
 mendable = single("mendable", needs_gate)
 asking = single("asking", ask)
 spelling = single("spelling", spell)

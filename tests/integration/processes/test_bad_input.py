@@ -16,8 +16,14 @@ def test_files_are_read_as_people_save_them(tmp_path, encoding):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(b"", "is not JSON"), (b'"Zo\xeb"', "Save it as UTF-8"), (b"[" * 100_000, "nested too deeply|not JSON")],
-    ids=["empty", "latin-1", "deep"],
+    [
+        (b"\xef\xbb\xbf\r\n", "is empty"),
+        (b'"Zo\xeb"', "Save it as UTF-8"),
+        (b"[" * 100_000, "nested too deeply|not JSON"),
+        (b"[1,\n // two\n 2]", "line 2, column 2, at '// two.*no comments"),
+        (b'{"a": {"b": 1, "b": 2}}', "the key 'b' twice"),
+    ],
+    ids=["empty", "latin-1", "deep", "comment", "repeated key"],
 )
 def test_a_file_that_is_not_json_says_why(tmp_path, content, message):
     (tmp_path / "input").write_bytes(content)

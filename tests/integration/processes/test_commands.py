@@ -26,6 +26,10 @@ def json_of(done):
     return json.loads(done.stdout)
 
 
+def outcomes(cli, run_id):
+    return [each["outcome"] for each in json_of(cli("runs", "show", run_id, "--json"))["attempts"]]
+
+
 def test_submit_show_fork_and_delete(live, cli):
     run_id = cli("submit", "letters", '"ab cde"').stdout.strip()
     events = [json.loads(line) for line in cli("runs", "watch", run_id, "--json").stdout.splitlines()]
@@ -36,6 +40,8 @@ def test_submit_show_fork_and_delete(live, cli):
     rows = [(each["node"], each["outcome"]) for each in shown["attempts"]]
     assert rows == [(node, "finished") for node in ("split", "length", "length", "total")]
     assert {each["worker"] for each in shown["attempts"]} <= {node.id for node in live.nodes[1:]}
+
+    assert "length[1]" in cli("runs", "show", run_id).stdout
 
     assert json_of(cli("runs", "fork", run_id, 1, "--follow")) == 5
     assert cli("runs", "delete", run_id).returncode == 0
@@ -51,10 +57,33 @@ def test_a_question_is_listed_and_answered_and_stays_text(cli):
     for text in (paused.stderr, cli("interrupts").stdout, cli("runs", "show", "asks").stdout):
         assert "[bold]ship?[/bold]" in text
         assert not {"\x1b", "\x9b"} & set(text)
+    assert "orchestrator runs resume asks" in paused.stderr
     answer = cli(
         "runs", "resume", "asks", "-", "--interrupt", listed["id"], "--follow", stdin=b'{"ok": true}'
     )
     assert json_of(answer) == {"ok": True}
+    assert outcomes(cli, "asks") == ["asked", "finished"]
+
+
+def test_output_is_json_even_for_numbers_that_json_lacks(cli):
+    assert cli("submit", "echo", "[NaN, -Infinity]", "-f").stdout == '["NaN", "-Infinity"]\n'
+
+
+def test_an_attempt_that_was_put_off_is_not_shown_as_running(live, cli):
+    run = live.client().submit("patient", [0, 600])
+    wait_until(lambda: outcomes(cli, run.id) == ["put off", "put off"])
+    assert "Waiting for the next attempt of work" in cli("runs", "show", run.id).stdout
+    run.cancel()
+
+
+def test_following_a_run_that_no_worker_can_take_says_so(live):
+    env = clean_environment(**live.settings.environment())
+    command = [COMMAND, "submit", "elsewhere", "1", "--run-id", "stranded", "--follow"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, env=env, text=True) as process:
+        warning = next(line for line in process.stderr if "gpu" in line)
+        live.client().run("stranded").cancel()
+        assert process.wait(60) == 1
+    assert warning.startswith("warning: Run 'stranded' is waiting.")
 
 
 def test_a_failed_run_is_shown_and_retried(cli, tmp_path):
@@ -90,7 +119,7 @@ def test_list_pages_and_filters(live, cli):
     first = cli("runs", "list", "--graph", "echo", "--status", "succeeded", "--limit", 2)
     assert [line.split()[0] for line in first.stdout.splitlines()] == ["RUN", "page-2", "page-1"]
     assert "--before page-1" in first.stderr
-    rest = json_of(cli("runs", "list", "--graph", "echo", "--before", "page-1", "--json"))
+    rest = json_of(cli("runs", "list", "--graph", "echo", "--before", "page-1", "--limit", 1, "--json"))
     assert [run["id"] for run in rest] == ["page-0"]
 
 

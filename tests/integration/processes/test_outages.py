@@ -7,6 +7,7 @@ from support.process_graphs import arrivals, open_gate
 from support.redis_server import RedisServer
 from support.redis_setups import behind_sentinel
 
+from orchestrator.broker import CeleryApp
 from orchestrator.store.redis.connection import connect
 
 pytestmark = pytest.mark.filterwarnings("ignore::orchestrator.errors.ClusterWarning")
@@ -24,6 +25,18 @@ def fragile():
             cluster.add_coordinator(wait=False)
             cluster.add_worker()
             yield cluster, server
+
+
+def what_flower_would_show(cluster):
+    with CeleryApp(cluster.settings) as app:
+        inspect = app.control.inspect([cluster.nodes[1].id], timeout=30)
+        shown = repr([inspect.conf(), inspect.stats()])
+    assert "global_keyprefix" in shown
+    return shown
+
+
+def test_a_worker_tells_flower_no_password(fragile):
+    assert "hunter" not in what_flower_would_show(fragile[0])
 
 
 def test_an_eviction_policy_draws_a_warning_at_the_start(fragile):
@@ -78,6 +91,7 @@ def test_a_run_outlasts_a_sentinel_failover(tmp_path):
         worker = cluster.add_worker(slots=1)
         run = cluster.client().submit("all_gated", [str(tmp_path)] * 3)
         wait_until(lambda: arrivals(tmp_path))
+        assert "hunter" not in what_flower_would_show(cluster)
         fail_over()
         open_gate(tmp_path)
         assert run.result(timeout=60) == [worker.pid] * 3
