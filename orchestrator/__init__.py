@@ -53,7 +53,7 @@ from .store.records import Status
 from .values.codec import register_type
 from .values.concat import register_concat
 from .values.merge import register_merge
-from .values.rules import Merge, Replace
+from .values.rules import Merge, Replace, Shared
 from .values.stream import Stream
 
 __all__ = [
@@ -105,6 +105,7 @@ __all__ = [
     "RunSummary",
     "RunTimedOut",
     "Runnable",
+    "Shared",
     "StateGraph",
     "Status",
     "StoreFull",

@@ -64,6 +64,9 @@ class Backing(Protocol):
 class Context:
     """A node gets one by naming a parameter `ctx`. It is good for one attempt."""
 
+    graph: str | None = None
+    """The name of the run's top graph, to which its thread belongs."""
+
     def __init__(self, run_id: str, spec: Spec, codec: Codec, host: Host, backing: Backing) -> None:
         self.run_id = run_id
         self.thread = spec.thread
@@ -190,6 +193,12 @@ class Context:
     def _replay(self, record: Tree) -> Any:
         self._asked = max(self._asked, record[1])  # The function that is skipped may have asked questions.
         return self._codec.decode(record[0])
+
+    def wait(self, awaitable: Awaitable[T]) -> T:
+        """For a sync node: await something on the event loop that async nodes and resources use."""
+        if running_loop():
+            raise GraphError("ctx.wait would block the event loop. In an async node, use await.")
+        return self._host.run(lambda: awaitable)
 
     def resource(self, wanted: Resource[T]) -> T:
         """The open value of a `@resource`. In an async node, an async resource must be awaited."""

@@ -58,7 +58,8 @@ def start_child(
         if body.on_state:
             version = state.with_layer(turn, version, scope.layer, turn.whole(flow, path))
         elif not turn.preview:
-            version = state.with_layer(turn, version, scope.layer, fresh_state(turn, body, path))
+            first = state.inherited(turn, scope, version, fresh_state(turn, body, path))
+            version = state.with_layer(turn, version, scope.layer, first)
     turn.log("scope_started", node=show_path(path), step=step)
     enter(turn, scope, flow, version)
 

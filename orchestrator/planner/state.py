@@ -10,6 +10,7 @@ from ..graph.plan import Call, Plan
 from ..values.codec import Tree, dumps
 from ..values.merge import Change, has_rules, merge_changes
 from ..values.patches import diff
+from ..values.rules import shared_fields
 from ..values.stream import Stream
 from .checkpoint import Scope
 from .flows import Flow
@@ -58,6 +59,22 @@ def with_layer(turn: Turn, version: str | None, layer: str, tree: Tree) -> str:
     return turn.put_state(patch, version) if patch else version
 
 
+def inherited(turn: Turn, scope: Scope, version: str | None, fresh: Tree) -> Tree:
+    """A subgraph's first state, with what it shares with the enclosing state."""
+    layer, names = _shared(turn, scope)
+    outer = turn.world.tree(version)[layer] if version and names else {}
+    return {**fresh, **{name: outer[name] for name in names if name in outer}} if outer else fresh
+
+
+def _shared(turn: Turn, scope: Scope) -> tuple[str, Sequence[str]]:
+    """The layer that encloses a scope's own, and the fields that the two have in common."""
+    layers = list(layer_types(turn.plan, scope.path).items())
+    if len(layers) < 2 or turn.graph(scope).on_state:
+        return "", ()
+    (layer, outer), (_, inner) = layers[-2:]
+    return layer, shared_fields(outer, inner)
+
+
 def handed_up(turn: Turn, scope: Scope, version: str | None) -> str | None:
     """What a finished scope made of its parent's state, or None if it changed nothing there."""
     if turn.preview or scope.entry is None or version is None or version == scope.entry:
@@ -65,6 +82,10 @@ def handed_up(turn: Turn, scope: Scope, version: str | None) -> str | None:
     if scope.layer != layer_name(scope.path):
         return version
     outer = {layer: tree for layer, tree in turn.world.tree(version).items() if layer != scope.layer}
+    enclosing, names = _shared(turn, scope)
+    if names:
+        own = turn.world.tree(version)[scope.layer]
+        outer[enclosing] = {**outer[enclosing], **{name: own[name] for name in names if name in own}}
     patch = diff(turn.world.tree(scope.entry), outer)
     return turn.put_state(patch, scope.entry) if patch else None
 
@@ -103,9 +124,10 @@ def handled(
 ) -> tuple[Flow, str | None]:
     """Run a `before` or `after` handler. Gives the value and the state as it left them."""
     codec, on_state, path = turn.plan.codec, turn.graph(scope).on_state, [*scope.path, key]
+    uses_state = on_state or handler.takes_state
 
     def run() -> tuple[list[Tree], Tree]:
-        state = decoded(turn, scope, version)
+        state = decoded(turn, scope, version) if uses_state else None
         value = state if on_state else argument(turn, handler, flow)
         result = turn.world.settle(handler.fn(value, state) if handler.takes_state else handler.fn(value))
         if on_state:
@@ -114,7 +136,7 @@ def handled(
         return [codec.encode(chunk) for chunk in chunks], codec.encode(state)
 
     chunks, state = turn.call(f"The `{when}` handler", path, run)
-    if scope.layer is not None:
+    if scope.layer is not None and uses_state:
         version = with_layer(turn, version, scope.layer, state)
     if on_state:
         return flow_of(scope, version), version

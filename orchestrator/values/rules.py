@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any, ClassVar, get_args, get_origin
 
 from orchestrator.errors import MergeConflict
-from orchestrator.values.hints import class_of, is_typed_dict, members, name_of, reachable, unwrap
+from orchestrator.values.hints import class_of, fields_of, is_typed_dict, members, name_of, reachable, unwrap
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,20 @@ Merge.sum = Merge(_sum)
 
 class Replace:
     """Marks a list that a thread's next turn replaces, not extends: `Annotated[list[str], Replace]`."""
+
+
+class Shared:
+    """Marks a state field that a subgraph has in common with the enclosing state: `Annotated[int, Shared]`.
+
+    If both mark it, the subgraph's field starts with the outer value, and replaces that when it ends.
+    """
+
+
+@lru_cache(maxsize=1024)
+def shared_fields(outer: Any, inner: Any) -> tuple[str, ...]:
+    """The fields that both state types mark as `Shared`."""
+    marked = [name for name, hint in fields_of(outer).items() if Shared in markers(hint)]
+    return tuple(name for name in marked if Shared in markers(fields_of(inner).get(name, Any)))
 
 
 def markers(hint: Any) -> list[Any]:
