@@ -1,5 +1,22 @@
 """Messages, prompts, models, tools and agents, built on the public graph API."""
 
+from .agents.actions import break_loop_tool, exit_tool
+from .agents.agent import Agent
+from .agents.approval import Approval, ToolApproval
+from .agents.deep import DeepAgent
+from .agents.events import AgentEvent
+from .agents.files.backend import FileBackend, Files
+from .agents.files.local import LocalFiles
+from .agents.files.middleware import Filesystem
+from .agents.files.redis import RedisFiles
+from .agents.files.shell import Shell
+from .agents.middleware import AgentTurn, ModelRequest
+from .agents.plan_execute import PlanExecuteAgent
+from .agents.retry import Failover, ModelAttempt, ModelRetry, TryAgain
+from .agents.runner import AgentRun, Runner
+from .agents.state import AgentInput, AgentState, Todo
+from .agents.summarization import Summarization
+from .agents.teams import LoopAgent, ParallelAgent, SequentialAgent, SupervisorAgent
 from .blocks import (
     Block,
     Media,
@@ -19,6 +36,7 @@ from .errors import (
     ModelUnavailable,
     OutputTruncated,
     RateLimited,
+    RetriesExhausted,
     TemplateError,
     ToolError,
 )
@@ -34,43 +52,74 @@ from .tools import Tool, ToolSpec, tool
 from .tools_node import ToolsNode
 
 __all__ = [
+    "Agent",
+    "AgentEvent",
+    "AgentInput",
+    "AgentRun",
+    "AgentState",
+    "AgentTurn",
+    "Approval",
     "ArkResponses",
     "Block",
     "ChatModel",
     "ChatTemplate",
+    "DeepAgent",
     "Document",
     "Embedder",
+    "Failover",
+    "FileBackend",
+    "Files",
+    "Filesystem",
     "Indexer",
     "InvalidOutput",
     "Loader",
+    "LocalFiles",
+    "LoopAgent",
     "Media",
     "Message",
+    "ModelAttempt",
     "ModelError",
     "ModelOptions",
+    "ModelRequest",
+    "ModelRetry",
     "ModelUnavailable",
     "OpenAIChat",
     "OpenAIEmbedder",
     "OpenAIResponses",
     "OutputTruncated",
+    "ParallelAgent",
     "Placeholder",
+    "PlanExecuteAgent",
     "RateLimited",
     "Reasoning",
+    "RedisFiles",
+    "RetriesExhausted",
     "Retriever",
+    "Runner",
+    "SequentialAgent",
     "ServerToolCall",
     "ServerToolResult",
+    "Shell",
+    "Summarization",
+    "SupervisorAgent",
     "TemplateError",
     "Text",
+    "Todo",
     "Tool",
+    "ToolApproval",
     "ToolCall",
     "ToolError",
     "ToolResult",
     "ToolSpec",
     "ToolsNode",
     "Transformer",
+    "TryAgain",
     "UnknownBlock",
     "Usage",
     "WebSearch",
+    "break_loop_tool",
     "concat_messages",
+    "exit_tool",
     "mcp_tools",
     "tool",
 ]

@@ -33,6 +33,10 @@ class OutputTruncated(InvalidOutput):
     """A reply reached its token limit before it was complete."""
 
 
+class RetriesExhausted(ModelError):
+    """An agent's model call was rejected once more than its `ModelRetry` allows."""
+
+
 class ToolError(OrchestratorError):
     """A call cannot be answered. Raise it in a tool to tell the model why, without any retry."""
 

@@ -1,0 +1,1 @@
+"""Agents, each of which compiles to a graph. `orchestrator.ai` exports their public names."""

@@ -1,0 +1,36 @@
+"""Tools that end an agent's work, and tell the team round it what to do next."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+from ..messages import Message
+from ..tools import Tool, tool
+
+Action = Literal["exit", "break", "transfer", "plan"]
+
+
+def acting(action: Action, fn: Callable[..., Any], **options: Any) -> Tool:
+    """A tool that returns directly. The answer's `extra` gets the `action`, and the call's `arguments`."""
+    vars(fn)["action"] = action
+    made: Tool = tool(fn, **options)
+    return made
+
+
+def action_of(given: Tool | Message) -> Action | None:
+    return getattr(given.fn, "action", None) if isinstance(given, Tool) else given.extra.get("action")
+
+
+def _exit(final_result: str) -> str:
+    """End all work on the task, and give its final result."""
+    return final_result
+
+
+def _break(final_result: str) -> str:
+    """End the loop, because no further round is needed, and give its result."""
+    return final_result
+
+
+exit_tool = acting("exit", _exit, name="exit")
+break_loop_tool = acting("break", _break, name="break_loop")

@@ -1,0 +1,162 @@
+"""`Agent`: a model that calls tools until it has an answer, as a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import chain
+from typing import Any, Literal, TypedDict, Union, Unpack
+
+from orchestrator import END, START, CompiledGraph, Context, GraphError, Limit, MaxStepsExceeded
+
+from ..blocks import ToolCall
+from ..messages import Message
+from ..models import ChatModel
+from ..tool_tasks import HOOKS as TOOL_HOOKS
+from ..tools import Tool, as_tools
+from ..tools_node import ToolsNode
+from .actions import action_of
+from .base import BaseAgent, Seat, check_count
+from .desk import Desk
+from .middleware import Hooks
+from .model_call import ModelCall
+from .retry import Failover, ModelRetry
+from .state import admit
+from .steps import Steps, Usher
+
+Tools = Sequence[Tool | BaseAgent | Callable[..., Any]]
+
+
+class AgentOptions(TypedDict, total=False):
+    description: str
+    """What another agent is told about this one."""
+    max_iterations: int
+    """The most model calls in a run, 20 unless set. Retries do not count."""
+    return_directly: Sequence[str]
+    """The names of the tools whose result is the answer."""
+    output: Any
+    """The type of the answer, if it is not to be a `Message`."""
+    output_key: str | None
+    """The session value that gets the answer's text, or its typed form."""
+    retry: ModelRetry | Sequence[ModelRetry] | None
+    failover: Failover | None
+    middleware: Sequence[Any]
+    on_tool_error: Literal["result", "fail"]
+    sequential_tools: bool
+    unknown_tool: Callable[[ToolCall], Any] | None
+    queue: str | None
+    """Where its tasks run, unless a tool has a queue of its own."""
+    limits: Sequence[Limit]
+    """Fleet-wide limits on its model calls."""
+
+
+class Agent(BaseAgent):
+    """Calls its model, runs the tools that the reply asks for, and repeats until a reply asks for none.
+
+    Each model call and each tool call is a checkpointed task. `{name}` in the instruction stands for that
+    session value.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        model: ChatModel,
+        tools: Tools = (),
+        instruction: str = "",
+        **options: Unpack[AgentOptions],
+    ) -> None:
+        known = AgentOptions.__annotations__
+        if unknown := [key for key in options if key not in known]:
+            raise GraphError(f"An agent has no option {unknown[0]!r}. Use {', '.join(known)}.")
+        if not isinstance(model, ChatModel):
+            raise GraphError(
+                f"The agent {name!r} needs a chat model, such as OpenAIChat(...), not {model!r}."
+            )
+        if not isinstance(instruction, str):
+            raise GraphError(
+                f"The instruction of {name!r} must be text. A before_agent hook can compute one."
+            )
+        for key, given in {"tools": tools, **options}.items():
+            if key in ("tools", "return_directly", "middleware") and not isinstance(given, list | tuple):
+                raise GraphError(f"The agent {name!r} needs a list for {key}=, not a {type(given).__name__}.")
+        retry = options.get("retry") or ()
+        self._policies = list(retry) if isinstance(retry, Sequence) else [retry]
+        if not all(isinstance(policy, ModelRetry) for policy in self._policies):
+            raise GraphError(f"The agent {name!r} needs a ModelRetry, or a list of them, for retry=.")
+        if not isinstance(options.get("failover"), Failover | None):
+            raise GraphError(f"The agent {name!r} needs Failover([model, ...]) for failover=.")
+        self.model, self.instruction = model, instruction
+        self._given, self._options = list(tools), options
+        self._hooks = Hooks(options.get("middleware", ()))
+        offered = [*tools, *(each for more in self._hooks.given("tools") for each in more)]
+        self.tools = as_tools([each.as_tool() if isinstance(each, BaseAgent) else each for each in offered])
+        self._check_names(name)
+        super().__init__(name, options.get("description", ""))
+
+    def _check_names(self, name: str) -> None:
+        """A misspelt name would let a tool run unapproved, or keep it from ending the run."""
+        have = [each.name for each in self.tools]
+        named = chain(self._options.get("return_directly", ()), *self._hooks.given("tool_names"))
+        if unknown := [each for each in named if each not in have]:
+            raise GraphError(
+                f"The agent {name!r} has no tool {unknown[0]!r}. Its tools are: {', '.join(have) or 'none'}."
+            )
+
+    def _with_tool(self, extra: Tool) -> Agent:
+        return Agent(self.name, self.model, [*self._given, extra], self.instruction, **self._options)
+
+    def _build(self, seat: Seat) -> CompiledGraph[Any, Any]:
+        options, hooks = self._options, self._hooks
+        limit = check_count(options.get("max_iterations", 20), "max_iterations")
+        output, queue = options.get("output"), options.get("queue")
+        actions = {each.name: action for each in self.tools if (action := action_of(each))}
+        desk = Desk(
+            self.name,
+            "\n\n".join(filter(None, [self.instruction, *hooks.given("instruction")])),
+            [each.name for each in self.tools],
+            [*options.get("return_directly", ()), *actions],
+            seat.in_parallel,
+        )
+        steps = Steps(desk, seat, hooks, actions, output, options.get("output_key"))
+        failover = options.get("failover") or Failover(())
+        model = ModelCall(desk, self.model, self.tools, output, hooks, self._policies, failover)
+        tools = ToolsNode(
+            self.tools,
+            on_error=options.get("on_tool_error", "result"),
+            sequential=options.get("sequential_tools", False),
+            fallback=options.get("unknown_tool"),
+            middleware=[Usher(), *hooks.having(*TOOL_HOOKS)],
+        )
+
+        def within_limit(iteration: int) -> int:
+            if iteration > limit:
+                raise MaxStepsExceeded(
+                    f"The agent {self.name!r} made {limit} model calls and has no answer yet. "
+                    "Raise max_iterations, or check that its tools give the model what it needs."
+                )
+            return iteration
+
+        def finish(answer: Message, ctx: Context) -> Any:
+            return steps.finish(answer, ctx)
+
+        # The annotation makes the type known to the codec, even where it is only a session value.
+        finish.__annotations__["return"] = (output or Message) if seat.alone else Union[Message, output]  # noqa: UP007
+
+        preparers = hooks.having("before_model")
+        head = "prepare" if preparers else "model"
+
+        def onward(value: Message | int) -> str:
+            return head if isinstance(value, int) else "tools" if value.tool_calls else "finish"
+
+        graph = seat.graph(output)
+        graph.add_node("begin", steps.begin, queue=queue, before=admit if seat.alone else None)
+        if preparers:
+            pinned = next((each.queue for each in preparers if getattr(each, "queue", None)), queue)
+            graph.add_node("prepare", steps.prepare, queue=pinned, before=within_limit)
+            graph.add_edge("prepare", "model")
+        graph.add_node("model", model, queue=queue, limits=options.get("limits", ()), before=within_limit)
+        graph.add_node("review", steps.review, queue=queue).add_node("tools", tools, queue=queue)
+        graph.add_node("record", steps.record, queue=queue).add_node("finish", finish, queue=queue)
+        graph.add_edge(START, "begin").add_edge("begin", head).add_edge("model", "review")
+        graph.add_branch("review", onward, [head, "tools", "finish"]).add_edge("tools", "record")
+        graph.add_branch("record", onward, [head, "finish"]).add_edge("finish", END)
+        return seat.compile(graph, max_steps=2 + limit * (5 if preparers else 4))

@@ -1,0 +1,104 @@
+"""What single agents and teams have in common."""
+
+from __future__ import annotations
+
+import re
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+from pydantic import BaseModel, ValidationError
+
+from orchestrator import CompiledGraph, Graph, GraphError
+
+from ..errors import ToolError
+from ..messages import Message, explain
+from ..schemas import schema_of
+from ..tools import Tool, ToolOptions, tool
+from .state import AgentState, Input
+
+
+@dataclass(frozen=True)
+class Seat:
+    """Where an agent works. Alone it owns the state; in a team it works on the team's, so none is copied."""
+
+    path: tuple[str, ...]
+    in_parallel: bool = False
+
+    @property
+    def alone(self) -> bool:
+        return len(self.path) == 1
+
+    def graph(self, output: Any = None) -> Graph[Any, Any]:
+        takes: Any = Input if self.alone else Any
+        gives = output if self.alone and output is not None else Message
+        return Graph(takes, gives, state=AgentState if self.alone else None)
+
+    def compile(self, graph: Graph[Any, Any], max_steps: int) -> CompiledGraph[Any, Any]:
+        return graph.compile(self.path[0] if self.alone else None, max_steps=max_steps)
+
+
+class BaseAgent(CompiledGraph[Input, Any]):
+    """A compiled graph that takes text or messages, and can also be a tool or the member of a team."""
+
+    def __init__(self, name: str, description: str) -> None:
+        if not isinstance(name, str) or not name:
+            raise GraphError(f"An agent needs a name, not {name!r}.")
+        self._name, self.description = name, description
+        self._graph = self._build(Seat((name,)))
+        super().__init__(self._graph.plan)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}>"
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    def as_node(self) -> CompiledGraph[Input, Any]:
+        return self._graph
+
+    def as_tool(self, *, input: type[BaseModel] | None = None, **options: Unpack[ToolOptions]) -> Tool:
+        """A tool that runs this agent on a fresh conversation, and gives its answer.
+
+        It takes a `request`, or the fields of `input`, which the agent gets as JSON.
+        """
+        options = {
+            "name": re.sub(r"[^A-Za-z0-9_-]", "_", self.name),
+            "description": self.description,
+            **options,
+        }
+        if not options["description"]:
+            raise GraphError(f"The agent {self.name!r} needs a description= to be another agent's tool.")
+        options["then"] = self
+        if input is None:
+            return tool(_ask, **options)
+
+        def validate(arguments: dict[str, Any]) -> dict[str, Any]:
+            try:
+                return {"request": input.model_validate(arguments).model_dump_json()}
+            except ValidationError as error:
+                raise ToolError(f"Invalid arguments for {options['name']!r}. {explain(error)}") from None
+
+        return Tool(options["name"], "", schema_of(input), _ask, validate=validate).with_options(**options)
+
+    def _names(self) -> list[str]:
+        """Its own name, and those of all who share its conversation."""
+        return [self.name]
+
+    @abstractmethod
+    def _build(self, seat: Seat) -> CompiledGraph[Any, Any]: ...
+
+
+def _ask(request: str) -> str:
+    """
+    Args:
+        request: The whole task. The agent sees nothing else of this conversation.
+    """
+    return request
+
+
+def check_count(value: Any, what: str) -> int:
+    if type(value) is not int or value < 1:
+        raise GraphError(f"{what} must be a whole number, at least 1, not {value!r}.")
+    return value

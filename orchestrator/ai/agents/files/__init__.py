@@ -1,0 +1,1 @@
+"""File tools for agents, over a folder or over Redis."""

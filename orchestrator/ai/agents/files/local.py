@@ -1,0 +1,98 @@
+"""`LocalFiles`: a folder on the worker's machine."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import secrets
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Self
+
+from orchestrator import Context
+
+from ...errors import ToolError
+from .backend import check_size, outside
+
+
+class LocalFiles:
+    """The files under `root`, which all runs share. No path or symbolic link leads out of it.
+
+    With `queue`, the tools run on the workers that serve it. A missing `root` is made there.
+    """
+
+    def __init__(self, root: str | os.PathLike[str], *, queue: str | None = None) -> None:
+        self.root, self.queue = Path(root).expanduser().resolve(), queue
+
+    def open(self, ctx: Context) -> Self:
+        self.root.mkdir(parents=True, exist_ok=True)
+        return self
+
+    def read(self, path: str) -> bytes:
+        file = self._find(path)
+        status = file.stat()
+        if not stat.S_ISREG(status.st_mode):  # Reading a pipe or a device might never end.
+            raise ToolError(f"{path!r} is {'a folder' if file.is_dir() else 'not a regular file'}.")
+        check_size(path, status.st_size)
+        return file.read_bytes()
+
+    def write(self, path: str, content: bytes) -> None:
+        with self._locked():
+            self._replace(path, content)
+
+    def update(self, path: str, change: Callable[[bytes], bytes]) -> None:
+        with self._locked():
+            self._replace(path, change(self.read(path)))
+
+    def list(self, path: str) -> Iterable[str]:
+        folder = self._find(path)
+        entries = folder.iterdir() if folder.exists() else ()
+        return [entry.name + "/" * entry.is_dir() for entry in entries if self._inside(entry)]
+
+    def walk(self, path: str) -> Iterator[str]:
+        top = self._find(path)
+        if top.is_file():
+            yield path
+        for folder, _, names in os.walk(top):
+            for file in (Path(folder, name) for name in names):
+                if self._inside(file) and file.is_file():
+                    yield Path(path, file.relative_to(top)).as_posix()
+
+    def _find(self, path: str) -> Path:
+        if not self._inside(self.root / path):
+            raise outside(path)
+        return Path(os.path.realpath(self.root / path))
+
+    def _inside(self, path: Path) -> bool:
+        # At a loop of links, realpath gives up and tidies the rest as text. What it returns may hold links.
+        real = os.path.realpath(path)
+        return Path(real).is_relative_to(self.root) and os.path.realpath(real) == real
+
+    def _replace(self, path: str, content: bytes) -> None:
+        """A crash leaves the old file or the new one."""
+        file = self._find(path)
+        check_size(path, len(content))
+        if file.is_dir():
+            raise ToolError(f"{path or '/'!r} is a folder.")
+        if file.exists() and not os.access(file, os.W_OK):
+            raise ToolError(f"{path!r} is read-only.")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        draft = file.with_name(f".{secrets.token_hex(8)}.tmp")
+        try:
+            draft.write_bytes(content)
+            with suppress(FileNotFoundError):
+                draft.chmod(stat.S_IMODE(file.stat().st_mode))
+            draft.replace(file)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        folder = os.open(self.root, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(folder)

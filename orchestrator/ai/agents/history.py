@@ -1,0 +1,58 @@
+"""Keeps a conversation in a form that providers accept."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from ..blocks import Media, ToolCall
+from ..messages import Message
+
+AUTHOR = "agent"
+"""The key in `Message.extra` of the name of the agent that wrote a message or called its tool."""
+
+_NO_RESULT = "This call has no result: the run was stopped first. The tool may or may not have acted."
+
+
+def answered(messages: Sequence[Message]) -> list[Message]:
+    """The messages, with a stand-in result, marked `pending`, for each call that has none."""
+    whole: list[Message] = []
+    waiting: dict[str, Message] = {}
+    for message in messages:
+        if message.role != "tool":
+            whole += waiting.values()
+            waiting = {call.id: _stand_in(call, message) for call in message.tool_calls}
+        for result in message.tool_results:
+            waiting.pop(result.call_id, None)
+        whole.append(message)
+    return [*whole, *waiting.values()]
+
+
+def _stand_in(call: ToolCall, asker: Message) -> Message:
+    message = Message.tool(call, _NO_RESULT, is_error=True)
+    message.extra = {"pending": True} | ({AUTHOR: asker.extra[AUTHOR]} if AUTHOR in asker.extra else {})
+    return message
+
+
+def seen_by(name: str, messages: Sequence[Message]) -> list[Message]:
+    """The conversation for one agent's model, to which the other agents' turns are a user's report."""
+    seen = []
+    for message in messages:
+        if message.extra.get(AUTHOR, name) == name:
+            seen.append(message)
+        elif report := retold(message):
+            seen.append(Message.user(f"For context: {report}", *_media(message)))
+    return answered(seen)
+
+
+def retold(message: Message) -> str:
+    """What happened in a message, as plain text."""
+    who = f"[{message.extra.get(AUTHOR, message.role)}]"
+    lines = [f"{who} said: {message.text}"] if message.text and message.role != "tool" else []
+    lines += [f"{who} called {call.name} with {call.arguments}" for call in message.tool_calls]
+    lines += [f"{who} got from {result.name}: {result.text}" for result in message.tool_results]
+    return "\n".join(lines)
+
+
+def _media(message: Message) -> Iterator[Media]:
+    parts = [*message.blocks, *(part for result in message.tool_results for part in result.content)]
+    return (part for part in parts if isinstance(part, Media))

@@ -1,0 +1,110 @@
+"""What middleware is given, and how its hooks are called. `ToolsNode` calls the tool hooks."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import AsyncIterable, Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from orchestrator import Context, GraphError, Stream
+
+from ..messages import Message
+from ..models import ChatModel, ModelOptions
+from ..tool_tasks import HOOKS as TOOL_HOOKS
+
+_HOOKS = ("before_agent", "before_model", "wrap_model", "after_model", *TOOL_HOOKS, "after_agent")
+
+
+@dataclass(slots=True)
+class AgentTurn:
+    """An agent at work. A hook changes it in place, and what it changes is checkpointed."""
+
+    agent: str
+    iteration: int
+    """The number of the model call that is next, or that has just ended."""
+    instruction: str
+    messages: list[Message]
+    tools: list[str]
+    """The names of the tools that the model may call."""
+    return_directly: list[str]
+    answer: Message | None = None
+    """For `after_agent`, what the agent is about to give."""
+
+
+@dataclass(slots=True)
+class ModelRequest:
+    """One attempt at a model call. What `wrap_model` changes in it holds for this attempt alone."""
+
+    model: ChatModel
+    instruction: str
+    messages: list[Message]
+    options: ModelOptions
+
+
+Proceed = Callable[[ModelRequest], Iterator[Message]]
+
+
+class Hooks:
+    """An agent's middleware, in the order of registration."""
+
+    def __init__(self, middleware: Sequence[Any]) -> None:
+        for each in middleware:
+            if isinstance(each, type):
+                raise GraphError(f"The middleware {each.__name__} is a class. Pass an instance of it.")
+            if not any(hasattr(each, name) for name in (*_HOOKS, "tools", "instruction")):
+                raise GraphError(f"The middleware {each!r} has none of {', '.join(_HOOKS)} or tools.")
+        self._middleware = list(middleware)
+
+    def given(self, name: str) -> list[Any]:
+        """Each middleware's hook or attribute of this name."""
+        return [found for each in self._middleware if (found := getattr(each, name, None))]
+
+    def having(self, *names: str) -> list[Any]:
+        return [each for each in self._middleware if any(getattr(each, name, None) for name in names)]
+
+    def call(self, name: str, turn: AgentTurn, ctx: Context) -> None:
+        for hook in self.given(name):
+            result = settled(hook(turn, ctx), ctx)
+            if result is not None and result is not turn:
+                raise TypeError(
+                    f"A {name} hook returned a {type(result).__name__}. Change the turn in place instead."
+                )
+
+    def around_model(self, call: Proceed, ctx: Context) -> Proceed:
+        for hook in reversed(self.given("wrap_model")):
+            call = partial(_wrapped, hook, call, ctx)
+        return call
+
+
+def settled(result: Any, ctx: Context) -> Any:
+    """What a callback gave, whether it is sync or async."""
+    return ctx.wait(result) if inspect.isawaitable(result) else result
+
+
+def _wrapped(
+    hook: Callable[..., Any], inner: Proceed, ctx: Context, request: ModelRequest
+) -> Iterator[Message]:
+    opened: list[Stream[Message]] = []
+
+    def proceed(edited: ModelRequest) -> Stream[Message]:
+        opened.append(Stream(inner(edited)))
+        return opened[-1]
+
+    try:
+        reply = settled(hook(request, ctx, proceed), ctx)
+        if isinstance(reply, str | Message):
+            yield Message.assistant(reply) if isinstance(reply, str) else reply
+        elif reply is None:
+            raise TypeError("A wrap_model hook returned None. Return proceed(request), or a Message.")
+        elif isinstance(reply, AsyncIterable) and reply not in opened:
+            with closing(Stream(reply)) as chunks:
+                while (chunk := ctx.wait(anext(chunks, None))) is not None:
+                    yield chunk
+        else:
+            yield from reply
+    finally:
+        for stream in opened:
+            stream.close()

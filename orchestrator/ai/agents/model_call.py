@@ -1,0 +1,166 @@
+"""The task that calls an agent's model. Each attempt of the task is one attempt at the call."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, cast
+
+from orchestrator import Context, RetryTask
+
+from ..chunks import concat_messages
+from ..errors import RetriesExhausted
+from ..messages import Message, as_messages
+from ..models import ChatModel, ModelOptions
+from ..tools import Tool
+from .desk import Desk, filled
+from .history import seen_by
+from .middleware import Hooks, ModelRequest, settled
+from .notes import note
+from .retry import Failover, ModelAttempt, ModelRetry, TryAgain
+
+Carry = dict[str, Any]
+"""What the earlier attempts leave: `failovers`, `retries` by policy, `options`, `input` and `history`."""
+
+
+@dataclass(frozen=True)
+class ModelCall:
+    """A node that reads the conversation from the state and gives the reply.
+
+    Rejecting a reply raises `RetryTask`, so the runtime retracts its chunks and waits without a slot.
+    """
+
+    desk: Desk
+    model: ChatModel
+    tools: Sequence[Tool]
+    output: Any
+    hooks: Hooks
+    policies: Sequence[ModelRetry]
+    failover: Failover
+
+    def invoke(self, iteration: int, ctx: Context) -> Message:
+        return concat_messages(self._attempt(ctx, False))
+
+    def stream(self, iteration: int, ctx: Context) -> Iterator[Message]:
+        yield from self._attempt(ctx, True)
+
+    def _attempt(self, ctx: Context, stream: bool) -> Iterator[Message]:
+        carry: Carry = {key: value for key, value in (ctx.carry or {}).items() if key != "rate_limited"}
+        turn, progress = self.desk.read(ctx.state), self.desk.progress(ctx.state)
+        models = [self.model, *self.failover.models]
+        order = sorted(range(len(models)), key=lambda place: place != progress.model)
+        place = order[carry.get("failovers", 0) % len(models)]
+        messages = _edited(turn.messages, carry.get("input") or carry.get("history"))
+        if self.policies or self.failover.models or self.hooks.given("wrap_model"):
+            messages = copy.deepcopy(messages)  # What a callback changes in place must not reach the state.
+        options: Any = {"tools": [each.spec for each in self.tools if each.name in turn.tools] or None}
+        options |= ({"output_schema": self.output} if self._parses else {}) | carry.get("options", {})
+        instruction = filled(turn.instruction, ctx.state.values)
+        request = ModelRequest(models[place], instruction, list(messages), options.copy())
+
+        chunks: list[Message] = []
+        output = error = None
+        try:
+            for chunk in self.hooks.around_model(partial(self._request, ctx, stream), ctx)(request):
+                chunks.append(chunk)
+                yield chunk
+            output = concat_messages(chunks)
+            if self._parses and not output.tool_calls:
+                output.parse(self.output)
+        except Exception as raised:
+            error = raised
+            output = output or (concat_messages(chunks) if chunks else None)
+
+        of_run = {name: value for name, value in ctx.options.items() if name in ModelOptions.__annotations__}
+        settings = cast(ModelOptions, {**models[place].options, **of_run, **options})
+        attempt = ModelAttempt(sum(carry.get("retries", {}).values()) + 1, messages, settings, output, error)
+        try:
+            self._judge(attempt, carry, turn.messages, ctx)
+        except Exception as failure:
+            if error is None:
+                note(ctx, "rejected", None)
+            self._fail_over(replace(attempt, error=failure), carry, turn.messages, ctx)
+            raise
+        if not chunks:
+            yield Message.assistant()
+        progress.model = place
+        if "history" in carry:
+            self.desk.rewrite(ctx.state, _edited(turn.messages, carry["history"]))
+
+    @property
+    def _parses(self) -> bool:
+        return self.output not in (None, str)
+
+    def _request(self, ctx: Context, stream: bool, request: ModelRequest) -> Iterator[Message]:
+        system = [Message.system(request.instruction)] if request.instruction else []
+        messages = [*system, *seen_by(self.desk.name, as_messages(request.messages))]
+        model, options, counted = request.model, request.options, []
+        try:
+            for chunk in (
+                model.stream(messages, ctx, **options) if stream else [model.invoke(messages, ctx, **options)]
+            ):
+                if chunk.usage:
+                    counted.append(Message(role="assistant", usage=chunk.usage))
+                yield chunk
+        finally:
+            if counted:
+                note(ctx, "usage", concat_messages(counted).usage)
+
+    def _judge(self, attempt: ModelAttempt, carry: Carry, history: list[Message], ctx: Context) -> None:
+        """Returns if the attempt stands. The first policy that wants another and has one left gets it."""
+        refused = None
+        for place, policy in enumerate(self.policies):
+            said = settled(policy.decide(attempt), ctx) if policy.decide else attempt.error is not None
+            if not isinstance(said, TryAgain | bool | None):
+                raise TypeError(f"decide returned a {type(said).__name__}. Return TryAgain(...) or None.")
+            if not said:
+                continue
+            decision = TryAgain() if said is True else said
+            reason = decision.reason or _described(attempt.error)
+            retries = carry.get("retries", {})
+            if (used := retries.get(place, 0)) >= policy.max_retries:
+                refused = refused or reason
+                continue
+            options = {**carry.get("options", {}), **decision.options}
+            carry = {**carry, "retries": {**retries, place: used + 1}, "options": options}
+            if decision.messages is not None:
+                edit = _edit(history, as_messages(decision.messages))
+                carry |= {"input": None, "history": edit} if decision.persist else {"input": edit}
+            note(ctx, "retry", reason)
+            raise RetryTask(
+                policy.backoff(used, attempt.error) if decision.delay is None else decision.delay, carry
+            )
+        if refused:
+            raise RetriesExhausted(
+                f"The model of {self.desk.name!r} gave no usable reply in {attempt.number} attempts. "
+                f"{refused}"
+            ) from attempt.error
+        if attempt.error:
+            raise attempt.error
+
+    def _fail_over(self, attempt: ModelAttempt, carry: Carry, history: list[Message], ctx: Context) -> None:
+        failover, tried = self.failover, carry.get("failovers", 0)
+        if tried >= len(failover.models) or (failover.when and not settled(failover.when(attempt), ctx)):
+            return
+        carry = {"failovers": tried + 1} | ({"history": carry["history"]} if "history" in carry else {})
+        if failover.rewrite:
+            carry["input"] = _edit(history, as_messages(settled(failover.rewrite(attempt), ctx)))
+        note(ctx, "retry", f"Another model takes over. {_described(attempt.error)}")
+        raise RetryTask(0, carry)
+
+
+def _described(error: Exception | None) -> str:
+    return f"{type(error).__name__}: {error}" if error else "The reply was rejected."
+
+
+def _edit(old: list[Message], new: list[Message]) -> tuple[int, list[Message]]:
+    """How many messages stay, and what follows them. Carrying a whole history would store it once more."""
+    kept = next((n for n, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1]), None)
+    kept = min(len(old), len(new)) if kept is None else kept
+    return kept, new[kept:]
+
+
+def _edited(old: list[Message], edit: tuple[int, list[Message]] | None) -> list[Message]:
+    return list(old) if edit is None else [*old[: edit[0]], *edit[1]]

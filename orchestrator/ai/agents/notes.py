@@ -1,0 +1,14 @@
+"""What an agent's tasks tell a `Runner`, as progress events. Being plain dicts, any client can read them."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from orchestrator import Context
+
+KEY = "agent_note"
+Kind = Literal["started", "message", "tool_result", "usage", "rejected", "retry"]
+
+
+def note(ctx: Context, kind: Kind, data: Any) -> None:
+    ctx.emit({KEY: kind, "data": data})

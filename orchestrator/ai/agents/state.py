@@ -1,0 +1,66 @@
+"""What an agent takes, and what it keeps in its run's state."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from orchestrator import Merge, Replace, Shared
+
+from ..messages import Message, as_messages
+from .history import answered
+
+
+class AgentInput(BaseModel):
+    """An agent's input together with session values, which are laid over those that it has."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    messages: str | Message | list[Message]
+    values: dict[str, Any] = Field(default_factory=dict)
+
+
+Input = str | Message | list[Message] | AgentInput
+
+
+class Todo(BaseModel):
+    """One item of a deep agent's list."""
+
+    content: str
+    status: Literal["pending", "in_progress", "completed"] = "pending"
+    active_form: str = Field("", description="What to show while it is in progress, such as 'Running tests'.")
+
+
+class Progress(BaseModel):
+    """How far one agent is in this run. None stands for what the agent was built with."""
+
+    iteration: int = 0
+    model: int = 0
+    """The place, among the agent's model and its stand-ins, of the one that answered last."""
+    instruction: str | None = None
+    tools: list[str] | None = None
+    return_directly: list[str] | None = None
+    history: list[Message] | None = None
+    """Its own version of the conversation, if it rewrote one that parallel agents are adding to."""
+
+
+class AgentState(BaseModel):
+    """The state of an agent's run or thread, and a tool's `ctx.state`."""
+
+    messages: list[Message] = Field(default_factory=list)
+    """The conversation. At every checkpoint, each tool call in it has a result."""
+    values: Annotated[dict[str, Any], Shared] = Field(default_factory=dict)
+    """Session values, which sub-agents share."""
+    todos: Annotated[list[Todo], Replace, Merge(lambda base, lists: lists[-1])] = Field(default_factory=list)
+    progress: dict[str, Progress] = Field(default_factory=dict, repr=False)
+    """By the name of each agent that is at work."""
+
+
+def admit(given: Input, state: AgentState) -> None:
+    """Add a turn's input. As a `before` handler, it counts even if the turn is cancelled in its queue."""
+    if isinstance(given, AgentInput):
+        state.values.update(given.values)
+        given = given.messages
+    state.messages = answered([*state.messages, *as_messages(given)])
+    state.progress.clear()

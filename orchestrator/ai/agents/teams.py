@@ -1,0 +1,216 @@
+"""Agents that work on one conversation: in a row, side by side, in a loop, or under a supervisor."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any, Literal
+
+from orchestrator import END, START, CompiledGraph, Graph, GraphError, MaxStepsExceeded, Passthrough
+
+from ..messages import Message
+from .actions import acting, action_of
+from .agent import Agent
+from .base import BaseAgent, Seat, check_count
+from .history import AUTHOR
+from .state import AgentState, Input, Progress, admit
+
+# No agent's key looks like these.
+BEGIN, ROUND, JOIN = "(begin)", "(round)", "(join)"
+
+
+class Team(BaseAgent):
+    """Its members are subgraphs on its state. Each sees the others' turns retold as a user's messages."""
+
+    def __init__(self, name: str, agents: Sequence[BaseAgent], description: str) -> None:
+        check_agents(name, agents)
+        self._name, self.agents = name, list(agents)
+        names = self._names()
+        if twice := next((each for each in names if names.count(each) > 1), None):
+            raise GraphError(f"Two agents in {name!r} are named {twice!r}. Rename one of them.")
+        super().__init__(name, description)
+
+    def _names(self) -> list[str]:
+        return [self.name, *(name for agent in self.agents for name in agent._names())]
+
+    def _start(self, seat: Seat) -> Graph[Any, Any]:
+        """A graph that goes as far as `BEGIN`."""
+
+        def reset(_: Any, state: AgentState) -> Any:
+            state.progress[self.name] = Progress()
+
+        def begin(given: Input, state: AgentState) -> Any:
+            admit(given, state)
+            reset(given, state)
+
+        graph = seat.graph().add_node(BEGIN, Passthrough(), before=begin if seat.alone else reset)
+        return graph.add_edge(START, BEGIN)
+
+    def _member(self, agent: BaseAgent, seat: Seat, in_parallel: bool = False) -> CompiledGraph[Any, Any]:
+        return agent._build(Seat((*seat.path, agent.name), seat.in_parallel or in_parallel))
+
+    def _in_a_row(self, graph: Graph[Any, Any], seat: Seat, first: str, then: str) -> None:
+        """From `first` through all members to `then`, or straight there after an exit or a break."""
+        names = [agent.name for agent in self.agents]
+        graph.add_edge(first, names[0]).add_edge(names[-1], then)
+        for agent in self.agents:
+            graph.add_node(agent.name, self._member(agent, seat))
+        for name, following in pairwise(names):
+            graph.add_branch(name, _unless_stopped, {"on": following, "stop": then})
+
+    def _count_round(self, state: AgentState) -> int:
+        progress = state.progress[self.name]
+        progress.iteration += 1
+        return progress.iteration
+
+
+class SequentialAgent(Team):
+    """Runs its agents one after another, and gives the last one's answer. `exit_tool` ends it early."""
+
+    def __init__(self, name: str, agents: Sequence[BaseAgent], *, description: str = "") -> None:
+        super().__init__(name, agents, description)
+
+    def _build(self, seat: Seat) -> CompiledGraph[Any, Any]:
+        graph = self._start(seat)
+        self._in_a_row(graph, seat, BEGIN, END)
+        return seat.compile(graph, 1 + len(self.agents))
+
+
+class ParallelAgent(Team):
+    """Runs its agents side by side, on the conversation so far. Its answer has one text block from each."""
+
+    def __init__(self, name: str, agents: Sequence[BaseAgent], *, description: str = "") -> None:
+        super().__init__(name, agents, description)
+
+    def _build(self, seat: Seat) -> CompiledGraph[Any, Any]:
+        def join(answers: dict[str, Message]) -> Message:
+            texts = [answers[agent.name].text for agent in self.agents]
+            answer = Message.assistant(*(f"{text}\n\n" for text in texts[:-1]), texts[-1])
+            actions = [action_of(each) for each in answers.values()]
+            answer.extra[AUTHOR] = self.name
+            if stop := next((each for each in ("exit", "break") if each in actions), None):
+                answer.extra["action"] = stop
+            return answer
+
+        graph = self._start(seat).add_node(JOIN, Passthrough(), before=join).add_edge(JOIN, END)
+        for agent in self.agents:
+            graph.add_node(agent.name, self._member(agent, seat, in_parallel=True), output_key=agent.name)
+            graph.add_edge(BEGIN, agent.name).add_edge(agent.name, JOIN)
+        return seat.compile(graph, 3)
+
+
+class LoopAgent(Team):
+    """Runs its agents in a row, round after round, and gives the last answer.
+
+    It ends at `break_loop_tool` or `exit_tool`, when `until(answer, state)` is true after a round, or after
+    `max_iterations` rounds. None is no limit.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        agents: Sequence[BaseAgent],
+        *,
+        max_iterations: int | None = 10,
+        until: Callable[[Message, AgentState], bool] | None = None,
+        description: str = "",
+    ) -> None:
+        self._limit = sys.maxsize if max_iterations is None else check_count(max_iterations, "max_iterations")
+        self._until = until
+        super().__init__(name, agents, description)
+
+    def _build(self, seat: Seat) -> CompiledGraph[Any, Any]:
+        def close_round(answer: Message, state: AgentState) -> Message:
+            over = self._count_round(state) >= self._limit or action_of(answer)
+            if action_of(answer) == "break":  # It is not for an enclosing loop.
+                del answer.extra["action"]
+            if over or (self._until and self._until(answer, state)):
+                del state.progress[self.name]
+            return answer
+
+        def again(_: Message, state: AgentState) -> str:
+            return first if self.name in state.progress else END
+
+        first = self.agents[0].name
+        graph = self._start(seat).add_node(ROUND, Passthrough(), before=close_round)
+        self._in_a_row(graph, seat, BEGIN, ROUND)
+        return seat.compile(
+            graph.add_branch(ROUND, again, [first, END]), 1 + self._limit * (len(self.agents) + 1)
+        )
+
+
+class SupervisorAgent(Team):
+    """`supervisor` hands the conversation to one of `agents` at a time, and each hands it back.
+
+    It ends when the supervisor answers, and fails at a transfer beyond `max_transfers`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        supervisor: Agent,
+        agents: Sequence[BaseAgent],
+        *,
+        max_transfers: int = 20,
+        description: str = "",
+    ) -> None:
+        check_agents(name, agents)
+        if not isinstance(supervisor, Agent):
+            raise GraphError(f"The supervisor of {name!r} must be an Agent, not {supervisor!r}.")
+        self._limit = check_count(max_transfers, "max_transfers")
+
+        def transfer_to_agent(agent_name: str) -> str:
+            return f"The conversation goes to {agent_name}, unless a later call of this reply named another."
+
+        transfer_to_agent.__annotations__["agent_name"] = choice_of(agents)
+        about = (
+            f"Hand the conversation to one agent. It comes back to you when that is done.\n{roster(agents)}"
+        )
+        transfer = acting("transfer", transfer_to_agent, description=about)
+        super().__init__(name, [supervisor._with_tool(transfer), *agents], description)
+
+    def _build(self, seat: Seat) -> CompiledGraph[Any, Any]:
+        def count(answer: Message, state: AgentState) -> Message:
+            if self._count_round(state) > self._limit:
+                raise MaxStepsExceeded(
+                    f"{self.name!r} made {self._limit} transfers and has no answer yet. Raise max_transfers."
+                )
+            return answer
+
+        def delegates(answer: Message) -> str:
+            return ROUND if action_of(answer) == "transfer" else END
+
+        def chosen(answer: Message) -> str:
+            return str(answer.extra["arguments"]["agent_name"])
+
+        supervisor, *workers = (agent.name for agent in self.agents)
+        graph = self._start(seat).add_node(ROUND, Passthrough(), before=count).add_edge(BEGIN, supervisor)
+        for agent in self.agents:
+            graph.add_node(agent.name, self._member(agent, seat))
+        graph.add_branch(supervisor, delegates, [ROUND, END]).add_branch(ROUND, chosen, workers)
+        for worker in workers:
+            graph.add_branch(worker, _unless_stopped, {"on": supervisor, "stop": END})
+        return seat.compile(graph, 3 + 3 * self._limit)
+
+
+def check_agents(name: str, agents: Sequence[BaseAgent]) -> None:
+    if (
+        not isinstance(agents, list | tuple)
+        or not agents
+        or not all(isinstance(a, BaseAgent) for a in agents)
+    ):
+        raise GraphError(f"{name!r} needs a list of at least one agent, not {agents!r:.200}.")
+
+
+def choice_of(agents: Sequence[BaseAgent]) -> Any:
+    """The type of a tool's parameter that names one of them."""
+    return Literal[tuple(agent.name for agent in agents)]
+
+
+def roster(agents: Sequence[BaseAgent]) -> str:
+    return "\n".join(f"- {agent.name}: {agent.description}".removesuffix(": ") for agent in agents)
+
+
+def _unless_stopped(answer: Message) -> str:
+    return "stop" if action_of(answer) else "on"
