@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import InvalidBranch
-from ..graph.plan import END, START, Branch, FieldMap, show_path
-from . import provisional, state
+from ..graph.plan import END, START, Branch, FieldMap, Node, Work, show_path
+from . import flows, provisional, state
 from .checkpoint import Scope, node_id
 from .flows import Flow
 from .turn import Turn, Unsettled
@@ -91,7 +91,10 @@ def gather(turn: Turn, scope: Scope, key: str, received: Mapping[str, Flow | Non
             if tuple(pair[0]) in assembly.expects:
                 pair[1] = ["typed", pair[1], pair[0], path]
         fields += [[list(target), ["lit", tree]] for target, tree in assembly.statics]
-        return ["fill", fields, assembly.skeleton]
+        fill: Flow = ["fill", fields, assembly.skeleton]
+        if turn.job.stream and flows.splits_record(fill) and not _takes_whole(graph.nodes.get(key)):
+            return turn.put(turn.whole(fill, path))
+        return fill
     if not parts:
         node = graph.nodes.get(key)
         zero = turn.plan.codec.skeleton(graph.output_type if node is None else node.input_type, ())
@@ -117,6 +120,13 @@ def arrive(turn: Turn, scope: Scope, key: str, flow: Flow, version: str | None) 
     if node.input_key is not None:
         flow = ["pick", flow, [node.input_key], show_path([*scope.path, key])]
     return flow, version
+
+
+def _takes_whole(node: Node | None) -> bool:
+    """Whether, in a run that streams, a worker joins the node's input before the node sees it."""
+    if node is None or node.before or not isinstance(node.body, Work):
+        return False
+    return not node.body.forms[node.body.form_for(True)].takes_stream
 
 
 def _mapped(turn: Turn, field: FieldMap, flow: Flow, path: list[str]) -> Flow:

@@ -18,6 +18,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, Protocol
 
 from ..errors import InvalidInput, MergeConflict
@@ -89,9 +90,46 @@ def strands(flow: Flow) -> list[Flow]:
     if kind == "merge":
         return [strand for _, part in inner for strand in strands(part)]
     if kind == "fill":
-        filled = [["fill", [[path, strand]], *rest] for path, part in inner for strand in strands(part)]
-        return filled or [["lit", rest[0]]]
+        # A chunk holds only its own field, or joining them would put a zero over another's number.
+        filled = [
+            ["fill", [[path, strand]], _frame(rest[0], path)]
+            for path, part in inner
+            for strand in strands(part)
+        ]
+        unfilled = reduce(_without, [path for path, _ in inner], rest[0])
+        return [*filled, ["lit", unfilled]] if unfilled or not filled else filled
     return [[kind, strand, *rest] for strand in strands(inner)]
+
+
+def splits_record(fill: Flow) -> bool:
+    """Whether two fields go into one record, which has no way to leave a field out of a chunk."""
+    _, fields, zero = fill
+    records = [
+        tuple(path[:depth])
+        for path, _ in fields
+        for depth in range(len(path))
+        if trees.TAG in trees.pick(zero, path[:depth])
+    ]
+    return len(set(records)) < len(records)
+
+
+def _frame(zero: Tree, path: Sequence[str]) -> Tree:
+    """The least of a zero value in which the field at `path` has a place."""
+    if not path:
+        return None
+    if trees.TAG in zero:
+        return zero
+    key = trees.escape(path[0])
+    return {key: _frame(zero.get(key), path[1:])}
+
+
+def _without(zero: Tree, path: Sequence[str]) -> Tree:
+    """What a zero value has besides the frame of `path`. Empty if that is nothing."""
+    if not (path and zero) or trees.TAG in zero:
+        return {}
+    key = trees.escape(path[0])
+    left = _without(zero.get(key), path[1:])
+    return {name: left if name == key else tree for name, tree in zero.items() if left or name != key}
 
 
 def shape_chunk(strand: Flow, chunk: Tree, plan: Plan | None) -> list[Tree]:

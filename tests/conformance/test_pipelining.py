@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypedDict
 
 import pytest
 from pydantic import BaseModel
@@ -101,6 +101,70 @@ filled = filled.add_edge("n", "f", {"count": ""}).add_edge("t", "f", {"text": ""
 
 def test_a_node_that_takes_a_value_gets_each_mapped_field_joined(backend):
     assert backend.stream(filled, "xyz") == [Form(count=3, text="pq")]
+
+
+class Stats(TypedDict):
+    count: int
+    unmapped: int
+
+
+class Sheet(TypedDict):
+    stats: Stats
+    text: str
+    lang: str | None
+
+
+def assembled(name, kind, count, text, static=None):
+    """A number and a stream are mapped into the input of a node that passes its chunks on."""
+
+    def relay(chunks: Iterator[kind]) -> Iterator[kind]:
+        yield from chunks
+
+    flow = Workflow(str, kind).add_node("n", len).add_node("t", text).add_node("f", relay)
+    flow.add_edge(START, "n").add_edge(START, "t").add_edge("f", END)
+    flow.add_edge("n", "f", {count: ""}).add_edge("t", "f", {"text": ""})
+    return (flow.set_static("f", *static) if static else flow).compile(f"pipes.{name}")
+
+
+def after_count(text: str) -> Iterator[str]:
+    probe.wait("read", 3)
+    yield "p"
+    probe.wait("read", 4)
+    yield "q"
+
+
+sheet = assembled("sheet", Sheet, "stats.count", after_count, ("lang", "fr"))
+form = assembled("form", Form, "count", gives("p", "q"))
+
+
+def test_a_chunk_of_a_typed_dict_has_only_its_own_field_so_no_zero_replaces_a_number(backend):
+    run = backend.submit(sheet, "xyz", stream=True)
+    assert drain(run.stream()) == [
+        *({"stats": {"count": 3}}, {"lang": "fr"}, {"stats": {"unmapped": 0}}),
+        *({"text": "p"}, {"text": "q"}),
+    ]
+    whole = {"stats": {"count": 3, "unmapped": 0}, "text": "pq", "lang": "fr"}
+    assert run.result() == backend.invoke(sheet, "xyz") == whole
+
+
+def test_a_model_that_is_filled_from_several_sources_is_one_chunk(backend):
+    assert backend.stream(form, "xyz") == [Form(count=3, text="pq")]
+
+
+class Envelope(TypedDict):
+    form: Form
+    size: int
+
+
+letter = Workflow(str, Envelope).add_node("t", paced("p", "q")).add_edge(START, "t")
+letter = letter.add_edge("t", END, {"form.text": ""}).compile("pipes.letter")
+
+
+def test_a_model_with_one_mapped_field_still_streams(backend):
+    assert [chunk for chunk in live(backend, letter) if chunk != {"size": 0}] == [
+        {"form": Form(text="p")},
+        {"form": Form(text="q")},
+    ]
 
 
 dataless = Workflow(str, str).add_node("a", gives("p")).add_node("b", upper).add_edge(START, "a")
@@ -372,6 +436,20 @@ mistyped = sketch("S>a>b>E", a=anything, b=upper).compile("pipes.mistyped")
 def test_each_chunk_is_checked_where_compile_could_not_prove_its_type(backend):
     with pytest.raises(InvalidInput, match="'b'"):
         backend.stream(mistyped)
+
+
+def counts_on(chunks: Iterator[int]) -> str:
+    return END if next(chunks) else "a"
+
+
+misrouted = sketch("S>a", a=lambda text: text).add_branch("a", counts_on, [END, "a"])
+misrouted = misrouted.compile("pipes.misrouted")
+
+
+@pytest.mark.parametrize("streams", [False, True])
+def test_so_is_each_chunk_that_a_stream_condition_reads(backend, streams):
+    with pytest.raises(InvalidInput, match="expected int, got str"):
+        backend.invoke(misrouted, stream=streams)
 
 
 def reads_state(chunks: Iterator[Any], ctx: Context) -> Iterator[Any]:

@@ -212,6 +212,22 @@ def test_branches_are_checked(line, problems):
     assert "'a' gives str, but 'b' takes int" in problems(branch(echo, ["b"]).add_node("b", double))[0]
 
 
+def test_a_stream_condition_is_checked_by_the_type_of_its_chunks(line, problems):
+    def words(text: str) -> Iterator[str]: ...
+    def on_words(chunks: Iterator[str]) -> str: ...
+    def on_numbers(chunks: Iterator[int]) -> str: ...
+
+    def branch(source, condition):
+        return line(str, Any, source).add_branch("a", condition, [END])
+
+    for source in (words, echo):
+        condition = branch(source, on_words).compile().plan.branches[0].condition
+        assert condition.takes_stream and condition.expects is Any
+        (problem,) = problems(branch(source, on_numbers))
+        assert "'a' gives str, but the condition of the branch from 'a' takes int" in problem
+    assert branch(untyped, on_numbers).compile().plan.branches[0].condition.expects is int
+
+
 def test_handlers_may_change_the_type(line, problems):
     def measure(text: str, state: Tally) -> int: ...
     def forgets(text: str, state: Tally) -> None: ...
