@@ -4,13 +4,14 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST_ARGS ?= -n 3
+WITH_REDIS = PATH="$$PATH:$$(cd "$(VENV)" && pwd)/redis/bin"
 
 # Passed through the environment and never expanded, so that quotes and dollar signs stay text.
 override FOLDER := $(value FOLDER)
 override QUESTION := $(value QUESTION)
 export FOLDER QUESTION
 
-.PHONY: demo test bench lint check check-deploy pins
+.PHONY: demo test simulate chaos bench lint check check-deploy pins
 
 ## Answer a question on a local cluster: make demo [FOLDER=notes] [QUESTION="..."]
 demo: $(VENV)/.installed
@@ -19,12 +20,22 @@ demo: $(VENV)/.installed
 ## Run the tests, on a real Redis.
 test: $(VENV)/.installed-dev
 	@.ci/get-redis "$(VENV)/redis"
-	PATH="$$PATH:$$(cd "$(VENV)" && pwd)/redis/bin" $(BIN)/python -m pytest $(PYTEST_ARGS)
+	$(WITH_REDIS) $(BIN)/python -m pytest $(PYTEST_ARGS)
+
+## Play 10,000 seeded schedules of faults: make simulate [ARGS="--redis -n 500"]
+simulate: $(VENV)/.installed
+	@.ci/get-redis "$(VENV)/redis"
+	$(WITH_REDIS) PYTHONPATH=tests $(BIN)/python -m simulation $(ARGS)
+
+## Check 1,000 runs while their processes are killed and frozen: make chaos [ARGS="--no-fencing"]
+chaos: $(VENV)/.installed
+	@.ci/get-redis "$(VENV)/redis"
+	$(WITH_REDIS) PYTHONPATH=tests $(BIN)/python -m chaos $(ARGS)
 
 ## Measure Orchestrator beside its peers, on a quiet machine: make bench [PARTS="celery streams"]
 bench: $(VENV)/.installed-bench
 	@.ci/get-redis "$(VENV)/redis"
-	PATH="$$PATH:$$(cd "$(VENV)" && pwd)/redis/bin" $(BIN)/python -m benchmarks $(PARTS)
+	$(WITH_REDIS) $(BIN)/python -m benchmarks $(PARTS)
 
 ## Check format, lint, types and the layers.
 lint: $(VENV)/.installed-dev

@@ -1,0 +1,226 @@
+"""Real advancers, sweepers and task runners on one store, with a network and a broker that fail."""
+
+from collections import Counter, defaultdict
+from functools import partial
+from types import SimpleNamespace
+
+from simulation.scheduler import Process
+
+from orchestrator import StoreUnavailable
+from orchestrator.coordinator.advancer import Advancer
+from orchestrator.coordinator.sweeper import Sweeper
+from orchestrator.execution.runner import TaskRunner
+from orchestrator.planner.messages import Outcome, Spec, read
+from orchestrator.store.records import Member
+
+LEASE = 2
+MAX_FAULTS = 11
+"""One fewer than the crashes after which a task is given up."""
+
+WRITES = {"submit", "post", "commit", "release", "claim", "report", "resend", "sweep", "renew"}
+PROCESS_FAULTS = ["kill", "kill", "freeze", "freeze until overtaken", "cut off", "outage", "meddle", "meddle"]
+CALL_FAULTS = ["lost reply", "repeated write", "late write"]
+MESSAGE_FAULTS = ["lost message", "duplicated message", "late message", "reordered queue", "deleted queue"]
+
+
+class Fleet:
+    """`meddle` is called at awkward moments, for a client to pause, cancel or retry something."""
+
+    def __init__(self, scheduler, store, plans, meddle):
+        self.scheduler, self.store, self.rng = scheduler, store, scheduler.rng
+        self.tally, self.calls = Counter(), defaultdict(list)
+        self._plans, self._meddle = plans, meddle
+        self._faults_left = self.rng.randint(2, MAX_FAULTS)
+        self._fault_odds = self.rng.choice([0.01, 0.03, 0.08])
+        self._coordinators, self._workers, self._queue, self._sleepers = [], [], [], []
+        self._results, self._claimants, self._woken = set(), {}, True
+        self.down_until = 0
+        store.announce(Member("coordinator", "coordinator", list(plans)))
+        for _ in range(self.rng.choice([1, 2, 2, 3])):
+            self._add_coordinator()
+        for _ in range(self.rng.choice([1, 2, 2, 3])):
+            self._add_worker(plans)
+        if self.rng.random() < 0.1:
+            self._add_worker({})  # One from before the graph was deployed.
+
+    def process(self, role):
+        self.tally["processes"] += 1
+        process = Process(f"{role}-{self.tally['processes']}", self.rng.choice([1, 3, 10]))
+        process.store, process.busy, process.replace = Wire(self, process), 0, None
+        return process
+
+    def moves(self):
+        reachable = self.down_until <= self.scheduler.now
+        for process in self._coordinators if self._woken and reachable else ():
+            if process.cut_off_until <= self.scheduler.now:
+                yield process, partial(self._take_turn, process)
+        for process in self._workers if self._queue and reachable else ():
+            if process.busy < process.slots:
+                yield process, partial(self._take_task, process)
+
+    # Coordinators
+
+    def _add_coordinator(self):
+        self._coordinators.append(process := self.process("coordinator"))
+        process.advancer = Advancer(process.store, self._plans, callback_seconds=None)
+        process.replace = self._add_coordinator
+        sweeper = Sweeper(process.store, self, SimpleNamespace(is_set=bool, wait=self.scheduler.sleep))
+        process.store.watch_due(lambda: sweeper.sweep_within(0))
+        self.scheduler.spawn(sweeper.serve, process)
+
+    def _take_turn(self, process):
+        def turn():
+            self.risk(process)
+            try:
+                self.send(process.advancer.advance(lease))
+            except StoreUnavailable:
+                self.tally["abandoned turns"] += 1
+
+        self._woken = bool(lease := self.store.lease(list(self._plans), 0))
+        if lease:
+            self._thaw(self._claimants.get(lease.run.id))
+            self._claimants[lease.run.id] = process
+            self.scheduler.spawn(turn, process)
+
+    # The broker
+
+    def send(self, dispatches):
+        for dispatch in dispatches:
+            fault = self.fault(MESSAGE_FAULTS, 6)
+            if fault in ("duplicated message", "late message"):
+                self.scheduler.at(self.a_while(), partial(self._queue.append, dispatch))
+            if fault not in ("lost message", "late message"):
+                self._queue.insert(0 if dispatch.urgent else len(self._queue), dispatch)
+            if fault == "reordered queue":
+                self.rng.shuffle(self._queue)
+            elif fault == "deleted queue":
+                self._queue.clear()
+
+    def oldest(self, _queue):
+        return self._queue[0].sent_at if self._queue else None
+
+    # Workers
+
+    def _add_worker(self, plans):
+        self._workers.append(process := self.process("worker"))
+        process.slots, process.replace = self.rng.choice([1, 2, 8]), partial(self._add_worker, plans)
+        process.runner = TaskRunner(process.store, plans, worker=process.name, supervisor=self._supervise)
+
+    def _take_task(self, process):
+        def task(dispatch):
+            process.runner.run(dispatch)
+            process.busy -= 1
+
+        process.busy += 1
+        self.scheduler.spawn(partial(task, self._queue.pop(0)), process)
+
+    def _supervise(self, _graph, attempt, perform):
+        spec = attempt.spec
+        self.tally["provisional attempts"] += spec.provisional
+        if spec.branch is None:
+            self.calls[attempt.claim.run_id].append((spec.task, spec.attempt))
+        self.risk(self.scheduler.process, ["freeze until overtaken"], 2)
+        return perform()
+
+    # The store
+
+    def apply(self, name, args, options):
+        result = getattr(self.store, name)(*args, **options)
+        self._woken |= name in WRITES
+        if name == "claim" and result:
+            self._thaw(self._claimants.get(args[0][:2]))
+            self._claimants[args[0][:2]] = next(each for each in self._workers if each.name == args[1])
+        if name == "commit":
+            self.tally["commits" if result is not None else "refused commits"] += 1
+        elif name == "claim" and result:
+            assert args[0][:2] not in self._results, f"A committed task was claimed again: {args[0]}"
+        elif name == "report" and not result:
+            self.tally["refused reports"] += 1
+        elif name == "report" and options["final"] and read(Outcome, options["news"]).kind == "done":
+            for task in self.store.tasks(args[0].run_id, [args[0].task_id]):
+                if not read(Spec, task.spec).provisional:
+                    self._results.add(args[0][:2])
+        return result
+
+    # Faults
+
+    def fault(self, kinds, weight=1):
+        if not self._faults_left or self.rng.random() > weight * self._fault_odds:
+            return None
+        self._faults_left -= 1
+        self.tally[kind := self.rng.choice(kinds)] += 1
+        return kind
+
+    def risk(self, process, kinds=PROCESS_FAULTS, weight=1):
+        """A place where a process may be overtaken, killed, frozen or cut off."""
+        scheduler = self.scheduler
+        fault = self.fault(kinds if process.replace else ["freeze", "cut off"], weight)
+        if fault == "kill":
+            process.dead = True
+            scheduler.at(self.a_while(), process.replace)
+        elif fault == "freeze":
+            scheduler.freeze(process, self.a_while())
+        elif fault == "freeze until overtaken":
+            scheduler.freeze(process, 4 * LEASE)
+            self._sleepers.append(process)
+        elif fault == "cut off":
+            process.cut_off_until = scheduler.now + self.a_while()
+        elif fault == "outage":
+            self.down_until = scheduler.now + self.a_while()
+        elif fault == "meddle":
+            self._meddle()
+        if fault or self.rng.random() < 0.3:
+            scheduler.give_way()
+
+    def _thaw(self, process):
+        """Another has just taken over its task or its run, which is the worst moment for it to wake."""
+        if process in self._sleepers:
+            self._sleepers.remove(process)
+            process.frozen_until = 0
+
+    def a_while(self):
+        return LEASE * self.rng.choice([0.01, 0.3, 1.1, 1.6, 3]) * self.rng.uniform(0.9, 1.1)
+
+
+class Wire:
+    """One process's connection to the store."""
+
+    lease_seconds = LEASE
+
+    def __init__(self, fleet, process):
+        self._fleet, self._process, self._scheduler = fleet, process, fleet.scheduler
+
+    def __getattr__(self, name):
+        return partial(self._watch if name.startswith("watch_") else self._call, name)
+
+    def _call(self, name, *args, **options):
+        fleet, process, scheduler = self._fleet, self._process, self._scheduler
+        risky = name in WRITES and name not in ("sweep", "renew")  # Idle time would use up the faults.
+        if process.dead or (not risky and fleet.rng.random() < 0.1):
+            scheduler.give_way()
+        if risky:
+            fleet.risk(process)
+        if scheduler.now < max(fleet.down_until, process.cut_off_until):
+            raise StoreUnavailable("The simulated network is down.")
+        fault = risky and fleet.fault(CALL_FAULTS, 0.7)
+        if fault == "late write":
+            scheduler.at(fleet.a_while(), partial(fleet.apply, name, args, options))
+            raise StoreUnavailable("The simulated write timed out.")
+        result = fleet.apply(name, args, options)
+        if fault == "lost reply":
+            raise StoreUnavailable("The simulated reply was lost.")
+        if risky:
+            fleet.risk(process)
+        return fleet.apply(name, args, options) if fault == "repeated write" else result
+
+    def _watch(self, name, *args):
+        """One notice in ten is lost, and some are late."""
+        *subject, callback = args
+        rng, scheduler = self._fleet.rng, self._scheduler
+
+        def notify(*notice):
+            if rng.random() > 0.1:
+                delay = rng.choice([0, 0, 0, 0.05])
+                scheduler.at(delay, lambda: scheduler.awake(self._process) and callback(*notice))
+
+        return getattr(self._fleet.store, name)(*subject, notify)

@@ -1,0 +1,169 @@
+"""One schedule: a random graph, its runs and their clients, on a fleet that fails. A seed decides it all."""
+
+import random
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
+from types import SimpleNamespace
+from unittest.mock import patch
+
+from simulation import graphs
+from simulation.fleet import LEASE, Fleet
+from simulation.scheduler import Scheduler
+from support.promise import audit, rewritten_lua, without_fencing
+from support.random_graphs import joined
+
+import orchestrator as o
+from orchestrator.client.handle import Handle
+from orchestrator.client.session import Session
+from orchestrator.client.submitting import submit
+from orchestrator.coordinator import advancer, outage, sweeper
+from orchestrator.execution import attempt
+from orchestrator.store.redis import RedisStore
+from orchestrator.store.redis.wire import micros
+
+PATIENCE = 120
+"""Simulated seconds without a new event, after which a run is stuck. A re-send waits for 64 at most."""
+
+REFUSALS = (o.StoreUnavailable, o.AlreadyFinished, o.NotPaused, o.UnknownInterrupt, o.RunConflict)
+"""What a request may meet when it races with another, or with the run."""
+
+
+class ClockedRedisStore(RedisStore):
+    """Its scripts get the time as a last argument. It passes on no notice, so its watchers must poll."""
+
+    def __init__(self, url, clock, **options):
+        super().__init__(url, **options)
+        self._clock = clock
+        self.watch_log = self.watch_run = self.watch_claims = self.watch_due = lambda *_: lambda: None
+
+    def _script(self, name, *arguments):
+        return super()._script(name, *arguments, micros(self._clock()))
+
+
+@contextmanager
+def patched(redis_url=None, fencing=True):
+    """What `play` needs around it. Gives the way to make a store."""
+
+    def fail(*args, **_):
+        raise AssertionError(f"An error was logged: {args}")
+
+    log = SimpleNamespace(error=fail, exception=fail, warning=lambda *_, **__: None, info=lambda *_: None)
+    with ExitStack() as patches:
+        for module in (advancer, attempt, outage, sweeper, o.client.session):
+            patches.enter_context(patch.object(module, "log", log))
+        patches.enter_context(rewritten_lua("call('TIME')", "{0, table.remove(ARGV)}"))
+        if not fencing:
+            assert redis_url, "Fencing is taken out of the Lua scripts"
+            patches.enter_context(without_fencing())
+
+        def store(**options):
+            if redis_url is None:
+                return o.MemoryStore(**options)
+            return ClockedRedisStore(redis_url, namespace=random.randbytes(6).hex(), **options)
+
+        yield store
+
+
+class Schedule:
+    def __init__(self, seed, make_store):
+        self.seed, self.rng = seed, random.Random(seed)
+        self.scheduler = scheduler = Scheduler(self.rng)
+        shape, self.result, self.state = graphs.draw(self.rng)
+        self.plans = {"random": graphs.build(shape, scheduler, "random").plan}
+        self.store = make_store(
+            clock=lambda: scheduler.now, lease_seconds=LEASE, window=self.rng.choice([2, 32])
+        )
+        self.streams = {f"run-{n}": self.rng.random() < 0.6 for n in range(self.rng.choice([1, 1, 1, 2]))}
+        self.busy, self.events = 0, {}
+
+    def play(self):
+        """Check the promise, and give counts of what happened."""
+        try:
+            with closing(self.store), self.scheduler.in_charge():
+                self.fleet = Fleet(self.scheduler, self.store, self.plans, self._meddle)
+                for run_id in self.streams:
+                    self._client(self._own, run_id)
+                self._go_on()
+            for run_id, events in self.events.items():
+                audit(events, self.fleet.calls[run_id])
+                self.fleet.tally.update(event.kind for event in events)
+        except BaseException as error:
+            error.add_note(f"Seed {self.seed}. Play it again: make simulate ARGS='--first {self.seed} -n 1'")
+            raise
+        return self.fleet.tally
+
+    def _go_on(self):
+        scheduler, lengths, look_at = self.scheduler, None, 0
+        while self.busy:
+            scheduler.step(self.fleet.moves)
+            if scheduler.now > look_at:
+                before, lengths = lengths, [len(self.store.log(run_id, 0, 10_000)) for run_id in self.streams]
+                assert before != lengths, f"Stuck: {[self._describe(run_id) for run_id in self.streams]}"
+                look_at = scheduler.now + PATIENCE
+        assert not self.store.backlog() and not any(map(self.store.tasks, self.streams))
+
+    def _describe(self, run_id):
+        return self.store.run(run_id), self.store.records(run_id), self.store.tasks(run_id)
+
+    # Clients
+
+    def _client(self, script, run_id):
+        process = self.fleet.process("client")
+
+        def run():
+            script(o.Run(Handle(session, run_id, self.plans["random"])), session)
+            self.busy -= 1
+
+        session = Session(process.store, o.Run, self.plans, self.scheduler.spawn)
+        self.busy += 1
+        self.scheduler.spawn(run, process)
+
+    def _insist(self, call, *expected):
+        while True:
+            with suppress(o.StoreUnavailable, *expected):
+                return call()
+            self.scheduler.sleep(0.3)
+
+    def _own(self, run, session):
+        """Submit a run, and do whatever it takes to get its result."""
+        options = {"run_id": run.id, "stream": self.streams[run.id]}
+        self._insist(partial(submit, session, "random", None, graphs.INPUT, **options))
+        self._client(self._read, run.id)
+        while True:
+            with suppress(*REFUSALS):
+                try:
+                    assert run.result() == self.result
+                    break
+                except o.Interrupted as pause:
+                    self._answer(run, pause.interrupts)
+                except (o.RunCancelled, o.NodeFailed) as error:
+                    assert isinstance(error, o.RunCancelled) or error.type == "Broken", error
+                    run.retry()
+                continue
+            self.scheduler.sleep(0.3)
+        assert self._insist(run.state) == self.state
+        self.events[run.id] = self._insist(lambda: list(run.events()))
+
+    def _answer(self, run, questions):
+        chosen = self.rng.sample(questions, self.rng.randint(1, len(questions))) if questions else []
+        answers = {question.id: f"answer to {question.info}" for question in chosen}
+        run.resume(answers=answers or None)
+
+    def _read(self, run, _session):
+        """Follow the output live, and start again whenever it is void or ends in an error."""
+        setbacks = (o.StreamRetracted, o.Interrupted, o.RunCancelled, o.NodeFailed)
+        assert joined(self._insist(lambda: list(run.stream()), *setbacks)) == self.result
+
+    def _meddle(self):
+        run_id = self.rng.choice(list(self.streams))
+        for action in self.rng.choice([["pause"], ["pause"], ["cancel"], ["cancel", "retry"], ["answer"]]):
+            self._client(partial(self._request, action), run_id)
+
+    def _request(self, action, run, _session):
+        with suppress(o.UnknownRun, *REFUSALS):
+            if action == "answer":
+                self._answer(run, run.interrupts())
+            elif action == "pause":
+                run.pause(self.rng.choice([None, 0, 0.5]))
+            else:
+                getattr(run, action)()

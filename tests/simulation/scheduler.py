@@ -1,0 +1,174 @@
+"""Simulated processes, whose threads run one at a time, on a clock that moves only when it is told to."""
+
+import heapq
+import itertools
+import secrets
+import threading
+import time
+from contextlib import ExitStack, contextmanager, suppress
+from types import SimpleNamespace
+from unittest.mock import patch
+
+from support.simulation import Fiber
+
+from orchestrator import background
+from orchestrator.coordinator import advancer, sweeper
+from orchestrator.execution import attempt
+from orchestrator.store import tail
+from orchestrator.values import sources
+from orchestrator.waiting import Bell
+
+TICK = 0.001
+
+
+class Killed(BaseException):
+    """Unwinds the threads of a process that is dead."""
+
+
+class Process:
+    def __init__(self, name, speed=1):
+        self.name, self.speed = name, speed
+        self.dead = False
+        self.frozen_until = self.cut_off_until = 0
+
+
+class Scheduler:
+    def __init__(self, rng):
+        self.rng, self.now = rng, 1000.0
+        self.process = None
+        self._fibers, self._alarms, self._order = {}, [], itertools.count()
+
+    def awake(self, process):
+        return not process.dead and process.frozen_until <= self.now
+
+    # For the code that runs in a process
+
+    def spawn(self, job, process=None):
+        process = process or self.process
+
+        def run():
+            with suppress(Killed):
+                if not process.dead:
+                    job()
+
+        self._fibers[Fiber(run)] = process
+
+    def at(self, seconds, action):
+        """Call `action` later, outside any process. It must not wait."""
+        heapq.heappush(self._alarms, (self.now + seconds, next(self._order), action))
+
+    def after(self, seconds, job):
+        alarm, process = background.Alarm(job), self.process
+        # A ring never waits, and threads are most of what a schedule costs.
+        rings = isinstance(getattr(job, "__self__", None), Bell)
+        self.at(seconds, lambda: alarm.job and (job() if rings else self.spawn(job, process)))
+        return alarm
+
+    def give_way(self):
+        if not self.process.dead:
+            threading.current_thread().park()
+        if self.process.dead:
+            raise Killed
+
+    def block(self, waiters=None, seconds=None):
+        """Until a `wake` in `waiters` is called, or for `seconds`. It may return early."""
+        fiber = threading.current_thread()
+        fiber.runnable = False
+        if waiters is not None:
+            waiters.append(fiber.wake)
+        if seconds is not None:
+            self.at(seconds, fiber.wake)
+        self.give_way()
+
+    def sleep(self, seconds):
+        until = self.now + seconds
+        while self.now < until:
+            self.block(seconds=max(until - self.now, TICK))
+
+    def wait(self, poll):
+        poller = sources.Poller(threading.current_thread().wake, None, True)
+        while (item := poll(poller)) is sources.PENDING:
+            self.block()
+        return item
+
+    # For whoever runs the simulation
+
+    def freeze(self, process, seconds):
+        process.frozen_until = self.now + seconds
+        self.at(seconds, lambda: None)
+
+    def step(self, moves):
+        """Do one thing: run a thread until it gives way, or make one of these (process, action) moves."""
+        self.now += TICK
+        while self._alarms and self._alarms[0][0] <= self.now:
+            heapq.heappop(self._alarms)[2]()
+        choices = [move for move in moves() if self.awake(move[0])]
+        for fiber, process in self._fibers.items():
+            if process.dead or (fiber.runnable and process.frozen_until <= self.now):
+                choices.append((process, fiber))
+        if not choices:
+            self.now = self._alarms[0][0]
+            return
+        ((self.process, choice),) = self.rng.choices(choices, [process.speed for process, _ in choices])
+        if isinstance(choice, Fiber):
+            choice.step()
+            if choice.done:
+                del self._fibers[choice]
+        else:
+            choice()
+
+    @contextmanager
+    def in_charge(self):
+        """Route the product's threads, timers, locks, clocks and random ids through this scheduler."""
+        clock = SimpleNamespace(**vars(time) | {"monotonic": lambda: self.now, "sleep": self.sleep})
+        locks = SimpleNamespace(Lock=lambda: Lock(self), Condition=lambda: Condition(self))
+        replacements = [
+            (background, "spawn", self.spawn),
+            (background, "after", self.after),
+            (sources, "wait", self.wait),
+            (secrets, "token_hex", lambda size: self.rng.randbytes(size).hex()),
+            *((module, "time", clock) for module in (advancer, attempt, sweeper, tail)),
+            *((module, "threading", locks) for module in (attempt, sweeper)),
+        ]
+        with ExitStack() as patches:
+            for replacement in replacements:
+                patches.enter_context(patch.object(*replacement))
+            try:
+                yield
+            finally:
+                while self._fibers:
+                    fiber, self.process = self._fibers.popitem()
+                    self.process.dead = True
+                    if not fiber.done:
+                        fiber.step()
+
+
+class Lock:
+    def __init__(self, scheduler):
+        self._scheduler, self._held, self._waiters = scheduler, False, []
+
+    def __enter__(self):
+        while self._held:
+            self._scheduler.block(self._waiters)
+        self._held = True
+
+    def __exit__(self, *_):
+        self._held = False
+        self.notify()
+
+    def notify(self):
+        while self._waiters:
+            self._waiters.pop()()
+
+
+class Condition(Lock):
+    """Its holder gives way only in `wait`, so there is nothing to lock."""
+
+    def __enter__(self):
+        pass
+
+    def __exit__(self, *_):
+        pass
+
+    def wait(self, seconds):
+        self._scheduler.block(self._waiters, seconds)

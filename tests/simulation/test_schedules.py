@@ -1,0 +1,31 @@
+"""A sample of the schedules that `make simulate` plays."""
+
+from collections import Counter
+
+import pytest
+from simulation.fleet import CALL_FAULTS, MESSAGE_FAULTS, PROCESS_FAULTS
+from simulation.schedule import Schedule, patched
+
+
+def play(seeds, *where, **options):
+    with patched(*where, **options) as make_store:
+        return sum((Schedule(seed, make_store).play() for seed in seeds), Counter())
+
+
+def test_the_promise_holds_through_every_kind_of_fault():
+    tally = play(range(40))
+    setbacks = ["attempt_lost", "attempt_retracted", "refused commits", "refused reports", "run_paused"]
+    assert not {*PROCESS_FAULTS, *CALL_FAULTS, *MESSAGE_FAULTS, *setbacks} - set(tally)
+
+
+def test_the_promise_holds_on_the_lua_scripts(redis_url):
+    assert play(range(40, 50), redis_url)["attempt_lost"]
+
+
+def test_a_seed_decides_everything():
+    assert play(range(3)) == play(range(3))
+
+
+def test_the_promise_breaks_without_fencing(redis_url):
+    with pytest.raises(AssertionError, match="Seed"):
+        play(range(20), redis_url, fencing=False)
