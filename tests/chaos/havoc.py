@@ -1,0 +1,151 @@
+"""A fleet of real processes on its own Redis, and the faults that befall it."""
+
+import asyncio
+import json
+import time
+from collections import defaultdict
+
+import redis
+
+from orchestrator.broker import queue_key
+
+SLOTS = 12
+
+
+async def until(condition, seconds):
+    """Gives what the condition last gave, which is false if the time ran out."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()) and time.monotonic() < deadline:
+        await asyncio.sleep(0.02)
+    return result
+
+
+class Ledger:
+    """The calls of nodes, as the nodes themselves noted them outside Redis."""
+
+    def __init__(self, file):
+        self._file, self._rest = file, ""
+        self._calls = defaultdict(list)
+        self._latest = {}
+        self.overtaken = defaultdict(int)
+        """By process id, how many of its tasks another process has begun again."""
+        self.last_pid = None
+
+    def read(self):
+        *lines, self._rest = (self._rest + self._file.read()).split("\n")
+        for run_id, task, attempt, pid in map(json.loads, lines):
+            self._calls[run_id].append((task, attempt))
+            if (before := self._latest.get((run_id, task), pid)) != pid:
+                self.overtaken[before] += 1
+            self._latest[run_id, task] = self.last_pid = pid
+        return self
+
+    def calls(self, run_id):
+        return self.read()._calls[run_id]
+
+
+class Havoc:
+    """Each fault ends once the fleet is whole again. Several may be under way at once."""
+
+    def __init__(self, cluster, server, ledger, rng):
+        self._cluster, self._server, self._ledger, self._rng = cluster, server, ledger, rng
+        self._lease = cluster.settings.lease_seconds
+        self._well = {"coordinator": [], "worker": []}
+        self._restarting = asyncio.Lock()
+
+    async def add(self, role):
+        """Start a process, and start it again if it found Redis down, as a supervisor would."""
+        while True:
+            if role == "worker":
+                node = self._cluster.add_worker(SLOTS, wait=False)
+            else:
+                node = self._cluster.add_coordinator(wait=False)
+            await until(lambda node=node: not node.alive or f"{role} ready" in node.output(), 120)
+            if node.alive:
+                return self._well[role].append(node)
+            assert "Cannot use Redis" in node.output(), f"{node.id} did not start:\n{node.output()}"
+
+    def complaints(self):
+        """Processes that ended unasked, and errors in any log."""
+        dead = [f"{node.id} died" for nodes in self._well.values() for node in nodes if not node.alive]
+        return dead + [
+            f"{node.id} logged {record}"
+            for node in self._cluster.nodes
+            for record in node.logs()
+            if record["level"] in ("error", "critical") and "Cannot use Redis" not in record["event"]
+        ]
+
+    async def kill_a_worker(self):
+        (await self._victim("worker")).kill()
+        await self.add("worker")
+
+    async def drain_a_worker(self):
+        (node := await self._victim("worker")).terminate()
+        await self.add("worker")
+        await until(lambda: not node.alive, 120)
+        assert node.process.poll() == 0, f"{node.id} did not drain:\n{node.output()}"
+
+    async def freeze_a_worker(self):
+        """It thaws at the worst moment: while another worker runs what it had begun."""
+        (node := await self._victim("worker")).freeze()
+        await asyncio.sleep(self._lease * 2 / 3)
+        before = self._ledger.read().overtaken[node.pid]
+        await until(lambda: self._ledger.read().overtaken[node.pid] > before, 2 * self._lease)
+        node.thaw()
+        self._well["worker"].append(node)
+
+    async def kill_a_coordinator(self):
+        (await self._victim("coordinator")).kill()
+        await self.add("coordinator")
+
+    async def kill_every_coordinator(self):
+        nodes = [await self._victim("coordinator"), *self._well["coordinator"]]
+        self._well["coordinator"].clear()
+        for node in nodes:
+            node.kill()
+        await asyncio.gather(*(self.add("coordinator") for _ in nodes))
+
+    async def freeze_a_coordinator(self):
+        (node := await self._victim("coordinator")).freeze()
+        await asyncio.sleep(self._lease * self._rng.uniform(0.8, 1.5))
+        node.thaw()
+        self._well["coordinator"].append(node)
+
+    async def restart_redis(self):
+        async with self._restarting:
+            self._server.kill()
+            await asyncio.sleep(self._rng.choice([0, 1, 4]))  # A call gives up after 3 s.
+            await asyncio.to_thread(self._server.restart)
+
+    async def cut_every_connection(self):
+        async with self._restarting:
+            with redis.from_url(self._server.url) as server:
+                server.client_kill_filter(_type="normal")
+                server.client_kill_filter(_type="pubsub")
+
+    async def delete_the_queue(self):
+        async with self._restarting:
+            with redis.from_url(self._server.url) as server:
+                await until(lambda: server.delete(queue_key(self._cluster.namespace, "default")), 1)
+
+    async def _victim(self, role):
+        """Take a process out of reach of other faults. Of workers, one that has just begun a node."""
+        nodes = await until(lambda: self._well[role], 120)
+        busy = [node for node in nodes if node.pid == self._ledger.read().last_pid]
+        nodes.remove(node := self._rng.choice(busy or nodes))
+        assert node.alive, f"{node.id} died:\n{node.output()}"
+        return node
+
+
+FAULTS = [
+    Havoc.freeze_a_worker,
+    Havoc.kill_a_worker,
+    Havoc.restart_redis,
+    Havoc.kill_a_coordinator,
+    Havoc.freeze_a_coordinator,
+    Havoc.cut_every_connection,
+    Havoc.delete_the_queue,
+    Havoc.kill_every_coordinator,
+    Havoc.freeze_a_worker,
+    Havoc.drain_a_worker,
+]

@@ -1,0 +1,117 @@
+"""Mixed runs on a fleet that keeps failing, each compared with the same run in this process."""
+
+import asyncio
+import random
+import tempfile
+from collections import Counter
+from contextlib import suppress
+
+from chaos.havoc import FAULTS, Havoc, Ledger, until
+from chaos.mixed_app import GRAPHS
+from support.cluster import Cluster
+from support.promise import audit
+from support.redis_server import RedisServer
+
+import orchestrator as o
+
+PATIENCE = 180
+"""Seconds after which a run is stuck."""
+
+RUNS_AT_ONCE, FAULTS_AT_ONCE = 60, 2
+TOO_LATE = (o.AlreadyFinished, o.NotPaused, o.UnknownInterrupt)
+"""What a request meets if it was sent again after an outage, and the first got through."""
+
+
+class Trial:
+    """A fault strikes each batch of runs, so a faster machine meets no fewer faults."""
+
+    def __init__(self, runs, seed, *, batch=20, workers=3, lease=3, fencing=True, say=print):
+        self.tally, self.problems = Counter(), []
+        self._runs, self._batch, self._workers, self._lease = runs, batch, workers, lease
+        self._rng, self._fencing, self._say = random.Random(seed), fencing, say
+
+    def play(self):
+        with (
+            RedisServer("--appendonly", "yes", "--appendfsync", "always") as server,
+            tempfile.NamedTemporaryFile("r") as file,
+        ):
+            env = {"CHAOS_LEDGER": file.name, "CHAOS_FENCING": self._fencing}
+            with Cluster(
+                "chaos.mixed_app", server.url, "chaos", env=env, lease_seconds=self._lease
+            ) as cluster:
+                self._ledger = Ledger(file)
+                asyncio.run(self._play(cluster, Havoc(cluster, server, self._ledger, self._rng)))
+
+    async def _play(self, cluster, havoc):
+        await asyncio.gather(*map(havoc.add, ["coordinator"] * 2 + ["worker"] * self._workers))
+        run_room, fault_room = asyncio.Semaphore(RUNS_AT_ONCE), asyncio.Semaphore(FAULTS_AT_ONCE)
+        async with (
+            o.AsyncClient(cluster.url, namespace=cluster.namespace) as self._remote,
+            o.AsyncClient.local(*GRAPHS) as self._local,
+            asyncio.TaskGroup() as tasks,
+        ):
+            for first, fault in zip(range(0, self._runs, self._batch), self._faults(), strict=False):
+                await fault_room.acquire()
+                for number in range(first, min(first + self._batch, self._runs)):
+                    await run_room.acquire()
+                    tasks.create_task(self._check(number)).add_done_callback(lambda _: run_room.release())
+                strike = self._strike(fault, havoc, f"run-{number}")
+                tasks.create_task(strike).add_done_callback(lambda _: fault_room.release())
+        self.problems += havoc.complaints()
+        if not self.problems and (left := cluster.store.backlog()):
+            self.problems.append(f"Tasks were left over: {left}")
+
+    def _faults(self):
+        yield from FAULTS
+        while True:
+            yield from self._rng.sample(FAULTS, len(FAULTS))
+
+    async def _strike(self, fault, havoc, run_id):
+        await until(lambda: self._ledger.calls(run_id), PATIENCE)
+        await asyncio.sleep(self._rng.uniform(0, 0.2))
+        self.tally[name := fault.__name__.replace("_", " ")] += 1
+        self._say(f"{self.tally['runs']:>6,} runs done: {name}")
+        await fault(havoc)
+
+    async def _check(self, number):
+        graph, run_id = GRAPHS[number % len(GRAPHS)], f"run-{number}"
+        try:
+            async with asyncio.timeout(PATIENCE):
+                run, outcome = await see_through(self._remote, graph, number, pauses=number % 7 == 0)
+                events = [event async for event in run.events()]
+            _, expected = await see_through(self._local, graph, number)
+            assert outcome == expected, f"It gave {outcome}, and in this process {expected}"
+            audit(events, self._ledger.calls(run_id))
+            self.tally.update(event.kind for event in events)
+        except Exception as error:
+            problem = "It is stuck" if isinstance(error, TimeoutError) else repr(error)
+            self.problems.append(f"{run_id} of {graph.name}: {problem}")
+            self._say(self.problems[-1])
+        self.tally["runs"] += 1
+
+
+async def see_through(client, graph, number, pauses=False):
+    """Do what a user would. Gives the run, and its result, state and streamed text."""
+    streams = graph.name == "stream"
+    run = await insist(client.submit, graph, number, run_id=f"run-{number}", stream=streams)
+    if pauses:
+        await asyncio.sleep(0.3)
+        with suppress(*TOO_LATE):
+            await insist(run.pause)
+    while True:
+        try:
+            text = "".join([chunk async for chunk in run.stream()]) if streams else None
+            return run, (await run.result(), await insist(run.state), text)
+        except o.StreamRetracted:
+            pass
+        except o.Interrupted as pause:
+            answers = {question.id: f"yes to {question.info}" for question in pause.interrupts}
+            with suppress(o.StoreUnavailable, *TOO_LATE):
+                await run.resume(answers=answers or None)
+
+
+async def insist(call, *args, **options):
+    while True:
+        with suppress(o.StoreUnavailable):
+            return await call(*args, **options)
+        await asyncio.sleep(0.2)
