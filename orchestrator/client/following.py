@@ -7,7 +7,7 @@ have been read, and entry M last said which strands are the output.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -38,6 +38,12 @@ class Piece(NamedTuple):
     """The strand of a chunk, or those that a retraction makes void."""
 
 
+Page = list[Piece] | Callable[[], list[Piece]]
+"""Pieces, or a call that reads them from the store and is safe to repeat."""
+
+Entries = Iterable[tuple[Entry, Record]]
+
+
 class Follower:
     def __init__(self, session: Session, run_id: str, plan: Plan | None) -> None:
         self._session, self._store, self._run_id, self._plan = session, session.store, run_id, plan
@@ -48,7 +54,7 @@ class Follower:
         self._retracted: dict[str | None, Record] = {}
 
     def events(self, after: str | None, wanted: Callable[[Record], bool]) -> Script[RunRecord]:
-        def take(entries: list[tuple[Entry, Record]]) -> Script[None]:
+        def take(entries: Entries) -> Script[None]:
             yield [
                 self._event(str(entry.seq), entry, record)
                 for entry, record in entries
@@ -73,12 +79,12 @@ class Follower:
         start = seq if skip is None else max(seq - 1, 0)
         yield from self._vigil.persist(partial(self._restore, start, bound_at))
 
-        def take(entries: list[tuple[Entry, Record]]) -> Script[None]:
+        def take(entries: Entries) -> Script[None]:
             batch: list[tuple[str, Piece]] = []
             for entry, record in entries:
                 count, mark = 0, self._bound_at
                 for page in self._pages(entry, record):
-                    for piece in (yield from self._vigil.persist(page)):
+                    for piece in page if isinstance(page, list) else (yield from self._vigil.persist(page)):
                         count += 1
                         if entry.seq != seq or count > (skip or 0):
                             batch.append((f"{entry.seq}.{count}.{mark}", piece))
@@ -89,9 +95,7 @@ class Follower:
 
         return (yield from self._follow(start, take))
 
-    def _follow(
-        self, seq: int, take: Callable[[list[tuple[Entry, Record]]], Script[None]]
-    ) -> Script[RunRecord]:
+    def _follow(self, seq: int, take: Callable[[Entries], Script[None]]) -> Script[RunRecord]:
         """Pass on the entries after `seq`, until the run is at rest and there are no more."""
         vigil, bell, fetch = self._vigil, Bell(), partial(self._session.record, self._run_id)
         with Tail(self._store, self._run_id, seq, bell) as tail:
@@ -101,12 +105,11 @@ class Follower:
                 raise InvalidId(f"Run {run.id!r} has no event at that cursor. It is of another run.")
             silent = False
             while run.log_length != tail.seq or not (run.status.finished or run.status is Status.PAUSED):
-                entries = [
-                    (entry, Record.read(entry.text)) for entry in (yield from vigil.persist(tail.read))
-                ]
+                entries = yield from vigil.persist(tail.read)
+                records = Record.read_all([entry.text for entry in entries])
                 if entries:
-                    yield from take(entries)
-                if any(record.kind in RESTS for _, record in entries) or (silent and not entries):
+                    yield from take(zip(entries, records, strict=True))
+                if not RESTS.isdisjoint([record.kind for record in records]) or (silent and not entries):
                     run = yield from vigil.persist(fetch)
                     silent = False
                 elif silent := not entries:
@@ -135,16 +138,19 @@ class Follower:
         for name, strand in (record.data["kept"] | record.data["added"]).items():
             self._bound.setdefault(_stream_of(name, strand), {})[name] = strand
 
-    def _pages(self, entry: Entry, record: Record) -> Iterator[Callable[[], list[Piece]]]:
-        """What an entry adds to the output, as calls that may read the store and are safe to repeat."""
-        if record.kind == "chunk":
-            if strands := self._bound.get(record.stream or ""):
-                yield partial(self._shaped, entry, record, strands)
-        elif record.kind == "attempt_retracted":
+    def _pages(self, entry: Entry, record: Record) -> Iterable[Page]:
+        """What an entry adds to the output."""
+        if record.kind != "chunk":
+            return self._other_pages(entry, record)
+        strands = self._bound.get(record.stream or "")
+        return (self._shaped(entry, record, strands),) if strands else ()
+
+    def _other_pages(self, entry: Entry, record: Record) -> Iterator[Page]:
+        if record.kind == "attempt_retracted":
             if record.stream in self._bound:
                 self._retracted[record.stream] = record
         elif record.kind == "output":
-            yield partial(self._retractions, entry, record.data["void"])
+            yield self._retractions(entry, record.data["void"])
             self._bind(entry, record)
             for name, strand in record.data["added"].items():
                 source = next(flows.sources(strand))
@@ -156,14 +162,14 @@ class Follower:
         elif record.kind in RESTS:
             if record.kind == "run_succeeded" and not self._bound_at:
                 yield partial(self._result, entry)
-            yield lambda: [Piece(entry, record)]
+            yield [Piece(entry, record)]
 
     def _shaped(self, entry: Entry, record: Record, strands: dict[str, Flow]) -> list[Piece]:
-        return [
-            Piece(entry, record if tree is record.data else record._replace(data=tree), (name,))
-            for name, strand in strands.items()
-            for tree in flows.shape_chunk(strand, record.data, self._plan)
-        ]
+        pieces, data = [], record.data
+        for name, strand in strands.items():
+            for tree in flows.shape_chunk(strand, data, self._plan):
+                pieces.append(Piece(entry, record if tree is data else record._replace(data=tree), (name,)))
+        return pieces
 
     def _retractions(self, entry: Entry, void: Collection[str]) -> list[Piece]:
         return [
@@ -174,10 +180,11 @@ class Follower:
 
     def _earlier(self, stream: str, strands: dict[str, Flow], after: int, end: int) -> list[Piece]:
         """Chunks that were logged before their stream was known to be the output."""
-        pieces = []
-        for entry in self._store.log(self._run_id, after, min(PAGE, end - after)):
-            if stream in entry.text and (record := Record.read(entry.text)).kind == "chunk":
-                pieces += self._shaped(entry, record, strands) if record.stream == stream else []
+        page = self._store.log(self._run_id, after, min(PAGE, end - after))
+        entries, pieces = [entry for entry in page if stream in entry.text], []
+        for entry, record in zip(entries, Record.read_all([entry.text for entry in entries]), strict=True):
+            if record.kind == "chunk" and record.stream == stream:
+                pieces += self._shaped(entry, record, strands)
         return pieces
 
     def _stored(self, entry: Entry, name: str, strand: Flow) -> list[Piece]:

@@ -39,8 +39,9 @@ def chunks_of(
             stopped = attempt.stopped  # Read first: the failure that stopped it may be in the log.
             entries = attempt.patiently(tail.read)
             shaped: list[Tree] = []
-            for entry in entries:
-                record = Record.read(entry.text)
+            # The log also has the chunks of every other node, which are not worth parsing.
+            texts = {entry.seq: entry.text for stream in live for entry in entries if stream in entry.text}
+            for record in Record.read_all([texts[seq] for seq in sorted(texts)]):
                 if record.stream not in live:
                     continue
                 if record.kind == "chunk":

@@ -134,9 +134,9 @@ def _without(zero: Tree, path: Sequence[str]) -> Tree:
 
 def shape_chunk(strand: Flow, chunk: Tree, plan: Plan | None) -> list[Tree]:
     """What a chunk of a strand's source becomes: one chunk, or none if it lacks a picked key."""
-    kind, inner, *rest = strand
-    if kind in _SOURCES:
+    if strand[0] in _SOURCES:
         return [chunk]
+    kind, inner, *rest = strand
     if kind == "fill":
         ((path, part),) = inner
         return [trees.place(rest[0], tuple(path), tree) for tree in shape_chunk(part, chunk, plan)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import MISSING, dataclass, field, fields
 from functools import cache
 from typing import Any, Literal, NamedTuple, TypeVar
@@ -215,8 +216,13 @@ class Record(NamedTuple):
 
     @classmethod
     def read(cls, text: str) -> Record:
+        return cls.read_all([text])[0]
+
+    @classmethod
+    def read_all(cls, texts: Sequence[str]) -> list[Record]:
+        """Many entries in one call of the parser, which costs more to start than to run."""
         try:
-            return cls(*loads(text))
+            return [cls(*items) for items, _ in zip(loads(f"[{','.join(texts)}]"), texts, strict=True)]
         except (ValueError, TypeError) as error:
             raise UnreadableRecord(f"An entry of the run's log is damaged: {error}") from error
 

@@ -69,6 +69,8 @@ class Codec:
 
         A type that this codec does not know raises `IncompatibleGraph`, or is plain JSON if `lenient`.
         """
+        if type(tree) is not dict and type(tree) is not list:
+            return tree
         tools = self._tools()
         return (tools.lenient_decoder if lenient else tools.decoder).decode(tree)
 

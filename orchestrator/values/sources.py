@@ -42,8 +42,14 @@ class Source(Protocol):
         """Safe to repeat, and to call from any thread."""
 
 
+_NO_WAKE = Poller(lambda: None, None, True)
+
+
 def wait(poll: Callable[[Poller], Any]) -> Any:
     """Block until `poll` gives something."""
+    # Making an event costs more than taking a chunk that is ready.
+    if (item := poll(_NO_WAKE)) is not PENDING:
+        return item
     woken = threading.Event()
     poller = Poller(woken.set, None, True)
     while (item := poll(poller)) is PENDING:

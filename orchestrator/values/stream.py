@@ -42,6 +42,7 @@ class Stream(Generic[T]):
         self._source: Source | None = source
         self._lock = threading.RLock()
         self._wake = sources.Relay()
+        self._poller = Poller(self._wake, None, True)
         self._refusal: str | None = None
         """Why it cannot be read, unless it simply ended."""
 
@@ -96,7 +97,10 @@ class Stream(Generic[T]):
     def _poll(self, poller: Poller) -> Any:
         with self._lock:
             source, self._wake.target = self._source, poller.wake
-        item = END if source is None else source.poll(Poller(self._wake, poller.loop, poller.may_block))
+        own = self._poller
+        if own.loop is not poller.loop or own.may_block is not poller.may_block:
+            own = self._poller = poller._replace(wake=self._wake)
+        item = END if source is None else source.poll(own)
         if self._refusal:
             raise StreamClosed(self._refusal)
         if type(item) is Failed:
