@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import secrets
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -76,15 +77,7 @@ class Handle:
 
     def history(self) -> list[Checkpoint]:
         self.record()
-        return [
-            Checkpoint(
-                entry.step,
-                entry.time,
-                entry.nodes,
-                [*entry.ready, *(key for done in entry.done.values() for key in done.get("to", ()))],
-            )
-            for entry in self._milestones()
-        ]
+        return [Checkpoint(entry.step, entry.time, entry.nodes, _next(entry)) for entry in self._milestones()]
 
     def state(self, step: int | None) -> Any:
         version = _summary(self.record()).state
@@ -228,6 +221,11 @@ class Handle:
         self._seen = [name for name in self._seen if name not in settled] or self._seen
         self._answered = True
 
+    def pause(self, seconds: float | None) -> Script[None]:
+        if seconds is not None and not (isinstance(seconds, int | float) and 0 <= seconds < math.inf):
+            raise InvalidInput(f"pause takes a number of seconds, 0 or more, not {seconds!r:.80}.")
+        yield from self.ask(Request("pause", seconds=seconds))
+
     def fork(self, step: int, state: Any, run_id: str | None) -> Script[Any]:
         target = new_run_id() if run_id is None else checked_id(run_id)
         given = [] if state is UNSET else [codec_of(self.plan).encode_input(state)]
@@ -273,7 +271,7 @@ def new_run_id() -> str:
 
 def open_interrupts(session: Session, run_id: str, plan: Plan | None) -> list[Interrupt]:
     questions = [read(Question, text) for text in session.store.questions(run_id).values()]
-    questions.sort(key=lambda question: (len(question.task or ""), question.task or "", question.node))
+    questions.sort(key=lambda question: (len(where := question.task or question.scope), where, question.node))
     decode = partial(codec_of(plan).decode, lenient=True)
     return [Interrupt(q.id, run_id, q.node, decode(q.info), q.deadline, q.refusal) for q in questions]
 
@@ -283,6 +281,11 @@ def summarize(run: RunRecord) -> RunSummary:
     with suppress(UnreadableRecord):
         step = _summary(run).step
     return RunSummary(run.id, run.graph, run.thread, run.status, run.created, run.updated, step)
+
+
+def _next(entry: Milestone) -> list[str]:
+    triggered = [key for node in entry.nodes or entry.done for key in entry.done.get(node, {}).get("to", ())]
+    return [key for key in dict.fromkeys([*entry.ready, *triggered]) if key not in entry.done]
 
 
 def _summary(run: RunRecord) -> Summary:

@@ -92,7 +92,7 @@ class Run(_Run[Out]):
 
     def pause(self, seconds: float | None = None) -> Self:
         """Start no more tasks. Running ones finish, or after `seconds` are stopped, to run again later."""
-        finish(self._handle.ask(Request("pause", seconds=seconds)))
+        finish(self._handle.pause(seconds))
         return self
 
     def cancel(self) -> Self:
@@ -153,7 +153,7 @@ class AsyncRun(_Run[Out]):
         return self
 
     async def pause(self, seconds: float | None = None) -> Self:
-        await self._finish(self._handle.ask(Request("pause", seconds=seconds)))
+        await self._finish(self._handle.pause(seconds))
         return self
 
     async def cancel(self) -> Self:

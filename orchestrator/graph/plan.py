@@ -6,11 +6,13 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import EnumMeta
 from functools import cached_property
 from typing import Any, Final, Literal
 
 from ..errors import GraphError
 from ..values.codec import Codec, Tree
+from ..values.hints import reachable
 from .hints import fields_of, show_type
 from .policies import Limit, Retry
 
@@ -213,7 +215,7 @@ class Plan:
 
     @cached_property
     def shape(self) -> str:
-        """A digest that changes when nodes, links or the state's type do, and not when bodies do."""
+        """A digest that changes when nodes, links or stored classes do, and not when bodies do."""
         nodes = [(path, type(node.body).__name__) for path, node in self.walk()]
         plans = [self, *(node.body for _, node in self.walk() if isinstance(node.body, Plan))]
         outlines = [
@@ -222,11 +224,15 @@ class Plan:
                 [(parallel.source, parallel.targets, parallel.then) for parallel in plan.parallels],
                 plan.dag,
                 show_type(plan.state_type),
-                sorted((name, show_type(hint)) for name, hint in (fields_of(plan.state_type) or {}).items()),
             )
             for plan in plans
         ]
-        return hashlib.sha256(json.dumps([nodes, outlines]).encode()).hexdigest()[:12]
+        classes = {
+            json.dumps([show_type(cls), members])
+            for cls, _ in reachable(self.codec.types)
+            if (members := _members(cls))
+        }
+        return hashlib.sha256(json.dumps([nodes, outlines, sorted(classes)]).encode()).hexdigest()[:12]
 
     @cached_property
     def has_cloner(self) -> bool:
@@ -286,3 +292,10 @@ def _children(node: Node) -> Mapping[str, Node]:
     if isinstance(node.body, Plan):
         return node.body.nodes
     return node.body.routes if isinstance(node.body, Fanout) else {}
+
+
+def _members(cls: Any) -> list[tuple[str, str]]:
+    """The fields of a record, or the members of an enum."""
+    if isinstance(cls, EnumMeta):
+        return [(name, "") for name in sorted(cls.__members__)]
+    return sorted((name, show_type(hint)) for name, hint in (fields_of(cls) or {}).items())

@@ -57,6 +57,8 @@ class Scope:
     """Pregel: this step's results. DAG: every node that finished or was skipped."""
     base: str | None = None
     """DAG: the state before any node."""
+    rewritten: bool = False
+    """DAG: `done` has new versions of the state, which the next entry of the history must have too."""
     counted_from: int = 0
     """The step limit counts steps after this one."""
     stops: list[str] = field(default_factory=list)

@@ -35,7 +35,8 @@ def receive(turn: Turn, scope: Scope, key: str, result: Result) -> None:
     scope.done[key], scope.state = entry, latest
     scope.step += key != START
     scope.stops += [key] if key in graph.interrupt_after else []
-    history.mark(turn, scope, [key], done={key: entry})
+    history.mark(turn, scope, [key], done=scope.done if scope.rewritten else {key: entry})
+    scope.rewritten = False
     survey(graph, scope, graph.successors[key])
     turn.push("advance", scope.id)
 

@@ -2,20 +2,63 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator, Sequence
+
 from ..errors import IncompatibleGraph, InvalidInput, NodeFailed, UnencodableValue
 from ..graph.plan import END, START, Fanout, Plan, Work, show_path
-from ..values.codec import Tree
-from . import dag, rewrite, state
+from ..values.codec import Codec, Tree
+from ..values.hints import fields_of, is_record
+from ..values.patches import diff
+from ..values.trees import TAG, has_keys, plain_key, spell
+from . import dag, flows, rewrite, state
 from .checkpoint import Scope
-from .messages import INPUT_TASK
+from .flows import Flow
+from .messages import INPUT_TASK, Spec
 from .turn import Turn
 
 
 def adopt(turn: Turn) -> None:
     """Fit the run to a plan of another shape, or raise `IncompatibleGraph` and change nothing."""
-    scopes = turn.scopes()
+    scopes, codec = turn.scopes(), turn.plan.codec
+    _check(turn, scopes, turn.tasks())
+    types = {
+        layer: kind for scope in scopes for layer, kind in state.layer_types(turn.plan, scope.path).items()
+    }
+
+    def upgraded(layer: str, tree: Tree) -> Tree:
+        # No validator runs, because nodes are free to leave what one would refuse.
+        codec.check(value := codec.decode(tree), types.get(layer, object))
+        _check_fields(codec, tree)
+        fitted = codec.encode(value)
+        lost = [path for verb, path, *_ in diff(tree, fitted) if verb == "del"]
+        if lost:
+            name = spell([plain_key(key) if isinstance(key, str) else key for key in lost[0]])
+            raise IncompatibleGraph(f"The state's field {name!r} is gone")
+        return fitted
+
+    def with_new_fields(tree: Tree) -> Tree:
+        return _fitting(turn, lambda: {layer: upgraded(layer, tree[layer]) for layer in tree})
+
+    rewrite.rewrite_run(turn, with_new_fields, by_user=False)
+    for scope in scopes:
+        if scope.kind == "dag":
+            graph = turn.graph(scope)
+            dag.survey(graph, scope, graph.order.keys() - {START})
+    turn.head.shape = turn.plan.shape
+
+
+def check_fork(turn: Turn, scope: Scope, *, keeps_state: bool) -> None:
+    """Raise `IncompatibleGraph` unless this plan can go on from a past top scope."""
+    _check(turn, [scope], [])
+    if keeps_state and scope.state:
+        tree = turn.world.tree(scope.state)
+        _fitting(turn, lambda: turn.plan.codec.decode(tree))
+
+
+def _check(turn: Turn, scopes: Sequence[Scope], specs: Sequence[Spec]) -> None:
+    """The nodes that these need must exist, and so must the classes of the values on their way to them."""
     missing = [name for scope in scopes for name in _missing(turn.plan, scope)]
-    for spec in turn.tasks():
+    for spec in specs:
         trail = turn.plan.trail(spec.path)
         if (
             spec.task != INPUT_TASK
@@ -24,30 +67,46 @@ def adopt(turn: Turn) -> None:
         ):
             missing.append(f"the node {show_path(spec.path)!r}")
     if missing:
-        raise _incompatible(turn, f"it lacks {', '.join(dict.fromkeys(missing))}")
-    codec = turn.plan.codec
-    types = {
-        layer: kind for scope in scopes for layer, kind in state.layer_types(turn.plan, scope.path).items()
-    }
+        raise _incompatible(turn, f"It lacks {', '.join(dict.fromkeys(missing))}")
+    pending = [spec.input for spec in specs if not spec.on_state]
+    pending += [flow for scope in scopes for flow in _pending(turn, scope)]
+    # A stream may still be open, and then has no stored value.
+    sources = [source for flow in pending if flow for source in flows.sources(flow) if source[0] != "chunks"]
+    turn.world.load([source[1] for source in sources if source[0] == "ref"])
+    if trees := [turn.reader.whole(source) for source in sources]:
+        _fitting(turn, lambda: turn.plan.codec.decode(trees))
 
-    def upgrade(layer: str, tree: Tree) -> Tree:
-        fitted = codec.coerce(tree, types[layer])
-        if lost := sorted(name for name in tree if name not in fitted):
-            raise InvalidInput(f"The fields {', '.join(map(repr, lost))} are gone, and hold data")
-        return {**fitted, **{name: value for name, value in tree.items() if name != "$"}}
 
-    def with_new_fields(tree: Tree) -> Tree:
-        return turn.call("The state's class", (), lambda: {name: upgrade(name, tree[name]) for name in tree})
+def _pending(turn: Turn, scope: Scope) -> Iterator[Flow | None]:
+    """The values that a scope has yet to pass on."""
+    if scope.kind == "each":
+        yield scope.items
+    elif not (graph := turn.graph(scope)).on_state:
+        for received in scope.ready.values():
+            yield from received.values()
+        for key, entry in scope.done.items():
+            if not graph.dag or any(target not in scope.done for target in graph.successors.get(key, ())):
+                yield entry.get("output")
 
+
+def _check_fields(codec: Codec, tree: Tree) -> None:
+    """Each field of each record in a tree must hold the type that its class now declares."""
+    if has_keys(tree) and is_record(cls := codec.class_of(tree.get(TAG, ""))):
+        for name, hint in fields_of(cls).items():
+            try:
+                if name in tree:
+                    codec.check(codec.decode(tree[name]), hint)
+            except InvalidInput as error:
+                raise IncompatibleGraph(f"{cls.__name__}.{name} holds another type. {error}") from None
+    for item in tree.values() if has_keys(tree) else tree if type(tree) is list else ():
+        _check_fields(codec, item)
+
+
+def _fitting(turn: Turn, thunk: Callable[[], Tree]) -> Tree:
     try:
-        rewrite.rewrite_run(turn, with_new_fields, collapse=False)
+        return turn.call("A class of the graph", (), thunk)
     except (InvalidInput, IncompatibleGraph, UnencodableValue, NodeFailed) as error:
-        raise _incompatible(turn, f"its state class does not fit. {error.args[0].rstrip('.')}") from error
-    for scope in scopes:
-        if scope.kind == "dag":
-            graph = turn.graph(scope)
-            dag.survey(graph, scope, graph.order.keys() - {START})
-    turn.head.shape = turn.plan.shape
+        raise _incompatible(turn, error.args[0].rstrip(".")) from error
 
 
 def _missing(plan: Plan, scope: Scope) -> list[str]:
@@ -68,6 +127,6 @@ def _missing(plan: Plan, scope: Scope) -> list[str]:
 def _incompatible(turn: Turn, why: str) -> IncompatibleGraph:
     run = turn.lease.run
     return IncompatibleGraph(
-        f"Run {run.id!r} cannot go on under the deployed graph {run.graph!r}: {why}. "
+        f"Run {run.id!r} cannot go on under the deployed graph {run.graph!r}. {why}. "
         "The run is unchanged. Deploy the earlier code to finish it, or cancel it."
     )

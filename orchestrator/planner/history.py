@@ -7,7 +7,7 @@ from typing import Any
 from ..errors import RunConflict
 from ..graph.plan import START
 from .checkpoint import Scope
-from .messages import Milestone, read, write
+from .messages import ROOT_LAYER, Milestone, read, write
 from .turn import Turn
 
 
@@ -32,6 +32,7 @@ def top_scope_at(turn: Turn, step: int) -> Scope:
         step=step,
         counted_from=step,
         state=entries[-1].state,
+        layer=entries[-1].state and ROOT_LAYER,
         ready=entries[-1].ready,
         done=done,
         base=done[START].get("base") if done else None,

@@ -42,10 +42,11 @@ def open_top(turn: Turn, _: str, flow: Flow | None) -> None:
         raise InvalidInput(f"Graph {plan.name!r} declares no state, so its threads have none to update.")
 
     def first_state() -> Tree:
-        carried = None if version is None else codec.encode(state.decoded(turn, _TOP, version))
+        fresh = version is None or turn.job.update == "replace"
+        carried = None if fresh else codec.encode(state.decoded(turn, _TOP, version))
         if not plan.on_state and not turn.job.update:
             return carried or codec.encode(plan.state_type())
-        if carried is None or turn.job.update == "replace":
+        if carried is None:
             return codec.coerce(given, plan.state_type)
         return next_turn(carried, given, plan.state_type, codec)
 

@@ -63,7 +63,7 @@ def _request(turn: Turn, request: Request, misfit: IncompatibleGraph | None) -> 
             _admit(turn)
     elif request.id is not None:
         try:
-            if misfit and request.kind != "cancel":
+            if misfit and request.kind not in ("cancel", "fork"):
                 raise misfit
             reply = Reply(settled=requests.FROM_CLIENTS[request.kind](turn, request) or [])
         except (StoreUnavailable, UnreadableRecord):

@@ -14,7 +14,7 @@ from ..errors import (
 )
 from ..store.records import Status, Timer
 from ..values.codec import Tree
-from . import lifecycle, provisional, questions, rewrite, tasks
+from . import deploys, history, lifecycle, provisional, questions, rewrite, tasks
 from .messages import INPUT_TASK, Question, Request, write
 from .turn import Turn
 
@@ -31,7 +31,7 @@ def resume(turn: Turn, request: Request) -> list[str]:
         questions.check_answer(question, value)
     if request.state:
         version = top.state if (top := turn.scope("")) else None
-        rewrite.rewrite_run(turn, rewrite.replacing(turn, version, request.state[0]), collapse=True)
+        rewrite.rewrite_run(turn, rewrite.replacing(turn, version, request.state[0]), by_user=True)
     turn.head.frozen = False
     turn.commit.timers["evict"] = None
     _wake(turn)
@@ -49,7 +49,7 @@ def _answers(turn: Turn, request: Request, waiting: dict[str, Question]) -> list
                 "It was answered already, or never asked."
             )
         return [(waiting[key], value) for key, value in request.answers.items()]
-    meant = [question for question in waiting.values() if not request.seen or question.id in request.seen]
+    meant = [question for question in waiting.values() if question.id in request.seen]
     stops = [question for question in meant if question.task is None]
     asked = [question for question in meant if question.task is not None]
     if not request.value and (stops or turn.head.frozen):
@@ -58,6 +58,10 @@ def _answers(turn: Turn, request: Request, waiting: dict[str, Question]) -> list
         raise UnknownInterrupt(
             f"The interrupt of run {name} that this handle last saw was answered already. "
             "Call interrupts() for those that are open now."
+        )
+    if not meant and waiting:
+        raise UnknownInterrupt(
+            f"Run {name} had no open interrupt when this call began, and has one now. Call interrupts()."
         )
     if not meant:
         raise UnknownInterrupt(f"Run {name} was paused with pause(), and takes no answer. Call resume().")
@@ -120,7 +124,9 @@ def retry(turn: Turn, request: Request) -> None:
 
 
 def fork(turn: Turn, request: Request) -> None:
-    turn.forks[request.id or ""] = rewrite.fork(turn, request)
+    scope = history.top_scope_at(turn, request.step)
+    deploys.check_fork(turn, scope, keeps_state=not request.state)
+    turn.forks[request.id or ""] = rewrite.fork(turn, request, scope)
 
 
 def _due(turn: Turn, request: Request) -> None:

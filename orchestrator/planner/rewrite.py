@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
+from typing import Any
 
-from ..errors import InvalidInput
+from ..errors import InvalidInput, MergeConflict, UnreadableRecord
+from ..graph.plan import show_path
 from ..store.records import THREAD_VALUE, Submission, Value
 from ..values.codec import Tree, dumps
-from ..values.patches import apply, diff
-from . import flows, history, tasks
-from .checkpoint import Scope
+from ..values.merge import Change, merge_changes
+from ..values.patches import Patch, apply, diff
+from ..values.trees import TAG, has_keys, same
+from . import flows, state, tasks
+from .checkpoint import Result, Scope
 from .messages import ROOT_LAYER, Request, as_json, digest, write
 from .turn import Turn
 
@@ -24,39 +29,93 @@ def replacing(turn: Turn, version: str | None, given: Tree) -> Rewrite:
     if version is None or plan.state_type is None:
         raise InvalidInput(f"Graph {plan.name!r} has no state to replace.")
     new = turn.call("The state's validation", (), lambda: plan.codec.coerce(given, plan.state_type))
-    patch = diff({ROOT_LAYER: turn.world.tree(version)[ROOT_LAYER]}, {ROOT_LAYER: new})
-
-    def rewrite(tree: Tree) -> Tree:
-        try:
-            return apply(tree, patch)
-        except (LookupError, TypeError, AttributeError) as error:
-            raise InvalidInput("The new state changes a part that an unfinished node has removed.") from error
-
-    return rewrite
+    old = turn.world.tree(version)[ROOT_LAYER]
+    return lambda tree: {**tree, ROOT_LAYER: _edited(old, new, tree[ROOT_LAYER])}
 
 
-def rewrite_run(turn: Turn, rewrite: Rewrite, *, collapse: bool) -> None:
+def _edited(old: Tree, new: Tree, own: Tree) -> Tree:
+    """`own`, a scope's or a task's version of `old`, with the edit from `old` to `new`. The edit wins."""
+    if same(old, new):
+        return own
+    if all(has_keys(tree) and tree.get(TAG) == old.get(TAG) for tree in (old, new, own)):
+        merged = {key: item for key, item in own.items() if key in new or key not in old}
+        for key, item in new.items():
+            if key in old and key in own:
+                merged[key] = _edited(old[key], item, own[key])
+            elif key not in old or not same(old[key], item):
+                merged[key] = item
+        return {key: merged[key] for key in (*new, *merged) if key in merged}
+    if type(old) is type(new) is type(own) is list and same(own[: len(old)], old):
+        return [*new, *own[len(old) :]]
+    return new
+
+
+def rewrite_run(turn: Turn, rewrite: Rewrite, *, by_user: bool) -> None:
     """Rewrite the state of every scope and task. If `rewrite` raises, nothing has changed."""
     scopes, specs = turn.scopes(), turn.tasks()
-    versions = [version for scope in scopes for version in _versions(scope)]
+    versions = [version for scope in scopes for version in _versions(scope, by_user)]
     versions += [spec.state for spec in specs if spec.state]
+    finished = [each for each in _unmerged(turn, scopes) if each[2].get("state")] if by_user else []
+    versions += [entry["seen"] for _, _, entry in finished]
     turn.world.load(versions)
     patches = {old: diff(tree := turn.world.tree(old), rewrite(tree)) for old in dict.fromkeys(versions)}
+    results = [
+        (entry, _replayed(turn, rewrite, scope, node, entry["seen"], entry["state"]))
+        for scope, node, entry in finished
+    ]
     renamed = {old: turn.put_state(patch, old) if patch else old for old, patch in patches.items()}
     if not any(patches.values()):
         return
+    for entry, patch in results:
+        entry["seen"] = renamed[entry["seen"]]
+        entry["state"] = turn.put_state(patch, entry["seen"])
     for scope in scopes:
-        _rebase(scope, renamed.__getitem__, collapse)
+        _rebase(scope, renamed.__getitem__, by_user)
+        scope.rewritten = scope.kind == "dag"
     for spec in specs:
-        if spec.state and (spec.asking or collapse or not spec.id):
+        if spec.state and (spec.asking or by_user or not spec.id):
             spec.state = renamed[spec.state]
             tasks.amend(turn, spec)
 
 
-def fork(turn: Turn, request: Request) -> Submission:
-    """A new run that starts from a step of this one, with its own copy of every value that it needs."""
-    scope = history.top_scope_at(turn, request.step)
-    scope.layer = None if scope.state is None else ROOT_LAYER
+def _unmerged(turn: Turn, scopes: list[Scope]) -> Iterator[tuple[Scope, str, dict[str, Any]]]:
+    """The results of nodes and items that are finished, and wait for their siblings."""
+    for scope in scopes:
+        if scope.kind == "pregel":
+            yield from ((scope, show_path([*scope.path, key]), entry) for key, entry in scope.done.items())
+        for name in turn.fetch([f"item:{scope.id}/{index}" for index in range(scope.started)]):
+            yield scope, show_path(scope.path), vars(turn.record(Result, name))
+
+
+def _replayed(turn: Turn, rewrite: Rewrite, scope: Scope, node: str, seen: str, left: str) -> Patch:
+    """What a finished node did, as a patch on the edited state. A field's rule combines it with the edit."""
+    old, done = turn.world.tree(seen), turn.world.patch(seen, left)
+    edit = diff(old, new := rewrite(old))
+    types = state.layer_types(turn.plan, scope.path)
+    shared = {tuple(op[1][:2]) for op in edit} & {tuple(op[1][:2]) for op in done}
+    for field in sorted(shared):
+        changes = [
+            Change(name, [op for op in patch if tuple(op[1][:2]) == field])
+            for name, patch in (("the new state", edit), (node, done))
+        ]
+        with suppress(MergeConflict):  # Then the node's change goes on top of the edit.
+            merge = partial(merge_changes, old, changes, types, turn.plan.codec)
+            both = apply(old, turn.call("A merge rule", scope.path, merge))
+            done = [op for op in done if op not in changes[1].patch]
+            done += diff(apply(old, changes[0].patch), both)
+    try:
+        apply(new, done)
+    except UnreadableRecord:
+        raise InvalidInput(
+            f"The new state removes a part that {node!r} has changed, in a step that is not over. "
+            "Keep that part, or fork the run from an earlier step.",
+            node=node,
+        ) from None
+    return done
+
+
+def fork(turn: Turn, request: Request, scope: Scope) -> Submission:
+    """A new run that starts from a past top scope, with its own copy of every value that it needs."""
     rewrite = replacing(turn, scope.state, request.state[0]) if request.state else None
     uid = digest(turn.job.uid, request.id)
     values: dict[str, Value] = {}
@@ -68,11 +127,10 @@ def fork(turn: Turn, request: Request) -> Submission:
         values[name] = Value(dumps(rewrite(tree) if rewrite and edited else tree))
         return name
 
-    _rebase(scope, lambda version: copied(version, True), collapse=rewrite is not None)
+    _rebase(scope, lambda version: copied(version, True), True)
     for received in scope.ready.values():
         received.update({source: flow and flows.renamed(flow, copied) for source, flow in received.items()})
     for entry in scope.done.values():
-        entry.update({name: copied(entry[name], True) for name in ("seen", "state") if entry.get(name)})
         if entry.get("output"):
             entry["output"] = flows.renamed(entry["output"], copied)
     job = replace(turn.job, uid=uid, input=None, update=None, fork=as_json(scope))
@@ -80,27 +138,25 @@ def fork(turn: Turn, request: Request) -> Submission:
     return Submission(request.target, turn.lease.run.graph, uid, text, values)
 
 
-def _versions(scope: Scope) -> list[str]:
-    seen = [entry.get("seen") for entry in scope.running.values()]
-    return [version for version in (scope.entry, scope.state, scope.base, *seen) if version]
+def _entries(scope: Scope, by_user: bool) -> list[dict[str, Any]]:
+    """The nodes whose versions change with the scope's. The others' patches will apply on the new ones.
+
+    The state that a user edited had the patches of a DAG's finished nodes in it, so the edit goes over them.
+    """
+    return [*scope.running.values(), *(scope.done.values() if by_user and scope.kind == "dag" else ())]
 
 
-def _rebase(scope: Scope, renamed: Callable[[str], str], collapse: bool) -> None:
-    """Finished nodes keep their own versions: their patches will be applied on the new ones."""
-    if scope.kind == "dag" and collapse:
-        # The user edited the state with every finished node's patch in it, so all start from that.
-        scope.base = scope.state
-        for entry in (*scope.done.values(), *scope.running.values()):
-            entry.pop("saw", None)
-        for entry in scope.done.values():
-            entry.pop("state", None)
-            entry.pop("seen", None)
+def _versions(scope: Scope, by_user: bool) -> list[str]:
+    of_nodes = [entry.get(name) for entry in _entries(scope, by_user) for name in ("seen", "state")]
+    return [version for version in (scope.entry, scope.state, scope.base, *of_nodes) if version]
+
+
+def _rebase(scope: Scope, renamed: Callable[[str], str], by_user: bool) -> None:
     scope.entry, scope.state, scope.base = (
         version and renamed(version) for version in (scope.entry, scope.state, scope.base)
     )
-    for entry in scope.running.values():
-        if entry.get("seen"):
-            entry["seen"] = renamed(entry["seen"])
+    for entry in _entries(scope, by_user):
+        entry.update({name: renamed(entry[name]) for name in ("seen", "state") if entry.get(name)})
     for entry in scope.done.values():
         if "base" in entry:
             entry["base"] = scope.base
