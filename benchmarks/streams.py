@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from orchestrator import AsyncClient
 
 from .figures import REPEATS, Figure, check, race
+from .on_celery import bare_celery
 from .rig import Rig, rig
 
 
@@ -24,6 +25,9 @@ def streams() -> Iterator[Figure]:
             for _ in range(REPEATS)
         ]
         yield Figure("A chunk's median delay, node to client", "Orchestrator", "ms", delays)
+        with bare_celery(ours.cluster.url, "default", 1, False) as bare:
+            times = race({"trips": lambda: bare.runs(1, 100)}, [100])["trips"]
+        yield Figure("One task's round trip", "bare Celery", "ms", [took * 10 for took in times])
         firsts = []
         for _ in range(REPEATS):
             began = time.perf_counter()
@@ -32,10 +36,13 @@ def streams() -> Iterator[Figure]:
             firsts.append(1000 * arrivals[0])
         yield Figure("First chunk of a 2 s stream through 3 workers", "Orchestrator", "ms", firsts)
     with rig(workers=2, slots=250) as ours:
-        yield Figure("Connections to follow 500 runs", "AsyncClient", "", [asyncio.run(_follow(ours, 500))])
+        runs, connections = asyncio.run(_follow(ours, 500))
+        yield Figure("Runs followed at once, of 500", "AsyncClient", "", [runs])
+        yield Figure("Connections to follow 500 runs", "AsyncClient", "", [connections])
 
 
-async def _follow(ours: Rig, count: int) -> int:
+async def _follow(ours: Rig, count: int) -> tuple[int, int]:
+    """The most runs that the client had subscribed to, and the most connections that it had."""
     ours.redis.execute_command("ACL SETUSER follower on nopass ~* &* +@all")
     url = ours.cluster.url.replace("//", "//follower:any@")
     async with AsyncClient(url, namespace=ours.cluster.namespace) as client:
@@ -44,9 +51,11 @@ async def _follow(ours: Rig, count: int) -> int:
             run = await client.submit("drips", [5, 1], stream=True)
             return len([chunk async for chunk in run.stream()])
 
-        readers, most = asyncio.gather(*[read() for _ in range(count)]), 0
+        readers, runs, most = asyncio.gather(*[read() for _ in range(count)]), 0, 0
         while not readers.done():
-            most = max(most, sum(each["user"] == "follower" for each in ours.redis.client_list()))
+            connections = [each for each in ours.redis.client_list() if each["user"] == "follower"]
+            runs = max(runs, sum(int(each["sub"]) for each in connections))
+            most = max(most, len(connections))
             await asyncio.wait([readers], timeout=0.5)
         check((readers.result(), most > 0), ([5] * count, True))
-    return most
+    return runs, most
