@@ -27,8 +27,8 @@ class Head:
     questions: int = 0
     frozen: bool = False
     superseded: bool = False
-    ended: float | None = None
-    """When it finished and let go of its thread. Retention counts from here."""
+    expires: float | None = None
+    """Set once it has finished and let go of its thread, so that no later request moves it."""
     output: dict[str, Flow] = field(default_factory=dict)
     """The strands that are bound to the output of a streaming run, by id."""
 

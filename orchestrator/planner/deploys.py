@@ -121,7 +121,18 @@ def _missing(plan: Plan, scope: Scope) -> list[str]:
         return [f"the state that {name} had"]
     needed = [*scope.ready, *scope.running, *(() if body.dag else scope.done)]
     gone = [key for key in needed if key not in body.nodes and key not in (START, END)]
-    return [f"the node {show_path([*scope.path, key])!r}" for key in gone]
+    # In a DAG, a finished node's result has yet to reach each target that has not become ready.
+    cut = [
+        (show_path([*scope.path, source]), show_path([*scope.path, target]))
+        for source, entry in scope.done.items()
+        for target in entry.get("to", ())
+        if not any(target in nodes for nodes in (scope.ready, scope.running, scope.done))
+        and target not in body.successors.get(source, ())
+    ]
+    return [
+        *(f"the node {show_path([*scope.path, key])!r}" for key in gone),
+        *(f"the edge from {source!r} to {target!r}" for source, target in cut),
+    ]
 
 
 def _incompatible(turn: Turn, why: str) -> IncompatibleGraph:

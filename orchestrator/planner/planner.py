@@ -122,7 +122,7 @@ def _wrap_up(turn: Turn, retention: float) -> None:
     if thread and turn.summary.state not in (None, thread.state):
         turn.commit.thread_state = turn.summary.state
     if turn.status.finished and head.begun:
-        if head.ended is None:
-            head.ended = turn.lease.now
+        if head.expires is None:
+            head.expires = turn.lease.now + retention
             turn.commit.hold_thread = False if thread else None
-        turn.commit.retention = max(head.ended + retention - turn.lease.now, 0.001)
+        turn.commit.retention = max(head.expires - turn.lease.now, 0.001)

@@ -102,7 +102,7 @@ def retry(turn: Turn, request: Request) -> None:
     specs = turn.tasks()
     if any(spec.task == INPUT_TASK for spec in specs):
         raise RunConflict(f"Run {run.id!r} cannot be retried: its input stream was cut short.")
-    turn.summary.error = turn.head.ended = None
+    turn.summary.error = turn.head.expires = None
     turn.commit.status = Status.PAUSED
     _wake(turn)
     lifecycle.set_timeout(turn)
