@@ -188,14 +188,17 @@ class Handle:
                         f"The chunks so far from run {self.id!r} are void: the attempt that made them did "
                         "not finish. Call stream() on this error's `run` for the valid ones, from the start.",
                         run_id=self.id,
-                        run=self.session.wrap(self),
                         node=record.node,
                     )
             cursor = batch[-1][0] if batch else cursor
             yield chunks
 
         while True:
-            run = yield from follower.output(cursor, give)
+            try:
+                run = yield from follower.output(cursor, give)
+            except StreamRetracted as error:
+                error.run = self.session.wrap(self)
+                raise
             if (yield from vigil.persist(partial(self._succeeded, run))):
                 return
 

@@ -18,7 +18,7 @@ from ..execution.host import Host
 from ..graph.plan import Plan
 from ..planner.messages import Record, Reply, Request, Summary, read, write
 from ..planner.planner import plan_turn
-from ..store.cache import StoredValues, ValueCache
+from ..store.cache import StoredValues, ValueCache, owner_key
 from ..store.protocol import Store
 from ..store.records import Commit, Dispatch, Lease, Status
 from .notices import Herald
@@ -52,7 +52,7 @@ class Advancer:
     def advance(self, lease: Lease) -> list[Dispatch]:
         """Commit or release the lease, and give the tasks to send. Raises only `StoreUnavailable`."""
         run, store, began = lease.run, self._store, time.time_ns()
-        owner = run.id if run.thread is None else (run.graph, run.thread)
+        owner = owner_key(store.era, run.id, run.graph, run.thread)
         world = _World(store, lease, self._cache, owner, self._host, self._callback_seconds)
         try:
             turn = plan_turn(self._plans[run.graph], lease, world, self._retention)

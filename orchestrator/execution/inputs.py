@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ..errors import NodeFailed
+from ..errors import NodeFailed, StreamRetracted
 from ..graph.plan import Plan
 from ..planner import flows
 from ..planner.flows import Flow
-from ..planner.messages import Record, stream_start
+from ..planner.messages import Outcome, Record, stream_start
 from ..store.cache import StoredValues
 from ..store.tail import Tail
 from ..values.codec import Tree
@@ -37,7 +37,12 @@ def chunks_of(
     with Tail(attempt.store, attempt.claim.run_id, start, bell) as tail:
         while live:
             stopped = attempt.stopped  # Read first: the failure that stopped it may be in the log.
-            entries = attempt.patiently(tail.read)
+            try:
+                entries = attempt.patiently(tail.read)
+            except StreamRetracted:  # The store lost entries that were read, so this place is another's now.
+                attempt.end(Outcome("evicted"))
+                attempt.stop()
+                raise Stopped from None
             shaped: list[Tree] = []
             # The log also has the chunks of every other node, which are not worth parsing.
             texts = {entry.seq: entry.text for stream in live for entry in entries if stream in entry.text}

@@ -13,7 +13,7 @@ from .. import tracing
 from ..errors import OrchestratorError, StoreUnavailable, UnreadableRecord, error_to_json
 from ..graph.plan import START, Call, Plan
 from ..planner.messages import INPUT_TASK, Outcome, Spec, read
-from ..store.cache import StoredValues, ValueCache
+from ..store.cache import StoredValues, ValueCache, owner_key
 from ..store.protocol import Store
 from ..store.records import Claim, Dispatch, Value
 from ..values.codec import Codec
@@ -134,4 +134,4 @@ class TaskRunner:
         def fetch(ids: Sequence[str], known: Collection[str]) -> dict[str, Value]:
             return attempt.patiently(lambda: self._store.values(run_id, ids, known))
 
-        return StoredValues(fetch, self._cache, run_id if thread is None else (graph, thread))
+        return StoredValues(fetch, self._cache, owner_key(self._store.era, run_id, graph, thread))

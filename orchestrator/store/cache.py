@@ -27,6 +27,11 @@ class _Known(NamedTuple):
     patch: Patch
 
 
+def owner_key(era: int, run_id: str, graph: str, thread: str | None) -> Hashable:
+    """In a new `Store.era`, an attempt that the store forgot may run again and give its ids other values."""
+    return (era, run_id) if thread is None else (era, graph, thread)
+
+
 class ValueCache:
     """The latest few values of the runs and threads that were used last. Safe to share between threads."""
 

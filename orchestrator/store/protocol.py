@@ -34,6 +34,10 @@ class Store(Protocol):
     lease_seconds: float
     """How long a lease taken through this object lasts without renewal."""
 
+    @property
+    def era(self) -> int:
+        """Changes before any reply from a server that may have lost writes, by a restart or a failover."""
+
     # Clients
 
     def submit(self, submission: Submission) -> Admission:
@@ -174,6 +178,7 @@ class Store(Protocol):
 
         `seq` numbers the attempt's reports from 1, so that a repeat is not applied twice. `final` makes
         the task done and frees its quotas. News wakes the run, unless it is `quiet` (see `TaskStart.group`).
+        A store that has lost one of the attempt's reports ends the attempt at the next, as `lost`.
         """
 
     # The fleet

@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from typing import Self
 
+from ..errors import StreamRetracted
 from ..waiting import Bell, Wait
 from .protocol import Store
 from .records import Entry
@@ -29,6 +30,8 @@ class Tail:
         self._heard: list[Entry] = []
         self._bytes = 0
         self._trusted_until = 0.0
+        self._era = store.era
+        self._last_time: float | None = None
 
     def __enter__(self) -> Self:
         self._unsubscribe = self._store.watch_log(self._run_id, self._hear)
@@ -47,14 +50,15 @@ class Tail:
         self._bell.ring()
 
     def read(self) -> list[Entry]:
-        """The next entries, or none if it has caught up."""
+        """The next entries, or none if it has caught up. Raises `StreamRetracted` if those given are gone."""
         entries = []
         with self._lock:
             heard, self._heard, self._bytes = self._heard, [], 0
-            for entry in heard:
+            # What was heard after a break may be from a server that has lost entries.
+            for entry in heard if self._trusted_until else ():
                 if entry.seq == self.seq + 1:
                     entries.append(entry)
-                    self.seq += 1
+                    self.seq, self._last_time = entry.seq, entry.time
                 elif entry.seq > self.seq:
                     self._trusted_until = 0
             if entries or time.monotonic() < self._trusted_until:
@@ -63,12 +67,26 @@ class Tail:
         caught_up = False
         try:
             entries = self._store.log(self._run_id, self.seq, PAGE)
+            self._check_era()
             caught_up = len(entries) < PAGE
         finally:
             if not caught_up:
                 self._trusted_until = 0
-        self.seq += len(entries)
+        if entries:
+            self.seq, self._last_time = entries[-1].seq, entries[-1].time
         return entries
+
+    def _check_era(self) -> None:
+        era = self._store.era
+        if era != self._era and self._last_time is not None:
+            last = self._store.log(self._run_id, self.seq - 1, 1)
+            if not last or last[0].time != self._last_time:
+                raise StreamRetracted(
+                    f"Redis has lost the latest events of run {self._run_id!r}, in a restart or a failover. "
+                    "What was read so far is void: read again from the start.",
+                    run_id=self._run_id,
+                )
+        self._era = era
 
     def wait(self) -> Wait:
         return Wait(self._bell, RECHECK_SECONDS)

@@ -185,7 +185,7 @@ class Fleet:
 class Wire:
     """One process's connection to the store."""
 
-    lease_seconds = LEASE
+    lease_seconds, era = LEASE, 0
 
     def __init__(self, fleet, process):
         self._fleet, self._process, self._scheduler = fleet, process, fleet.scheduler

@@ -17,8 +17,8 @@ from orchestrator.store.records import Claim, Member
 class ByHand:
     """One run, which moves only when it is told to. `sent` has the latest message of each node."""
 
-    def __init__(self, graph, input, **options):
-        self.store, self.plans, self.sent = MemoryStore(), {graph.name: graph.plan}, {}
+    def __init__(self, graph, input, store=None, **options):
+        self.store, self.plans, self.sent = store or MemoryStore(), {graph.name: graph.plan}, {}
         self.store.announce(Member("coordinator", "coordinator", [graph.name]))
         self.run = Run(submit(Session(self.store, Run, self.plans), graph.name, None, input, **options))
         self.runner = TaskRunner(self.store, self.plans, worker="worker")

@@ -41,6 +41,8 @@ class MemoryStore:
     store: the entries of two racing writes may reach a watcher out of order.
     """
 
+    era = 0
+
     _look_every = threading.TIMEOUT_MAX
     """How long `lease` may block without looking for writes that signal nothing."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -40,6 +41,9 @@ class Link:
         self._loaded: set[str] = set()
         self._patience = FIRST_PATIENCE
         self._closed = False
+        self.era = 0
+        """Changes with every new connection, since any may be the first to another server."""
+        self._eras = itertools.count(1)
 
     def new_connection(self) -> Any:
         return self._client.connection_pool.make_connection()
@@ -71,6 +75,9 @@ class Link:
         deadline, pause = None, 0.0
         while True:
             try:
+                if not connection.is_connected:
+                    connection.connect()
+                    self.era = next(self._eras)
                 replies = _exchange(connection, commands, self._loaded)
             except (redis.ConnectionError, redis.TimeoutError, redis.InvalidResponse, ResponseError) as error:
                 connection.disconnect()
@@ -128,8 +135,6 @@ def _exchange(connection: Any, commands: Sequence[Command], loaded: set[str]) ->
             loaded.add(first.sha)
         else:
             packed.append((first, *arguments))
-    if not connection.is_connected:
-        connection.connect()
     connection.send_packed_command(connection.pack_commands(packed), check_health=False)
     replies = []
     for _ in commands:

@@ -63,6 +63,10 @@ class RedisStore:
         self._keys = Keys(namespace, self._link.db)
         _STORES.add(self)
 
+    @property
+    def era(self) -> int:
+        return self._link.era
+
     def _open(self) -> None:
         self._link = Link(self._url)
         self._subscriber = Subscriber(self._link.new_connection)

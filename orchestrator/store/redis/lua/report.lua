@@ -14,6 +14,13 @@ if seq <= task.reports then return 1 end
 if task.state ~= 'running' then return 0 end
 
 refuse_if_full(run)
+-- Redis has lost a report that it acknowledged, so the attempt's stream has a hole. A process that ends an
+-- attempt for another numbers its report from 2^30.
+if seq > task.reports + 1 and seq < 2 ^ 30 then
+  fence(run, task, 'lost')
+  reopen_quotas()
+  return 0
+end
 task.reports = seq
 local last_of_group = final and make_done(run, task)
 save_task(run, task)
