@@ -33,7 +33,8 @@ def main():
         trial.play()
     for name, count in sorted(trial.tally.items()):
         say(f"{count:>10,} {name}")
-    say(*trial.problems, sep="\n")
+    for problem in trial.problems:
+        say(problem)
     say(f"{len(trial.problems):,} problems in {options.runs:,} runs ({time.monotonic() - began:.0f} s).")
     return bool(trial.problems)
 

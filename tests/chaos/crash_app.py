@@ -8,7 +8,7 @@ from typing import Any
 from support import probe
 from support.sketch import appends, sketch
 
-from orchestrator import END, Chain, Context, Each
+from orchestrator import END, Chain, Context, Each, RetryTask
 from orchestrator.broker import Broker
 
 
@@ -50,6 +50,13 @@ def deaf(_: Any) -> None:
     time.sleep(3600)
 
 
+def timed(_: Any, ctx: Context) -> str:
+    """It ends only after a sweep, which is what fires timers."""
+    if ctx.carry is None:
+        raise RetryTask(0.01, "swept")
+    return ctx.carry
+
+
 def only(name, node, **options):
     return Chain(Any, Any).append(node, key="work", **options).compile(name)
 
@@ -58,7 +65,7 @@ story = sketch("S>a>speaks>relay>z>E", speaks=speaks, relay=relay).compile("stor
 _routed = sketch("S>a>b")
 _routed.add_branch("b", dies_once, [END])
 routed = _routed.compile("routed")
-echo = only("echo", appends("!"))
+echo, swept = only("echo", appends("!")), only("swept", timed)
 poisoned, bystander = only("poisoned", poison), only("bystander", innocent)
 stuck, stuck_briefly = only("stuck", deaf), only("stuck_briefly", deaf, timeout=0.5)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import signal
 import time
 from collections import defaultdict
 
@@ -51,7 +52,7 @@ class Havoc:
         self._cluster, self._server, self._ledger, self._rng = cluster, server, ledger, rng
         self._lease = cluster.settings.lease_seconds
         self._well = {"coordinator": [], "worker": []}
-        self._restarting = asyncio.Lock()
+        self._redis_fault = asyncio.Lock()
 
     async def add(self, role):
         """Start a process, and start it again if it found Redis down, as a supervisor would."""
@@ -112,19 +113,26 @@ class Havoc:
         self._well["coordinator"].append(node)
 
     async def restart_redis(self):
-        async with self._restarting:
+        async with self._redis_fault:
             self._server.kill()
             await asyncio.sleep(self._rng.choice([0, 1, 4]))  # A call gives up after 3 s.
             await asyncio.to_thread(self._server.restart)
 
+    async def freeze_redis(self):
+        """To every process this is a network that swallows packets. A call times out after 5 s."""
+        async with self._redis_fault:
+            self._server.process.send_signal(signal.SIGSTOP)
+            await asyncio.sleep(self._rng.choice([2, 6]))
+            self._server.process.send_signal(signal.SIGCONT)
+
     async def cut_every_connection(self):
-        async with self._restarting:
+        async with self._redis_fault:
             with redis.from_url(self._server.url) as server:
                 server.client_kill_filter(_type="normal")
                 server.client_kill_filter(_type="pubsub")
 
     async def delete_the_queue(self):
-        async with self._restarting:
+        async with self._redis_fault:
             with redis.from_url(self._server.url) as server:
                 await until(lambda: server.delete(queue_key(self._cluster.namespace, "default")), 1)
 
@@ -148,4 +156,5 @@ FAULTS = [
     Havoc.kill_every_coordinator,
     Havoc.freeze_a_worker,
     Havoc.drain_a_worker,
+    Havoc.freeze_redis,
 ]

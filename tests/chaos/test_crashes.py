@@ -108,17 +108,16 @@ def test_a_live_worker_runs_a_node_once_whatever_happens_around_it(namespace):
             with closing(Broker(cluster.settings)) as broker, redis.from_url(server.url) as admin:
                 broker.send([Dispatch(run.id, task, "story", ["speaks"], 2, "default", 0)] * 3)
                 wait_until(lambda: not admin.llen(queue_key(namespace, "default")))
+                assert not admin.keys("*unacked*")  # So kombu has nothing to restore, and no lock to leave.
                 assert admin.client_kill_filter(_type="normal") and admin.client_kill_filter(_type="pubsub")
-            assert cluster.client().submit("echo", "x").result(timeout=30) == "x!"
-
-            server.kill()  # For longer than a lease: the inbox and the sweeper each give up after 3 s.
-            wait_until(lambda: len(coordinator.logs("Redis is unavailable, retrying")) >= 2)
-            server.restart()
             assert cluster.client().submit("echo", "x").result(timeout=30) == "x!"
 
             worker.terminate()
             wait_until(lambda: worker.logs("worker draining"))
-            time.sleep(3)  # A lease that nobody renewed would be over, and swept.
+            server.kill()  # For longer than a lease: the inbox and the sweeper each give up after 3 s.
+            wait_until(lambda: len(coordinator.logs("Redis is unavailable, retrying")) >= 2)
+            server.restart()
+            assert cluster.client().submit("swept", None).result(timeout=30) == "swept"
         finally:
             probe.open_gate("go 1")
         assert [waiter.result(60) for waiter in waiters] == ["xa1!1z", ["xa1!1z"]]
@@ -157,9 +156,12 @@ def test_the_prefork_pool_kills_a_node_that_will_not_stop(cluster):
         client.submit("stuck_briefly", None).result(timeout=30)
     run = client.submit("stuck", None)
     probe.wait("deaf", 2)
+    waiting = client.submit("echo", "x")
+    with redis.from_url(cluster.url) as server:  # A busy worker holds no message back.
+        wait_until(lambda: server.llen(queue_key(cluster.namespace, "default")))
     with pytest.raises(RunCancelled):
         run.cancel().result()
-    assert client.submit("echo", "x").result(timeout=30) == "x!"
+    assert waiting.result(timeout=30) == "x!"
     for pid in probe.values("deaf"):
         with pytest.raises(ProcessLookupError):
             os.kill(pid, 0)
