@@ -56,7 +56,7 @@ class Endpoint:
     def post(self, path: str, body: Json) -> Iterator[Json]:
         """The answer to one request, or its events if the body asks for a stream. Nothing is retried."""
         url, key = self._address()
-        client = self._client(url, key)
+        client, body = self._client(url, key), _encodable(body)
         import openai
 
         try:
@@ -156,6 +156,17 @@ class Endpoint:
         for secret in (self._key, urlsplit(self._url).password or "", *(self.headers or {}).values()):
             text = text.replace(secret, "***") if len(secret) >= 8 else text
         return text[:2000]
+
+
+def _encodable(value: Any) -> Any:
+    """A file name that is not UTF-8 has lone surrogates. In a history they would fail every later request."""
+    if isinstance(value, dict):
+        return {key: _encodable(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_encodable(item) for item in value]
+    if isinstance(value, str) and not value.isascii():
+        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return value
 
 
 def _checked(answer: Any) -> Json:

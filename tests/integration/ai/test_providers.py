@@ -221,3 +221,9 @@ def test_the_environment_is_read_at_the_call_and_each_provider_has_its_own_key(p
         ("/api/v3/responses", "Bearer no-key"),
         ("/v1/responses", "Bearer other-key"),
     ]
+
+
+def test_a_file_name_that_is_not_utf_8_does_not_fail_the_request(provider, make):
+    provider.script("Seen.")
+    assert make().invoke("caf\udce9.txt, thé").text == "Seen."
+    assert "caf\ufffd.txt, thé" in str(provider.requests[0].body)
