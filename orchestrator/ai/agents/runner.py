@@ -120,10 +120,12 @@ class Runner:
         return self.run(input, values=values, stream=True, **options)
 
     def resume(self, run_id: str, /, *value: Any, answers: Mapping[str, Any] | None = None) -> AgentRun:
-        """Answer the one open interrupt, or several by id. The events begin at the answer."""
+        """Answer the one open interrupt, or several by id, or end a pause. The events begin there."""
         run = self._find(run_id)
         answered = list(answers or (each.id for each in run.interrupts()))
-        return AgentRun(run.resume(*value, answers=answers), answered=answered)
+        # A pause that was asked for has no answer to begin at, so what has been told so far is counted.
+        told = 0 if answered or run.status() is not Status.PAUSED else sum(1 for _ in AgentRun(run))
+        return AgentRun(run.resume(*value, answers=answers), told, answered)
 
     def attach(self, run_id: str, after: int = 0) -> AgentRun:
         """A run that any process started, with its events after a cursor."""

@@ -48,10 +48,11 @@ class Steps:
     def review(self, reply: Message, ctx: Context) -> Message | int:
         """Record the reply. Its calls get stand-in results, which stay if the run ends before `record`."""
         with self.desk.turn(ctx.state) as turn:
+            earlier = turn.messages[-1] if turn.messages else None
             turn.messages.append(self._signed(concat_messages([reply])))
             self.hooks.call("after_model", turn, ctx)
             last = turn.messages[-1] if turn.messages else None
-            if stands := last is not None and last.role == "assistant":
+            if stands := last is not None and last is not earlier and last.role == "assistant":
                 reply = turn.messages[-1] = self._signed(concat_messages(turn.messages[-1:]))
             turn.messages = answered(turn.messages)
         if not stands:  # A hook has replied to the model, or dropped what it said.

@@ -1,9 +1,23 @@
+import os
 import threading
 
 import pytest
 from pydantic import BaseModel
+from support.cluster import wait_until
 
-from orchestrator import Chain, GraphError, Interrupted, MaxStepsExceeded, NodeFailed, RunCancelled
+from orchestrator import (
+    END,
+    START,
+    Chain,
+    FileStore,
+    Graph,
+    GraphError,
+    Interrupted,
+    Limit,
+    MaxStepsExceeded,
+    NodeFailed,
+    RunCancelled,
+)
 from orchestrator.ai import (
     Agent,
     AgentInput,
@@ -18,7 +32,7 @@ from orchestrator.ai.testing import ScriptedModel, tool_call
 
 
 class Place(BaseModel):
-    city: str
+    city: str = ""
 
 
 def add(a: int, b: int) -> int:
@@ -230,3 +244,35 @@ def test_sequential_tools_and_a_handler_of_unknown_ones():
 def test_mistakes_are_named_when_it_is_made(options, complaint):
     with pytest.raises(GraphError, match=complaint):
         Agent(**{"name": "a", "model": ScriptedModel([]), "tools": [add], **options})
+
+
+def test_as_a_node_it_leaves_the_enclosing_graphs_state_alone():
+    def note(answer: Message, ctx) -> str:
+        return f"{answer.text} in {ctx.state.city}"
+
+    def settle(question: str, state: Place) -> str:
+        state.city = "Oslo"
+        return question
+
+    graph = Graph(str, str, state=Place).add_node("note", note)
+    graph.add_node("agent", Agent("a", ScriptedModel(["Rain"]), output_key="said"), before=settle)
+    graph.add_edge(START, "agent").add_edge("agent", "note").add_edge("note", END)
+    assert graph.compile().invoke("Weather?") == "Rain in Oslo"
+
+
+def test_a_long_input_is_not_stored_again_for_each_model_call(runner, tmp_path):
+    model = ScriptedModel([*[tool_call("add", a=1, b=1)] * 10, "Done."])
+    agents = runner(Agent("a", model, [add]), store=FileStore(tmp_path))
+    agents.run(question := os.urandom(400_000).hex()).result()
+    stored = sum(file.stat().st_size for file in tmp_path.rglob("*") if file.is_file())
+    assert len(question) / 2 < stored < 5 * len(question)
+
+
+def test_a_limit_holds_back_model_calls_and_not_tools(runner):
+    once = Limit("provider", rate=1, per=3600)
+    model = ScriptedModel([tool_call("add", a=1, b=1), "Done."])
+    run = runner(Agent("a", model, [add], limits=[once])).run("Go")
+    wait_until(lambda: said(run.state().messages)[-1:] == [("tool", "2")])
+    with pytest.raises(TimeoutError):
+        run.result(timeout=0.2)
+    assert len(model.calls) == 1

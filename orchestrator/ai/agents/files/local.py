@@ -6,6 +6,7 @@ import fcntl
 import os
 import secrets
 import stat
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -61,6 +62,9 @@ class LocalFiles:
                     yield Path(path, file.relative_to(top)).as_posix()
 
     def _find(self, path: str) -> Path:
+        # A model cannot see that a name from macOS has its accents apart from their letters.
+        spellings = (path, unicodedata.normalize("NFD", path))
+        path = next((each for each in spellings if os.path.lexists(self.root / each)), path)
         if not self._inside(self.root / path):
             raise outside(path)
         return Path(os.path.realpath(self.root / path))

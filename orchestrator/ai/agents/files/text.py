@@ -1,11 +1,10 @@
-"""Showing, editing and searching the text of files."""
+"""Showing and editing the text of files, and matching their names."""
 
 from __future__ import annotations
 
-import bisect
 import fnmatch
-import itertools
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 
 from ...errors import ToolError
@@ -14,14 +13,32 @@ MAX_LINE = 2000
 MAX_SHOWN = 60_000
 """Characters in one result of `read_file`."""
 
+_ENDING = r"(?:\r\n|\r(?!\n)|(?<!\r)\n)"
+_STRAY = "[\udc80-\udcff]"
+"""What the bytes that are not UTF-8 are decoded to."""
+
+
+def _codec(content: bytes) -> tuple[str, str]:
+    """An encoding and an error handler with which decoding and encoding give the same bytes back."""
+    wide = {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}.get(content[:2])
+    return (wide, "surrogatepass") if wide else ("utf-8", "surrogateescape")
+
 
 def lines_of(content: bytes) -> list[str] | None:
     """Without their endings or a byte order mark. None if the content is not text."""
-    wide = content[:2] in (b"\xff\xfe", b"\xfe\xff")
-    text = content.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    text = content.decode(_codec(content)[0], errors="replace").removeprefix("\ufeff")
     if "\0" in text:
         return None
-    return text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
+    return _unix(text).removesuffix("\n").split("\n") if text else []
+
+
+def _unix(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def composed(text: str) -> str:
+    """An accent may be a character of its own, as macOS writes it. Here it is part of its letter."""
+    return unicodedata.normalize("NFC", text)
 
 
 def numbered(lines: list[str], offset: int, limit: int, column: int) -> str:
@@ -40,29 +57,41 @@ def numbered(lines: list[str], offset: int, limit: int, column: int) -> str:
         room -= len(entry) + 1
     if (following := offset + len(shown)) <= len(lines):
         shown.append(f"[The file has {len(lines)} lines. Go on with offset={following}.]")
+    if any("\ufffd" in entry for entry in shown):
+        shown.append("[\ufffd stands for bytes that are not UTF-8. Writing the whole file would lose them.]")
     return "\n".join(shown)
 
 
 def edited(content: bytes, old: str, new: str, everywhere: bool) -> bytes:
     """The content with `old` replaced. Its byte order mark, line endings and stray bytes stay as they are."""
-    old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
+    old, new = _unix(old), _unix(new)
     if not old or old == new:
         raise ToolError("old_string must not be empty, and must differ from new_string.")
-    encoding = {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}.get(content[:2], "utf-8")
-    errors = "surrogateescape" if encoding == "utf-8" else "surrogatepass"
-    text = content.decode(encoding, errors)
-    ending = "\r\n" if 2 * text.count("\r\n") > text.count("\n") else "\n"
-    pattern = r"\r?\n".join(map(re.escape, old.split("\n")))
-    text, count = re.subn(pattern, lambda _: new.replace("\n", ending), text)
+    text = content.decode(*_codec(content))
+    if not (old + new).isascii() and re.search(_STRAY, text):
+        raise ToolError("The file is not UTF-8, so old_string and new_string can only be ASCII.")
+    ending = max(("\n", "\r\n", "\r"), key=re.findall(_ENDING, text).count)
+    forms = dict.fromkeys([old, composed(old), unicodedata.normalize("NFD", old)])
+    pattern = "|".join(_ENDING.join(map(re.escape, form.split("\n"))) for form in forms)
+    result, count = re.subn(pattern, lambda _: new.replace("\n", ending), text)
+    if count == 0 and old.strip() and " ".join(old.split()) in " ".join(text.split()):
+        raise ToolError(
+            "old_string is in the file only with other white space, such as tabs, spaces at the end of a "
+            "line or no-break spaces. Copy it exactly, or give a shorter part."
+        )
     if count == 0:
         raise ToolError("old_string is not in the file. Read the file, and copy the text exactly.")
     if count > 1 and not everywhere:
         raise ToolError(f"old_string is in the file {count} times. Give more of its context, or replace_all.")
-    return text.encode(encoding, errors)
+    return result.encode(*_codec(content))
 
 
 def matches_glob(pattern: str, path: str) -> bool:
-    """`*`, `?` and `[a-z]` stay within a name, `**` is any number of folders, and `{a,b}` is either."""
+    """`*`, `?` and `[a-z]` stay within a name, `**` is any number of folders, and `{a,b}` is either.
+
+    Case is ignored, so that `*.pdf` finds a scanner's `SCAN.PDF`.
+    """
+    pattern, path = composed(pattern).lower(), composed(path).lower()
     if braces := re.search(r"\{([^{}]*,[^{}]*)\}", pattern):
         before, after = pattern[: braces.start()], pattern[braces.end() :]
         return any(matches_glob(before + choice + after, path) for choice in braces[1].split(","))
@@ -73,18 +102,6 @@ def matches_glob(pattern: str, path: str) -> bool:
         else:
             reached = {n + 1 for n in reached if n < len(names) and fnmatch.fnmatchcase(names[n], part)}
     return len(names) in reached
-
-
-def matching_lines(pattern: re.Pattern[str], lines: list[str], multiline: bool) -> list[int]:
-    """The indexes of the lines that a match touches."""
-    if not multiline:
-        return [index for index, line in enumerate(lines) if pattern.search(line)]
-    ends = list(itertools.accumulate(len(line) + 1 for line in lines))
-    found: set[int] = set()
-    for match in pattern.finditer("\n".join(lines)) if lines else ():
-        first, last = (bisect.bisect(ends, at) for at in (match.start(), max(match.start(), match.end() - 1)))
-        found.update(range(first, last + 1))
-    return sorted(found)
 
 
 def in_context(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import mimetypes
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -18,6 +18,7 @@ from ...blocks import Media
 from ...errors import ToolError
 from . import text
 from .backend import FileBackend, Files, normal
+from .matcher import matcher
 
 Positive = Annotated[int, Field(ge=1)]
 Count = Annotated[int, Field(ge=0)]
@@ -138,20 +139,25 @@ class FileTools:
         """
         try:
             flags = re.IGNORECASE * ignore_case | (re.DOTALL | re.MULTILINE) * multiline
-            wanted = re.compile(pattern, flags)
+            wanted = re.compile(text.composed(pattern), flags)
         except re.error as error:
             raise ToolError(f"{pattern!r} is not a regular expression: {error}.") from None
         filters = [glob if "/" in glob else f"**/{glob or '*'}"]
         filters += [f"**/*.{{{_TYPES.get(type, type)},{type}}}"] if type else []
 
-        def search(files: Files, top: str) -> Iterator[str]:
+        def search(files: Files, top: str, match: Callable[[list[str]], list[int]]) -> Iterator[str]:
             for file in sorted(files.walk(top)):
                 lines = None
                 if not ctx.cancelled and all(text.matches_glob(each, _below(top, file)) for each in filters):
                     with suppress(OSError, ToolError):  # One that is too large or unreadable hides no other.
                         lines = text.lines_of(files.read(file))
-                if not lines or not (hits := text.matching_lines(wanted, lines, multiline)):
-                    continue
+                try:
+                    if not lines or not (hits := match([text.composed(line) for line in lines])):
+                        continue
+                except TimeoutError:
+                    raise ToolError(
+                        f"Matching {pattern!r} in {file!r} took too long. Leave out nested repeats."
+                    ) from None
                 if output_mode == "content":
                     yield from text.in_context(
                         file, lines, hits, before or context, after or context, line_numbers
@@ -159,9 +165,10 @@ class FileTools:
                 else:
                     yield f"{file}:{len(hits)}" if output_mode == "count" else file
 
-        with self._files(path, ctx) as files:
+        with self._files(path, ctx) as files, matcher(wanted, multiline) as match:
             end = offset + head_limit if head_limit else None
-            return "\n".join(itertools.islice(search(files, normal(path)), offset, end)) or "No matches."
+            found = itertools.islice(search(files, normal(path), match), offset, end)
+            return "\n".join(found) or "No matches."
 
 
 def _below(top: str, path: str) -> str:
