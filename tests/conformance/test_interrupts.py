@@ -190,7 +190,7 @@ drafted = sketch("S>a>E", state=Log, a=drafting).compile("asks.drafted")
 def test_what_a_task_saved_comes_back_and_what_it_changed_before_asking_does_not(backend):
     run = backend.submit(drafted, "x")
     paused(run)
-    assert run.state() == Log() and "2030" not in str(snapshot(run)[1])
+    assert run.state() == Log() and run.interrupts()[0].info is None
     assert answered(run, "ok") == "ok"
     assert run.state() == Log(["saved (datetime.date(2030, 1, 2), 'x')"])
 
