@@ -5,14 +5,17 @@ import os
 import pytest
 
 from orchestrator import Chain
-from orchestrator.ai import ChatTemplate, Message, OpenAIChat, concat_messages
+from orchestrator.ai import Agent, ChatTemplate, Message, ModelRetry, OpenAIChat, Runner, concat_messages
 
 URL = os.environ.get("LIVE_MODEL_URL")
 MODEL = os.environ.get("LIVE_MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")
 
+pytestmark = [
+    pytest.mark.skipif(not URL, reason="Set LIVE_MODEL_URL to a Chat Completions server."),
+    pytest.mark.timeout(600),
+]
 
-@pytest.mark.skipif(not URL, reason="Set LIVE_MODEL_URL to a Chat Completions server.")
-@pytest.mark.timeout(600)
+
 def test_a_real_model_streams_and_is_truncated():
     model = OpenAIChat(MODEL, base_url=URL, temperature=0, max_tokens=60)
     graph = Chain(dict, Message).append(ChatTemplate(("user", "{question}"))).append(model).compile()
@@ -28,3 +31,13 @@ def test_a_real_model_streams_and_is_truncated():
     streamed = concat_messages(graph.stream(story, options={"max_tokens": 5}))
     assert whole.truncated and streamed.truncated
     assert whole.text and whole.usage.output_tokens == 5
+
+
+def test_an_agent_retracts_a_truncated_reply_and_tries_again():
+    model = OpenAIChat(MODEL, base_url=URL, temperature=0, max_tokens=2)
+    with Runner(Agent("a", model, retry=ModelRetry.on_truncation([100]))) as runner:
+        run = runner.stream("What is the capital of France? Answer in one sentence.")
+        kinds = [event.kind for event in run if event.kind != "chunk"]
+        assert kinds == ["started", "retracted", "retry", "message", "succeeded"]
+        _, answer = run.state().messages
+        assert "Paris" in answer.text and run.usage().output_tokens == answer.usage.output_tokens + 2
