@@ -6,9 +6,11 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
 from typing import Any, Self
 
-from orchestrator import Client, Event, GraphError, Interrupt, Run, Status
+from pydantic import ValidationError
 
-from ..messages import Message, Usage, as_messages
+from orchestrator import Client, Event, GraphError, Interrupt, InvalidInput, Run, Status
+
+from ..messages import Message, Usage, explain
 from .events import AgentEvent, Narrator
 from .state import AgentInput, AgentState, Input
 
@@ -111,8 +113,11 @@ class Runner:
     def run(self, input: Input, *, values: Mapping[str, Any] | None = None, **options: Any) -> AgentRun:
         """Start a run. `values` are session values; `options` are those of `submit`, such as `thread`."""
         if values is not None:
-            given = input if isinstance(input, AgentInput) else AgentInput(messages=as_messages(input))
-            input = AgentInput(messages=given.messages, values={**given.values, **values})
+            given, own = (input.messages, input.values) if isinstance(input, AgentInput) else (input, {})
+            try:
+                input = AgentInput(messages=given, values={**own, **values})
+            except ValidationError as error:
+                raise InvalidInput(f"An agent takes text or messages. {explain(error)}") from None
         return AgentRun(self.client.submit(self.agent, input, **options))
 
     def stream(self, input: Input, *, values: Mapping[str, Any] | None = None, **options: Any) -> AgentRun:

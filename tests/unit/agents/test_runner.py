@@ -3,7 +3,16 @@ import threading
 
 import pytest
 
-from orchestrator import Client, FileStore, GraphError, Interrupted, NodeFailed, RunCancelled, Status
+from orchestrator import (
+    Client,
+    FileStore,
+    GraphError,
+    Interrupted,
+    InvalidInput,
+    NodeFailed,
+    RunCancelled,
+    Status,
+)
 from orchestrator.ai import (
     Agent,
     ChatModel,
@@ -146,6 +155,12 @@ def test_so_can_the_text_shown_before_a_failure(runner):
     assert [each.text for each in run.partial()] == ["Half of it"]
     with pytest.raises(NodeFailed, match="Gone"):
         run.result()
+
+
+@pytest.mark.parametrize("values", [None, {"user": "Ada"}])
+def test_an_input_that_is_no_conversation_is_refused(values, runner):
+    with pytest.raises(InvalidInput, match="role: Input should be 'system'"):
+        runner(Agent("a", ScriptedModel([]))).run([{"role": "usr"}], values=values).result()
 
 
 def test_async_forms(runner):

@@ -255,6 +255,19 @@ def test_interrupts_and_chunks_pass_through_every_level(enclose, runner):
     assert run.partial() == []
 
 
+def test_a_failed_team_keeps_the_finished_members_turns_and_a_retry_goes_on_within_the_other(runner):
+    second = agent(
+        "second", ["Let me see.", tool_call("ping")], ["Half", ModelError("Down.")], "B", tools=[ping]
+    )
+    run = runner(SequentialAgent("row", [agent("first", "A"), second])).stream("Go")
+    assert replies(run) == [("row/first", "A"), ("row/second", "Let me see.")]
+    assert [message.text for message in run.state().messages] == ["Go", "A"]
+    assert [(each.extra["agent"], each.text) for each in run.partial()] == [("second", "Half")]
+    run.run.retry()
+    assert run.result().text == "B" and run.partial() == []
+    assert [message.text for message in run.state().messages] == ["Go", "A", "Let me see.", "pong", "B"]
+
+
 def test_a_team_keeps_its_conversation_on_a_thread(runner):
     first, second = agent("first", "A", "C"), agent("second", "B", "D")
     agents = runner(LoopAgent("loop", [first, second], max_iterations=1))
