@@ -26,23 +26,23 @@ class Ledger:
 
     def __init__(self, file):
         self._file, self._rest = file, ""
-        self._calls = defaultdict(list)
-        self._latest = {}
-        self.overtaken = defaultdict(int)
-        """By process id, how many of its tasks another process has begun again."""
-        self.last_pid = None
-
-    def read(self):
-        *lines, self._rest = (self._rest + self._file.read()).split("\n")
-        for run_id, task, attempt, pid in map(json.loads, lines):
-            self._calls[run_id].append((task, attempt))
-            if (before := self._latest.get((run_id, task), pid)) != pid:
-                self.overtaken[before] += 1
-            self._latest[run_id, task] = self.last_pid = pid
-        return self
+        self._by_run, self._by_process = defaultdict(list), defaultdict(list)
 
     def calls(self, run_id):
-        return self.read()._calls[run_id]
+        self._read()
+        return self._by_run[run_id]
+
+    def under_way(self, node):
+        """The run, task and attempt of each call that a worker is in the middle of."""
+        self._read()
+        now = time.time()
+        return [call for *call, end in self._by_process[node.pid][-4 * SLOTS :] if end > now]
+
+    def _read(self):
+        *lines, self._rest = (self._rest + self._file.read()).split("\n")
+        for run_id, task, attempt, pid, end in map(json.loads, lines):
+            self._by_run[run_id].append((task, attempt))
+            self._by_process[pid].append((run_id, task, attempt, end))
 
 
 class Havoc:
@@ -89,9 +89,13 @@ class Havoc:
     async def freeze_a_worker(self):
         """It thaws at the worst moment: while another worker runs what it had begun."""
         (node := await self._victim("worker")).freeze()
+        begun = self._ledger.under_way(node)
+
+        def overtaken():
+            return any((task, attempt + 1) in self._ledger.calls(run) for run, task, attempt in begun)
+
         await asyncio.sleep(self._lease * 2 / 3)
-        before = self._ledger.read().overtaken[node.pid]
-        await until(lambda: self._ledger.read().overtaken[node.pid] > before, 2 * self._lease)
+        await until(overtaken, 10 * self._lease if begun else 0)
         node.thaw()
         self._well["worker"].append(node)
 
@@ -137,10 +141,12 @@ class Havoc:
                 await until(lambda: server.delete(queue_key(self._cluster.namespace, "default")), 1)
 
     async def _victim(self, role):
-        """Take a process out of reach of other faults. Of workers, one that has just begun a node."""
-        nodes = await until(lambda: self._well[role], 120)
-        busy = [node for node in nodes if node.pid == self._ledger.read().last_pid]
-        nodes.remove(node := self._rng.choice(busy or nodes))
+        """Take a process out of reach of other faults. Of workers, the busiest, at a busy moment."""
+        nodes, load = self._well[role], lambda node: len(self._ledger.under_way(node))
+        if role == "worker":
+            await until(lambda: any(load(node) >= 3 for node in nodes), 2)
+        await until(lambda: nodes, 120)
+        nodes.remove(node := max(self._rng.sample(nodes, len(nodes)), key=load))
         assert node.alive, f"{node.id} died:\n{node.output()}"
         return node
 

@@ -23,9 +23,11 @@ def note(ctx):
     """Gives the seconds to work for. A later attempt is slow, so that a thawed one can overtake it."""
     if LEDGER is None:
         return 0
+    seconds = random.uniform(0.02, 0.25) if ctx.attempt == 1 else 0.5
+    call = [ctx.run_id, ctx._spec.task, ctx.attempt, os.getpid(), time.time() + seconds]
     with open(LEDGER, "a") as ledger:
-        ledger.write(json.dumps([ctx.run_id, ctx._spec.task, ctx.attempt, os.getpid()]) + "\n")
-    return random.uniform(0.02, 0.25) if ctx.attempt == 1 else 0.5
+        ledger.write(json.dumps(call) + "\n")
+    return seconds
 
 
 class Trail(BaseModel):

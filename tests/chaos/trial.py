@@ -27,6 +27,7 @@ class Trial:
 
     def __init__(self, runs, seed, *, batch=20, workers=3, lease=3, fencing=True, say=print):
         self.tally, self.problems = Counter(), []
+        self._events = {}
         self._runs, self._batch, self._workers, self._lease = runs, batch, workers, lease
         self._rng, self._fencing, self._say = random.Random(seed), fencing, say
 
@@ -57,6 +58,12 @@ class Trial:
                     tasks.create_task(self._check(number)).add_done_callback(lambda _: run_room.release())
                 strike = self._strike(fault, havoc, f"run-{number}")
                 tasks.create_task(strike).add_done_callback(lambda _: fault_room.release())
+        for run_id, events in self._events.items():  # Only now has every frozen worker had its say.
+            self.tally.update(event.kind for event in events)
+            try:
+                audit(events, self._ledger.calls(run_id))
+            except AssertionError as error:
+                self.problems.append(f"{run_id}: {error}")
         self.problems += havoc.complaints()
         if not self.problems and (left := cluster.store.backlog()):
             self.problems.append(f"Tasks were left over: {left}")
@@ -68,7 +75,7 @@ class Trial:
 
     async def _strike(self, fault, havoc, run_id):
         await until(lambda: self._ledger.calls(run_id), PATIENCE)
-        await asyncio.sleep(self._rng.uniform(0, 0.2))
+        await asyncio.sleep(self._rng.uniform(0, 0.6))
         self.tally[name := fault.__name__.replace("_", " ")] += 1
         self._say(f"{self.tally['runs']:>6,} runs done: {name}")
         await fault(havoc)
@@ -78,11 +85,9 @@ class Trial:
         try:
             async with asyncio.timeout(PATIENCE):
                 run, outcome = await see_through(self._remote, graph, number, pauses=number % 7 == 0)
-                events = [event async for event in run.events()]
+                self._events[run_id] = [event async for event in run.events()]
             _, expected = await see_through(self._local, graph, number)
             assert outcome == expected, f"It gave {outcome}, and in this process {expected}"
-            audit(events, self._ledger.calls(run_id))
-            self.tally.update(event.kind for event in events)
         except Exception as error:
             problem = "It is stuck" if isinstance(error, TimeoutError) else repr(error)
             self.problems.append(f"{run_id} of {graph.name}: {problem}")

@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import os
 import secrets
 import threading
 import time
@@ -131,6 +132,9 @@ class Scheduler:
             *((module, "threading", locks) for module in (attempt, sweeper)),
         ]
         with ExitStack() as patches:
+            if hasattr(os, "sched_setaffinity"):  # Handing over to a thread on another core is far slower.
+                patches.callback(os.sched_setaffinity, 0, cores := os.sched_getaffinity(0))
+                os.sched_setaffinity(0, [sorted(cores)[os.getpid() % len(cores)]])
             for replacement in replacements:
                 patches.enter_context(patch.object(*replacement))
             try:
