@@ -94,6 +94,9 @@ def connect(url: str, **client_options: Any) -> redis.Redis:
     if address.scheme == "sentinel":
         sentinel = Sentinel(address.hosts, sentinel_kwargs=address.sentinel_options)
         return _SentinelClient.from_pool(redis.SentinelConnectionPool(address.name, sentinel, **options))  # type: ignore[no-untyped-call]
+    if address.scheme == "rediss":
+        # The driver's greeting reads TLS 1.3's session tickets, which a pool would take for a stray reply.
+        del options["driver_info"]
     host, port = address.hosts[0]
     return redis.Redis(host, port, ssl=address.scheme == "rediss", **address.options, **options)
 
