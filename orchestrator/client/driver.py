@@ -128,6 +128,8 @@ class Driver:
                 sent = self._advancer.advance(lease)
         except StoreUnavailable as error:
             log.warning("A run is waiting for the store: %s", error)
+        except Exception:  # This thread counts as looking for work, so if it ended no other would start.
+            log.exception("A run could not be advanced")
         finally:
             with self._changed:
                 self._looking += 1
