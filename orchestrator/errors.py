@@ -41,18 +41,6 @@ class InvalidId(OrchestratorError):
     """A run id or a cursor is malformed."""
 
 
-class LimitExceeded(OrchestratorError):
-    """A value, a stream or a fan-out is larger than Orchestrator accepts."""
-
-
-class UnencodableValue(OrchestratorError):
-    """A value cannot be stored so that it comes back as itself."""
-
-
-class ConcatError(OrchestratorError):
-    """The chunks of a stream cannot be joined into one value."""
-
-
 class StreamClosed(OrchestratorError):
     """A stream was read after it was closed."""
 
@@ -160,6 +148,18 @@ class MaxStepsExceeded(RunFailed):
 
 class RunTimedOut(RunFailed):
     """The run did not finish within the `timeout` that it was submitted with."""
+
+
+class LimitExceeded(RunFailed):
+    """A value, a stream or a fan-out is larger than Orchestrator accepts."""
+
+
+class UnencodableValue(RunFailed):
+    """A value cannot be stored so that it comes back as itself."""
+
+
+class ConcatError(RunFailed):
+    """The chunks of a stream cannot be joined into one value."""
 
 
 class ClusterWarning(UserWarning):

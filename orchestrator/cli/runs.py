@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from .. import Client, Run, tracing
-from ..errors import ConcatError, OrchestratorError, RunCancelled, RunFailed, UnknownRun
+from ..errors import OrchestratorError, RunCancelled, RunFailed, UnknownRun
 from ..membership import open_store
 from ..settings import Settings
 from ..store.protocol import Store
@@ -244,5 +244,5 @@ def _question(interrupt: Any) -> dict[str, Any]:
 def _outcome(run: Run[Any]) -> dict[str, Any]:
     try:
         return {"result": run.result(timeout=0)}
-    except (RunFailed, RunCancelled, ConcatError) as error:
+    except (RunFailed, RunCancelled) as error:
         return {"error": {"type": type(error).__name__, "node": error.node, "message": str(error)}}

@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from support import probe
 from support.sketch import sketch
 
-from orchestrator import END, START, InvalidInput, UnencodableValue, Workflow, register_type
+from orchestrator import END, START, InvalidInput, RunFailed, UnencodableValue, Workflow, register_type
 
 T = TypeVar("T")
 
@@ -160,4 +160,4 @@ leaky = leaky.compile("values.leaky")
 def test_a_value_that_cannot_be_stored_fails_the_node_that_made_it(backend, kind):
     with pytest.raises(UnencodableValue, match=r"rows\[0\]\.handle") as caught:
         backend.invoke(leaky, kind)
-    assert caught.value.node == "make"
+    assert caught.value.node == "make" and isinstance(caught.value, RunFailed)
