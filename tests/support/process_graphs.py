@@ -113,6 +113,10 @@ _branching.add_branch("work", slow_choice, targets=["other", END])
 _branching.add_edge("other", END)
 branching = _branching.compile(name="branching")
 
+_countdown = Graph(int, int).add_node("step", lambda left: left - 1).add_edge(START, "step")
+_countdown.add_branch("step", lambda left: "step" if left else END, targets=["step", END])
+countdown = _countdown.compile(name="countdown", max_steps=1000)
+
 echo = single("echo", lambda value: value)
 elsewhere = single("elsewhere", lambda value: value, queue="gpu")
 gated = single("gated", gate)
