@@ -80,9 +80,12 @@ class _Merger:
                 tree = [*tree, *(item for edit in group for _, _, tail in edit.patch for item in tail)]
             else:
                 culprit = next(e for e in group if (_replaces(e) if has_keys(tree) else not _appends(e)))
-                raise _conflict(
-                    culprit, group, path, "Give the field a Merge rule, or pass merge= to add_parallel."
-                )
+                remedy = "Give the field a Merge rule, or in a StateGraph pass merge= to add_parallel."
+                if tree is ABSENT:
+                    remedy = (
+                        f"Each created it: for a list or a dict that both add to, create it first. {remedy}"
+                    )
+                raise _conflict(culprit, group, path, remedy)
         return tree
 
     def _by_key(self, tree: dict[str, Tree], group: list[_Edit], hint: Any, path: _Path) -> Tree:

@@ -103,6 +103,11 @@ def test_a_conflict_names_both_nodes_and_the_field(first, second, place):
     assert caught.value.nodes == ["a", "c"]
 
 
+def test_a_conflict_over_a_new_key_says_to_create_it_first():
+    with pytest.raises(MergeConflict, match="Each created it"):
+        parallel(*(f"s.data.setdefault('k', []).append({n})" for n in (1, 2)))
+
+
 def test_merge_same_names_a_node_that_disagrees():
     with pytest.raises(MergeConflict) as caught:
         parallel("s.agreed = 'x'", "s.agreed = 'x'", "s.agreed = 'y'")
