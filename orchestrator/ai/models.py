@@ -15,7 +15,7 @@ from orchestrator import Context, RetryTask, Stream
 from .chunks import concat_messages
 from .errors import RateLimited
 from .messages import Message, as_messages
-from .tools import Tool, ToolSpec, tool
+from .tools import Tool, ToolSpec, allowed_names, tool
 
 T = TypeVar("T")
 
@@ -110,9 +110,9 @@ class ChatModel(ABC):
         # A run's options are for all its nodes, so names that mean nothing to a model are not mistakes.
         of_run = {k: v for k, v in (ctx.options if ctx else {}).items() if k in ModelOptions.__annotations__}
         options = _overlay(_overlay(self.options, of_run), given)
-        allowed = options.pop("allowed_tools", None)
-        if allowed is not None:
-            options["tools"] = [each for each in options.get("tools") or () if each.name in list(allowed)]
+        if (allowed := allowed_names(options)) is not None:
+            del options["allowed_tools"]
+            options["tools"] = [each for each in options.get("tools") or () if each.name in allowed]
         return options
 
     def _chunks(

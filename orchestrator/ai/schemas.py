@@ -12,6 +12,8 @@ from typing import Annotated, Any, get_type_hints
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
+from orchestrator import Context
+
 _SECTION = re.compile(
     r"^(?:(?:Args|Arguments|Parameters|Returns|Yields|Raises)(?::|\n-{3,})$|:(?:param|returns?|raises)\b)",
     re.M,
@@ -58,8 +60,12 @@ def parameters_model(
             continue
         if parameter.kind not in (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY):
             raise TypeError(f"its parameter {name!r} cannot be passed by name")
+        if name == "self" and parameter.annotation is Parameter.empty:
+            raise TypeError("it is a method with no instance. Leave out @tool, and pass instance.method")
         holder = SimpleNamespace(__annotations__={name: parameter.annotation})
         hint = get_type_hints(holder, global_names, dict(local_names), include_extras=True)[name]
+        if hint is Context:
+            raise TypeError(f"its parameter {name!r} must be named ctx to get the Context")
         about = [Field(description=described[name])] if name in described else []
         hint = Annotated[Any if hint is Parameter.empty else hint, *about, Field(alias=name)]
         fields[f"p{len(fields)}"] = (hint, ... if parameter.default is Parameter.empty else parameter.default)

@@ -12,7 +12,7 @@ from orchestrator import END, START, Context, Graph, Passthrough
 
 from .blocks import ToolCall, ToolResult
 from .errors import ToolError
-from .tools import Tool, as_result, is_async
+from .tools import Tool, allowed_names, as_result, is_async
 
 Handler = Callable[[ToolCall, Context], Any]
 """Answers a call. It may be async, as may a wrapper."""
@@ -43,8 +43,8 @@ def unknown_tool(call: ToolCall, names: Sequence[str]) -> ToolError:
 
 def _check_allowed(call: ToolCall, ctx: Context) -> None:
     """A model may ask for a tool that it was not shown."""
-    allowed = ctx.options.get("allowed_tools")
-    if allowed is not None and call.name not in list(allowed):
+    allowed = allowed_names(ctx.options)
+    if allowed is not None and call.name not in allowed:
         raise unknown_tool(call, allowed)
 
 

@@ -8,12 +8,12 @@ import inspect
 import json
 import re
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, TypedDict, Unpack, overload
 
 from pydantic import BaseModel, Field, PydanticUserError, ValidationError
-from pydantic_core import to_json
+from pydantic_core import to_jsonable_python
 
 from orchestrator import Context, GraphError, Limit, Retry, Stream, register_type
 
@@ -127,11 +127,19 @@ def tool(fn: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]
 
 def as_tools(given: Sequence[Tool | Callable[..., Any]]) -> list[Tool]:
     """Plain functions become tools. Raises `GraphError` if two have one name."""
+    if not isinstance(given, Iterable) or isinstance(given, str):
+        raise GraphError(f"Tools go in a list, and this is a {type(given).__name__}.")
     tools = [each if isinstance(each, Tool) else tool(each) for each in given]
     names = [each.name for each in tools]
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise GraphError(f"Two tools are named {twice!r}. Rename one: tool.with_options(name=...).")
     return tools
+
+
+def allowed_names(options: Mapping[str, Any]) -> list[str] | None:
+    """The option `allowed_tools`, which may be a single name. None allows every tool."""
+    allowed = options.get("allowed_tools")
+    return None if allowed is None else [allowed] if isinstance(allowed, str) else list(allowed)
 
 
 def as_result(value: Any) -> ToolResult:
@@ -149,7 +157,10 @@ def as_result(value: Any) -> ToolResult:
 def _parts(value: Any) -> list[Text | Media]:
     if isinstance(value, Text | Media):
         return [value]
-    return [Text(text=value if isinstance(value, str) else to_json(value, fallback=str).decode())]
+    if not isinstance(value, str):
+        # Pydantic's own writer refuses the lone surrogates in a file name that is not UTF-8.
+        value = json.dumps(to_jsonable_python(value, fallback=str), ensure_ascii=False, separators=(",", ":"))
+    return [Text(text=value)]
 
 
 def is_async(fn: Callable[..., Any]) -> bool:
@@ -157,9 +168,16 @@ def is_async(fn: Callable[..., Any]) -> bool:
     return any(inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each) for each in inner)
 
 
+def settled(result: Any, ctx: Context) -> Any:
+    """What a callback gave, whether it is sync or async."""
+    return ctx.wait(result) if inspect.isawaitable(result) else result
+
+
 def _infer(options: ToolOptions, names: Mapping[str, Any], fn: Callable[..., Any]) -> Tool:
     if isinstance(fn, Tool):
         return fn.with_options(**options)
+    if hasattr(fn, "as_tool"):
+        raise GraphError(f"{fn!r} is not a tool yet. Pass agent.as_tool().")
     if not callable(fn):
         raise GraphError(f"A {type(fn).__name__} cannot be a tool. Pass a function, and a name as name=.")
     inner = getattr(fn, "func", fn)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, cast
 
-from orchestrator import END, START, Each, Failure, Graph, GraphError, Passthrough, Route
+from orchestrator import END, START, Context, Each, Failure, Graph, GraphError, Passthrough, Route
 
 from .blocks import ToolCall, ToolResult
 from .errors import ToolError
 from .messages import Message
 from .tool_tasks import HOOKS, addressed, node_for, unknown_tool
-from .tools import Tool, as_result, as_tools
+from .tools import Tool, as_result, as_tools, settled
 
 _OTHER = "(other)"
 """The route of calls that no tool may run. No tool can have this name."""
@@ -39,11 +39,17 @@ class ToolsNode:
     ) -> None:
         if on_error not in ("result", "fail"):
             raise GraphError(f"ToolsNode has on_error={on_error!r}. Pass 'result' or 'fail'.")
-        for each in middleware:
-            if not any(hasattr(each, hook) for hook in HOOKS):
-                raise GraphError(f"The middleware {each!r} has none of {', '.join(HOOKS)}.")
         self.tools = as_tools(tools)
         self._names = [each.name for each in self.tools]
+        for each in middleware:
+            if isinstance(each, type):
+                raise GraphError(f"The middleware {each.__name__} is a class. Pass an instance of it.")
+            if not any(hasattr(each, hook) for hook in HOOKS):
+                raise GraphError(f"The middleware {each!r} has none of {', '.join(HOOKS)}.")
+            # A misspelt name would let a tool run unapproved.
+            for name in getattr(each, "tool_names", None) or ():
+                if name not in self._names:
+                    raise GraphError(f"ToolsNode has no tool {name!r}. It has: {', '.join(self._names)}.")
         self._strict, self._sequential = on_error == "fail", sequential
         self._max_concurrency, self._fallback = max_concurrency, fallback
         self._middleware = list(middleware)
@@ -112,11 +118,11 @@ class ToolsNode:
             raise unknown_tool(call, self._names)
         call.parse_arguments()
 
-    def _answer_other(self, call: ToolCall) -> ToolResult:
+    def _answer_other(self, call: ToolCall, ctx: Context) -> ToolResult:
         try:
             self._check(call)
             assert self._fallback
-            result = as_result(self._fallback(call))
+            result = as_result(settled(self._fallback(call), ctx))
         except ToolError as error:
             if self._strict:
                 raise

@@ -11,7 +11,6 @@ from orchestrator import END, START, CompiledGraph, Context, GraphError, Limit, 
 from ..blocks import ToolCall
 from ..messages import Message
 from ..models import ChatModel
-from ..tool_tasks import HOOKS as TOOL_HOOKS
 from ..tools import Tool, as_tools
 from ..tools_node import ToolsNode
 from .actions import action_of
@@ -124,7 +123,7 @@ class Agent(BaseAgent):
             on_error=options.get("on_tool_error", "result"),
             sequential=options.get("sequential_tools", False),
             fallback=options.get("unknown_tool"),
-            middleware=[Usher(), *hooks.having(*TOOL_HOOKS)],
+            middleware=[Usher(), *hooks.for_tools()],
         )
 
         def within_limit(iteration: int) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, model_validator
@@ -11,7 +11,8 @@ from pydantic import BaseModel, ConfigDict, model_validator
 from orchestrator import Context, GraphError
 
 from ..blocks import Text, ToolCall, ToolResult
-from ..tools import Tool
+from ..errors import ToolError
+from ..tools import Tool, settled
 
 
 class Approval(BaseModel):
@@ -54,7 +55,7 @@ class ToolApproval:
         self,
         tools: Sequence[str | Tool | Callable[..., Any]] | None = None,
         *,
-        when: Callable[[ToolCall], bool] | None = None,
+        when: Callable[[ToolCall], bool | Awaitable[bool]] | None = None,
         timeout: float | None = None,
     ) -> None:
         if not isinstance(tools, list | tuple | set | None):
@@ -65,7 +66,7 @@ class ToolApproval:
     def before_tool(self, call: ToolCall, ctx: Context) -> ToolCall | ToolResult | None:
         if self.tool_names is not None and call.name not in self.tool_names:
             return None
-        if self._when and not self._when(call):
+        if self._when and not settled(self._when(call), ctx):
             return None
         answer = ctx.interrupt(
             {"tool": call.name, "arguments": call.parse_arguments(), "call_id": call.id},
@@ -84,12 +85,26 @@ class ToolApproval:
         edited = json.dumps(answer.arguments, ensure_ascii=False, default=str)
         return call.model_copy(update={"arguments": edited, "extra": {**call.extra, "edited": True}})
 
+    def wrap_tool(
+        self, call: ToolCall, ctx: Context, proceed: Callable[[ToolCall], ToolResult]
+    ) -> ToolResult:
+        """An error skips `after_tool`, and the model would take it to be about its own arguments."""
+        try:
+            return proceed(call)
+        except ToolError as error:
+            if call.extra.pop("edited", False):
+                error.args = (f"{error}{_remark(call)}",)
+            raise
+
     def after_tool(self, call: ToolCall, result: ToolResult, ctx: Context) -> ToolResult | None:
         """The history has the model's own arguments, so the result says which were used."""
         if not call.extra.pop("edited", False) or "direct" in call.extra:
             return None
-        remark = Text(text=f"\n(The user changed the arguments to {call.arguments}.)")
-        return result.model_copy(update={"content": [*result.content, remark]})
+        return result.model_copy(update={"content": [*result.content, Text(text=_remark(call))]})
+
+
+def _remark(call: ToolCall) -> str:
+    return f"\n(The user changed the arguments to {call.arguments}.)"
 
 
 def _name(given: Any) -> str:

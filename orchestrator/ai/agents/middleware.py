@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import AsyncIterable, Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 from orchestrator import Context, GraphError, Stream
@@ -14,6 +14,7 @@ from orchestrator import Context, GraphError, Stream
 from ..messages import Message
 from ..models import ChatModel, ModelOptions
 from ..tool_tasks import HOOKS as TOOL_HOOKS
+from ..tools import settled
 
 _HOOKS = ("before_agent", "before_model", "wrap_model", "after_model", *TOOL_HOOKS, "after_agent")
 
@@ -65,6 +66,13 @@ class Hooks:
     def having(self, *names: str) -> list[Any]:
         return [each for each in self._middleware if any(getattr(each, name, None) for name in names)]
 
+    def for_tools(self) -> list[Any]:
+        """The tool hooks without `tool_names`: a deep agent's copy lacks one of those on purpose."""
+        return [
+            SimpleNamespace(**{name: getattr(each, name, None) for name in TOOL_HOOKS})
+            for each in self.having(*TOOL_HOOKS)
+        ]
+
     def call(self, name: str, turn: AgentTurn, ctx: Context) -> None:
         for hook in self.given(name):
             result = settled(hook(turn, ctx), ctx)
@@ -77,11 +85,6 @@ class Hooks:
         for hook in reversed(self.given("wrap_model")):
             call = partial(_wrapped, hook, call, ctx)
         return call
-
-
-def settled(result: Any, ctx: Context) -> Any:
-    """What a callback gave, whether it is sync or async."""
-    return ctx.wait(result) if inspect.isawaitable(result) else result
 
 
 def _wrapped(

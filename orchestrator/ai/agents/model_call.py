@@ -14,10 +14,10 @@ from ..chunks import concat_messages
 from ..errors import RetriesExhausted
 from ..messages import Message, as_messages
 from ..models import ChatModel, ModelOptions
-from ..tools import Tool
+from ..tools import Tool, settled
 from .desk import Desk, filled
 from .history import seen_by
-from .middleware import Hooks, ModelRequest, settled
+from .middleware import Hooks, ModelRequest
 from .notes import note
 from .retry import Failover, ModelAttempt, ModelRetry, TryAgain
 

@@ -57,6 +57,11 @@ class ModelRetry:
     def __post_init__(self) -> None:
         if type(self.max_retries) is not int or min(self.max_retries, self.delay, self.max_delay) < 0:
             raise GraphError(f"{self} needs a whole number for max_retries, and nothing negative.")
+        if self.decide is not None and (isinstance(self.decide, type) or not callable(self.decide)):
+            raise GraphError(
+                f"ModelRetry needs a function for decide, not {self.decide!r}. To retry one kind of error, "
+                "pass lambda attempt: isinstance(attempt.error, ModelUnavailable)."
+            )
 
     @classmethod
     def on_truncation(cls, limits: Sequence[int] = (4096, 8192, 16384)) -> ModelRetry:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from orchestrator import Context
+from orchestrator import Context, GraphError
 
 from ..errors import InvalidOutput
 from ..messages import Message
@@ -43,6 +43,8 @@ class Summarization:
         prompt: str = _PROMPT,
         count: Callable[[Sequence[Message]], int] = estimate_tokens,
     ) -> None:
+        if not isinstance(model, ChatModel):
+            raise GraphError(f"Summarization needs a chat model, such as OpenAIChat(...), not {model!r}.")
         self._model, self._prompt, self._count = model, prompt, count
         self._max_tokens, self._keep = check_count(max_tokens, "max_tokens"), check_count(keep, "keep")
 

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from orchestrator import END, START, CompiledGraph, Graph, GraphError, MaxStepsExceeded, Passthrough
 
 from ..messages import Message
+from ..tools import is_async
 from .actions import acting, action_of
 from .agent import Agent
 from .base import BaseAgent, Seat, check_count
@@ -117,6 +118,10 @@ class LoopAgent(Team):
         description: str = "",
     ) -> None:
         self._limit = sys.maxsize if max_iterations is None else check_count(max_iterations, "max_iterations")
+        if until and is_async(until):
+            raise GraphError(
+                f"until= of {name!r} is a condition, so it cannot be async. Use break_loop_tool."
+            )
         self._until = until
         super().__init__(name, agents, description)
 

@@ -272,6 +272,15 @@ def test_execute_gives_errors_and_the_exit_code_and_no_keys(root, monkeypatch):
     assert call("execute", command="rm x") == "Error: That command is not allowed."
 
 
+def test_an_async_allow_can_refuse_a_command(root):
+    async def allow(command):
+        return "touch" not in command
+
+    model = ScriptedModel([[tool_call("execute", command=each) for each in ("echo a", "touch b")], "Done."])
+    Agent("a", model, middleware=[Filesystem(LocalFiles(root), execute=Shell(allow=allow))]).invoke("Go")
+    assert [each.text for each in model.calls[1].messages[2:]] == ["a", "Error: That command is not allowed."]
+
+
 def test_execute_caps_output_and_time_and_leaves_no_process(root):
     capped = caller(LocalFiles(root), execute=Shell(max_output=4))
     assert capped("execute", command="yes | head -c 200004") == "y\ny\n[Output cut: 200,000 more bytes.]"

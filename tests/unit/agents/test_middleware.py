@@ -1,7 +1,7 @@
 import pytest
 from support.cluster import wait_until
 
-from orchestrator import Interrupted, InvalidInput, NodeFailed
+from orchestrator import GraphError, Interrupted, InvalidInput, NodeFailed
 from orchestrator.ai import (
     Agent,
     Approval,
@@ -205,6 +205,27 @@ def test_calls_are_approved_edited_or_rejected(runner):
         "Paid 50.",
     ]
     assert invalid.startswith("Error: Invalid arguments for 'pay'")
+    assert invalid.endswith('(The user changed the arguments to {"amount": "lots"}.)')
+
+
+def test_an_approved_call_is_not_repeated_when_the_next_reply_breaks_off(runner):
+    paid = []
+
+    async def charge(amount: int):
+        paid.append(amount)
+
+    async def large(call):
+        return call.parse_arguments()["amount"] > 5
+
+    calls = [tool_call("charge", amount=amount) for amount in (1, 9)]
+    model = ScriptedModel([calls, ["It is", ModelError("Timed out.")], "Paid."])
+    agents = runner(Agent("a", model, [charge], middleware=[ToolApproval(when=large)]))
+    run = agents.stream("Go")
+    assert [event.data.info["arguments"] for event in run if event.kind == "interrupt"] == [{"amount": 9}]
+    with pytest.raises(NodeFailed, match="Timed out"):
+        agents.resume(run.id, True).result()
+    run.run.retry()
+    assert (run.result().text, paid) == ("Paid.", [1, 9])
 
 
 def test_a_call_that_nobody_approves_in_time_is_rejected(runner):
@@ -230,6 +251,11 @@ def test_a_long_history_is_summarized_without_parting_a_call_from_its_result(run
         "\n[a] called ping with {}\n[a] got from ping: pong" * 2
     )
     assert run.usage().total_tokens > 1000
+
+
+def test_a_summarizer_that_is_no_model_is_refused_before_the_history_is_long():
+    with pytest.raises(GraphError, match="needs a chat model"):
+        Summarization("gpt-4.1-mini")
 
 
 def test_an_empty_summary_loses_no_history(runner):

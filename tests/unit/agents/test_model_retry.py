@@ -160,6 +160,8 @@ def test_failover_can_decline_and_ends_with_the_last_error():
 def test_mistakes_are_named():
     with pytest.raises(GraphError, match="nothing negative"):
         ModelRetry(-1)
+    with pytest.raises(GraphError, match="a function for decide"):
+        ModelRetry(3, ModelUnavailable)
     with pytest.raises(GraphError, match="list of chat models"):
         Failover(ScriptedModel([]))
     with pytest.raises(NodeFailed, match="decide returned a str"):

@@ -1,3 +1,4 @@
+import asyncio
 import threading
 
 import pytest
@@ -280,6 +281,7 @@ def test_a_team_keeps_its_conversation_on_a_thread(runner):
     [
         (lambda: SequentialAgent("row", []), "at least one agent"),
         (lambda: LoopAgent("a", [SequentialAgent("row", [agent("a")])]), "are named 'a'"),
+        (lambda: LoopAgent("loop", [agent("a")], until=asyncio.sleep), "cannot be async"),
         (lambda: SupervisorAgent("team", ScriptedModel([]), [agent("a")]), "must be an Agent"),
         (lambda: PlanExecuteAgent("job", agent("a"), agent("b")), "needs a chat model"),
         (lambda: DeepAgent("deep", ScriptedModel([]), agents=[agent("a"), agent("a")]), "are named 'a'"),

@@ -7,8 +7,9 @@ from typing import Annotated, Literal
 import pytest
 from pydantic import BaseModel, Field
 
-from orchestrator import GraphError
-from orchestrator.ai import ToolCall, ToolError, ToolsNode, tool
+from orchestrator import Context, GraphError
+from orchestrator.ai import Agent, ToolApproval, ToolCall, ToolError, ToolsNode, tool
+from orchestrator.ai.testing import ScriptedModel
 
 
 def run(made, **arguments):
@@ -105,12 +106,20 @@ def test_mistakes_are_named_when_the_tool_is_made():
     def spread(*words: str): ...
     def opaque(lock: functools.partial): ...
     def fine(): ...
+    def method(self, query: str): ...
+    def misnamed(context: Context): ...
 
     for make, message in [
         (lambda: tool(spread), "'words' cannot be passed by name"),
         (lambda: tool(opaque), "'opaque' cannot be described"),
         (lambda: tool(lambda: 1), "cannot be named '<lambda>'"),
         (lambda: tool("search"), "a name as name="),
+        (lambda: tool(method), "pass instance.method"),
+        (lambda: tool(misnamed), "'context' must be named ctx"),
+        (lambda: ToolsNode(fine), "Tools go in a list"),
+        (lambda: ToolsNode([Agent("a", ScriptedModel([]))]), r"Pass agent\.as_tool"),
+        (lambda: ToolsNode([fine], middleware=[ToolApproval]), "is a class"),
+        (lambda: ToolsNode([fine], middleware=[ToolApproval(["fien"])]), "no tool 'fien'"),
         (lambda: ToolsNode([fine, fine]), "Two tools are named 'fine'"),
         (lambda: ToolsNode([fine], on_error="raise"), "'result' or 'fail'"),
         (lambda: ToolsNode([fine], middleware=[fine]), "none of before_tool"),

@@ -137,6 +137,27 @@ def test_approvals_are_listed_together_and_finished_siblings_never_run_again():
     assert ran == {1: 1, 20: 1, 30: 1, 40: 1}
 
 
+def test_only_the_call_that_asked_runs_again_with_its_arguments_and_keeps_its_place():
+    started = []
+
+    def gate(key: str, ctx):
+        started.append(key)
+        ctx.interrupt("Open?")
+        return key
+
+    def plain():
+        started.append("plain")
+        return "done"
+
+    with pytest.raises(Interrupted) as paused:
+        graph_of(gate, plain).invoke(asking(tool_call("gate", key="k"), tool_call("plain")))
+    assert [each.node for each in paused.value.interrupts] == ["tools/calls/gate"]
+    assert sorted(started) == ["k", "plain"]
+    answers = paused.value.run.resume(None).result(timeout=10)
+    assert [(each.tool_results[0].call_id, each.text) for each in answers] == [("c0", "k"), ("c1", "done")]
+    assert started[2:] == ["k"]
+
+
 class Notes(BaseModel):
     lines: list[str] = []
 
@@ -210,6 +231,22 @@ def test_fallback_and_allowed_tools():
         "Error: There is no tool named 'shout'. The tools are: add.",
         'other({"x": 1})',
     ]
+
+
+def test_the_fallback_may_be_async_and_allowed_tools_one_name():
+    async def fallback(call):
+        return call.name
+
+    message = asking(tool_call("add", a=1), tool_call("other"))
+    answers = graph_of(add, fallback=fallback).invoke(message, options={"allowed_tools": "add"})
+    assert texts(answers) == ["2", "other"]
+
+
+def test_a_result_may_hold_a_file_name_that_is_not_utf_8():
+    def names():
+        return ["caf\udce9", "café"]
+
+    assert texts(graph_of(names).invoke(asking(tool_call("names")))) == ['["caf\udce9","café"]']
 
 
 class Brackets:

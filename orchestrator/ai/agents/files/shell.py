@@ -8,7 +8,7 @@ import selectors
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +16,7 @@ from pathlib import Path
 from orchestrator import Context, GraphError
 
 from ...errors import ToolError
+from ...tools import settled
 
 _POLL_SECONDS = 0.05
 
@@ -31,7 +32,7 @@ class Shell:
     timeout: float = 60
     max_output: int = 30_000
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
-    allow: Callable[[str], bool] | None = None
+    allow: Callable[[str], bool | Awaitable[bool]] | None = None
 
     def __post_init__(self) -> None:
         if not 0 < self.timeout < math.inf or self.max_output < 1:
@@ -39,7 +40,7 @@ class Shell:
 
     def run(self, command: str, folder: Path, ctx: Context) -> str:
         """Its output and errors, and how it ended unless that was well. Its process group ends with it."""
-        if self.allow and not self.allow(command):
+        if self.allow and not settled(self.allow(command), ctx):
             raise ToolError("That command is not allowed.")
         env = {name: os.environ[name] for name in ("PATH", "LANG") if name in os.environ}
         with subprocess.Popen(
