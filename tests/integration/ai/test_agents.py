@@ -107,7 +107,8 @@ def test_killing_the_worker_in_a_tool_and_in_a_stream_changes_nothing(cluster, p
 
     def replace_worker():
         cluster.worker.kill()
-        cluster.worker = cluster.add_worker(slots=1, wait=False)
+        # Were it not awaited, a slow start would make the client warn that nobody serves the queue.
+        cluster.worker = cluster.add_worker(slots=1)
 
     provider.script(model)
     runner = Runner("survivor", cluster.client())
