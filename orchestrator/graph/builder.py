@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Generic, Literal, Self, TypedDict, Unpack
 from ..errors import GraphError
 from .compiled import CompiledGraph
 from .compiler import compile_plan
-from .draft import BranchDraft, Draft, NodeDraft, NodeOptions, label
+from .draft import BranchDraft, Draft, NodeDraft, NodeOptions, as_str, label
 from .hints import Scope, caller_names, is_type
 from .runnable import In, Out
 
@@ -109,7 +109,8 @@ class KeyedBuilder(Builder[In, Out]):
 
     def _add_branch(self, source: str, condition: Any, targets: Targets | None) -> Self:
         if targets is not None and not isinstance(targets, Mapping):
-            targets = {str(key): key for key in self._keys(targets, f"The branch from {label(source)}")}
+            keys = self._keys(targets, f"The branch from {label(source)}")
+            targets = {str(as_str(key)): key for key in keys}
         choices = None if targets is None else dict(targets)
         data = not self._draft.mapped
         self._draft.branches.append(BranchDraft(source, condition, choices, caller_names(), data))

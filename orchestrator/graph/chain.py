@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from .builder import Builder
-from .draft import BranchDraft, Draft, EdgeDraft, NodeDraft, NodeOptions
+from .draft import BranchDraft, Draft, EdgeDraft, NodeDraft, NodeOptions, as_str
 from .hints import caller_names
 from .plan import END, START
 from .runnable import In, Out
@@ -65,7 +65,7 @@ class Chain(Builder[In, Out]):
         key, names = self._next_key(key), caller_names()
         if not self._can_fork("branch", key, nodes):
             return self
-        targets = {name: f"{key}_branch_{name}" for name in nodes}
+        targets = {name: f"{key}_branch_{as_str(name)}" for name in nodes}
         self._draft.nodes += [NodeDraft(targets[name], node, options, names) for name, node in nodes.items()]
         self._draft.branches.append(BranchDraft(self._last[0], condition, targets, names))
         self._last = list(targets.values())
@@ -80,7 +80,7 @@ class Chain(Builder[In, Out]):
 
     def _next_key(self, key: str | None) -> str:
         self._stages += 1
-        return f"node_{self._stages - 1}" if key is None else key
+        return f"node_{self._stages - 1}" if key is None else as_str(key)
 
     def _link(self, targets: list[str]) -> None:
         self._draft.edges += [EdgeDraft(source, target) for source in self._last for target in targets]

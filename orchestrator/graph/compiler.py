@@ -10,7 +10,7 @@ from typing import Any, Literal, get_origin
 
 from ..errors import GraphError
 from ..values.codec import Codec
-from .draft import Draft, Findings, label
+from .draft import Draft, Findings, as_str, label
 from .each import Failure
 from .fitting import fits, show
 from .hints import union
@@ -204,7 +204,7 @@ def _interrupts(given: Iterable[str], option: str, keys: Collection[str], found:
         if not isinstance(name, str) or name not in keys:
             remedy = found.guess(name, keys) or " A subgraph lists its own nodes when it is compiled."
             found.add(f"{option} names {name!r}, which is not a node of this graph.{remedy}")
-    return frozenset(map(str, names))
+    return frozenset(str(as_str(name)) for name in names)
 
 
 def _distinct(types: Iterable[Any]) -> list[Any]:

@@ -160,3 +160,8 @@ def label(key: Any) -> str:
 
 def is_key(key: Any) -> bool:
     return isinstance(key, str) and bool(key) and "/" not in key
+
+
+def as_str(key: Any) -> Any:
+    """A member of a `(str, Enum)` class equals its value but prints as its name, so it is replaced."""
+    return str.__str__(key) if isinstance(key, str) else key

@@ -6,13 +6,25 @@ from collections.abc import Iterator
 
 from .plan import END, START, Edge, Fanout, Node, Plan
 
+_Lines = Iterator["str | _Lines"]
+"""Lines, and in the place of each box's contents the lines of that."""
+
 
 def to_mermaid(plan: Plan) -> str:
     """Ids are made from positions and names appear only as escaped labels, so any name stays text."""
-    return "\n".join(["flowchart TD", *_indented(_graph(plan, "n"))]) + "\n"
+    lines, boxes = ["flowchart TD"], [_graph(plan, "n")]
+    while boxes:  # A stack, since subgraphs may nest deeper than Python recurses.
+        line = next(boxes[-1], None)
+        if line is None:
+            boxes.pop()
+        elif isinstance(line, str):
+            lines.append("    " * len(boxes) + line)
+        else:
+            boxes.append(line)
+    return "\n".join(lines) + "\n"
 
 
-def _graph(plan: Plan, prefix: str) -> Iterator[str]:
+def _graph(plan: Plan, prefix: str) -> _Lines:
     ids = {key: f"{prefix}{place}" for key, place in plan.order.items()}
     yield f"{ids[START]}([START])"
     for key, node in plan.nodes.items():
@@ -29,7 +41,7 @@ def _graph(plan: Plan, prefix: str) -> Iterator[str]:
             yield f"{ids[key]} ==> {ids[parallel.then]}"
 
 
-def _node(node: Node, id: str, title: str) -> Iterator[str]:
+def _node(node: Node, id: str, title: str) -> _Lines:
     body = node.body
     if isinstance(body, Plan):
         yield from _box(id, title, _graph(body, f"{id}_"))
@@ -43,8 +55,8 @@ def _node(node: Node, id: str, title: str) -> Iterator[str]:
         yield f"{id}[{_text(title)}]"
 
 
-def _box(id: str, title: str, lines: Iterator[str]) -> list[str]:
-    return [f"subgraph {id} [{_text(title)}]", *_indented(lines), "end"]
+def _box(id: str, title: str, lines: _Lines) -> _Lines:
+    yield from (f"subgraph {id} [{_text(title)}]", lines, "end")
 
 
 def _note(edge: Edge) -> str:
@@ -57,7 +69,3 @@ def _arrow(arrow: str, note: str) -> str:
 
 def _text(text: str) -> str:
     return '"' + "".join(c if c.isalnum() or c in " _-.,()" else f"#{ord(c)};" for c in text) + '"'
-
-
-def _indented(lines: Iterator[str]) -> list[str]:
-    return [f"    {line}" for line in lines]

@@ -10,7 +10,7 @@ from typing import Any, get_args
 
 from ..errors import GraphError
 from .compiled import CompiledGraph
-from .draft import Findings, NodeDraft, NodeOptions, PolicyOptions, is_key
+from .draft import Findings, NodeDraft, NodeOptions, PolicyOptions, as_str, is_key
 from .each import Each, Failure, Route
 from .fitting import fits, show
 from .hints import Names, union
@@ -52,6 +52,7 @@ def build_node(draft: NodeDraft, found: Findings) -> TypedNode:
         input_key=options.get("input_key"),
         output_key=options.get("output_key"),
         before=before.call if before else None,
+        before_type=before.takes if before else Any,
         after=after.call if after else None,
         handlers=found.handlers(options.get("handlers"), f"{subject}: handlers"),
     )
@@ -63,7 +64,7 @@ def checking_input(node: Node) -> Node:
     body = node.body
     if isinstance(body, Fanout):
         routes = {name: checking_input(route) for name, route in body.routes.items()}
-        (item,) = get_args(node.input_type) or (Any,)
+        item = get_args(get_args(node.input_type)[0])[0] if body.routes else Any
         route = body.route and replace(body.route, expects=item)
         return replace(node, body=replace(body, routes=MappingProxyType(routes), route=route))
     return replace(node, check_input=node.input_type is not Any)
@@ -139,7 +140,7 @@ def _each(key: str, each: Each, policy: dict[str, Any], names: Names, subject: s
         if routed and not is_key(name):
             found.add(f"{subject} has the route {name!r}. Use a string that is not empty and has no '/'.")
         where = f"{subject}, route {name!r}" if routed else subject
-        routes[name] = _node(name, node, policy, names, where, found)
+        routes[as_str(name)] = _node(as_str(name), node, policy, names, where, found)
 
     route = found.read(each.route, "route", names, f"The route of {key!r}") if routed else None
     item = _first_known([route.takes if route else Any, union(node.input_type for node in routes.values())])
@@ -157,4 +158,5 @@ def _each(key: str, each: Each, policy: dict[str, Any], names: Names, subject: s
     result = union([*results, Failure] if collects else results)
     call = route.call if route else None
     fanout = Fanout(MappingProxyType(routes), call, each.max_concurrency, collects, each.max_failures)
-    return Node(key, fanout, list[item], list[result], **policy)  # type: ignore[valid-type]
+    items = list[item] | tuple[item, ...]  # type: ignore[valid-type]
+    return Node(key, fanout, items, list[result], **policy)  # type: ignore[valid-type]

@@ -94,6 +94,8 @@ class Node:
     input_key: str | None = None
     output_key: str | None = None
     before: Call | None = None
+    before_type: Any = Any
+    """What `before` takes."""
     after: Call | None = None
     handlers: tuple[Any, ...] = ()
 

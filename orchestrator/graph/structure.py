@@ -8,12 +8,13 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
-from .draft import Draft, EdgeDraft, Findings, NodeDraft, is_key, label
+from .draft import Draft, EdgeDraft, Findings, NodeDraft, as_str, is_key, label
 from .plan import END, START
 
 
 def check_structure(draft: Draft, dag: bool, found: Findings) -> None:
     """Note every mistake, and leave in `draft` only the nodes and links that later checks can rely on."""
+    _make_keys_plain(draft)
     keys = _check_keys(draft, found)
     # A link with a misspelt end still counts here, so that one slip is not reported three times.
     links = list(_control_links(draft, keys))
@@ -29,6 +30,20 @@ def check_structure(draft: Draft, dag: bool, found: Findings) -> None:
         found.add("Nothing enters END. Add an edge or a branch from the last node to END.")
     if dag:
         _check_cycles(draft, keys, found)
+
+
+def _make_keys_plain(draft: Draft) -> None:
+    def plain(part: Any) -> Any:
+        names = vars(part).keys() & {"key", "source", "target", "then"}
+        changes = {name: as_str(getattr(part, name)) for name in names}
+        if isinstance(targets := getattr(part, "targets", None), tuple):
+            changes["targets"] = tuple(map(as_str, targets))
+        elif targets:
+            changes["targets"] = {as_str(choice): as_str(key) for choice, key in targets.items()}
+        return replace(part, **changes)
+
+    for parts in (draft.nodes, draft.edges, draft.branches, draft.parallels, draft.statics):
+        parts[:] = map(plain, parts)
 
 
 def _check_keys(draft: Draft, found: Findings) -> dict[str, NodeDraft]:
@@ -53,6 +68,8 @@ def _check_ends(draft: Draft, keys: Collection[str], found: Findings) -> None:
         if key in (START, END):
             rule = f"Nothing can {'enter START' if key == START else 'leave END'}"
             found.add(f"{subject} cannot use {label(key)} there. {rule if special else 'Name a node'}.")
+        elif key in ("START", "END"):
+            found.add(f"{subject} names {key!r}, which is not a node. Import {key}, and drop the quotes.")
         else:
             remedy = found.guess(key, keys) or " Add it with add_node."
             found.add(f"{subject} names {key!r}, which is not a node.{remedy}")

@@ -27,9 +27,12 @@ from .fitting import (
 from .hints import union
 from .mappings import TypedEdge, check_fields, selected, with_checked_extractors
 from .nodes import TypedNode, checking_input
-from .plan import END, START, Edge, FieldPath, Node
+from .plan import END, START, Edge, FieldPath, Node, Work
 
 _REMEDY = "Change one of the annotations, or put a node between them that converts the value."
+_YIELDED = "What it yields are chunks of one value, not items. Return a list instead."
+_DEEPEST_KEY = 20
+"""Under more output keys than this, a type is left for the run to check."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Flow:
 
     source: str
     types: Sequence[Any]
+    yielded: bool = False
 
     @property
     def type(self) -> Any:
@@ -152,7 +156,9 @@ class Wiring:
         types = self._passes(key) if node.body is None else [node.output_type]
         if self._draft.on_state:
             return [self._as_state(each) for each in types]
-        return types if node.output_key is None else [Keyed(node.output_key, each) for each in types]
+        if node.output_key is None:
+            return types
+        return [Keyed(node.output_key, each if _depth(each) < _DEEPEST_KEY else Any) for each in types]
 
     def _output(self, key: str) -> list[Any]:
         after = self._nodes[key].after
@@ -178,8 +184,11 @@ class Wiring:
                 self._found.add(f"{giver} returns {show(hint)}. In this StateGraph, return {state} or None.")
 
     def _flow(self, source: str) -> Flow:
-        handled = source != START and self._nodes[source].after
-        return Flow(f"the after handler of {source!r}" if handled else label(source), self._gives[source])
+        node = None if source == START else self._nodes[source].node
+        if node and node.after:
+            return Flow(f"the after handler of {source!r}", self._gives[source])
+        yields = node and isinstance(node.body, Work) and "stream" in node.body.forms
+        return Flow(label(source), self._gives[source], bool(yields))
 
     def _arrivals(self, key: str) -> list[Flow]:
         """The whole values that arrive. Mapped fields are checked on the way."""
@@ -218,9 +227,10 @@ class Wiring:
         verdicts = [either((fits_as_part if merges else fits)(t, wanted) for t in f.types) for f in flows]
         for flow, verdict in zip(flows, verdicts, strict=True):
             if verdict is False:
+                as_items = flow.yielded and fits(list[flow.type], wanted)  # type: ignore[name-defined]
                 self._found.add(
                     f"{flow.source[0].upper()}{flow.source[1:]} gives {show(flow.type)}, but {reader} "
-                    f"{verb} {show(wanted)}. {_REMEDY}"
+                    f"{verb} {show(wanted)}. {_YIELDED if as_items else _REMEDY}"
                 )
         if merges and every(verdicts) and not all(fits(each, wanted) for each in types):
             return self._check_complete(types, wanted, reader, verb)
@@ -238,3 +248,7 @@ class Wiring:
             )
             return False
         return None if required_keys(wanted).difference(*map(required_keys, parts)) else True
+
+
+def _depth(hint: Any) -> int:
+    return 1 + _depth(hint.value) if isinstance(hint, Keyed) else 0

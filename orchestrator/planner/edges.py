@@ -97,6 +97,8 @@ def gather(turn: Turn, scope: Scope, key: str, received: Mapping[str, Flow | Non
         return fill
     if not parts:
         node = graph.nodes.get(key)
+        if node and node.before_type is not Any:
+            return ["lit", turn.plan.codec.skeleton(node.before_type, ())]
         zero = turn.plan.codec.skeleton(graph.output_type if node is None else node.input_type, ())
         keyed = node is not None and node.input_key is not None
         return ["key", ["lit", zero], node.input_key] if node and keyed else ["lit", zero]

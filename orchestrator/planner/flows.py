@@ -34,6 +34,9 @@ Flow = list[Any]
 INLINE_BYTES = 256
 """An encoded value up to this long travels inside its flow."""
 
+MAX_DEPTH = 50
+"""A flow that has more steps around a source than this is read, and goes on as one stored value."""
+
 _SOURCES = ("lit", "ref", "chunks")
 _JOINS = ("merge", "fill")
 
@@ -62,6 +65,14 @@ def sources(flow: Flow) -> Iterator[Flow]:
             yield from sources(part)
     else:
         yield from sources(flow[1])
+
+
+def depth(flow: Flow) -> int:
+    """The most steps around any source."""
+    if flow[0] in _SOURCES:
+        return 0
+    parts = [part for _, part in flow[1]] if flow[0] in _JOINS else [flow[1]]
+    return 1 + max(map(depth, parts), default=0)
 
 
 def stored(flow: Flow) -> list[str]:
@@ -105,10 +116,10 @@ def splits_record(fill: Flow) -> bool:
     """Whether two fields go into one record, which has no way to leave a field out of a chunk."""
     _, fields, zero = fill
     records = [
-        tuple(path[:depth])
+        tuple(path[:length])
         for path, _ in fields
-        for depth in range(len(path))
-        if trees.TAG in trees.pick(zero, path[:depth])
+        for length in range(len(path))
+        if trees.TAG in trees.pick(zero, path[:length])
     ]
     return len(set(records)) < len(records)
 

@@ -44,7 +44,7 @@ def start_child(
     if node.check_input:
         _check(turn, flow, node.input_type, path)
     if body is None:
-        deliver(turn, child, Result(flow, version))
+        deliver(turn, child, Result(_shallow(turn, flow, path), version))
         return
     domain = child if parent.kind == "each" else parent.domain
     scope = Scope(child, path, domain=domain, entry=version, layer=parent.layer)
@@ -182,6 +182,15 @@ def _shares_state(turn: Turn, parent: Scope, node: Node, child: Plan) -> bool:
         return False
     graph = turn.graph(parent)
     return graph.on_state and graph.state_type is child.state_type
+
+
+def _shallow(turn: Turn, flow: Flow, path: list[str]) -> Flow:
+    """No task reads what a passthrough passes, so in a row or a loop of them a flow would only grow."""
+    if flows.depth(flow) <= flows.MAX_DEPTH:
+        return flow
+    codec, tree = turn.plan.codec, turn.whole(flow, path)
+    # Encoding refuses a value that keys have nested too deep.
+    return turn.put(turn.call("A passthrough", path, lambda: codec.encode(codec.decode(tree))))
 
 
 def _check(turn: Turn, flow: Flow, declared: Any, path: list[str]) -> None:

@@ -182,3 +182,15 @@ def test_an_extractor_that_raises_fails_the_run(backend):
     with pytest.raises(NodeFailed, match="extractor") as caught:
         backend.invoke(loose, {"n": 0})
     assert (caught.value.node, caught.value.type) == ("a", "ZeroDivisionError")
+
+
+def counted(items: list[str]) -> int:
+    return len(items) + 1
+
+
+unfed = Workflow(str, int).add_node("a", doubles, before=counted).add_edge("a", END)
+unfed = unfed.add_edge(START, "a", data=False).compile("workflow.unfed")
+
+
+def test_without_data_a_before_handler_gets_the_zero_of_its_own_type(backend):
+    assert backend.invoke(unfed) == 2

@@ -2,6 +2,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import Enum
 from itertools import pairwise
 from types import SimpleNamespace
 from typing import Any, Literal, TypedDict
@@ -9,7 +10,8 @@ from typing import Any, Literal, TypedDict
 import pytest
 from pydantic import BaseModel
 
-from orchestrator.errors import GraphError
+from orchestrator.errors import GraphError, Interrupted, LimitExceeded
+from orchestrator.graph.chain import Chain
 from orchestrator.graph.each import Each, Failure, Route
 from orchestrator.graph.graph import Graph
 from orchestrator.graph.nodes import Passthrough
@@ -278,7 +280,7 @@ def test_each_gives_its_policy_to_its_routes(line):
     each = Each({"x": size, "y": Route(note, queue="gpu")}, route=echo, on_error="collect", max_failures=0)
     options = {"queue": "cpu", "retry": Retry(), "limits": [limit]}
     node = line(list[str], Any, (each, options)).compile().plan.nodes["a"]
-    assert (node.input_type, node.output_type) == (list[str], list[int | Note | Failure])
+    assert (node.input_type, node.output_type) == (list[str] | tuple[str, ...], list[int | Note | Failure])
     assert [(each.queue, each.retry, each.limits) for each in node.body.routes.values()] == [
         ("cpu", Retry(), (limit,)),
         ("gpu", Retry(), (limit,)),
@@ -372,3 +374,53 @@ def test_mermaid_draws_subgraphs_and_keeps_names_as_text(line):
 def test_a_misspelt_call_option_is_refused(line):
     with pytest.raises(TypeError, match="no option 'max_step'"):
         line(str, str, echo).compile().invoke("x", max_step=1)
+
+
+def test_members_of_a_string_enum_are_keys():
+    step = Enum("Step", {"A": "a", "B": "b"}, type=str)
+    graph = Graph(str, str).add_node(step.A, str.upper).add_node(step.B, str.strip).add_edge(START, step.A)
+    graph.add_branch(step.A, lambda text: step.B, [step.B, END]).add_edge(step.B, END)
+    assert graph.compile().invoke(" x") == "X"
+    with pytest.raises(Interrupted, match="at 'b'"):
+        graph.compile(interrupt_before=[step.B]).invoke("x")
+
+
+def test_end_in_quotes_is_explained(problems):
+    graph = Graph(str, str).add_node("a", echo).add_edge(START, "a").add_edge("a", "END")
+    assert "Import END, and drop the quotes" in problems(graph)[0]
+
+
+def test_each_takes_a_tuple(line, problems):
+    assert line(tuple[tuple[str, str], ...], list, Each(Each(len))).compile().invoke([["a", "bc"]]) == [
+        [1, 2]
+    ]
+    assert "gives tuple[int, ...]" in problems(line(tuple[int, ...], list, Each(size)))[0]
+
+
+def test_a_generator_before_each_is_told_to_return_a_list(line, problems):
+    def split(text: str) -> Iterator[str]: ...
+
+    assert "Return a list instead" in problems(line(str, list, split, Each(size)))[0]
+
+
+def test_keys_that_nest_a_value_too_deep_fail_the_run():
+    chain = Chain(int, Any)
+    for _ in range(600):
+        chain.append(Passthrough(), output_key="k")
+    with pytest.raises(LimitExceeded, match="nested over 100 deep"):
+        chain.compile().invoke(1)
+
+
+@pytest.mark.parametrize("streams", [False, True])
+def test_a_long_loop_of_keyed_passthroughs_keeps_its_value(streams):
+    passes = iter(range(600, -1, -1))
+    graph = Graph(dict, dict).add_node("a", Passthrough(), input_key="k", output_key="k").add_edge(START, "a")
+    loop = graph.add_branch("a", lambda _: "a" if next(passes) else END, ["a", END]).compile(max_steps=601)
+    assert (list(loop.stream({"k": 1})) if streams else [loop.invoke({"k": 1})]) == [{"k": 1}]
+
+
+def test_mermaid_draws_subgraphs_at_any_depth(line):
+    graph = echo
+    for _ in range(400):
+        graph = line(str, str, graph).compile()
+    assert graph.to_mermaid().count("subgraph ") == 399
