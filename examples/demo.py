@@ -10,6 +10,7 @@ plan -> rank, once for each shard -> merge -> answer
 import argparse
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,7 +21,7 @@ from orchestrator import END, START, Context, Each, Graph
 
 SHARDS = 6
 SUFFIXES = (".txt", ".md", ".rst")
-FILLER = re.compile("a|an|and|are|be|can|do|does|for|how|i|in|is|it|my|of|on|the|to|what|when|where|why")
+FILLER = re.compile("a|an|and|are|be|can|do|does|for|how|i|in|is|it|my|of|on|s|t|the|to|what|when|where|why")
 
 
 class Question(BaseModel):
@@ -51,21 +52,31 @@ class Search(BaseModel):
 
 def words(text: str, wide: bool) -> list[str]:
     """A wide search compares only how words begin, so that "chained" finds "chaining"."""
-    found = [word for word in re.findall(r"\w+", text.casefold()) if not FILLER.fullmatch(word)]
+    plain = unicodedata.normalize("NFKC", text).casefold()
+    found = [word for word in re.findall(r"\w+", plain) if not FILLER.fullmatch(word)]
     return [word[:5] for word in found] if wide else found
 
 
-def documents(folder: str | None, shard: int) -> Iterator[tuple[str, str]]:
+def files(folder: str) -> list[Path]:
+    """The text files under a folder, without hidden ones such as those of .git or .venv."""
+    found = (path for path in Path(folder).rglob("*") if path.suffix.lower() in SUFFIXES and path.is_file())
+    return sorted(path for path in found if all(part[0] != "." for part in path.relative_to(folder).parts))
+
+
+def documents(folder: str | None, shard: int, ctx: Context) -> Iterator[tuple[str, str]]:
     if folder is None:
         from pydoc_data.topics import topics
 
         yield from ((f"pydoc {name}", topics[name]) for name in sorted(topics)[shard::SHARDS])
         return
-    files = sorted(
-        path for path in Path(folder).rglob("*") if path.suffix.lower() in SUFFIXES and path.is_file()
-    )
-    for path in files[shard::SHARDS]:
-        yield str(path.relative_to(folder)), path.read_text("utf-8-sig", errors="replace")
+    for path in files(folder)[shard::SHARDS]:
+        name = str(path.relative_to(folder))
+        try:
+            yield name, path.read_text("utf-8-sig")
+        except UnicodeDecodeError:
+            ctx.emit(f"Skipped {name}, which is not UTF-8. Save it as UTF-8 to search it.")
+        except OSError as error:
+            ctx.emit(f"Skipped {name}: {error.strerror}.")
 
 
 def plan(question: Question, ctx: Context) -> list[Shard]:
@@ -76,10 +87,10 @@ def plan(question: Question, ctx: Context) -> list[Shard]:
     return [Shard(folder=question.folder, number=n, terms=terms, wide=wide) for n in range(SHARDS)]
 
 
-def rank(shard: Shard) -> list[Passage]:
+def rank(shard: Shard, ctx: Context) -> list[Passage]:
     """The passages of one shard that use the most of the terms."""
     passages = []
-    for source, text in documents(shard.folder, shard.number):
+    for source, text in documents(shard.folder, shard.number, ctx):
         for paragraph in re.split(r"\n\s*\n", text):
             if counts := Counter(word for word in words(paragraph, shard.wide) if word in shard.terms):
                 passages.append(Passage(source=source, text=" ".join(paragraph.split()), counts=counts))
@@ -149,7 +160,7 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     folder = arguments.folder and str(arguments.folder.expanduser().resolve())
-    if folder and not any(documents(folder, 0)):
+    if folder and not files(folder):
         parser.error(f"{folder!r} is not a folder with {', '.join(SUFFIXES)} files in it")
 
     with LocalCluster(__file__, workers=2, concurrency=1) as cluster:
