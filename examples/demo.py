@@ -10,6 +10,7 @@ plan -> rank, once for each shard -> merge -> answer
 import argparse
 import math
 import re
+import sys
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
@@ -153,6 +154,7 @@ def show(text: str) -> None:
 def main() -> None:
     from orchestrator.cli.local_cluster import LocalCluster
 
+    sys.stdout.reconfigure(errors="replace")
     parser = argparse.ArgumentParser(description="Answer a question from text, on two worker processes.")
     parser.add_argument("question", nargs="?", default="How do I suppress chained exceptions?")
     parser.add_argument(
