@@ -85,7 +85,7 @@ class Handle:
             states = {entry.step: entry.state for entry in self._milestones()}
             if step not in states:
                 known = f"steps {min(states)} to {max(states)}" if states else "no step yet"
-                raise RunConflict(f"Run {self.id!r} has no step {step}. Its history has {known}.")
+                raise RunConflict(f"Run {self.id!r} has no step {step!r}. Its history has {known}.")
             version = states[step]
         return None if version is None else self._decode(self._values().tree(version)[ROOT_LAYER])
 
@@ -207,6 +207,10 @@ class Handle:
     def resume(self, value: Any, answers: Mapping[str, Any] | None, state: Any) -> Script[None]:
         if value is not UNSET and answers is not None:
             raise TypeError("resume takes one value or answers=, not both.")
+        if answers is not None and not (
+            isinstance(answers, Mapping) and all(isinstance(name, str) for name in answers)
+        ):
+            raise InvalidInput("answers= takes a dict from the `id` of each interrupt to its answer.")
         if answers is not None and not answers:
             raise InvalidInput("answers= is empty. Give each answer under the id of its interrupt.")
         if not self._seen and answers is None:
@@ -239,14 +243,18 @@ class Handle:
 
     def ask(self, request: Request) -> Script[Reply]:
         """Post a request, and wait for a coordinator's answer."""
+        self.session.check_open()
         request.id = request_id = secrets.token_hex(8)
         vigil, bell = Vigil(self.session, self.id), Bell()
         unsubscribe = self._store.watch_run(self.id, bell.ring)
         try:
-            if not self._store.post(self.id, request_id, write(request)):
+            era, post = self._store.era, partial(self._store.post, self.id, request_id, write(request))
+            if not post():
                 raise unknown_run(self.id)
             while not (text := (yield from vigil.persist(partial(self._store.reply, self.id, request_id)))):
                 yield from vigil.persist(self.record)
+                if era != (era := self._store.era):  # The request may be lost, and a repeat does no harm.
+                    yield from vigil.persist(post)
                 yield from vigil.pause(bell, RECHECK_SECONDS)
         finally:
             unsubscribe()

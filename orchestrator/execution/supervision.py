@@ -17,7 +17,7 @@ from ..graph.plan import show_path
 from ..loading import load_plans
 from ..logs import configure_logging
 from ..membership import open_store
-from ..planner.messages import Outcome
+from ..planner.messages import Outcome, Spec
 from ..settings import Settings
 from ..store.records import Claim
 from .attempt import Attempt
@@ -83,6 +83,8 @@ def _serve_one() -> None:
         runner = TaskRunner(store, load_plans(settings.app), worker=worker, supervisor=supervision)
         tracing.export("worker")
         with closing(runner):
+            # Giving up because Redis is away would count as this task's crash.
+            Attempt(store, Claim(*claim), Spec()).patiently(store.graphs)
             runner.run_claim(graph, Claim(*claim))
 
 

@@ -130,10 +130,10 @@ class Store(Protocol):
     def commit(self, lease: Lease, commit: Commit) -> list[Dispatch] | None:
         """Apply a commit, clear the news that it consumed, and mark as sent what the window has room for.
 
-        None if the run's version has moved on or the run is gone. The run goes back in the inbox if it
-        was woken meanwhile, or has more news than the lease carried. The window bounds a run's tasks
-        that are sent and unclaimed, for each queue; the claim that leaves it half empty wakes the run
-        if more are waiting.
+        None if the run's version has moved on, the run is gone, or the store has lost the write that gave
+        this lease. The run goes back in the inbox if it was woken meanwhile, or has more news than the
+        lease carried. The window bounds a run's tasks that are sent and unclaimed, for each queue; the
+        claim that leaves it half empty wakes the run if more are waiting.
         """
 
     def release(self, lease: Lease, delay: float) -> None:

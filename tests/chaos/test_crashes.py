@@ -1,22 +1,29 @@
 """Real processes that die, freeze, drain and lose Redis, each at a chosen moment."""
 
+import json
 import os
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from subprocess import PIPE, STDOUT, Popen
 
 import pytest
 import redis
+from chaos.mixed_app import loop
 from support import probe
-from support.cluster import Cluster, wait_until
+from support.by_hand import ByHand
+from support.cluster import Cluster, clean_environment, wait_until
 from support.redis_server import RedisServer
 
 from orchestrator import NodeFailed, RunCancelled, Status
 from orchestrator.broker import Broker, queue_key
 from orchestrator.store.records import Dispatch
+from orchestrator.store.redis import RedisStore
 
 APP = "chaos.crash_app"
 LEASE = 1.5
+DURABLE = "--appendonly", "yes", "--appendfsync", "always"
 
 # These runs wait for processes that are not there, on purpose.
 pytestmark = pytest.mark.filterwarnings("ignore::orchestrator.errors.ClusterWarning")
@@ -95,7 +102,7 @@ def test_a_killed_and_a_frozen_worker_are_replaced_and_late_writes_are_refused(c
 
 def test_a_live_worker_runs_a_node_once_whatever_happens_around_it(namespace):
     with (
-        RedisServer("--appendonly", "yes", "--appendfsync", "always") as server,
+        RedisServer(*DURABLE) as server,
         Cluster(APP, server.url, namespace, lease_seconds=2) as cluster,
         ThreadPoolExecutor() as threads,
     ):
@@ -189,3 +196,20 @@ def test_an_old_release_leaves_what_it_does_not_know_to_a_new_one(cluster):
     assert (changed.result(timeout=30), waiting.result(timeout=30)) == ("xa1!1z", ["y!"])
     started = list(changed.events(kinds=["node_started"]))
     assert [event.attempt for event in started] == [1, 1, 1] and started[0].worker == old_worker.id
+
+
+def test_a_task_that_runs_alone_waits_for_redis_and_is_not_taken_for_a_crash():
+    command = [sys.executable, "-m", "orchestrator.execution.supervision"]
+    with RedisServer(*DURABLE) as server, closing(RedisStore(server.url)) as store:
+        hand = ByHand(loop, 1, store=store)
+        order = json.dumps(["elsewhere", "loop", hand.claim("top")])
+        server.kill()
+        env = clean_environment(ORCHESTRATOR_APP="chaos.mixed_app", ORCHESTRATOR_REDIS_URL=server.url)
+        with Popen(command, env=env, stdin=PIPE, stdout=PIPE, stderr=STDOUT, text=True) as child:
+            child.stdin.write(order)
+            child.stdin.close()
+            said = child.stdout.readline()
+            server.restart()
+        assert "waiting for the store" in said
+        hand.advance()
+        assert set(hand.sent) == {"a", "b"}

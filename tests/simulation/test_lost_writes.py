@@ -2,18 +2,19 @@
 
 import itertools
 import queue
+import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 
 import pytest
-from simulation.test_races import ByHand, same
+from support.by_hand import ByHand
 from support.cluster import wait_until
 from support.redis_server import RedisServer
 from support.sketch import sketch
 
-from orchestrator import StreamRetracted
+from orchestrator import Status, StreamRetracted
 from orchestrator.store.redis import RedisStore
 from orchestrator.store.redis.connection import connect
 
@@ -23,6 +24,10 @@ def forgetful():
     """A store, a way to mark the last write that will last, and a way to lose the rest."""
     with RedisServer() as server, closing(RedisStore(server.url)) as store, connect(server.url) as admin:
         yield store, admin.save, server.restart
+
+
+def same(value):
+    return value
 
 
 @dataclass
@@ -115,3 +120,32 @@ def test_a_consumer_misses_no_chunk(forgetful, lost):
         go.put(True)
         wait_until(lambda: not carry_on("speak", "listen", "other") and hand.run.status().finished, 30)
     assert hand.run.result() == {"listen": "abc", "other": "x"}
+
+
+def test_a_turn_that_read_lost_news_cannot_commit(forgetful):
+    store, mark, forget = forgetful
+    graph = sketch("S>a>E", a=lambda text: text * 5000).compile("straddling")
+    hand = ByHand(graph, "x", store=store)
+    message = hand.sent["a"]
+    mark()
+    hand.work("a")
+    lease = hand.lease()
+    forget()
+    hand.advance(lease)
+    assert hand.run.status() is Status.RUNNING
+    hand.sent["a"] = message
+    hand.work("a")
+    hand.advance()
+    assert hand.run.result(timeout=0) == "x" * 5000
+
+
+def test_a_request_that_was_lost_before_its_answer_is_posted_again(forgetful):
+    store, mark, forget = forgetful
+    hand = ByHand(sketch("S>a>E", a=same).compile("asking"), "x", store=store)
+    mark()
+    (asker := threading.Thread(target=hand.run.cancel, daemon=True)).start()
+    wait_until(hand.lease)
+    forget()
+    hand.advance(wait_until(hand.lease, 10))
+    asker.join(10)
+    assert hand.run.status() is Status.CANCELLED and not asker.is_alive()

@@ -3,47 +3,11 @@
 from typing import Any
 
 import pytest
+from support.by_hand import ByHand
 from support.sketch import sketch
 
-from orchestrator import Chain, Each, MemoryStore, Run, Status
-from orchestrator.client.session import Session
-from orchestrator.client.submitting import submit
-from orchestrator.coordinator.advancer import Advancer
-from orchestrator.execution.runner import TaskRunner
-from orchestrator.planner.messages import Outcome, Request, write
-from orchestrator.store.records import Claim, Member
-
-
-class ByHand:
-    """One run, which moves only when it is told to. `sent` has the latest message of each node."""
-
-    def __init__(self, graph, input, store=None, **options):
-        self.store, self.plans, self.sent = store or MemoryStore(), {graph.name: graph.plan}, {}
-        self.store.announce(Member("coordinator", "coordinator", [graph.name]))
-        self.run = Run(submit(Session(self.store, Run, self.plans), graph.name, None, input, **options))
-        self.runner = TaskRunner(self.store, self.plans, worker="worker")
-        self.advance()
-
-    def lease(self):
-        return self.store.lease(list(self.plans), 0)
-
-    def advance(self, lease=None, plan=None):
-        advancer = Advancer(self.store, {plan.name: plan} if plan else self.plans)
-        while lease := lease or self.lease():
-            self.sent |= {task.node[-1]: task for task in advancer.advance(lease)}
-            lease = None
-
-    def ask(self, kind):
-        self.store.post(self.run.id, kind, write(Request(kind, kind)))
-
-    def claim(self, node):
-        claim = Claim(self.run.id, self.sent.pop(node).task_id, node)
-        assert self.store.claim(claim, "elsewhere")
-        return claim
-
-    def work(self, node):
-        self.runner.run(self.sent.pop(node))
-        self.runner.rest()
+from orchestrator import Chain, Each, Status
+from orchestrator.planner.messages import Outcome, write
 
 
 def same(value):

@@ -31,6 +31,9 @@ if run.version ~= version then
   return dispatches
 end
 
+-- If Redis has lost this lease, in a restart or a failover, it may have lost news that the turn has read.
+if not string.find(call('HGET', run.key, 'leases') or '', token, 1, true) then return false end
+
 local thread = run.thread and key('thread', run.graph, run.thread)
 local holder = thread and holder_of(run.graph, run.thread)
 if thread and hold_thread == '1' and holder ~= run.id then
@@ -155,7 +158,7 @@ for _, lane in ipairs(lanes) do
     end
   end
 end
-call('HSET', run.key, 'last_commit', row(last_commit))
+call('HSET', run.key, 'last_commit', row(last_commit), 'leases', '')
 
 -- The thread and the inbox
 

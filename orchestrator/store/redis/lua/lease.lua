@@ -37,7 +37,9 @@ for _, graph in ipairs(call('SMEMBERS', key('inboxes'))) do
 end
 if not run then return false end
 
-call('HSET', run.key, 'lease', token, 'woken', '0')
+-- `leases` has the latest tokens since the last commit. A turn that outlasts its lease may still commit.
+local leases = string.sub((call('HGET', run.key, 'leases') or '') .. token, -1024)
+call('HSET', run.key, 'lease', token, 'leases', leases, 'woken', '0')
 call('ZADD', key('inbox', run.graph), digits(now + LEASE), run.id)
 -- The ring that woke this caller may have been for a run that it leaves to others.
 call('DEL', key('bell', run.graph))
