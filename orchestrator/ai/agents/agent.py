@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any, Literal, TypedDict, Union, Unpack
 
-from orchestrator import END, START, CompiledGraph, Context, GraphError, Limit, MaxStepsExceeded
+from orchestrator import END, START, CompiledGraph, Context, GraphError, Limit, MaxStepsExceeded, Retry
 
 from ..blocks import ToolCall
+from ..errors import ModelUnavailable
 from ..messages import Message
 from ..models import ChatModel
 from ..tools import Tool, as_tools
@@ -103,6 +104,13 @@ class Agent(BaseAgent):
     def _with_tool(self, extra: Tool) -> Agent:
         return Agent(self.name, self.model, [*self._given, extra], self.instruction, **self._options)
 
+    def _hook_retry(self) -> Retry | None:
+        """A hook may call a model of its own, as for a summary, and one outage should not end a long run."""
+        if not self._policies:
+            return None
+        most = max(self._policies, key=lambda policy: policy.max_retries)
+        return Retry(most.max_retries + 1, most.delay, max_delay=most.max_delay, on=ModelUnavailable)
+
     def _build(self, seat: Seat) -> CompiledGraph[Any, Any]:
         options, hooks = self._options, self._hooks
         limit = check_count(options.get("max_iterations", 20), "max_iterations")
@@ -150,7 +158,9 @@ class Agent(BaseAgent):
         graph.add_node("begin", steps.begin, queue=queue, before=admit if seat.alone else None)
         if preparers:
             pinned = next((each.queue for each in preparers if getattr(each, "queue", None)), queue)
-            graph.add_node("prepare", steps.prepare, queue=pinned, before=within_limit)
+            graph.add_node(
+                "prepare", steps.prepare, queue=pinned, before=within_limit, retry=self._hook_retry()
+            )
             graph.add_edge("prepare", "model")
         graph.add_node("model", model, queue=queue, limits=options.get("limits", ()), before=within_limit)
         graph.add_node("review", steps.review, queue=queue).add_node("tools", tools, queue=queue)

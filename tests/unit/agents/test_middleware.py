@@ -8,6 +8,7 @@ from orchestrator.ai import (
     Message,
     ModelError,
     ModelRetry,
+    ModelUnavailable,
     Summarization,
     Text,
     ToolApproval,
@@ -251,6 +252,14 @@ def test_a_long_history_is_summarized_without_parting_a_call_from_its_result(run
         "\n[a] called ping with {}\n[a] got from ping: pong" * 2
     )
     assert run.usage().total_tokens > 1000
+
+
+def test_an_agent_with_retries_asks_again_for_a_summary_after_an_outage():
+    shorten = Summarization(ScriptedModel([ModelUnavailable("503"), "Short."]), max_tokens=10, keep=1)
+    model = ScriptedModel(["Yes."])
+    agent = Agent("a", model, middleware=[shorten], retry=ModelRetry(1, delay=0))
+    agent.invoke([Message.user("A long question. " * 9), Message.assistant("Yes."), Message.user("Sure?")])
+    assert texts(model.calls[0].messages) == ["A summary of the conversation so far:\nShort.", "Sure?"]
 
 
 def test_a_summarizer_that_is_no_model_is_refused_before_the_history_is_long():
