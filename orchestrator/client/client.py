@@ -97,6 +97,7 @@ class _Client:
         client._exits = ExitStack()
         client._exits.callback(store.close)
         client._exits.callback(driver.close)
+        client._exits.callback(client._session.stopped.set)
         return client
 
     @overload

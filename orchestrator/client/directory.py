@@ -34,6 +34,7 @@ def runs(
         raise InvalidInput("A thread belongs to a graph. Pass graph= with thread=.")
     if status is not None and status not in tuple(Status):
         raise InvalidInput(f"There is no status {status!r}. Use {', '.join(Status)}.")
+    _check_limit(limit)
     page = partial(
         session.store.runs,
         status=None if status is None else Status(status),
@@ -52,6 +53,7 @@ def runs(
 
 
 def interrupts(session: Session, graph: Any, limit: int | None) -> list[Interrupt]:
+    _check_limit(limit)
     name, plan = (None, None) if graph is None else name_of(graph)
 
     def found() -> Iterator[Interrupt]:
@@ -65,7 +67,13 @@ def interrupts(session: Session, graph: Any, limit: int | None) -> list[Interrup
 
 
 def threads(session: Session, graph: Any, limit: int | None) -> list[str]:
+    _check_limit(limit)
     return list(islice(_paged(partial(session.store.threads, name_of(graph)[0])), limit))
+
+
+def _check_limit(limit: int | None) -> None:
+    if limit is not None and (type(limit) is not int or limit < 0):
+        raise InvalidInput(f"limit must be a whole number, 0 or more, or None for all, not {limit!r:.80}.")
 
 
 def _paged(page: Callable[..., list[str]]) -> Iterator[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
+import threading
 import time
 import warnings
 from collections.abc import Callable, Mapping
@@ -42,6 +43,15 @@ class Session:
     host: Host = field(default_factory=Host)
     causes: Mapping[str, BaseException] = field(default_factory=dict)
     """By run, the exception that a node in this process last raised."""
+    stopped: threading.Event = field(default_factory=threading.Event)
+    """Set when an in-process client closes, after which nothing here would end a wait."""
+
+    def check_open(self) -> None:
+        if self.stopped.is_set():
+            raise RuntimeError(
+                "This local client is closed, so its runs stand still. Do this inside its `with` block, "
+                "or open another client on the same store."
+            )
 
     def plan(self, graph: str, given: Plan | None = None) -> Plan | None:
         return (self.served or {}).get(graph, given)
@@ -101,6 +111,7 @@ class Vigil:
 
     def pause(self, bell: Bell, seconds: float) -> Script[None]:
         """Wait for a ring, or raise `TimeoutError` if the time is up."""
+        self._session.check_open()
         waited = time.monotonic() - self._began
         if self._left() <= 0:
             causes = "".join(f" {cause}" for cause in self._causes())
@@ -117,9 +128,14 @@ class Vigil:
         return float("inf") if self._timeout is None else self._began + self._timeout - time.monotonic()
 
     def _causes(self) -> list[str]:
-        store = self._session.store
-        if self._session.served is not None or (run := store.run(self._run_id)) is None:
+        store, served = self._session.store, self._session.served
+        if (run := store.run(self._run_id)) is None or run.graph in (served or ()):
             return []
+        if served is not None:
+            return [
+                f"This client lacks the graph {run.graph!r}, so only another on the same store can run it. "
+                "Pass the graph to Client.local."
+            ]
         members = [member for member in store.members() if run.graph in member.graphs]
         causes = []
         if not any(member.role == "coordinator" for member in members):

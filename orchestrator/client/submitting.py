@@ -65,6 +65,7 @@ def submit(
     job: Job | None = None,
     **given: Unpack[SubmitOptions],
 ) -> Handle:
+    session.check_open()
     _check(given)
     thread, chosen_id = given.get("thread"), given.get("run_id")
     run_id = new_run_id() if chosen_id is None else checked_id(chosen_id)

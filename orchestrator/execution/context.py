@@ -23,6 +23,9 @@ T = TypeVar("T")
 
 UNREAD: Any = object()
 
+MAX_WAIT_SECONDS = 100 * 366 * 24 * 3600
+"""A question's deadline must be a date that whoever lists it can show."""
+
 
 class RetryTask(BaseException):
     """Raise it to run this task again after `delay` seconds, with `carry` as its `ctx.carry`.
@@ -145,8 +148,13 @@ class Context:
         Until there is an answer this ends the attempt. The node then runs again from its top, with `save` as
         `ctx.saved`. After `timeout` seconds the answer is `default`.
         """
-        if timeout is not None and not 0 <= timeout < math.inf:
-            raise ValueError(f"An interrupt needs a timeout of 0 seconds or more, not {timeout!r}.")
+        if timeout is not None and not (
+            isinstance(timeout, int | float) and 0 <= timeout <= MAX_WAIT_SECONDS
+        ):
+            raise ValueError(
+                f"An interrupt needs a timeout of 0 seconds or more, up to 100 years, not {timeout!r}. "
+                "Leave it out to wait for ever."
+            )
         codec, ordinal, answers = self._codec, self._asked, self._spec.answers
         self._asked += 1
         typed = codec if type is Any else Codec([*codec.types, type])

@@ -158,7 +158,7 @@ def _wake(turn: Turn) -> None:
 
 def _refuse_if_finished(turn: Turn) -> None:
     if turn.status.finished:
-        raise AlreadyFinished(f"Run {turn.lease.run.id!r} is over: it is {turn.status}.")
+        raise AlreadyFinished(f"Run {turn.lease.run.id!r} is over. Its status is {turn.status}.")
 
 
 FROM_CLIENTS: dict[str, Callable[[Turn, Request], list[str] | None]] = {

@@ -18,8 +18,10 @@ from support.streaming import gives, upper
 from orchestrator import (
     END,
     Chain,
+    Client,
     Context,
     Each,
+    FileStore,
     Interrupted,
     InvalidInput,
     NodeFailed,
@@ -259,6 +261,36 @@ def test_the_default_is_the_answer_once_the_deadline_has_passed(backend):
     run = backend.submit(deadlines, 0.05)
     wait_until(lambda: [question.info for question in run.interrupts()] == ["second"])
     assert answered(run, 2) == ["nobody answered", 2]
+
+
+def test_a_deadline_must_be_a_date():
+    with pytest.raises(NodeFailed, match="up to 100 years"):
+        deadlines.invoke(1e19)
+
+
+def test_answers_go_by_id():
+    with Client.local(beside["any"]) as client:
+        run = client.submit(beside["any"], "x")
+        for answers in (["Y"], {paused(run)[0]: "Y"}):
+            with pytest.raises(InvalidInput, match="`id` of each interrupt"):
+                run.resume(answers=answers)
+
+
+def test_a_local_client_that_cannot_advance_a_run_says_why(tmp_path):
+    graph = beside["any"]
+    with Client.local(graph, store=FileStore(tmp_path)) as client:
+        paused(run := client.submit(graph, "x"))
+    for call in (lambda: run.resume("Y"), lambda: client.submit(graph, "x")):
+        with pytest.raises(RuntimeError, match="closed"):
+            call()
+    with Client.local(store=FileStore(tmp_path)) as client:
+        waiting = client.submit(graph.name, "x")
+        with pytest.raises(TimeoutError, match="lacks the graph"):
+            waiting.result(timeout=0)
+    with pytest.raises(RuntimeError, match="closed"):
+        waiting.result(timeout=30)
+    with Client.local(graph, store=FileStore(tmp_path)) as client:
+        assert answered(client.run(run.id), "Z")["a"] == "xZ"
 
 
 def test_an_answer_in_time_beats_the_deadline(backend):
