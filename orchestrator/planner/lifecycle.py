@@ -6,7 +6,7 @@ from ..errors import ConcatError, InvalidInput, OrchestratorError, RunCancelled,
 from ..graph.plan import START, show_path
 from ..store.records import Status, Timer
 from ..values.codec import Tree
-from ..values.merge import next_turn
+from ..values.merge import next_turn, refuse_unknown_fields
 from ..values.patches import diff
 from . import dag, history, output, scopes, state, tasks
 from .checkpoint import Scope
@@ -46,6 +46,8 @@ def open_top(turn: Turn, _: str, flow: Flow | None) -> None:
         carried = None if fresh else codec.encode(state.decoded(turn, _TOP, version))
         if not plan.on_state and not turn.job.update:
             return carried or codec.encode(plan.state_type())
+        if thread:
+            refuse_unknown_fields(given, plan.state_type)
         if carried is None:
             return codec.coerce(given, plan.state_type)
         return next_turn(carried, given, plan.state_type, codec)

@@ -12,7 +12,7 @@ from ..errors import InvalidInput, MergeConflict, UnreadableRecord
 from ..graph.plan import show_path
 from ..store.records import THREAD_VALUE, Submission, Value
 from ..values.codec import Tree, dumps
-from ..values.merge import Change, merge_changes
+from ..values.merge import Change, merge_changes, refuse_unknown_fields
 from ..values.patches import Patch, apply, diff
 from ..values.trees import TAG, has_keys, same
 from . import flows, state, tasks
@@ -28,6 +28,7 @@ def replacing(turn: Turn, version: str | None, given: Tree) -> Rewrite:
     plan = turn.plan
     if version is None or plan.state_type is None:
         raise InvalidInput(f"Graph {plan.name!r} has no state to replace.")
+    refuse_unknown_fields(given, plan.state_type)
     new = turn.call("The state's validation", (), lambda: plan.codec.coerce(given, plan.state_type))
     old = turn.world.tree(version)[ROOT_LAYER]
     return lambda tree: {**tree, ROOT_LAYER: _edited(old, new, tree[ROOT_LAYER])}

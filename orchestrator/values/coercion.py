@@ -99,6 +99,16 @@ def field_names(cls: Any) -> Mapping[str, str]:
     return _validation(cls).keys
 
 
+def ignores_other_keys(cls: Any) -> bool:
+    """Whether it is a model that drops each key not in `field_names`, without having been told to."""
+    if not (isinstance(cls, type) and issubclass(cls, BaseModel)) or "extra" in cls.model_config:
+        return False
+    aliases = [field.validation_alias for field in cls.model_fields.values()]
+    names = [each for alias in aliases for each in getattr(alias, "choices", [alias])]
+    has_paths = not all(isinstance(name, str | None) for name in names)
+    return not (has_paths or record_of(cls).root or _validation(cls).parses)
+
+
 class Coercer(Decoder):
     """As a decoder it reads `Any` positions, where a record of an unknown class becomes a dict."""
 

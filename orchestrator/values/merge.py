@@ -11,7 +11,7 @@ from orchestrator.values.codec import Codec
 from orchestrator.values.hints import class_of, members, name_of, unwrap
 from orchestrator.values.rules import Combiners, Merge, Replace, has_rules
 from orchestrator.values.trees import TAG, Tree, plain_key
-from orchestrator.values.turns import next_turn
+from orchestrator.values.turns import next_turn, refuse_unknown_fields
 
 __all__ = [
     "Change",
@@ -22,6 +22,7 @@ __all__ = [
     "merge_values",
     "mergeable",
     "next_turn",
+    "refuse_unknown_fields",
     "register_merge",
 ]
 

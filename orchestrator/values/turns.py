@@ -6,7 +6,7 @@ from typing import Any
 
 from orchestrator.errors import InvalidInput
 from orchestrator.values.codec import Codec
-from orchestrator.values.coercion import field_names, untagged
+from orchestrator.values.coercion import field_names, ignores_other_keys, untagged
 from orchestrator.values.hints import class_of, fields_of, is_record, unwrap
 from orchestrator.values.records import record_of
 from orchestrator.values.rules import Replace, markers
@@ -37,6 +37,18 @@ def next_turn(carried: Tree, given: Tree, state_type: Any, codec: Codec) -> Tree
                 whole = {name: state[name]}
                 _validate({TAG: valid[TAG]} | whole if TAG in valid else whole, valid, state_type, codec)
     return state
+
+
+def refuse_unknown_fields(given: Tree, state_type: Any) -> None:
+    """Raise `InvalidInput` for a key of plain data that a model would drop. It is most often misspelt."""
+    cls = class_of(unwrap(state_type)[0])
+    if type(given) is dict and TAG not in given and ignores_other_keys(cls):
+        known = {*field_names(cls), *cls.model_computed_fields}
+        if unknown := [key for key in given if key not in known]:
+            raise InvalidInput(
+                f"Not a valid {cls.__name__}: it has no field {unknown[0]!r:.80}. "
+                f"Its fields are {', '.join(map(repr, cls.model_fields))}."
+            )
 
 
 def _validate(given: Tree, carried: Tree, state_type: Any, codec: Codec) -> Tree:

@@ -244,6 +244,10 @@ def test_an_invalid_state_is_refused_with_the_answer_that_came_with_it(backend):
     before = snapshot(run)
     with pytest.raises(InvalidInput, match="cost"):
         run.resume("ok", state={"cost": "much"})
+    with pytest.raises(InvalidInput, match="no field 'line'"):
+        run.resume("ok", state={"line": ["a"], "cost": 1})
+    with pytest.raises(InvalidInput, match="no field 'line'"):
+        run.fork(0, state={"line": ["a"]})
     assert snapshot(run) == before
     assert answered(run, "ok").cost == 4
 

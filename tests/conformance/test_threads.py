@@ -2,10 +2,11 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Annotated
 
 import pytest
-from pydantic import BaseModel
+from pydantic import AliasPath, BaseModel, Field, model_validator
 from support import probe
 from support.asking import answered, paused
 from support.sketch import both_modes, sketch
@@ -13,6 +14,7 @@ from support.sketch import both_modes, sketch
 from orchestrator import (
     START,
     AsyncClient,
+    Client,
     Context,
     InvalidInput,
     NodeFailed,
@@ -186,6 +188,52 @@ def test_invalid_input_fails_its_turn_and_leaves_the_state(backend, say, thread)
     with pytest.raises(InvalidInput, match="heard"):
         thread.update({"heard": "much"})
     assert thread.state() == before and messages(say("c")) == list("aAcC")
+
+
+def test_a_misspelt_field_is_refused_and_not_dropped(backend, say, thread):
+    for _ in ("the first turn", "a later one"):
+        with pytest.raises(InvalidInput, match="no field 'message'"):
+            backend.invoke("threads.chat", {"message": ["lost"]}, thread=thread.id)
+        messages(say("a"))
+    for replace in (False, True):
+        with pytest.raises(InvalidInput, match="no field 'tones'"):
+            thread.update({"tones": "curt"}, replace=replace)
+    assert thread.state().messages == list("aAaA")
+
+
+class Lenient(Chat, extra="ignore"):
+    pass
+
+
+class Parsing(Chat):
+    @model_validator(mode="before")
+    @classmethod
+    def rename(cls, data):
+        return {"tone": data.get("style", "plain")}
+
+
+class Aliased(Chat):
+    tone: str = Field("plain", alias="style")
+
+
+class Nested(Chat):
+    tone: str = Field("plain", validation_alias=AliasPath("style"))
+
+
+@pytest.mark.parametrize(
+    ("state", "tone"), [(Lenient, "plain"), (Parsing, "curt"), (Aliased, "curt"), (Nested, "curt")]
+)
+def test_a_model_may_have_its_own_use_for_other_keys(state, tone):
+    graph = StateGraph(state).add_node("idle", lambda chat: None).add_edge(START, "idle").compile("own")
+    with Client.local(graph) as client:
+        assert client.submit(graph, {"style": "curt"}, thread="t").result(timeout=30).tone == tone
+
+
+def test_a_list_needs_a_sensible_limit():
+    with Client.local(chat) as client:
+        for listing in (client.runs, client.interrupts, partial(client.threads, chat)):
+            with pytest.raises(InvalidInput, match="limit"):
+                listing(limit=-1)
 
 
 def test_repeating_a_submit_adds_no_turn(say, namespace):
