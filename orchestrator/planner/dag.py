@@ -76,7 +76,11 @@ def launch(turn: Turn, scope: Scope) -> None:
 
 def lineage(turn: Turn, scope: Scope, key: str) -> tuple[dict[str, Any], str | None]:
     """A ready node's depth and ancestors, and the state that they made."""
-    entry = _inherited(scope, turn.graph(scope).predecessors[key])
+    # A deploy may have changed its edges since it became ready. It keeps the ancestors that it had then.
+    sources = {*turn.graph(scope).predecessors[key], *scope.ready[key]} & scope.done.keys()
+    if scope.base is not None:
+        sources.update(source for source, done in scope.done.items() if key in done.get("to", ()))
+    entry = _inherited(scope, sources)
     entry["depth"] += 1
     return entry, _view(turn, scope, scope.done, entry.get("saw", ()))
 

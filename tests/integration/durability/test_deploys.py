@@ -1,7 +1,7 @@
 """What other code makes of a paused run, a finished one and a thread. test_restarts.py has a cluster."""
 
 import pytest
-from pydantic import create_model
+from pydantic import BaseModel, create_model
 from support.asking import answered, paused, snapshot
 from support.releases import COMPATIBLE, INCOMPATIBLE, release
 from support.sketch import sketch
@@ -58,6 +58,32 @@ def test_a_dag_needs_the_edge_along_which_a_result_has_yet_to_travel():
         client.run("r").resume("b")
     with deployed("S>a*>E S>b*>new>E", new=lambda parts: {"new": parts}) as client:
         assert answered(client.run("r"), "b") == {"a": "a", "new": {"b": "b"}}
+
+
+class Trail(BaseModel):
+    visited: list[str] = []
+
+
+@pytest.mark.parametrize(
+    "paths", ["S>b*>E S>asks*>E", "S>a>b*>E S>asks*>E asks>new>b"], ids=["source gone", "source added"]
+)
+def test_a_dag_node_that_was_ready_keeps_the_ancestors_that_it_had(paths):
+    def visit(value, ctx):
+        ctx.state.visited.append(ctx.node)
+        return ctx.interrupt() if ctx.node == "asks" else value
+
+    def deployed(paths):
+        nodes = {key: visit for key in ("a", "b", "asks", "new") if f">{key}>" in paths.replace("*", "")}
+        graph = sketch(paths, state=Trail, **nodes).compile("trail", trigger="all", interrupt_before=["b"])
+        return Client.local(graph, store=store)
+
+    store = MemoryStore()
+    with deployed("S>a>b*>E S>asks*>E") as client:
+        questions = paused(client.submit("trail", "x", run_id="r"))
+    with deployed(paths) as client:
+        run = client.run("r").resume(answers={question.id: "y" for question in questions})
+        assert run.result(timeout=5) == {"b": "x", "asks": "y"}
+        assert sorted(run.state().visited) == ["a", "asks", "b"]
 
 
 def test_a_run_that_does_not_fit_can_be_forked_from_an_earlier_step_and_cancelled(deployed):
