@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from contextlib import suppress
 from queue import Empty
 from typing import Any
@@ -23,8 +24,13 @@ log = structlog.get_logger()
 EVENT_SECONDS = 0.25
 """How long task events wait to be sent together."""
 
+RECONNECT_SECONDS = 1.0
+"""The least time between two fresh starts of the consumer."""
+
 
 class Consumer(consumer.Consumer):  # type: ignore[misc]
+    _restart_at = 0.0
+
     def ensure_connected(self, conn: Any) -> Any:
         """Try every second for ever. Celery's own waits grow to half a minute."""
         reported = False
@@ -40,6 +46,12 @@ class Consumer(consumer.Consumer):  # type: ignore[misc]
         )
         self.first_connection_attempt = False
         return conn
+
+    def on_connection_error_after_connected(self, exc: Exception) -> None:
+        """A full Redis accepts each connection and refuses its first write, so Celery would never pause."""
+        super().on_connection_error_after_connected(exc)
+        time.sleep(max(0, self._restart_at - time.monotonic()))
+        self._restart_at = time.monotonic() + RECONNECT_SECONDS
 
     def on_send_event_buffered(self) -> None:
         """`Batching` sends it. Celery would spend a round trip on each, three for every task."""

@@ -1,5 +1,7 @@
 """Real processes over each kind of connection, while Redis restarts, fills up or fails over."""
 
+import time
+
 import pytest
 from support.cluster import Cluster, wait_until
 from support.commands import APP, error_of, http, in_process
@@ -61,6 +63,25 @@ def test_a_full_redis_is_a_clear_error_and_its_runs_carry_on_afterwards(fragile,
             redis.config_set("maxmemory", 0)
     assert run.result(timeout=60) == [cluster.nodes[1].pid] * 6
     assert len(arrivals(tmp_path)) == 6
+
+
+def test_a_worker_paces_its_attempts_to_reconnect_to_a_full_redis(fragile):
+    cluster, _ = fragile
+    worker = cluster.nodes[1]
+
+    def attempts():
+        return worker.output().count("Connection to broker lost")
+
+    with connect(cluster.url) as redis:
+        redis.config_set("maxmemory", 1)
+        try:
+            before, began = attempts(), time.monotonic()
+            redis.client_kill_filter(_type="normal", skipme=True)
+            wait_until(lambda: attempts() >= before + 3)
+            assert time.monotonic() - began >= 1
+        finally:
+            redis.config_set("maxmemory", 0)
+    assert cluster.client().submit("letters", "ab c").result(timeout=60) == 3
 
 
 def test_every_process_carries_on_after_redis_restarts(fragile, tmp_path):
