@@ -75,11 +75,8 @@ def main() -> None:
             _build()(prog_name="orchestrator")
     except Interrupted as paused:
         asked = "".join(f" {each.node} asks {as_json(each.info)}." for each in paused.interrupts[:3])
-        complain(
-            one_line(
-                f"Run {paused.run_id} is paused.{asked} To go on: orchestrator runs resume {paused.run_id} [ANSWER]"
-            )
-        )
+        advice = f"To go on: orchestrator runs resume {paused.run_id} [ANSWER]"
+        complain(one_line(f"Run {paused.run_id} is paused.{asked} {advice}"))
         sys.exit(PAUSED)
     except OrchestratorError as error:
         complain("error: " + " ".join(str(error.args[0]).split()))

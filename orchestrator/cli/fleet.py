@@ -10,6 +10,7 @@ import typer
 
 from ..membership import open_store, queue_loads
 from ..settings import Settings
+from ..store.protocol import Store
 from ..store.records import Member, Status
 from ..store.redis.connection import masked
 from .options import CONNECTION, Json, with_settings
@@ -40,9 +41,9 @@ def status(settings: Settings, json: Json = False) -> None:
     with closing(open_store(settings)) as store:
         members = sorted(store.members(), key=lambda member: (member.role, member.id))
         backlog, counts, warnings = store.backlog(), store.counts(), store.warnings()
+        problems = _problems(members, backlog) + _stranded(store, members)
     runs = {each.value: counts.get(each, 0) for each in Status}
     queues = [load._asdict() for load in queue_loads(members, backlog)]
-    problems = _problems(members, backlog)
     if json:
         where = {"redis": masked(settings.url), "namespace": settings.namespace}
         fleet = {"members": [asdict(member) for member in members], "queues": queues, "runs": runs}
@@ -75,4 +76,20 @@ def _problems(members: Sequence[Member], backlog: dict[str, int]) -> list[str]:
             found.append(
                 f"No worker serves the queue {queue}. Start one: orchestrator worker -A MODULE -Q {queue}"
             )
+    return found
+
+
+def _stranded(store: Store, members: Sequence[Member]) -> list[str]:
+    """Graphs with runs under way that the live processes lack, as after a deploy that dropped one."""
+    found = []
+    for role in sorted({member.role for member in members}):
+        known = {graph for member in members if member.role == role for graph in member.graphs}
+        for graph in sorted(set(store.graphs()) - known):
+            if any(
+                store.runs(status=each, graph=graph, limit=1) for each in (Status.PENDING, Status.RUNNING)
+            ):
+                found.append(
+                    f"Runs of {graph} are under way, and no {role} has that graph. "
+                    f"Start one: orchestrator {role} -A MODULE"
+                )
     return found

@@ -10,6 +10,7 @@ import typer
 
 from .. import Client, Run, tracing
 from ..errors import OrchestratorError, RunCancelled, RunFailed, UnknownRun
+from ..logs import without_passwords
 from ..membership import open_store
 from ..settings import Settings
 from ..store.protocol import Store
@@ -158,7 +159,7 @@ def cancel(settings: Settings, run_id: RunId, json: Json = False) -> None:
 
 @with_settings(*CONNECTION)
 def retry(settings: Settings, run_id: RunId, follow: Follow = False, json: Json = False) -> None:
-    """Carry on with a failed run. Tasks that finished do not run again."""
+    """Carry on with a failed or cancelled run. Tasks that finished do not run again."""
     with _client(settings) as client:
         run = client.run(run_id)
         run.retry()
@@ -181,12 +182,17 @@ def fork(
 
 
 @with_settings(*CONNECTION)
-def delete(settings: Settings, run_id: RunId, json: Json = False) -> None:
-    """Remove a finished run, with its events and values."""
+def delete(
+    settings: Settings,
+    run_ids: Annotated[list[str], typer.Argument(metavar="RUN...", help="The runs' ids.")],
+    json: Json = False,
+) -> None:
+    """Remove finished runs, with their events and values. Stops at the first that cannot be removed."""
     with closing(open_store(settings)) as store, _client(settings) as client:
-        _record(store, run_id)
-        client.run(run_id).delete()
-    say(as_json({"id": run_id, "status": "deleted"}) if json else f"Run {run_id} is deleted.")
+        for run_id in run_ids:
+            _record(store, run_id)
+            client.run(run_id).delete()
+            say(as_json({"id": run_id, "status": "deleted"}) if json else f"Run {run_id} is deleted.")
 
 
 @with_settings(*CONNECTION)
@@ -245,4 +251,5 @@ def _outcome(run: Run[Any]) -> dict[str, Any]:
     try:
         return {"result": run.result(timeout=0)}
     except (RunFailed, RunCancelled) as error:
-        return {"error": {"type": type(error).__name__, "node": error.node, "message": str(error)}}
+        message = without_passwords(str(error))
+        return {"error": {"type": type(error).__name__, "node": error.node, "message": message}}

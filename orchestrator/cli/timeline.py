@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -31,6 +32,7 @@ class Attempt:
     started: float
     queued: float
     took: float | None = None
+    """While it is running, the time so far."""
     outcome: str = "running"
 
 
@@ -39,8 +41,8 @@ def attempts(store: Store, run: RunRecord) -> list[Attempt]:
     found: list[Attempt] = []
     running: dict[str | None, Attempt] = {}
 
-    def end(attempt: Attempt, outcome: str, time: float) -> None:
-        attempt.took, attempt.outcome = time - run.created - attempt.started, outcome
+    def end(attempt: Attempt, outcome: str, at: float) -> None:
+        attempt.took, attempt.outcome = max(0, at - run.created - attempt.started), outcome
 
     for entry in _log(store, run.id):
         record = Record.read(entry.text)
@@ -62,8 +64,11 @@ def attempts(store: Store, run: RunRecord) -> list[Attempt]:
     claimed = {
         task.id for task in store.tasks(run.id, list(filter(None, running))) if task.state == "running"
     }
-    for task in running.keys() - claimed:
-        running[task].outcome = _PUT_OFF
+    for task, attempt in running.items():
+        if task in claimed:
+            end(attempt, "running", time.time())
+        else:
+            attempt.outcome = _PUT_OFF
     return found
 
 
@@ -72,12 +77,12 @@ def draw(attempts: Sequence[Attempt]) -> None:
     begin = min(each.started - each.queued for each in attempts)
     end = max(each.started + (each.took or 0) for each in attempts)
 
-    def column(time: float) -> int:
-        return min(BAR_WIDTH - 1, int((time - begin) / (end - begin or 1) * BAR_WIDTH))
+    def column(at: float) -> int:
+        return min(BAR_WIDTH - 1, int((at - begin) / (end - begin or 1) * BAR_WIDTH))
 
     def bar(each: Attempt) -> str:
         sent, started = column(each.started - each.queued), column(each.started)
-        ended = column(end if each.outcome == "running" else each.started + (each.took or 0))
+        ended = column(each.started + (each.took or 0))
         return (
             "|" + (" " * sent + "." * (started - sent) + "#" * (ended - started + 1)).ljust(BAR_WIDTH) + "|"
         )
@@ -96,8 +101,10 @@ def draw(attempts: Sequence[Attempt]) -> None:
 
 def waits(store: Store, run: RunRecord) -> list[str]:
     """What stands between the run and its next step, apart from open interrupts."""
-    if run.status.finished or run.status is Status.PAUSED:
+    if run.status.finished:
         return []
+    if run.status is Status.PAUSED:
+        return [] if store.questions(run.id) else [f"someone to resume it: orchestrator runs resume {run.id}"]
     members = store.members()
     found = []
     if not any(member.role == "coordinator" and run.graph in member.graphs for member in members):

@@ -9,9 +9,10 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
 from .. import Event, Run
+from ..logs import without_passwords
 from .output import as_json, one_line, say_json
 
-_FIELDS = ("cursor", "kind", "time", "node", "step", "attempt", "worker", "data")
+_FIELDS = ("cursor", "kind", "time", "node", "step", "attempt", "worker")
 _WIDEST_DATA = 200
 
 
@@ -22,7 +23,7 @@ def follow_run(run: Run[Any], json: bool) -> None:
     """
     if json:
         for event in run.events():
-            say_json({name: getattr(event, name) for name in _FIELDS})
+            say_json({name: getattr(event, name) for name in _FIELDS} | {"data": _data(event)})
         run.result()
         return
     console = Console(file=sys.stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
@@ -40,12 +41,19 @@ def follow_run(run: Run[Any], json: bool) -> None:
     say_json(run.result())
 
 
+def _data(event: Event) -> Any:
+    """An exception's message often quotes the URL that failed. Users' own values are left as they are."""
+    if event.kind.endswith("_failed") and isinstance(event.data, dict) and "message" in event.data:
+        return event.data | {"message": without_passwords(event.data["message"])}
+    return event.data
+
+
 def _line(event: Event, elapsed: float) -> str:
     words = [f"{elapsed:8.3f} s", f"{event.kind:<18}", event.node]
     if event.kind == "node_started":
         words += [f"on {event.worker}", None if event.attempt == 1 else f"attempt {event.attempt}"]
     elif event.data is not None:
-        data = as_json(event.data)
+        data = as_json(_data(event))
         words.append(data if len(data) <= _WIDEST_DATA else data[:_WIDEST_DATA] + "...")
     return one_line("  ".join(filter(None, words))).rstrip()
 

@@ -105,7 +105,7 @@ class Link:
         if "when used memory >" in text:
             return StoreFull(
                 f"Redis at {self._shown} is out of memory, so nothing was written. "
-                "Raise its maxmemory, delete finished runs, or shorten their retention."
+                "Raise its maxmemory, or delete finished runs."
             )
         if "WRONGTYPE" in text:
             return damaged(run_id, "a key of the wrong type")

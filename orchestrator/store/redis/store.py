@@ -330,7 +330,7 @@ class RedisStore:
             return []
         return [
             f"Redis is using {used / 2**20:.1f} MB, and at its maxmemory of {most / 2**20:.1f} MB no run can "
-            "advance. Raise maxmemory, delete finished runs, or shorten their retention."
+            "advance. Raise maxmemory, or delete finished runs."
         ]
 
     def _setting_warnings(self) -> list[str]:

@@ -13,6 +13,7 @@ from support.process_graphs import arrivals, open_gate
 from support.redis_server import RedisServer
 from support.redis_store import opened, run_to_the_end
 
+from orchestrator.store.records import Member
 from orchestrator.store.redis.connection import connect
 
 
@@ -43,9 +44,12 @@ def test_submit_show_fork_and_delete(live, cli):
 
     assert "length[1]" in cli("runs", "show", run_id).stdout
 
-    assert json_of(cli("runs", "fork", run_id, 1, "--follow")) == 5
-    assert cli("runs", "delete", run_id).returncode == 0
-    assert "There is no run" in error_of(cli("runs", "show", run_id))
+    forked = cli("runs", "fork", run_id, 1, "--follow")
+    assert json_of(forked) == 5
+    both = run_id, forked.stderr.split()[1]
+    assert cli("runs", "delete", *both).returncode == 0
+    for each in both:
+        assert "There is no run" in error_of(cli("runs", "show", each))
 
 
 def test_a_question_is_listed_and_answered_and_stays_text(cli):
@@ -73,6 +77,8 @@ def test_an_attempt_that_was_put_off_is_not_shown_as_running(live, cli):
     run = live.client().submit("patient", [0, 600])
     wait_until(lambda: outcomes(cli, run.id) == ["put off", "put off"])
     assert "Waiting for the next attempt of work" in cli("runs", "show", run.id).stdout
+    run.pause()
+    assert "Waiting for someone to resume it" in cli("runs", "show", run.id).stdout
     run.cancel()
 
 
@@ -95,11 +101,38 @@ def test_a_failed_run_is_shown_and_retried(cli, tmp_path):
     assert json_of(cli("runs", "retry", "mend", "--follow")) == "mended"
 
 
+def test_a_password_is_masked_in_an_error_and_kept_in_a_result(cli):
+    url = "postgres://app:hunter2@db/shop"
+    followed = cli("submit", "failing", json.dumps(url), "--run-id", "leaky", "-f")
+    others = [("show",), ("show", "--json"), ("watch", "--json")]
+    for text in [followed.stderr, *(cli("runs", *words, "leaky").stdout for words in others)]:
+        assert "postgres://app:***@db/shop" in text
+        assert "hunter2" not in text
+    assert json_of(cli("submit", "echo", json.dumps(url), "-f")) == url
+
+
+def test_status_names_a_graph_that_a_deploy_left_behind(cluster):
+    store = cluster.store
+    store.announce(Member("old", "coordinator", ["dropped", "unused"]))
+    cluster.client().submit("dropped", 1)
+    store.retire("old")
+    store.announce(Member("new", "coordinator", ["kept"]))
+    store.announce(Member("busy", "worker", ["kept"], ["default"], 1))
+    status = in_process("status", "--json", **cluster.settings.environment())
+    assert status.returncode == 1
+    assert [text.partition(". ")[0] for text in json.loads(status.stdout)["problems"]] == [
+        f"Runs of dropped are under way, and no {role} has that graph" for role in ("coordinator", "worker")
+    ]
+
+
 def test_show_and_status_say_why_a_run_is_stuck(live, cli, tmp_path):
     client = live.client()
     held, stranded = client.submit("gated", str(tmp_path)), client.submit("elsewhere", 1)
     wait_until(lambda: arrivals(tmp_path) and live.store.backlog().get("gpu"))
     assert "Waiting for work to finish on worker-" in cli("runs", "show", held.id).stdout
+    first, later = (json_of(cli("runs", "show", held.id, "--json"))["attempts"][0] for _ in range(2))
+    assert later["outcome"] == "running"
+    assert 0 < first["took"] < later["took"]
     assert "serves the queue gpu" in cli("runs", "show", stranded.id).stdout
     status = cli("status")
     assert status.returncode == 1
