@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from .. import tracing
-from ..errors import OrchestratorError, UnknownGraph
+from ..errors import Interrupted, OrchestratorError, UnknownGraph
 from ..loading import load_graphs
 from ..logs import configure_logging, without_passwords
 from ..settings import Settings
@@ -61,6 +61,13 @@ def run(settings: Settings, graph: GraphName, input: Input, workers: Workers = 2
         job = cluster.client().submit(graph, value)
         try:
             say_json(job.result())
+        except Interrupted:
+            if settings.redis_url is not None:
+                raise
+            raise OrchestratorError(
+                "The run paused, and cannot be resumed because its Redis ends with this command. "
+                "Use `orchestrator dev` and `orchestrator submit`, or give a Redis URL."
+            ) from None
         except KeyboardInterrupt:
             with suppress(OrchestratorError):
                 job.cancel()

@@ -63,6 +63,13 @@ def test_run_shows_a_failed_nodes_traceback():
     assert re.search(r"^error: .*ValueError: cannot use 7\nTraceback", done.stderr, re.MULTILINE)
 
 
+def test_run_does_not_offer_to_resume_a_run_that_ends_with_it():
+    done = orchestrator("run", "-A", APP, "--workers", 1, "asking", "7")
+    assert done.returncode == 1
+    assert "cannot be resumed" in done.stderr
+    assert "runs resume" not in done.stderr
+
+
 def test_ctrl_c_ends_a_run_that_is_stuck_in_a_node(tmp_path):
     with terminal(tmp_path, "run", "-A", APP, "--workers", "1", "gated", json.dumps(str(tmp_path))) as (
         process,
