@@ -102,7 +102,7 @@ def _set_aside(turn: Turn, spec: Spec, outcome: Outcome) -> None:
     elif outcome.kind == "unknown":
         spec.attempt -= 1
         spec.handed_back += 1
-        tasks.postpone(turn, spec, min(0.05 * 2 ** min(spec.handed_back, 10), 2))
+        tasks.postpone(turn, spec, turn.off_beat(min(0.05 * 2 ** min(spec.handed_back, 10), 2)))
     else:
         tasks.next_attempt(turn, spec)
 

@@ -73,7 +73,8 @@ def _request(turn: Turn, request: Request, misfit: IncompatibleGraph | None) -> 
         turn.commit.replies[request.id] = write(reply)
     elif request.kind in requests.FROM_TIMERS and not turn.status.finished:
         if misfit and request.kind != "timeout":
-            turn.commit.timers[f"{request.kind}:{request.target}"] = Timer(_MISFIT_WAIT, write(request))
+            later = Timer(turn.off_beat(_MISFIT_WAIT), write(request))
+            turn.commit.timers[f"{request.kind}:{request.target}"] = later
         else:
             requests.FROM_TIMERS[request.kind](turn, request)
 
@@ -100,7 +101,7 @@ def _carry_on(turn: Turn, was_frozen: bool, misfit: bool) -> None:
     head = turn.head
     if misfit:
         if turn.agenda:
-            turn.commit.timers["wake"] = Timer(_MISFIT_WAIT, write(Request("wake")))
+            turn.commit.timers["wake"] = Timer(turn.off_beat(_MISFIT_WAIT), write(Request("wake")))
         return
     pipelining.look_ahead(turn)
     busy = bool(turn.agenda or turn.later)

@@ -20,7 +20,7 @@ from ..values.codec import Tree, dumps
 from . import flows
 from .checkpoint import Head, Pipes, Scope
 from .flows import Flow
-from .messages import Job, Record, Spec, Summary, read, write
+from .messages import Job, Record, Spec, Summary, digest, read, write
 
 T = TypeVar("T")
 
@@ -105,6 +105,13 @@ class Turn:
     def new_id(self) -> str:
         self._ids += 1
         return f"{self.lease.token[-16:]}.{self._ids}"
+
+    def off_beat(self, seconds: float) -> float:
+        """From half of `seconds` to all of it, for work that is to be offered to another process.
+
+        Processes poll at fixed intervals, so after a fixed wait the same one would be first in line again.
+        """
+        return seconds * (1 - int(digest(self.lease.token)[:4], 16) / 0x20000)
 
     # Records
 

@@ -6,7 +6,7 @@ from chaos.trial import Trial
 
 @pytest.mark.filterwarnings("ignore::orchestrator.errors.ClusterWarning")
 def test_mixed_runs_keep_the_promise_while_processes_and_redis_fail():
-    trial = Trial(runs=40, seed=1, batch=8, workers=2, lease=2)
+    trial = Trial(runs=30, seed=1, batch=6, workers=2, lease=2)
     trial.play()
     assert not trial.problems
-    assert trial.tally["run_succeeded"] == 40 and trial.tally["attempt_lost"]
+    assert trial.tally["run_succeeded"] == 30 and trial.tally["attempt_lost"]

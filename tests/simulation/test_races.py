@@ -6,7 +6,7 @@ import pytest
 from support.by_hand import ByHand
 from support.sketch import sketch
 
-from orchestrator import Chain, Each, Status
+from orchestrator import Chain, Each, MemoryStore, Status
 from orchestrator.planner.messages import Outcome, write
 
 
@@ -56,5 +56,20 @@ def test_a_retry_restarts_a_task_whose_news_another_release_left_unread(news):
     hand.ask("retry")
     hand.advance()
     hand.work("a")
+    hand.advance()
+    assert hand.run.result(timeout=0) == "x"
+
+
+def test_a_run_that_is_left_for_another_release_is_offered_at_uneven_intervals():
+    """Or the coordinator that cannot advance it would be first in line every time."""
+    waits = []
+    store = MemoryStore(clock=lambda: sum(waits) + len(waits) / 1000)
+    hand = ByHand(sketch("S>a>E", a=same).compile("deploying"), "x", store=store)
+    hand.work("a")
+    for _ in range(10):
+        hand.advance(plan=sketch("S>b>E").compile("deploying").plan)
+        waits.append(store.sweep().next_due)
+        store.sweep()
+    assert max(waits) - min(waits) > 0.2 and max(waits) <= 1.001
     hand.advance()
     assert hand.run.result(timeout=0) == "x"
