@@ -37,7 +37,7 @@ atexit.register(_resources.close)
 
 
 class Calls(Runnable[In, Out]):
-    """`connect(options, asynchronous)` gives the session in which a call runs: one of its own, if `private`."""
+    """`connect(options, asynchronous)` gives the session for a call: one of its own, if `private`."""
 
     def __init__(
         self,

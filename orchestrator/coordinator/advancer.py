@@ -51,8 +51,17 @@ class Advancer:
 
     def advance(self, lease: Lease) -> list[Dispatch]:
         """Commit or release the lease, and give the tasks to send. Raises only `StoreUnavailable`."""
+        commit = self.plan(lease)
+        try:
+            return (commit and self._store.commit(lease, commit)) or []
+        except UnreadableRecord as error:
+            log.error("Run %s cannot be written: %s", lease.run.id, error)
+            return []
+
+    def plan(self, lease: Lease) -> Commit | None:
+        """What to commit, or None if the lease was released. Raises only `StoreUnavailable`."""
         run, store, began = lease.run, self._store, time.time_ns()
-        owner = owner_key(store.era, run.id, run.graph, run.thread)
+        owner = owner_key(lease.era, run.id, run.graph, run.thread)
         world = _World(store, lease, self._cache, owner, self._host, self._callback_seconds)
         try:
             turn = plan_turn(self._plans[run.graph], lease, world, self._retention)
@@ -71,18 +80,14 @@ class Advancer:
             if error.newer:
                 with suppress(UnreadableRecord):
                     store.release(lease, NEWER_WAIT_SECONDS)
-                return []
+                return None
             commit = self._give_up(lease, error)
         except Exception as error:
             log.exception("Run %s could not be advanced", run.id)
             commit = self._give_up(lease, RunFailed(f"Orchestrator could not advance the run: {error!r}"))
         if commit.status is not Status.RUNNING and (run.thread is None or commit.status is Status.PAUSED):
             self._cache.forget(owner)
-        try:
-            return store.commit(lease, commit) or []
-        except UnreadableRecord as error:
-            log.error("Run %s cannot be written: %s", run.id, error)
-            return []
+        return commit
 
     def _give_up(self, lease: Lease, error: OrchestratorError) -> Commit:
         """Answer every request with the error, and fail the run unless it is over. Its records stay."""

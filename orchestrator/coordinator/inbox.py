@@ -4,11 +4,23 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
-from ..store.protocol import Store
-from ..store.records import Lease
+import structlog
+
+from ..errors import UnreadableRecord
+from ..store.records import Commit, Dispatch, Lease
+from ..store.redis import RedisStore
 from .outage import Outage
+
+T = TypeVar("T")
+
+log = structlog.get_logger()
+
+BATCH = 16
+"""How many runs share the round trips that lease them, commit them and send their tasks."""
 
 LEASE_WAIT_SECONDS = 0.5
 """How long one wait for a run blocks, and so how long stopping takes."""
@@ -22,14 +34,22 @@ MAX_THREADS = 64
 class Inbox:
     """One thread serves the inbox, since more would only compete for the interpreter.
 
-    A user's slow condition holds a thread, so another starts whenever all have been busy for a moment.
-    A thread ends when it comes free and finds that another is already waiting for runs.
+    A user's slow condition holds a thread, so another starts whenever all have been busy for a moment, and
+    takes over the rest of the batch. A thread ends when it comes free and finds another waiting for runs.
     """
 
     def __init__(
-        self, store: Store, graphs: Sequence[str], advance: Callable[[Lease], None], stopping: threading.Event
+        self,
+        store: RedisStore,
+        graphs: Sequence[str],
+        plan: Callable[[Lease], Commit | None],
+        send: Callable[[Sequence[Dispatch]], None],
+        stopping: threading.Event,
     ) -> None:
-        self._store, self._graphs, self._advance, self._stopping = store, graphs, advance, stopping
+        self._store, self._graphs, self._stopping = store, graphs, stopping
+        self._plan, self._send = plan, send
+        self._leased: deque[Lease] = deque()
+        self._planned: deque[tuple[Lease, Commit]] = deque()
         self._outage = Outage(stopping)
         self._lock = threading.Lock()
         self._threads: set[threading.Thread] = set()
@@ -50,9 +70,10 @@ class Inbox:
             with self._lock:
                 if turns != self._turns:
                     continue
+                held_up = self._busy == len(self._threads) or self._leased or self._planned
                 if self._busy == 0:
                     self._active.clear()
-                elif self._busy == len(self._threads) < MAX_THREADS:
+                elif held_up and len(self._threads) < MAX_THREADS:
                     self._add_thread()
         with self._lock:
             threads = list(self._threads)
@@ -66,23 +87,48 @@ class Inbox:
 
     def _work(self) -> None:
         while not self._stopping.is_set():
-            self._outage.survive(self._take_turn)
+            self._outage.survive(self._take_turns)
             with self._lock:
                 if len(self._threads) - self._busy > 1:
                     self._threads.remove(threading.current_thread())
                     return
 
-    def _take_turn(self) -> None:
-        lease = self._store.lease(self._graphs, LEASE_WAIT_SECONDS)
-        if lease is None:
-            return
+    def _take_turns(self) -> None:
+        if not (self._leased or self._planned):
+            if not (leases := self._store.leases(self._graphs, LEASE_WAIT_SECONDS, BATCH)):
+                return
+            self._leased.extend(leases)
         with self._lock:
             self._busy += 1
-            self._turns += 1
             if not self._active.is_set():
                 self._active.set()
         try:
-            self._advance(lease)
+            for lease in _drain(self._leased):
+                self._turns += 1
+                if commit := self._plan(lease):
+                    self._planned.append((lease, commit))
+            if turns := list(_drain(self._planned)):
+                self._commit(turns)
         finally:
             with self._lock:
                 self._busy -= 1
+
+    def _commit(self, turns: Sequence[tuple[Lease, Commit]]) -> None:
+        outcomes = self._store.commits(turns)
+        # If the send fails, or this process dies before it, a sweep sends the tasks.
+        self._send([task for outcome in outcomes if isinstance(outcome, list) for task in outcome])
+        for outcome in outcomes:
+            if isinstance(outcome, UnreadableRecord):
+                log.error("run cannot be written", error=str(outcome))
+            elif isinstance(outcome, Exception):
+                raise outcome
+
+
+def _drain(shared: deque[T]) -> Iterator[T]:
+    """Takes one item at a time, so that other threads can take the rest."""
+    while True:
+        try:
+            item = shared.popleft()
+        except IndexError:
+            return
+        yield item

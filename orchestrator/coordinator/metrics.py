@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import pairwise
 
@@ -16,7 +16,7 @@ from ..membership import queue_loads
 from ..monitoring import BUCKETS
 from ..planner.messages import Milestone, Outcome, Spec, read
 from ..store.records import Commit, Dispatch, Lease, Status, Sweep
-from ..store.redis import RedisStore
+from ..store.redis.store import Committed, RedisStore
 
 FINISHED = Counter("orchestrator_runs_finished", "Runs that ended.", ["graph", "status"])
 STEP = Histogram("orchestrator_step_seconds", "From one checkpoint to the next.", ["graph"], buckets=BUCKETS)
@@ -29,15 +29,16 @@ RESENT = Counter("orchestrator_resent_tasks", "Tasks whose message was lost and 
 class MeteredStore(RedisStore):
     """Counts what its writes achieve, so that a turn which lost a race counts for nothing."""
 
-    def commit(self, lease: Lease, commit: Commit) -> list[Dispatch] | None:
-        dispatches = super().commit(lease, commit)
-        if dispatches is not None:
-            if commit.status.finished and not lease.run.status.finished:
-                FINISHED.labels(lease.run.graph, commit.status.value).inc()
-            with suppress(StoreUnavailable, UnreadableRecord):  # The tasks must still be sent.
-                _count_attempts(lease)
-                self._time_steps(lease, len(commit.history))
-        return dispatches
+    def commits(self, turns: Sequence[tuple[Lease, Commit]]) -> list[Committed]:
+        outcomes = super().commits(turns)
+        for (lease, commit), outcome in zip(turns, outcomes, strict=True):
+            if isinstance(outcome, list):
+                if commit.status.finished and not lease.run.status.finished:
+                    FINISHED.labels(lease.run.graph, commit.status.value).inc()
+                with suppress(StoreUnavailable, UnreadableRecord):  # The tasks must still be sent.
+                    _count_attempts(lease)
+                    self._time_steps(lease, len(commit.history))
+        return outcomes
 
     def sweep(self) -> Sweep:
         sweep = super().sweep()

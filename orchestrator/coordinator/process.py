@@ -14,7 +14,7 @@ from ..loading import load_plans
 from ..membership import Membership, member_id, open_store
 from ..monitoring import endpoints
 from ..settings import Settings
-from ..store.records import Lease, Member
+from ..store.records import Member
 from ..store.redis import RedisStore
 from .advancer import Advancer
 from .inbox import Inbox
@@ -51,17 +51,12 @@ def serve(settings: Settings, stopping: threading.Event, name: str | None = None
             callback_seconds=settings.callback_seconds,
             retention_seconds=settings.retention_seconds,
         )
-
-        def advance(lease: Lease) -> None:
-            # If the send fails, or this process dies before it, a sweep sends the tasks.
-            broker.send(advancer.advance(lease))
-
         sweeper = Sweeper(store, broker, stopping)
         store.watch_due(lambda: sweeper.sweep_within(0))
         sweeping = threading.Thread(target=sweeper.serve, name="sweeper", daemon=True)
         sweeping.start()
         log.info("coordinator ready", coordinator=member.id, graphs=list(plans))
-        Inbox(store, member.graphs, advance, stopping).serve()
+        Inbox(store, member.graphs, advancer.plan, broker.send, stopping).serve()
         sweeper.sweep_within(0)
         sweeping.join()
     log.info("coordinator stopped", coordinator=member.id)

@@ -187,6 +187,8 @@ class Lease:
     running: int
     """Tasks that are claimed and not yet reported."""
     thread: ThreadRecord | None = None
+    era: int = 0
+    """`Store.era` when the turn began."""
 
 
 HOT_RECORDS = ("head", "scope:")

@@ -6,7 +6,7 @@ from support import probe
 
 
 def paced(*chunks):
-    """A producer that makes each chunk only once `drain` has read the one before. Without overlap it hangs."""
+    """Makes each chunk only once `drain` has read the one before, so without overlap it hangs."""
 
     def node(text: str) -> Iterator[str]:
         for count, chunk in enumerate(chunks, 1):

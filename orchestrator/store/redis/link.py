@@ -50,12 +50,27 @@ class Link:
 
     def send(self, *commands: Command, run_id: str | None = None) -> list[Any]:
         """The replies to commands that travel together. `run_id` is the run to blame for a bad record."""
+        replies = self._replies(commands, run_id)
+        for reply in replies:
+            if isinstance(reply, ResponseError):
+                raise self._translate(reply, run_id) from None
+        return replies
+
+    def send_each(self, commands: Sequence[tuple[str, Command]]) -> list[Any]:
+        """Like `send`, for commands that are each about a run. A refusal is returned as its reply."""
+        replies = self._replies([command for _, command in commands], None)
+        return [
+            self._translate(reply, run_id) if isinstance(reply, ResponseError) else reply
+            for (run_id, _), reply in zip(commands, replies, strict=True)
+        ]
+
+    def _replies(self, commands: Sequence[Command], run_id: str | None) -> list[Any]:
         try:
             connection = self._idle.pop()
         except IndexError:
             connection = self.new_connection()
         try:
-            replies = self._persist(connection, commands)
+            return self._persist(connection, commands)
         except BaseException as error:
             # Replies may be left unread, and the next caller must not get them.
             connection.disconnect()  # type: ignore[no-untyped-call]
@@ -66,10 +81,6 @@ class Link:
             self._idle.append(connection)
             if self._closed:
                 self.close()
-        for reply in replies:
-            if isinstance(reply, ResponseError):
-                raise self._translate(reply, run_id) from None
-        return replies
 
     def _persist(self, connection: Any, commands: Sequence[Command]) -> list[Any]:
         deadline, pause = None, 0.0

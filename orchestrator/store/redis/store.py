@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal
 
+from ...errors import OrchestratorError
 from ..protocol import Unsubscribe
 from ..records import (
     FORMAT,
@@ -40,6 +41,8 @@ MAX_NEWS = 500
 """How much news one lease carries."""
 
 NEARLY_FULL = 0.9
+
+Committed = list[Dispatch] | OrchestratorError | None
 
 
 class RedisStore:
@@ -227,11 +230,15 @@ class RedisStore:
     # Coordinators
 
     def lease(self, graphs: Sequence[str], wait: float) -> Lease | None:
+        return next(iter(self.leases(graphs, wait, 1)), None)
+
+    def leases(self, graphs: Sequence[str], wait: float, most: int) -> list[Lease]:
+        """Like `lease`, for up to `most` runs (under 256) in one round trip."""
         if not graphs:
             time.sleep(max(wait, 0))
-            return None
-        deadline, token = time.monotonic() + wait, secrets.token_hex(8)
-        take = self._script("lease", token, MAX_NEWS, *counted(graphs), *counted(HOT_RECORDS))
+            return []
+        deadline, stem = time.monotonic() + wait, secrets.token_hex(7)
+        take = self._script("lease", stem, most, MAX_NEWS, *counted(graphs), *counted(HOT_RECORDS))
         bells = [self._keys.key("bell", graph) for graph in graphs]
         # Only the first trip rings, or a run that is left for others would end every wait at once.
         ring = [self._script("ring")]
@@ -239,18 +246,27 @@ class RedisStore:
             # Redis reads a timeout below a millisecond as for ever.
             block = ("BLPOP", *bells, f"{min(max(wait, 0.002), REPLY_SECONDS - 1):.3f}")
             reply = (self._link.send(*ring, block, take) if wait > 0 else self._link.send(take))[-1]
-            if reply:
-                return wire.unpack_lease(reply, token)
             ring, wait = [], deadline - time.monotonic()
-            if wait <= 0:
-                return None
+            if reply or wait <= 0:
+                return [wire.unpack_lease(lease, self.era) for lease in reply]
 
     def extend(self, lease: Lease) -> None:
         self._call_on(lease.run.id, "extend", lease.token)
 
     def commit(self, lease: Lease, commit: Commit) -> list[Dispatch] | None:
-        reply = self._call_on(lease.run.id, "commit", *wire.pack_commit(lease, commit, secrets.token_hex(8)))
-        return None if reply is None else wire.unpack_dispatches(reply)
+        [outcome] = self.commits([(lease, commit)])
+        if isinstance(outcome, OrchestratorError):
+            raise outcome
+        return outcome
+
+    def commits(self, turns: Sequence[tuple[Lease, Commit]]) -> list[Committed]:
+        """Like `commit` for each, in one round trip. One that fails gives its error and stops no other."""
+        scripts = [
+            (lease.run.id, self._script("commit", *wire.pack_commit(lease, commit, secrets.token_hex(8))))
+            for lease, commit in turns
+        ]
+        replies = self._link.send_each(scripts)
+        return [wire.unpack_dispatches(reply) if isinstance(reply, list) else reply for reply in replies]
 
     def release(self, lease: Lease, delay: float) -> None:
         self._call_on(lease.run.id, "release", lease.token, micros(delay))

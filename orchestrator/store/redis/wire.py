@@ -78,7 +78,7 @@ def _pack_plan(task: TaskStart) -> bytes:
 
 def pack_commit(lease: Lease, commit: Commit, call_id: str) -> list[Argument]:
     arguments: list[Argument] = [
-        *(micros(lease.run.created), lease.run.version, lease.token, call_id, lease.consumed),
+        *(lease.run.id, micros(lease.run.created), lease.run.version, lease.token, call_id, lease.consumed),
         *(commit.status.value, optional(commit.summary)),
         *(int(commit.frozen), int(commit.evict), int(commit.again)),
         optional(commit.thread_state),
@@ -129,8 +129,8 @@ def unpack_thread(reply: Sequence[Any]) -> ThreadRecord:
     return ThreadRecord(graph, thread, state, turn, queued, last_turn, seconds(updated))
 
 
-def unpack_lease(reply: Sequence[Any], token: str) -> Lease:
-    run, now, news, consumed, records, running, thread = reply
+def unpack_lease(reply: Sequence[Any], era: int) -> Lease:
+    token, run, now, news, consumed, records, running, thread = reply
     return Lease(
         unpack_run(run),
         token,
@@ -140,6 +140,7 @@ def unpack_lease(reply: Sequence[Any], token: str) -> Lease:
         {name: text for name, text in zip(HOT_RECORDS, records, strict=True) if text is not None},
         running,
         unpack_thread(thread) if thread else None,
+        era,
     )
 
 
