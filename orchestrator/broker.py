@@ -9,7 +9,7 @@ import json
 import secrets
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from celery import Celery
@@ -103,7 +103,7 @@ class Broker:
     def send(self, dispatches: Sequence[Dispatch]) -> None:
         """Send one Celery task for each dispatch, in one batch. After an error, any of them may be sent."""
         if dispatches:
-            with self._connected() as producer, producer.batch():
+            with self._connected() as producer, producer.batch() if dispatches[1:] else nullcontext():
                 for dispatch in dispatches:
                     _publish(producer, dispatch)
 

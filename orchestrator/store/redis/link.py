@@ -6,8 +6,9 @@ import itertools
 import time
 from collections import deque
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
+import hiredis
 import redis
 from redis.connection import AbstractConnection
 from redis.exceptions import AuthenticationError, NoScriptError, ReadOnlyError, ResponseError
@@ -15,7 +16,7 @@ from redis.exceptions import AuthenticationError, NoScriptError, ReadOnlyError, 
 from ...errors import OrchestratorError, StoreFull, StoreUnavailable, UnreadableRecord
 from .connection import connect, masked
 from .scripts import Script
-from .wire import Argument
+from .wire import Argument, encode
 
 Command = Sequence[Argument | Script]
 """A Redis command, or a script followed by its arguments."""
@@ -142,11 +143,11 @@ def _exchange(connection: Any, commands: Sequence[Command], loaded: set[str]) ->
     for first, *arguments in commands:
         if isinstance(first, Script):
             call = ("EVALSHA", first.sha) if first.sha in loaded else ("EVAL", first.source)
-            packed.append((*call, 0, *arguments))
+            packed.append(_pack(*call, 0, *arguments))
             loaded.add(first.sha)
         else:
-            packed.append((first, *arguments))
-    connection.send_packed_command(connection.pack_commands(packed), check_health=False)
+            packed.append(_pack(first, *arguments))
+    connection.send_packed_command([b"".join(packed)], check_health=False)
     replies = []
     for _ in commands:
         try:
@@ -159,6 +160,13 @@ def _exchange(connection: Any, commands: Sequence[Command], loaded: set[str]) ->
         if isinstance(reply, NoScriptError):
             (replies[position],) = _exchange(connection, [commands[position]], set())
     return replies
+
+
+def _pack(*arguments: Any) -> bytes:
+    """redis-py's own packing takes a tenth of a coordinator's time."""
+    # hiredis takes numbers and bytes as they are, and text unless it has a lone surrogate.
+    ready = [encode(item) if isinstance(item, str) and not item.isascii() else item for item in arguments]
+    return cast(bytes, hiredis.pack_command(cast(Any, tuple(ready))))
 
 
 def newer(run_id: str | None) -> UnreadableRecord:
