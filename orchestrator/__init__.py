@@ -1,8 +1,8 @@
 """Durable AI graphs and agents across a fleet of Celery workers."""
 
-from .client.client import AsyncClient, Client
-from .client.runs import AsyncRun, AsyncThread, Run, Thread
-from .client.views import Checkpoint, Event, Interrupt, RunSummary
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from .errors import (
     AlreadyFinished,
     ClusterWarning,
@@ -47,14 +47,38 @@ from .graph.policies import Limit, Retry
 from .graph.runnable import Runnable
 from .graph.state_graph import StateGraph
 from .graph.workflow import Workflow
-from .store.file import FileStore
-from .store.memory import MemoryStore
-from .store.records import Status
 from .values.codec import register_type
 from .values.concat import register_concat
 from .values.merge import register_merge
 from .values.rules import Merge, Replace, Shared
 from .values.stream import Stream
+
+if TYPE_CHECKING:
+    from .client.client import AsyncClient, Client
+    from .client.runs import AsyncRun, AsyncThread, Run, Thread
+    from .client.views import Checkpoint, Event, Interrupt, RunSummary
+    from .store.file import FileStore
+    from .store.memory import MemoryStore
+    from .store.records import Status
+else:
+    # Defining a graph needs no client and no store, and they would add a third to the time of the import.
+    _DEFERRED = {
+        **dict.fromkeys(["AsyncClient", "Client"], ".client.client"),
+        **dict.fromkeys(["AsyncRun", "AsyncThread", "Run", "Thread"], ".client.runs"),
+        **dict.fromkeys(["Checkpoint", "Event", "Interrupt", "RunSummary"], ".client.views"),
+        "FileStore": ".store.file",
+        "MemoryStore": ".store.memory",
+        "Status": ".store.records",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _DEFERRED:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(_DEFERRED[name], __name__), name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *_DEFERRED]
+
 
 __all__ = [
     "END",

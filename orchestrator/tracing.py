@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 
 from .errors import NodeFailed, OrchestratorError
 from .graph.plan import show_path
-from .planner.messages import Job, Spec, digest
+from .planner.messages import Job, Spec
+from .values.trees import digest
 
 if TYPE_CHECKING:
     from opentelemetry.context import Context

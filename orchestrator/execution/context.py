@@ -8,16 +8,18 @@ import math
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, ExitStack
 from functools import cached_property, partial
-from typing import Any, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 from ..errors import GraphError, InvalidInput
 from ..graph.plan import show_path
-from ..planner.messages import Spec, digest
 from ..values.codec import Codec, Tree
 from ..values.iterators import running_loop
-from ..values.trees import same
-from .host import Host
+from ..values.trees import digest, same
 from .resources import Resource
+
+if TYPE_CHECKING:
+    from ..planner.messages import Spec
+    from .host import Host
 
 T = TypeVar("T")
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import MISSING, dataclass, field, fields
 from functools import cache
@@ -237,11 +236,6 @@ def stream_start(stream: str) -> int | None:
     """A place in the log before all of a stream's chunks. None if they were never logged."""
     _, logged, seq = stream.partition("@")
     return int(seq) if logged else None
-
-
-def digest(*parts: object) -> str:
-    """A stable id for these parts."""
-    return hashlib.blake2b(dumps(list(parts)).encode(errors="surrogatepass"), digest_size=12).hexdigest()
 
 
 def as_json(message: Any) -> dict[str, Any]:

@@ -6,9 +6,10 @@ from typing import Any
 
 from ..errors import NodeFailed, RunFailed, error_from_json
 from ..graph.plan import show_path
+from ..values.trees import digest
 from . import provisional, questions, scopes, tasks
 from .checkpoint import Result
-from .messages import INPUT_TASK, Outcome, Spec, digest, record_of
+from .messages import INPUT_TASK, Outcome, Spec, record_of
 from .turn import Notice, Turn
 
 MAX_CRASHES_ALONE = 3

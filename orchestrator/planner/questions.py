@@ -9,9 +9,10 @@ from ..errors import InvalidInput
 from ..graph.plan import Plan, show_path
 from ..store.records import Timer
 from ..values.codec import Tree, plain
+from ..values.trees import digest
 from . import tasks
 from .checkpoint import Scope, parent_of
-from .messages import Question, Record, Request, Spec, digest, read, write
+from .messages import Question, Record, Request, Spec, read, write
 from .turn import Turn, Unsettled
 
 

@@ -14,10 +14,10 @@ from ..store.records import THREAD_VALUE, Submission, Value
 from ..values.codec import Tree, dumps
 from ..values.merge import Change, merge_changes, refuse_unknown_fields
 from ..values.patches import Patch, apply, diff
-from ..values.trees import TAG, has_keys, same
+from ..values.trees import TAG, digest, has_keys, same
 from . import flows, state, tasks
 from .checkpoint import Result, Scope
-from .messages import ROOT_LAYER, Request, as_json, digest, write
+from .messages import ROOT_LAYER, Request, as_json, write
 from .turn import Turn
 
 Rewrite = Callable[[Tree], Tree]

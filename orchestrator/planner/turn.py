@@ -17,10 +17,11 @@ from ..errors import (
 from ..graph.plan import Node, Plan, show_path
 from ..store.records import THREAD_VALUE, Commit, Lease, Status, Submission, TaskStart, Value
 from ..values.codec import Tree, dumps
+from ..values.trees import digest
 from . import flows
 from .checkpoint import Head, Pipes, Scope
 from .flows import Flow
-from .messages import Job, Record, Spec, Summary, digest, read, write
+from .messages import Job, Record, Spec, Summary, read, write
 
 T = TypeVar("T")
 

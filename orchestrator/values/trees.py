@@ -8,6 +8,7 @@ tree once it is made, so trees share their parts freely.
 from __future__ import annotations
 
 import base64
+import hashlib
 import json
 import re
 from collections.abc import Sequence
@@ -47,6 +48,11 @@ def dumps(tree: Tree) -> str:
             "Keep large data in a file or an object store, and pass its address."
         )
     return data.decode()
+
+
+def digest(*parts: object) -> str:
+    """A stable id for these parts."""
+    return hashlib.blake2b(dumps(list(parts)).encode(errors="surrogatepass"), digest_size=12).hexdigest()
 
 
 def loads(text: str | bytes) -> Tree:

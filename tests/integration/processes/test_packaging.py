@@ -105,6 +105,16 @@ def test_the_readmes_quick_start_works_word_for_word(installed, tmp_path):
 
 
 def test_importing_orchestrator_loads_no_celery_command_line_or_extra():
-    loaded = set(output_of(sys.executable, "-c", "import sys, orchestrator; print(*sys.modules)").split())
+    listing = "import sys; from orchestrator import *; print(*sys.modules)"
+    loaded = set(output_of(sys.executable, "-c", listing).split())
     heavy = {"celery", "kombu", "flower", "typer", "fakeredis", "openai", "mcp", "jinja2", "opentelemetry"}
     assert not loaded & (heavy | {"orchestrator.cli", "orchestrator.workers"})
+
+
+def test_every_public_name_can_be_the_first_that_is_imported():
+    listing = "import orchestrator as o; print(*set(o.__all__) & set(dir(o)) - set(vars(o)))"
+    deferred = output_of(sys.executable, "-c", listing).split()
+    assert "Client" in deferred
+    for name in deferred:
+        shown = output_of(sys.executable, "-c", f"from orchestrator import {name}; print({name}.__name__)")
+        assert shown.strip() == name
