@@ -40,12 +40,15 @@ def growth() -> Iterator[Figure]:
             check(job(ours.client, 50)(), True)
             processes = ours.processes()
             before = sum(map(megabytes, processes.values()))
-            for size in (small, 10 * small):
-                took = seconds(job(ours.client, size), True)
-                grown = sum(map(megabytes, processes.values())) - before
-                times = [took, *(seconds(job(ours.client, size), True) for _ in range(2))]
-                yield Figure(f"{work}, time", f"{size:,}", "s", times)
-                yield Figure(f"{work}, memory added in all processes", f"{size:,}", "MB", [grown])
+            times: dict[int, list[float]] = {small: [], 10 * small: []}
+            # The sizes take turns, and the small one goes more often, since a slow spell can cover all of it.
+            for size in [small, 10 * small, small, small] * 3:
+                times[size].append(seconds(job(ours.client, size), True))
+                if len(times[size]) == 1:
+                    grown = sum(map(megabytes, processes.values())) - before
+                    yield Figure(f"{work}, memory added in all processes", f"{size:,}", "MB", [grown])
+        for size, samples in times.items():
+            yield Figure(f"{work}, time", f"{size:,}", "s", samples)
 
 
 def storage() -> Iterator[Figure]:
