@@ -1,7 +1,9 @@
 """The graphs that the benchmarks run."""
 
 import base64
+import gc
 import os
+import sys
 import time
 from collections.abc import Iterator
 from itertools import pairwise
@@ -83,6 +85,12 @@ def ask(number: int, ctx: Context) -> Any:
     return ctx.interrupt(number)
 
 
+def count_blocks(_: None) -> int:
+    """Shows a leak that the process's size would hide among the allocator's free space."""
+    gc.collect()
+    return sys.getallocatedblocks()
+
+
 steps_100 = line("steps_100", *[increment] * 100)
 steps_10 = line("steps_10", *[increment] * 10)
 fan_out = line("fan_out", Each(increment), total)
@@ -94,3 +102,4 @@ floods = line("floods", flood)
 drips = line("drips", drip)
 relays = line("relays", drip, relay, relay)
 asks = line("asks", ask)
+blocks = line("blocks", count_blocks)

@@ -115,6 +115,8 @@ def soak() -> Iterator[Figure]:
                 time.sleep(0.2)
             for role, process in processes.items():
                 yield Figure(f"Soak, minute {minute}", role, "MB", [megabytes(process)])
+            blocks = ours.client.submit("blocks", None).result()
+            yield Figure(f"Soak, minute {minute}", "worker", "live Python blocks", [blocks])
 
 
 def _pauses(run: Run[object]) -> bool:

@@ -7,12 +7,19 @@ from collections.abc import Iterator
 from . import compile_graph
 from .figures import REPEATS, Figure
 
-IMPORT = "import time; began = time.perf_counter(); import orchestrator; print(time.perf_counter() - began)"
+TIMED = "import time; began = time.perf_counter(); {}; print(1000 * (time.perf_counter() - began))"
+IMPORTS = (
+    "import orchestrator",
+    "from orchestrator import Client",
+    "import asyncio; from pydantic import BaseModel, SecretStr",
+)
 
 
 def startup() -> Iterator[Figure]:
-    times = [1000 * float(subprocess.check_output([sys.executable, "-c", IMPORT])) for _ in range(REPEATS)]
-    yield Figure("import orchestrator", "Orchestrator", "ms", times)
+    commands = [[sys.executable, "-c", TIMED.format(statement)] for statement in IMPORTS]
+    rounds = [[float(subprocess.check_output(command)) for command in commands] for _ in range(3 * REPEATS)]
+    for statement, samples in zip(IMPORTS, zip(*rounds, strict=True), strict=True):
+        yield Figure("Import, in a new process", statement, "ms", list(samples))
     for name in ("line_with_branches", "wide_dag", "state_graph", "chain", "workflow"):
         times = [1000 * compile_graph.seconds(getattr(compile_graph, name), 2000) for _ in range(REPEATS)]
         yield Figure("Build and compile 2,000 nodes", name, "ms", times)
