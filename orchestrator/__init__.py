@@ -61,6 +61,9 @@ if TYPE_CHECKING:
     from .store.memory import MemoryStore
     from .store.records import Status
 else:
+    # A client needs this, and Python refuses to import it once the main thread has ended.
+    import_module("concurrent.futures.thread")
+
     # Defining a graph needs no client and no store, and they would add a third to the time of the import.
     _DEFERRED = {
         **dict.fromkeys(["AsyncClient", "Client"], ".client.client"),

@@ -118,3 +118,12 @@ def test_every_public_name_can_be_the_first_that_is_imported():
     for name in deferred:
         shown = output_of(sys.executable, "-c", f"from orchestrator import {name}; print({name}.__name__)")
         assert shown.strip() == name
+
+
+def test_a_thread_that_outlives_the_main_one_can_be_the_first_to_use_a_client():
+    program = (
+        "import threading, orchestrator\n"
+        "def late(): threading.main_thread().join(); print(orchestrator.Client.__name__)\n"
+        "threading.Thread(target=late).start()"
+    )
+    assert output_of(sys.executable, "-c", program) == "Client\n"
