@@ -19,7 +19,7 @@ from pydantic import (
     WrapValidator,
 )
 
-from orchestrator.values.hints import (
+from .hints import (
     REGISTERED,
     alternatives,
     class_of,
@@ -29,7 +29,7 @@ from orchestrator.values.hints import (
     is_typed_dict,
     reachable,
 )
-from orchestrator.values.leaves import LEAVES
+from .leaves import LEAVES
 
 C = TypeVar("C", bound=type)
 

@@ -10,13 +10,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from orchestrator.errors import MergeConflict, NodeFailed
-from orchestrator.values.codec import Codec
-from orchestrator.values.hints import child_hint, class_of, is_record, unwrap
-from orchestrator.values.patches import Patch, apply, diff
-from orchestrator.values.records import ABSENT, record_of
-from orchestrator.values.rules import Merge, has_rules, rule_of
-from orchestrator.values.trees import TAG, Tree, has_keys, plain_key, spell
+from ..errors import MergeConflict, NodeFailed
+from .codec import Codec
+from .hints import child_hint, class_of, is_record, unwrap
+from .patches import Patch, apply, diff
+from .records import ABSENT, record_of
+from .rules import Merge, has_rules, rule_of
+from .trees import TAG, Tree, has_keys, plain_key, spell
 
 _Path = tuple[str, ...]
 

@@ -7,8 +7,8 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
 
-from orchestrator.errors import InvalidInput
-from orchestrator.values.hints import (
+from ..errors import InvalidInput
+from .hints import (
     class_of,
     fields_of,
     is_typed_dict,
@@ -17,7 +17,7 @@ from orchestrator.values.hints import (
     required_keys,
     unwrap,
 )
-from orchestrator.values.trees import spell
+from .trees import spell
 
 Path = tuple[Any, ...]
 

@@ -6,14 +6,15 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from orchestrator import limits
-from orchestrator.errors import InvalidInput, LimitExceeded
-from orchestrator.values import checking, zeros
-from orchestrator.values.catalog import Catalog, register_type
-from orchestrator.values.coercion import Coercer
-from orchestrator.values.decoding import Decoder, LenientDecoder
-from orchestrator.values.encoding import Encoder
-from orchestrator.values.hints import REGISTERED, name_of
-from orchestrator.values.trees import Tree, dumps, loads, plain
+
+from ..errors import InvalidInput, LimitExceeded
+from . import checking, zeros
+from .catalog import Catalog, register_type
+from .coercion import Coercer
+from .decoding import Decoder, LenientDecoder
+from .encoding import Encoder
+from .hints import REGISTERED, name_of
+from .trees import Tree, dumps, loads, plain
 
 __all__ = ["Codec", "Tree", "dumps", "loads", "plain", "register_type"]
 

@@ -18,11 +18,11 @@ import pydantic
 from pydantic import AliasChoices, BaseModel, PydanticUserError, ValidationError
 from pydantic.fields import FieldInfo
 
-from orchestrator.errors import IncompatibleGraph
-from orchestrator.values.catalog import adapter_of, short_tag
-from orchestrator.values.checking import Mismatch, Path, is_instance, item_hints, require
-from orchestrator.values.decoding import Decoder
-from orchestrator.values.hints import (
+from ..errors import IncompatibleGraph
+from .catalog import adapter_of, short_tag
+from .checking import Mismatch, Path, is_instance, item_hints, require
+from .decoding import Decoder
+from .hints import (
     NoneType,
     class_of,
     fields_of,
@@ -33,8 +33,8 @@ from orchestrator.values.hints import (
     required_keys,
     unwrap,
 )
-from orchestrator.values.records import record_of
-from orchestrator.values.trees import RESERVED, ROOT, TAG, Tree, has_keys, plain, to_text, unescape
+from .records import record_of
+from .trees import RESERVED, ROOT, TAG, Tree, has_keys, plain, to_text, unescape
 
 _PARSERS: Any = (
     pydantic.BeforeValidator,

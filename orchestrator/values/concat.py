@@ -7,11 +7,11 @@ from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any
 
-from orchestrator.errors import ConcatError
-from orchestrator.values.hints import is_record, name_of
-from orchestrator.values.records import record_of
-from orchestrator.values.rules import Combiners
-from orchestrator.values.trees import spell
+from ..errors import ConcatError
+from .hints import is_record, name_of
+from .records import record_of
+from .rules import Combiners
+from .trees import spell
 
 _JOINERS = Combiners("register_concat")
 _LAST_WINS = (bool, int, float, Decimal, date, time, timedelta)

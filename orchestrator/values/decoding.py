@@ -7,12 +7,12 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from orchestrator.errors import IncompatibleGraph
-from orchestrator.values.catalog import Catalog, adapter_of
-from orchestrator.values.hints import is_named_tuple, is_record
-from orchestrator.values.leaves import LEAVES_BY_TAG
-from orchestrator.values.records import Record, record_of
-from orchestrator.values.trees import RESERVED, TAG, VARS, Tree, plain, unescape
+from ..errors import IncompatibleGraph
+from .catalog import Catalog, adapter_of
+from .hints import is_named_tuple, is_record
+from .leaves import LEAVES_BY_TAG
+from .records import Record, record_of
+from .trees import RESERVED, TAG, VARS, Tree, plain, unescape
 
 _NESTED = (dict, list)
 

@@ -11,12 +11,13 @@ from typing import Any
 from pydantic import BaseModel
 
 from orchestrator import limits
-from orchestrator.errors import LimitExceeded, UnencodableValue
-from orchestrator.values.catalog import Catalog, adapter_of, describes_itself, short_tag
-from orchestrator.values.hints import class_of, is_named_tuple, is_record, name_of, unwrap
-from orchestrator.values.leaves import LEAVES, Leaf
-from orchestrator.values.records import ABSENT, Record, record_of
-from orchestrator.values.trees import ROOT, TAG, VARS, Tree, escape, spell
+
+from ..errors import LimitExceeded, UnencodableValue
+from .catalog import Catalog, adapter_of, describes_itself, short_tag
+from .hints import class_of, is_named_tuple, is_record, name_of, unwrap
+from .leaves import LEAVES, Leaf
+from .records import ABSENT, Record, record_of
+from .trees import ROOT, TAG, VARS, Tree, escape, spell
 
 _SAFE_INT = 2**53
 _AS_IS = frozenset({str, bool, type(None)})

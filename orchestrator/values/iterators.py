@@ -11,8 +11,8 @@ from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any
 
-from orchestrator.errors import StreamClosed
-from orchestrator.values.sources import END, PENDING, Cleanups, Failed, Poller, Waiters, call_soon
+from ..errors import StreamClosed
+from .sources import END, PENDING, Cleanups, Failed, Poller, Waiters, call_soon
 
 
 class _Demand:

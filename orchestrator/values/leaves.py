@@ -17,7 +17,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import SecretBytes, SecretStr
 
-from orchestrator.values.trees import Tree, to_text
+from .trees import Tree, to_text
 
 
 class Leaf(NamedTuple):

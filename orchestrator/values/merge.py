@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from orchestrator.errors import MergeConflict, NodeFailed
-from orchestrator.values.changes import Change, merge_changes
-from orchestrator.values.codec import Codec
-from orchestrator.values.hints import class_of, members, name_of, unwrap
-from orchestrator.values.rules import Combiners, Merge, Replace, has_rules
-from orchestrator.values.trees import TAG, Tree, plain_key
-from orchestrator.values.turns import next_turn, refuse_unknown_fields
+from ..errors import MergeConflict, NodeFailed
+from .changes import Change, merge_changes
+from .codec import Codec
+from .hints import class_of, members, name_of, unwrap
+from .rules import Combiners, Merge, Replace, has_rules
+from .trees import TAG, Tree, plain_key
+from .turns import next_turn, refuse_unknown_fields
 
 __all__ = [
     "Change",

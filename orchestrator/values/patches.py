@@ -14,8 +14,8 @@ from __future__ import annotations
 from operator import ne
 from typing import Any, TypeAlias
 
-from orchestrator.errors import UnreadableRecord
-from orchestrator.values.trees import TAG, Tree, has_keys, same
+from ..errors import UnreadableRecord
+from .trees import TAG, Tree, has_keys, same
 
 Patch: TypeAlias = list[Any]
 

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from orchestrator.values.hints import fields_of
+from .hints import fields_of
 
 ABSENT: Any = object()
 _set = object.__setattr__

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, ClassVar, get_args, get_origin
 
-from orchestrator.errors import MergeConflict
-from orchestrator.values.hints import class_of, fields_of, is_typed_dict, members, name_of, reachable, unwrap
+from ..errors import MergeConflict
+from .hints import class_of, fields_of, is_typed_dict, members, name_of, reachable, unwrap
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from collections.abc import AsyncIterable, Callable, Iterable
 from functools import partial
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
-from orchestrator.errors import StreamClosed
-from orchestrator.values import sources
-from orchestrator.values.iterators import FromAsyncIterator, FromIterator, running_loop
-from orchestrator.values.sources import END, Cleanups, Failed, Poller, Source
+from ..errors import StreamClosed
+from . import sources
+from .iterators import FromAsyncIterator, FromIterator, running_loop
+from .sources import END, Cleanups, Failed, Poller, Source
 
 T = TypeVar("T")
 U = TypeVar("U")

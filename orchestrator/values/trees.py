@@ -18,7 +18,8 @@ from typing import Any, TypeAlias
 from pydantic_core import SchemaSerializer, core_schema, from_json, to_jsonable_python
 
 from orchestrator import limits
-from orchestrator.errors import LimitExceeded
+
+from ..errors import LimitExceeded
 
 Tree: TypeAlias = Any
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from orchestrator.errors import InvalidInput
-from orchestrator.values.codec import Codec
-from orchestrator.values.coercion import field_names, ignores_other_keys, untagged
-from orchestrator.values.hints import class_of, fields_of, is_record, unwrap
-from orchestrator.values.records import record_of
-from orchestrator.values.rules import Replace, markers
-from orchestrator.values.trees import RESERVED, ROOT, TAG, Tree, has_keys
+from ..errors import InvalidInput
+from .codec import Codec
+from .coercion import field_names, ignores_other_keys, untagged
+from .hints import class_of, fields_of, is_record, unwrap
+from .records import record_of
+from .rules import Replace, markers
+from .trees import RESERVED, ROOT, TAG, Tree, has_keys
 
 
 def next_turn(carried: Tree, given: Tree, state_type: Any, codec: Codec) -> Tree:

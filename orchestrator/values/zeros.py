@@ -9,8 +9,8 @@ from enum import Enum
 from typing import Any, Literal, get_args, get_origin
 from uuid import UUID
 
-from orchestrator.values.catalog import Catalog, short_tag
-from orchestrator.values.hints import (
+from .catalog import Catalog, short_tag
+from .hints import (
     NoneType,
     alternatives,
     child_hint,
@@ -23,8 +23,8 @@ from orchestrator.values.hints import (
     required_keys,
     unwrap,
 )
-from orchestrator.values.records import ABSENT, record_of
-from orchestrator.values.trees import ROOT, TAG, Tree, escape, has_keys
+from .records import ABSENT, record_of
+from .trees import ROOT, TAG, Tree, escape, has_keys
 
 _ZEROS: tuple[Any, ...] = (
     *("", 0, 0.0, False, b"", [], {}, (), set(), frozenset()),
