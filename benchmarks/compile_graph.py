@@ -1,12 +1,7 @@
-"""How long it takes to build and compile a large graph: python benchmarks/compile_graph.py [NODES]
-
-Exits with 1 if any builder needs more than a second for each 2,000 nodes.
-"""
+"""Large graphs to build and compile, one for each builder."""
 
 from __future__ import annotations
 
-import argparse
-import statistics
 import time
 from collections.abc import Callable
 from itertools import pairwise
@@ -15,8 +10,6 @@ from typing import Any
 from pydantic import BaseModel
 
 from orchestrator import END, START, Chain, Graph, StateGraph, Workflow
-
-REPEATS = 5
 
 
 class Document(BaseModel):
@@ -80,25 +73,11 @@ def workflow(keys: list[str]) -> object:
     return flow.compile()
 
 
+BUILDS = (line_with_branches, wide_dag, state_graph, chain, workflow)
+
+
 def seconds(build: Callable[[list[str]], object], nodes: int) -> float:
     keys = [f"n{place}" for place in range(nodes)]
     began = time.process_time()
     build(keys)
     return time.process_time() - began
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("nodes", type=int, nargs="?", default=2000)
-    nodes = parser.parse_args().nodes
-    print(f"{nodes:,} nodes, CPU time, median of {REPEATS}")
-    slowest = 0.0
-    for build in (line_with_branches, wide_dag, state_graph, chain, workflow):
-        median = statistics.median(seconds(build, nodes) for _ in range(REPEATS))
-        slowest = max(slowest, median)
-        print(f"{build.__name__:<20}{1000 * median:>6.0f} ms")
-    return int(slowest > nodes / 2000)
-
-
-if __name__ == "__main__":
-    raise SystemExit(main())

@@ -20,6 +20,6 @@ def startup() -> Iterator[Figure]:
     rounds = [[float(subprocess.check_output(command)) for command in commands] for _ in range(3 * REPEATS)]
     for statement, samples in zip(IMPORTS, zip(*rounds, strict=True), strict=True):
         yield Figure("Import, in a new process", statement, "ms", list(samples))
-    for name in ("line_with_branches", "wide_dag", "state_graph", "chain", "workflow"):
-        times = [1000 * compile_graph.seconds(getattr(compile_graph, name), 2000) for _ in range(REPEATS)]
-        yield Figure("Build and compile 2,000 nodes", name, "ms", times)
+    for build in compile_graph.BUILDS:
+        times = [1000 * compile_graph.seconds(build, 2000) for _ in range(REPEATS)]
+        yield Figure("Build and compile 2,000 nodes", build.__name__, "ms", times)
