@@ -6,7 +6,7 @@ from typing import Any
 from unittest.mock import patch
 
 from support import interpreter
-from support.random_graphs import Function, Items, joined, random_shape
+from support.random_graphs import Function, Items, condition_of, node_of, random_shape
 
 from orchestrator import Chain, Each, Graph, Limit, Passthrough, Retry, RetryTask
 
@@ -63,7 +63,7 @@ def build(body, scheduler, name=None, collected=False):
     for source, target in body.edges:
         graph.add_edge(source, target)
     for choice in body.branches:
-        graph.add_branch(choice.source, _condition(choice), choice.targets)
+        graph.add_branch(choice.source, condition_of(choice), choice.targets)
     stops = {when: [key for key in body.nodes if rng.random() < 0.03] for when in ("before", "after")}
     return graph.compile(
         name,
@@ -77,7 +77,10 @@ def build(body, scheduler, name=None, collected=False):
 def _pipeline(function, scheduler, collected):
     """A function, often with nodes behind it that pass its chunks on, and so start provisionally."""
     rng = scheduler.rng
-    node = _node(function, _trouble(scheduler, collected), scheduler)
+    trouble = _trouble(scheduler, collected)
+    node = node_of(
+        function, trouble, early=lambda: None, late=lambda: scheduler.sleep(rng.choice(WORK_SECONDS))
+    )
     if rng.random() < 0.7:
         return node
     chain = Chain(Any, Any).append(node)
@@ -116,32 +119,3 @@ def _relay(trouble, reads_state):
         assert not reads_state or ctx.state is not None
 
     return relay
-
-
-def _node(function, trouble, scheduler):
-    def invoke(value, ctx):
-        trouble(ctx)
-        return function(value, ctx.state if function.uses_state else None)
-
-    def stream(value, ctx):
-        yield {function.name: ""}
-        text = invoke(value() if callable(value) else value, ctx)[function.name]
-        yield {function.name: text[:3]}
-        scheduler.sleep(scheduler.rng.choice(WORK_SECONDS))
-        yield {function.name: text[3:]}
-
-    def collect(chunks: Iterator[Any], ctx):
-        return invoke(joined(chunks), ctx)
-
-    def transform(chunks: Iterator[Any], ctx):
-        yield from stream(lambda: joined(chunks), ctx)
-
-    return {"invoke": invoke, "stream": stream, "collect": collect, "transform": transform}[function.form]
-
-
-def _condition(choice):
-    def on_stream(chunks: Iterator[Any]):
-        return choice.pick(joined(chunks), None)
-
-    forms = {"value": lambda value: choice.pick(value, None), "state": choice.pick, "stream": on_stream}
-    return forms[choice.kind]

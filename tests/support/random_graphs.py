@@ -159,7 +159,7 @@ def build(body, name=None):
     if body is None:
         return Passthrough()
     if isinstance(body, Function):
-        return _node(body)
+        return node_of(body)
     if isinstance(body, Items):
         on_error = "collect" if body.collects else "fail"
         each = Each(build(body.body), max_concurrency=body.max_concurrency, on_error=on_error)
@@ -172,7 +172,7 @@ def build(body, name=None):
     for source, target in body.edges:
         graph.add_edge(source, target)
     for choice in body.branches:
-        graph.add_branch(choice.source, _condition(choice), choice.targets)
+        graph.add_branch(choice.source, condition_of(choice), choice.targets)
     return graph.compile(name, trigger="all" if body.dag else "any", eager=body.eager)
 
 
@@ -185,16 +185,19 @@ def joined(chunks):
     return {key: joined(chunk[key] for chunk in chunks if key in chunk) for key in keys}
 
 
-def _node(function):
+def node_of(function, trouble=lambda ctx: None, early=give_way, late=give_way):
+    """`trouble` comes before the work. A stream calls `early` and then `late` between its chunks."""
+
     def invoke(value, ctx):
+        trouble(ctx)
         return function(value, ctx.state if function.uses_state else None)
 
     def stream(value, ctx):
         yield {function.name: ""}
-        give_way()
+        early()
         text = invoke(value() if callable(value) else value, ctx)[function.name]
         yield {function.name: text[:3]}
-        give_way()
+        late()
         yield {function.name: text[3:]}
 
     def collect(chunks: Iterator[Any], ctx):
@@ -206,7 +209,7 @@ def _node(function):
     return {"invoke": invoke, "stream": stream, "collect": collect, "transform": transform}[function.form]
 
 
-def _condition(choice):
+def condition_of(choice):
     def on_stream(chunks: Iterator[Any]):
         return choice.pick(joined(chunks), None)
 
