@@ -53,6 +53,12 @@ def growth() -> Iterator[Figure]:
 
 def storage() -> Iterator[Figure]:
     with rig() as ours:
+        for steps in (1, 1000):
+            run = ours.client.submit("loop", steps)
+            check(run.result(), 0)
+            yield Figure(
+                "Steps that store nothing, stored", f"{steps:,}", "KB", [ours.stored_bytes(run.id) / 1000]
+            )
         for steps in (200, 2000):
             run = ours.client.submit("appends", steps)
             check((run.result(), len(run.state()["lines"]), len(run.history())), (0, steps, steps + 1))

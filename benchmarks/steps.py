@@ -45,7 +45,7 @@ def _beside_celery(task_events: bool) -> Iterator[Figure]:
         systems = {"Orchestrator": orchestrator, "bare Celery": bare}
         if not task_events:
             systems["bare Celery, our transport"] = tuned
-            systems["Celery canvas"] = SimpleNamespace(runs=bare.chains, fan_out=bare.chord)
+            systems["Celery chain or chord"] = SimpleNamespace(runs=bare.chains, fan_out=bare.chord)
         yield from _compare(systems, ", task events on" if task_events else "")
 
 

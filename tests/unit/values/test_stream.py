@@ -162,6 +162,17 @@ def test_a_full_pipe_holds_its_writer_until_the_reader_reads_or_closes():
     asyncio.run(main())
 
 
+def test_an_error_sent_from_a_loop_reaches_the_reader_in_its_place():
+    async def main():
+        stream, writer = Stream.pipe(2)
+        assert await writer.asend_error(KeyError()) and await writer.asend(1)
+        with pytest.raises(KeyError):
+            await anext(stream)
+        assert await anext(stream) == 1
+
+    asyncio.run(main())
+
+
 def test_an_error_does_not_end_a_pipe():
     stream, writer = Stream.pipe(2)
     with pytest.raises(OSError), writer:
