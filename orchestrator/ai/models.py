@@ -107,9 +107,7 @@ class ChatModel(ABC):
         return Stream(self.stream(messages, ctx, **options))
 
     def _settle(self, ctx: Context | None, given: ModelOptions) -> ModelOptions:
-        # A run's options are for all its nodes, so names that mean nothing to a model are not mistakes.
-        of_run = {k: v for k, v in (ctx.options if ctx else {}).items() if k in ModelOptions.__annotations__}
-        options = _overlay(_overlay(self.options, of_run), given)
+        options = _overlay(_overlay(self.options, run_options(ctx) if ctx else {}), given)
         if (allowed := allowed_names(options)) is not None:
             del options["allowed_tools"]
             options["tools"] = [each for each in options.get("tools") or () if each.name in allowed]
@@ -146,6 +144,11 @@ def within_rate_limit(request: Callable[[], T], ctx: Context | None, retries: in
             if ctx:
                 raise RetryTask(delay=delay, carry={**carry, "rate_limited": refusals}) from None
         time.sleep(delay)
+
+
+def run_options(ctx: Context) -> dict[str, Any]:
+    """Those of a run's options that are a model's. The rest are for other nodes, and so are no mistakes."""
+    return {name: value for name, value in ctx.options.items() if name in ModelOptions.__annotations__}
 
 
 def _overlay(base: Mapping[str, Any], changes: Mapping[str, Any]) -> ModelOptions:

@@ -130,10 +130,14 @@ def as_tools(given: Sequence[Tool | Callable[..., Any]]) -> list[Tool]:
     if not isinstance(given, Iterable) or isinstance(given, str):
         raise GraphError(f"Tools go in a list, and this is a {type(given).__name__}.")
     tools = [each if isinstance(each, Tool) else tool(each) for each in given]
-    names = [each.name for each in tools]
-    if twice := next((name for name in names if names.count(name) > 1), None):
+    if twice := repeated([each.name for each in tools]):
         raise GraphError(f"Two tools are named {twice!r}. Rename one: tool.with_options(name=...).")
     return tools
+
+
+def repeated(names: Sequence[str]) -> str | None:
+    """The first name that occurs more than once."""
+    return next((name for name in names if names.count(name) > 1), None)
 
 
 def allowed_names(options: Mapping[str, Any]) -> list[str] | None:

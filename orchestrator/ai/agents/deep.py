@@ -8,7 +8,7 @@ from typing import Any, Unpack
 from orchestrator import END, START, Context, Graph, GraphError
 
 from ..models import ChatModel
-from ..tools import Tool, tool
+from ..tools import Tool, repeated, tool
 from .agent import Agent, AgentOptions, Tools
 from .base import BaseAgent
 from .state import Todo
@@ -75,7 +75,7 @@ class _Copy(Agent):
 
 def _task_tool(name: str, agents: Sequence[BaseAgent]) -> Tool:
     names = [agent.name for agent in agents]
-    if twice := next((each for each in names if names.count(each) > 1), None):
+    if twice := repeated(names):
         raise GraphError(f"Two sub-agents of {name!r} are named {twice!r}. Rename one of them.")
 
     def task(subagent_type: str, description: str) -> dict[str, str]:

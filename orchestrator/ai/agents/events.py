@@ -141,13 +141,9 @@ class Narrator:
 
     def _as_chunk(self, event: Event) -> Message | None:
         prefix, key = _split(event.node)
-        data = event.data
         if key in _BOOKKEEPING and prefix in self._paths:
             return None
-        if (
-            isinstance(data, dict) and data.keys() == Message.model_fields.keys()
-        ):  # A client without the graph.
-            data = Message.model_validate(data)
+        data = revived(event.data)
         return data if isinstance(data, Message) and data.role == "assistant" else None
 
     def _path(self, node: str | None) -> tuple[str, ...]:
@@ -159,6 +155,12 @@ class Narrator:
         """The path of the innermost agent that has this prefix inside it."""
         outer = [known for known in self._paths if prefix.startswith(known) and known != prefix]
         return self._paths[max(outer, key=len)] if outer else ()
+
+
+def revived(value: Any) -> Any:
+    """A client without the graph gets a message as a plain dict. Any other value stays as it is."""
+    is_message = isinstance(value, dict) and value.keys() == Message.model_fields.keys()
+    return Message.model_validate(value) if is_message else value
 
 
 def _split(node: str | None) -> tuple[str, str]:

@@ -13,7 +13,7 @@ from orchestrator import Context, RetryTask
 from ..chunks import concat_messages
 from ..errors import RetriesExhausted
 from ..messages import Message, as_messages
-from ..models import ChatModel, ModelOptions
+from ..models import ChatModel, ModelOptions, run_options
 from ..tools import Tool, settled
 from .desk import Desk, filled
 from .history import seen_by
@@ -73,8 +73,7 @@ class ModelCall:
             error = raised
             output = output or (concat_messages(chunks) if chunks else None)
 
-        of_run = {name: value for name, value in ctx.options.items() if name in ModelOptions.__annotations__}
-        settings = cast(ModelOptions, {**models[place].options, **of_run, **options})
+        settings = cast(ModelOptions, {**models[place].options, **run_options(ctx), **options})
         attempt = ModelAttempt(sum(carry.get("retries", {}).values()) + 1, messages, settings, output, error)
         try:
             self._judge(attempt, carry, turn.messages, ctx)

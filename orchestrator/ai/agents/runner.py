@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from orchestrator import Client, Event, GraphError, Interrupt, InvalidInput, Run, Status
 
 from ..messages import Message, Usage, explain
-from .events import AgentEvent, Narrator
+from .events import AgentEvent, Narrator, revived
 from .state import AgentInput, AgentState, Input
 
 
@@ -43,9 +43,7 @@ class AgentRun:
 
     def result(self, timeout: float | None = None) -> Any:
         """Wait for the answer. Raises the run's error, `Interrupted` if it pauses, or `TimeoutError`."""
-        answer = self.run.result(timeout)
-        is_message = isinstance(answer, dict) and answer.keys() == Message.model_fields.keys()
-        return Message.model_validate(answer) if is_message else answer
+        return revived(self.run.result(timeout))
 
     async def aresult(self) -> Any:
         """`result` without blocking the event loop."""

@@ -9,7 +9,7 @@ from orchestrator import Context, GraphError
 
 from ..errors import InvalidOutput
 from ..messages import Message
-from ..models import ChatModel, ModelOptions
+from ..models import ChatModel, run_options
 from .base import check_count
 from .history import retold
 from .middleware import AgentTurn
@@ -68,7 +68,7 @@ class Summarization:
     def _summarize(self, messages: list[Message], ctx: Context) -> str:
         request = [Message.system(self._prompt), Message.user("\n".join(map(retold, messages)))]
         # The run's options are for the agent's model, and could name another or cut the summary short.
-        unset = dict.fromkeys(ctx.options.keys() & ModelOptions.__annotations__.keys())
+        unset = dict.fromkeys(run_options(ctx))
         options: Any = {**unset, **self._model.options, "tools": None, "tool_choice": None}
         reply = self._model.invoke(request, ctx, **options)
         if reply.usage:

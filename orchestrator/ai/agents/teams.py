@@ -10,7 +10,7 @@ from typing import Any, Literal
 from orchestrator import END, START, CompiledGraph, Graph, GraphError, MaxStepsExceeded, Passthrough
 
 from ..messages import Message
-from ..tools import is_async
+from ..tools import is_async, repeated
 from .actions import acting, action_of
 from .agent import Agent
 from .base import BaseAgent, Seat, check_count
@@ -27,8 +27,7 @@ class Team(BaseAgent):
     def __init__(self, name: str, agents: Sequence[BaseAgent], description: str) -> None:
         check_agents(name, agents)
         self._name, self.agents = name, list(agents)
-        names = self._names()
-        if twice := next((each for each in names if names.count(each) > 1), None):
+        if twice := repeated(self._names()):
             raise GraphError(f"Two agents in {name!r} are named {twice!r}. Rename one of them.")
         super().__init__(name, description)
 
