@@ -1,4 +1,4 @@
-"""The name of every key and channel. docs/storage.md says what each holds."""
+"""The name of every key and channel. docs/reference/storage.md says what each holds."""
 
 from __future__ import annotations
 

@@ -100,7 +100,7 @@ def test_every_kind_of_key_is_declared_and_documented():
     declared = {kind for kinds in KINDS.values() for kind in kinds}
     scripts = "".join(path.read_text() for path in Path(orchestrator.store.redis.__path__[0]).rglob("*.lua"))
     assert set(re.findall(r"\b(?:key|take_fields)\('([\w-]+)'", scripts)) == declared
-    manual = (Path(__file__).parents[3] / "docs" / "storage.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs" / "reference" / "storage.md").read_text()
     assert [kind for kind in declared if not re.search(f"`{kind}[`:]", manual)] == []
 
 
