@@ -11,7 +11,7 @@ override FOLDER := $(value FOLDER)
 override QUESTION := $(value QUESTION)
 export FOLDER QUESTION
 
-.PHONY: demo test simulate chaos bench lint check check-deploy pins
+.PHONY: demo test simulate chaos bench docs lint check check-deploy pins
 
 ## Answer a question on a local cluster: make demo [FOLDER=notes] [QUESTION="..."]
 demo: $(VENV)/.installed
@@ -37,6 +37,11 @@ bench: $(VENV)/.installed-bench
 	@.ci/get-redis "$(VENV)/redis"
 	$(WITH_REDIS) $(BIN)/python -m benchmarks $(PARTS)
 
+## Build the manual in build/site. A broken link, anchor or API reference fails it, and so does an unlisted page.
+docs: $(VENV)/.installed-docs
+	$(BIN)/python tests/docs/check_nav.py mkdocs.yml
+	$(BIN)/zensical build --strict --clean
+
 ## Check format, lint, types and the layers.
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
@@ -44,7 +49,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-check: lint test
+check: lint docs test
 
 ## Validate deploy/. Needs hadolint, docker-compose, kubectl, systemd-analyze and promtool on PATH.
 check-deploy:
@@ -55,7 +60,7 @@ check-deploy:
 ## Move constraints.txt to the newest releases that pyproject.toml allows.
 pins:
 	$(PYTHON) -m venv --clear build/pins
-	build/pins/bin/pip install --quiet --editable ".[dev]"
+	build/pins/bin/pip install --quiet --editable ".[dev,docs]"
 	build/pins/bin/pip freeze --exclude-editable > constraints.txt
 
 $(BIN)/pip:
@@ -70,6 +75,10 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
 
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) ".[dev]"
+	@touch $@ $(VENV)/.installed
+
+$(VENV)/.installed-docs: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) ".[docs]"
 	@touch $@ $(VENV)/.installed
 
 $(VENV)/.installed-bench: pyproject.toml constraints.txt | $(BIN)/pip

@@ -1,4 +1,4 @@
-# Needs REDIS_PASSWORD, FLOWER_PASSWORD, APP_FOLDER and APP: see docs/deployment.md.
+# Needs REDIS_PASSWORD, FLOWER_PASSWORD, APP_FOLDER and APP: see docs/how-to/deploy.md.
 name: orchestrator
 
 x-process: &process

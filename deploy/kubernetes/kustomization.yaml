@@ -1,4 +1,4 @@
-# Needs KEDA, your image and the secret `orchestrator`: see docs/deployment.md.
+# Needs KEDA, your image and the secret `orchestrator`: see docs/how-to/deploy.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: orchestrator

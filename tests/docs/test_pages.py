@@ -18,7 +18,9 @@ def run(page, folder):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```python" in page.read_text("utf-8")], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if "```python" in page.read_text("utf-8")],
+    ids=lambda page: page.relative_to(ROOT).as_posix(),
 )
 def test_page(page, tmp_path):
     done = run(page, tmp_path)

@@ -1,4 +1,4 @@
-"""Opt-in: a real model on a server of yours. docs/models.md says how to start one."""
+"""Opt-in: a real model on a server of yours. docs/reference/models.md says how to start one."""
 
 import os
 
