@@ -8,7 +8,6 @@ FROM python:3.11-slim AS build
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
 COPY orchestrator orchestrator
-COPY workers workers
 RUN python -m venv /opt/orchestrator \
     && /opt/orchestrator/bin/pip install --no-cache-dir --constraint constraints.txt ".[openai,mcp,jinja2,otel]"
 

@@ -47,19 +47,19 @@ from .graph.policies import Limit, Retry
 from .graph.runnable import Runnable
 from .graph.state_graph import StateGraph
 from .graph.workflow import Workflow
+from .streams.stream import Stream, StreamWriter
 from .values.codec import register_type
 from .values.concat import register_concat
 from .values.merge import register_merge
 from .values.rules import Merge, Replace, Shared
-from .values.stream import Stream
 
 if TYPE_CHECKING:
     from .client.client import AsyncClient, Client
     from .client.runs import AsyncRun, AsyncThread, Run, Thread
     from .client.views import Checkpoint, Event, Interrupt, RunSummary
+    from .protocol.records import Status
     from .store.file import FileStore
     from .store.memory import MemoryStore
-    from .store.records import Status
 else:
     # A client needs this, and Python refuses to import it once the main thread has ended.
     import_module("concurrent.futures.thread")
@@ -71,7 +71,7 @@ else:
         **dict.fromkeys(["Checkpoint", "Event", "Interrupt", "RunSummary"], ".client.views"),
         "FileStore": ".store.file",
         "MemoryStore": ".store.memory",
-        "Status": ".store.records",
+        "Status": ".protocol.records",
     }
 
     def __getattr__(name: str) -> object:
@@ -140,6 +140,7 @@ __all__ = [
     "Stream",
     "StreamClosed",
     "StreamRetracted",
+    "StreamWriter",
     "Thread",
     "ThreadBusy",
     "UnencodableValue",

@@ -1,67 +1,48 @@
-"""Logging for Orchestrator's own processes: text on a terminal, JSON lines elsewhere."""
+"""The one logger that all of Orchestrator writes to: `log.warning("what happened", run=run_id)`.
+
+It is structlog's, and writes to the standard logger named "orchestrator". So in a user's own process the
+user's logging configuration applies, and in a coordinator or a worker `process.log_output` does.
+"""
 
 from __future__ import annotations
 
 import logging
-import re
-import sys
+from functools import cache
+from typing import TYPE_CHECKING, Any, cast
 
-import structlog
-from structlog.typing import EventDict, Processor
-
-from .settings import Settings
-
-_PASSWORD = re.compile(r"(://[^\s:/@]*:)\S*(?=@)|(password=)[^\s&'\"]+")
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+if TYPE_CHECKING:
+    from structlog.stdlib import BoundLogger
+    from structlog.typing import EventDict
 
 
-def without_passwords(text: str) -> str:
-    """The text, with the password of any URL in it masked."""
-    return _PASSWORD.sub(lambda match: f"{match[1] or match[2]}***", text)
+class _Fields(dict[str, Any]):
+    """A message that structlog's formatter reads as fields, and any other formatter as one line of text."""
+
+    def __str__(self) -> str:
+        details = [f"{name}={value!r}" for name, value in self.items() if name not in ("event", "exc_info")]
+        return " ".join([self["event"], *details])
 
 
-def printable(text: str) -> str:
-    """The text, with whatever a terminal would act on spelt out."""
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+@cache
+def _logger() -> BoundLogger:
+    import structlog
 
-
-def configure_logging(settings: Settings, file: str | None = None) -> None:
-    """Send structlog's and the standard library's logs to standard error, or to `file`."""
-    terminal = file is None and sys.stderr.isatty()
-    renderers: list[Processor] = [structlog.processors.JSONRenderer()]
-    if settings.log_format == "text" or (settings.log_format == "auto" and terminal):
-        plain = structlog.dev.plain_traceback  # The richer ones print local variables, secrets included.
-        renderers = [_escape, structlog.dev.ConsoleRenderer(colors=terminal, exception_formatter=plain)]
-    handler = logging.StreamHandler() if file is None else logging.FileHandler(file, encoding="utf-8")
-    handler.setFormatter(
-        structlog.stdlib.ProcessorFormatter(
-            processors=[
-                structlog.stdlib.ProcessorFormatter.remove_processors_meta,
-                structlog.contextvars.merge_contextvars,
-                structlog.stdlib.add_log_level,
-                structlog.processors.TimeStamper(fmt="iso"),
-                structlog.processors.format_exc_info,
-                _mask,
-                *renderers,
-            ]
+    def to_record(logger: logging.Logger, method: str, event: EventDict) -> Any:
+        arguments, options = structlog.stdlib.ProcessorFormatter.wrap_for_formatter(
+            logger, method, _Fields(event)
         )
-    )
-    level = logging.getLevelNamesMapping()[settings.log_level.upper()]
-    logging.basicConfig(handlers=[handler], level=level, force=True)
-    logging.captureWarnings(True)
-    for library in ("celery", "kombu", "redis"):  # At `info` Celery logs two lines for every task.
-        logging.getLogger(library).setLevel(logging.WARNING if level == logging.INFO else level)
-    structlog.configure(
-        processors=[structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
-        wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.stdlib.LoggerFactory(),
-        cache_logger_on_first_use=True,
+        return arguments, {**options, "exc_info": event.get("exc_info")}
+
+    return structlog.stdlib.BoundLogger(
+        logging.getLogger("orchestrator"), [structlog.stdlib.filter_by_level, to_record], {}
     )
 
 
-def _mask(_logger: object, _method: str, event: EventDict) -> EventDict:
-    return {key: without_passwords(text) if isinstance(text, str) else text for key, text in event.items()}
+class _Deferred:
+    """structlog is slow to import, and most in-process runs log nothing."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(_logger(), name)
 
 
-def _escape(_logger: object, _method: str, event: EventDict) -> EventDict:
-    return {key: printable(text) if isinstance(text, str) else text for key, text in event.items()}
+log = cast("BoundLogger", _Deferred())

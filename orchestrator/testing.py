@@ -7,8 +7,8 @@ from typing import Any
 
 from .errors import GraphError
 from .execution.context import Asked, Context
-from .execution.host import Host
-from .planner.messages import Spec
+from .execution.runtime import Host
+from .protocol.messages import Spec
 from .values.codec import Codec, Tree
 
 __all__ = ["Asked", "FakeContext", "context"]

@@ -8,11 +8,12 @@ from dataclasses import asdict
 
 import typer
 
-from ..membership import open_store, queue_loads
-from ..settings import Settings
-from ..store.protocol import Store
-from ..store.records import Member, Status
+from ..process.connect import open_store
+from ..process.membership import queue_loads
+from ..process.settings import Settings
+from ..protocol.records import Member, Status
 from ..store.redis.connection import masked
+from ..store.roles import Store
 from .options import CONNECTION, Json, with_settings
 from .output import one_line, say, say_json, say_table
 

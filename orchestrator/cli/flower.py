@@ -7,20 +7,18 @@ import signal
 from collections.abc import Sequence
 from contextlib import suppress
 
-import structlog
 from flower import command
 from flower.app import Flower
 from flower.urls import settings as web_settings
 from tornado.options import Error as OptionError
 from tornado.options import options
 
-from ..broker import CeleryApp
 from ..errors import OrchestratorError
-from ..logs import configure_logging
-from ..membership import open_store
-from ..settings import Settings
-
-log = structlog.get_logger()
+from ..logs import log
+from ..process.broker import CeleryApp
+from ..process.connect import open_store
+from ..process.log_output import configure_logging
+from ..process.settings import Settings
 
 
 def serve(settings: Settings, flags: Sequence[str]) -> None:

@@ -10,11 +10,11 @@ from typing import Annotated, Any
 
 import typer
 
-from .. import tracing
 from ..errors import Interrupted, OrchestratorError, UnknownGraph
-from ..loading import load_graphs
-from ..logs import configure_logging, without_passwords
-from ..settings import Settings
+from ..execution import tracing
+from ..process.loading import load_graphs
+from ..process.log_output import configure_logging, without_passwords
+from ..process.settings import Settings
 from .inputs import Input, read_json
 from .local_cluster import LocalCluster
 from .local_redis import redis_program

@@ -10,17 +10,15 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any, Self
 
-import structlog
-
 from .. import Client
 from ..errors import OrchestratorError, StoreUnavailable
-from ..loading import load_plans, queues_of
-from ..membership import member_id, open_store
-from ..settings import Settings, variable
+from ..logs import log
+from ..process.connect import open_store
+from ..process.loading import load_plans, queues_of
+from ..process.membership import member_id
+from ..process.settings import Settings, variable
 from .local_redis import free_port, start_redis
 from .process_group import ORCHESTRATOR, Process, ProcessGroup, stop
-
-log = structlog.get_logger()
 
 DRAIN_SECONDS = 3
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ..settings import Settings, flag, variable
+from ..process.settings import Settings, flag, variable
 
 CONNECTION = ("redis_url", "namespace")
 PROCESS = ("app", *CONNECTION, "lease_seconds", "window", "log_level", "log_format")

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 from rich.cells import cell_len, set_cell_size
 
-from ..logs import printable, without_passwords
+from ..process.log_output import printable, without_passwords
 
 
 def say(text: str, end: str = "\n") -> None:

@@ -9,8 +9,8 @@ from typing import Annotated
 
 import typer
 
-from ..logs import configure_logging
-from ..settings import Settings, variable
+from ..process.log_output import configure_logging
+from ..process.settings import Settings, variable
 from .options import CONNECTION, COORDINATOR, METRICS, PROCESS, WORKER, with_settings
 
 Name = Annotated[str | None, typer.Option(help="The process's name in the fleet. By default a unique one.")]

@@ -8,13 +8,14 @@ from typing import Annotated, Any
 
 import typer
 
-from .. import Client, Run, tracing
+from .. import Client, Run
 from ..errors import OrchestratorError, RunCancelled, RunFailed, UnknownRun
-from ..logs import without_passwords
-from ..membership import open_store
-from ..settings import Settings
-from ..store.protocol import Store
-from ..store.records import RunRecord, Status
+from ..execution import tracing
+from ..process.connect import open_store
+from ..process.log_output import without_passwords
+from ..process.settings import Settings
+from ..protocol.records import RunRecord, Status
+from ..store.roles import Store
 from . import timeline
 from .inputs import FORMS, Input, read_json
 from .options import CONNECTION, GraphName, Json, with_settings

@@ -8,9 +8,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..graph.plan import show_path
-from ..planner.messages import Record, Spec, read
-from ..store.protocol import Store
-from ..store.records import Entry, RunRecord, Status, TaskRecord
+from ..protocol.format import read
+from ..protocol.messages import Record, Spec
+from ..protocol.records import Entry, RunRecord, Status, TaskRecord
+from ..store.roles import Store
 from .output import duration, say_table
 
 BAR_WIDTH = 30

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
 from .. import Event, Run
-from ..logs import without_passwords
+from ..process.log_output import without_passwords
 from .output import as_json, one_line, say_json
 
 _FIELDS = ("cursor", "kind", "time", "node", "step", "attempt", "worker")

@@ -1,0 +1,1 @@
+"""The clients, and the handles on runs and threads that they give."""

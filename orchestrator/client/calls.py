@@ -10,20 +10,20 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
-from .. import background
+from ..engine.driver import Driver
 from ..errors import InvalidInput
-from ..execution.host import Host
 from ..execution.resources import Resources
 from ..execution.runner import TaskRunner
+from ..execution.runtime import Host
 from ..graph.plan import Plan
 from ..graph.runnable import CallOptions, In, Out, Runnable
-from ..planner.messages import Job
+from ..protocol.messages import Job
 from ..store.memory import MemoryStore
 from ..store.tail import RECHECK_SECONDS
-from ..values.iterators import running_loop
-from ..values.stream import Stream
-from ..waiting import Bell, Script, Wait, afinish, finish, stream_of
-from .driver import Driver
+from ..streams import background
+from ..streams.iterators import running_loop
+from ..streams.routines import Bell, Script, Wait, afinish, finish, stream_of
+from ..streams.stream import Stream
 from .handle import Handle
 from .runs import AsyncRun, Run
 from .session import Session, Vigil, codec_of

@@ -7,19 +7,19 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Any, ClassVar, Self, TypeVar, Unpack, overload
 
-from .. import background
+from ..engine.driver import SLOTS, Driver
 from ..errors import GraphError
-from ..execution.host import Host
+from ..execution.runtime import Host
 from ..graph.compiled import CompiledGraph
 from ..graph.plan import Plan
 from ..graph.runnable import Runnable
+from ..protocol.records import Status
 from ..store.memory import MemoryStore
-from ..store.records import Status
-from ..values.iterators import running_loop
-from ..waiting import afinish, at_once
+from ..streams import background
+from ..streams.iterators import running_loop
+from ..streams.routines import afinish, at_once
 from . import calls, directory
 from .directory import ThreadHandle
-from .driver import SLOTS, Driver
 from .handle import Handle
 from .runs import AsyncRun, AsyncThread, Run, Thread, off_loop
 from .session import Session, checked_id
@@ -38,8 +38,10 @@ class _Client:
 
     def __init__(self, url: str | None = None, *, namespace: str | None = None) -> None:
         """Both default to their `ORCHESTRATOR_*` variables. It connects at its first call."""
-        from ..membership import open_store  # Redis is slow to import, and in-process runs never need it.
-        from ..settings import Settings
+        from ..process.connect import (
+            open_store,  # Redis is slow to import, and in-process runs never need it.
+        )
+        from ..process.settings import Settings
 
         store = open_store(Settings.read(redis_url=url, namespace=namespace))
         threads = ThreadPoolExecutor(CONNECTIONS, "orchestrator-client")

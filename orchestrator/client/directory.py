@@ -9,11 +9,12 @@ from itertools import islice
 from typing import Any
 
 from ..errors import InvalidInput, UnknownRun, UnreadableRecord
+from ..graph.lookups import ROOT_LAYER
 from ..graph.plan import Plan
-from ..planner.messages import ROOT_LAYER, Job
+from ..protocol.messages import Job
+from ..protocol.records import RunRecord, Status
 from ..store.cache import StoredValues
-from ..store.records import RunRecord, Status
-from ..waiting import Script
+from ..streams.routines import Script
 from .handle import open_interrupts, summarize
 from .session import Session, checked_id, codec_of
 from .submitting import checked_thread, name_of, submit, thread_busy

@@ -13,14 +13,15 @@ from typing import Any, NamedTuple
 
 from ..errors import InvalidId
 from ..graph.plan import Plan
-from ..planner import flows
-from ..planner.flows import Flow
-from ..planner.messages import Record, Summary, read, stream_start
+from ..protocol import expressions
+from ..protocol.expressions import Flow
+from ..protocol.format import read
+from ..protocol.messages import Record, Summary, stream_start
+from ..protocol.records import Entry, RunRecord, Status
 from ..store.cache import StoredValues
-from ..store.records import Entry, RunRecord, Status
 from ..store.tail import PAGE, RECHECK_SECONDS, Tail
+from ..streams.routines import Bell, Script
 from ..values.codec import Tree
-from ..waiting import Bell, Script
 from .session import Session, Vigil, codec_of
 from .views import Event
 
@@ -153,7 +154,7 @@ class Follower:
             yield self._retractions(entry, record.data["void"])
             self._bind(entry, record)
             for name, strand in record.data["added"].items():
-                source = next(flows.sources(strand))
+                source = next(expressions.sources(strand))
                 if source[0] == "chunks" and (start := stream_start(source[1])) is not None:
                     for after in range(start, entry.seq, PAGE):
                         yield partial(self._earlier, source[1], {name: strand}, after, entry.seq)
@@ -167,7 +168,7 @@ class Follower:
     def _shaped(self, entry: Entry, record: Record, strands: dict[str, Flow]) -> list[Piece]:
         pieces, data = [], record.data
         for name, strand in strands.items():
-            for tree in flows.shape_chunk(strand, data, self._plan):
+            for tree in expressions.shape_chunk(strand, data, self._plan):
                 pieces.append(Piece(entry, record if tree is data else record._replace(data=tree), (name,)))
         return pieces
 
@@ -188,7 +189,7 @@ class Follower:
         return pieces
 
     def _stored(self, entry: Entry, name: str, strand: Flow) -> list[Piece]:
-        chunks = flows.source_chunks(next(flows.sources(strand)), self._values())
+        chunks = expressions.source_chunks(next(expressions.sources(strand)), self._values())
         stream = _stream_of(name, strand)
         return [
             piece
@@ -215,5 +216,5 @@ def parse_cursor(cursor: str | None) -> tuple[int, int | None, int | None]:
 
 
 def _stream_of(name: str, strand: Flow) -> str:
-    source = next(flows.sources(strand))
+    source = next(expressions.sources(strand))
     return str(source[1]) if source[0] == "chunks" else name

@@ -22,14 +22,16 @@ from ..errors import (
     UnreadableRecord,
     error_from_json,
 )
+from ..graph.lookups import ROOT_LAYER
 from ..graph.plan import Plan
-from ..planner import flows
-from ..planner.messages import ROOT_LAYER, Milestone, Question, Record, Reply, Request, Summary, read, write
+from ..protocol import expressions
+from ..protocol.format import read, write
+from ..protocol.messages import Milestone, Question, Record, Reply, Request, Summary
+from ..protocol.records import RunRecord, Status
 from ..store.cache import StoredValues
-from ..store.records import RunRecord, Status
 from ..store.tail import RECHECK_SECONDS
+from ..streams.routines import Bell, Script
 from ..values.codec import Tree
-from ..waiting import Bell, Script
 from .following import Follower, Piece, parse_cursor
 from .session import Session, Vigil, checked_id, codec_of, unknown_run
 from .views import EVENT_KINDS, Checkpoint, Interrupt, RunSummary
@@ -134,7 +136,7 @@ class Handle:
             raise self._error(summary.error)
         assert summary.result
         try:
-            return self._decode(flows.Reader(self._values(), self.plan).whole(summary.result))
+            return self._decode(expressions.Reader(self._values(), self.plan).whole(summary.result))
         except IncompatibleGraph as error:
             raise ConcatError(
                 f"Joining the chunks of run {self.id!r} needs their classes. "

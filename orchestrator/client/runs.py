@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Generator, Mapping
 from typing import Any, Generic, Self, TypeVar, cast
 
-from ..planner.messages import Request
-from ..store.records import Status
-from ..values.stream import Stream
-from ..waiting import Script, afinish, at_once, finish, stream_of
+from ..protocol.messages import Request
+from ..protocol.records import Status
+from ..streams.routines import Script, afinish, at_once, finish, stream_of
+from ..streams.stream import Stream
 from .directory import ThreadHandle
 from .handle import UNSET, Handle, summarize
 from .session import Session

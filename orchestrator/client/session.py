@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import re
 import threading
 import time
@@ -12,18 +11,18 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, TypeVar
 
-from .. import background
 from ..errors import ClusterWarning, InvalidId, StoreUnavailable, UnknownRun
-from ..execution.host import Host
+from ..execution.runtime import Host
 from ..graph.plan import Plan
-from ..store.protocol import Store
-from ..store.records import RunRecord, Status
+from ..logs import log
+from ..protocol.records import RunRecord, Status
+from ..store.roles import Store
+from ..streams import background
+from ..streams.routines import Bell, Script, Spawn, Wait
 from ..values.codec import Codec
-from ..waiting import Bell, Script, Spawn, Wait
 
 T = TypeVar("T")
 
-log = logging.getLogger("orchestrator")
 
 RETRY_SECONDS = 0.25
 FIRST_LOOK_SECONDS = 2.0
@@ -105,7 +104,7 @@ class Vigil:
                 if self._left() <= 0:
                     raise
                 if not told:
-                    log.warning("Still waiting for run %s. %s", self._run_id, error)
+                    log.warning("client is waiting for the store", run=self._run_id, error=str(error))
                 told = True
             yield Wait(Bell(), RETRY_SECONDS)
 

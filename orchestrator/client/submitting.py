@@ -9,13 +9,14 @@ import secrets
 from collections.abc import Mapping
 from typing import Any, Literal, TypedDict, Unpack
 
-from .. import tracing
 from ..errors import GraphError, InvalidId, InvalidInput, RunConflict, ThreadBusy, UnknownGraph
+from ..execution import tracing
 from ..graph.compiled import CompiledGraph
 from ..graph.plan import Plan
-from ..planner import flows
-from ..planner.messages import Job, Request, as_json, write
-from ..store.records import Submission, Value
+from ..protocol import expressions
+from ..protocol.format import as_json, write
+from ..protocol.messages import Job, Request
+from ..protocol.records import Submission, Value
 from ..values.codec import Codec, Tree, dumps, plain
 from .handle import Handle, new_run_id
 from .session import Session, checked_id, codec_of
@@ -86,7 +87,7 @@ def submit(
         )
         text = dumps(tree := codec.encode_input(input, only_set=merges))
         job.input = ["lit", tree]
-        if len(text) > flows.INLINE_BYTES:
+        if len(text) > expressions.INLINE_BYTES:
             job.input, values = ["ref", job.uid], {job.uid: Value(text)}
         if chosen_id is not None:
             digest = hashlib.sha256(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from ..store.records import Status
+from ..protocol.records import Status
 
 EVENT_KINDS = (
     *(f"run_{verb}" for verb in ("started", "paused", "resumed", "succeeded", "failed", "cancelled")),

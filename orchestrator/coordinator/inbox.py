@@ -8,16 +8,14 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-import structlog
-
 from ..errors import UnreadableRecord
-from ..store.records import Commit, Dispatch, Lease
+from ..logs import log
+from ..protocol.records import Commit, Dispatch, Lease
 from ..store.redis import RedisStore
 from .outage import Outage
 
 T = TypeVar("T")
 
-log = structlog.get_logger()
 
 BATCH = 16
 """How many runs share the round trips that lease them, commit them and send their tasks."""

@@ -12,10 +12,11 @@ from prometheus_client.registry import Collector
 
 from ..errors import StoreUnavailable, UnreadableRecord
 from ..graph.plan import show_path
-from ..membership import queue_loads
-from ..monitoring import BUCKETS
-from ..planner.messages import Milestone, Outcome, Spec, read
-from ..store.records import Commit, Dispatch, Lease, Status, Sweep
+from ..process.membership import queue_loads
+from ..process.monitoring import BUCKETS
+from ..protocol.format import read
+from ..protocol.messages import Milestone, Outcome, Spec
+from ..protocol.records import Commit, Dispatch, Lease, Status, Sweep
 from ..store.redis.store import Committed, RedisStore
 
 FINISHED = Counter("orchestrator_runs_finished", "Runs that ended.", ["graph", "status"])

@@ -5,11 +5,8 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 
-import structlog
-
 from ..errors import StoreUnavailable
-
-log = structlog.get_logger()
+from ..logs import log
 
 RETRY_SECONDS = 0.25
 

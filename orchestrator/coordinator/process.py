@@ -5,23 +5,22 @@ from __future__ import annotations
 import threading
 from contextlib import ExitStack, closing
 
-import structlog
 from prometheus_client import REGISTRY
 
-from .. import tracing
-from ..broker import Broker
-from ..loading import load_plans
-from ..membership import Membership, member_id, open_store
-from ..monitoring import endpoints
-from ..settings import Settings
-from ..store.records import Member
+from ..engine.stepper import Advancer
+from ..execution import tracing
+from ..logs import log
+from ..process.broker import Broker
+from ..process.connect import open_store
+from ..process.loading import load_plans
+from ..process.membership import Membership, member_id
+from ..process.monitoring import endpoints
+from ..process.settings import Settings
+from ..protocol.records import Member
 from ..store.redis import RedisStore
-from .advancer import Advancer
 from .inbox import Inbox
 from .metrics import FleetCollector, MeteredStore
 from .sweeper import Sweeper
-
-log = structlog.get_logger()
 
 
 def serve(settings: Settings, stopping: threading.Event, name: str | None = None) -> None:

@@ -5,13 +5,10 @@ from __future__ import annotations
 import threading
 import time
 
-import structlog
-
-from ..broker import Broker
+from ..logs import log
+from ..process.broker import Broker
 from ..store.redis import RedisStore
 from .outage import Outage
-
-log = structlog.get_logger()
 
 LONGEST_SLEEP_SECONDS = 1.0
 """Bounds the delay of what falls due without this process being told."""

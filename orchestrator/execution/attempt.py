@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-import logging
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
-from .. import background
 from ..errors import StoreUnavailable
-from ..planner.messages import Outcome, Spec, read, write
-from ..store.protocol import Store
-from ..store.records import Claim, Value
-from ..waiting import Bell, Script, Wait
+from ..logs import log
+from ..protocol.format import read, write
+from ..protocol.messages import Outcome, Spec
+from ..protocol.records import Claim, Value
+from ..store.roles import Store
+from ..streams import background
+from ..streams.routines import Bell, Script, Wait
 
 T = TypeVar("T")
 
-log = logging.getLogger("orchestrator")
 
 BATCH = 1000
 """The most log entries in one write."""
@@ -70,7 +70,7 @@ class Attempt:
                 return call()
             except StoreUnavailable as error:
                 if not told:
-                    log.warning("A task is waiting for the store: %s", error)
+                    log.warning("task is waiting for the store", error=str(error))
                 told = True
                 self.check()
                 time.sleep(RETRY_SECONDS)

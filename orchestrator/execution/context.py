@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 from ..errors import GraphError, InvalidInput
 from ..graph.plan import show_path
+from ..streams.iterators import running_loop
 from ..values.codec import Codec, Tree
-from ..values.iterators import running_loop
 from ..values.trees import digest, same
 from .resources import Resource
 
 if TYPE_CHECKING:
-    from ..planner.messages import Spec
-    from .host import Host
+    from ..protocol.messages import Spec
+    from .runtime import Host
 
 T = TypeVar("T")
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextvars
-import logging
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -12,13 +11,12 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any, Literal
 
-from .. import background
 from ..graph.plan import NodePath, Plan
 from ..graph.signatures import check_handler
+from ..logs import log
+from ..streams import background
+from ..streams.stream import Stream, StreamWriter
 from ..values.codec import Tree
-from ..values.stream import Stream, StreamWriter
-
-log = logging.getLogger("orchestrator")
 
 PATIENCE_SECONDS = 5.0
 """How long a finished node waits for handlers that are still reading its streams."""
@@ -132,7 +130,7 @@ class Audience:
         try:
             self._settle(method(info, *arguments))
         except (Exception, SystemExit):
-            log.exception("A handler's %s raised at %r", timing, info.node or info.name)
+            log.exception("handler raised", hook=timing, node=info.node or info.name)
 
     def _serve(self, lane: SimpleQueue[Callable[[], None] | None]) -> None:
         while call := lane.get():

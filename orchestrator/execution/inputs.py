@@ -6,13 +6,13 @@ from collections.abc import Callable
 
 from ..errors import NodeFailed, StreamRetracted
 from ..graph.plan import Plan
-from ..planner import flows
-from ..planner.flows import Flow
-from ..planner.messages import Outcome, Record, stream_start
+from ..protocol import expressions
+from ..protocol.expressions import Flow
+from ..protocol.messages import Outcome, Record, stream_start
 from ..store.cache import StoredValues
 from ..store.tail import Tail
+from ..streams.routines import Bell, Script
 from ..values.codec import Tree
-from ..waiting import Bell, Script
 from .attempt import Attempt, Stopped
 
 
@@ -20,15 +20,15 @@ def chunks_of(
     flow: Flow, attempt: Attempt, values: StoredValues, plan: Plan, on_failure: Callable[[], None]
 ) -> Script[None]:
     """A script whose items are trees. If a producer fails, it calls `on_failure` and raises its error."""
-    values.load(flows.stored(flow))
+    values.load(expressions.stored(flow))
     live: dict[str, list[Flow]] = {}
-    for strand in flows.strands(flow):
-        source = next(flows.sources(strand))
+    for strand in expressions.strands(flow):
+        source = next(expressions.sources(strand))
         if source[0] == "chunks" and attempt.spec.provisional and not values.exists(source[1]):
             live.setdefault(source[1], []).append(strand)
         else:
-            for chunk in flows.source_chunks(source, values):
-                yield flows.shape_chunk(strand, chunk, plan)
+            for chunk in expressions.source_chunks(source, values):
+                yield expressions.shape_chunk(strand, chunk, plan)
     if not live:
         return
     bell = Bell()
@@ -51,7 +51,7 @@ def chunks_of(
                     continue
                 if record.kind == "chunk":
                     for strand in live[record.stream]:
-                        shaped += flows.shape_chunk(strand, record.data, plan)
+                        shaped += expressions.shape_chunk(strand, record.data, plan)
                 elif record.kind == "node_finished":
                     del live[record.stream]
                 elif record.kind == "node_failed":

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import inspect
-import logging
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future, wait
@@ -13,12 +12,12 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager
 from typing import Any, Generic, Literal, Protocol, TypeVar, overload
 
 from ..errors import GraphError
-from ..values.sources import call_soon
+from ..logs import log
+from ..streams.sources import call_soon
 
 T = TypeVar("T")
 Opener = Callable[[], Iterator[T]] | Callable[[], AsyncIterator[T]]
 
-log = logging.getLogger("orchestrator")
 
 CLOSE_SECONDS = 10.0
 
@@ -77,7 +76,7 @@ class _Held:
                     return  # Its loop is ending. The resource closes as if it had been released.
         except Exception as error:
             if self.opened.done():
-                log.exception("The resource %s raised as it closed", wanted.name)
+                log.exception("resource raised as it closed", resource=wanted.name)
             else:
                 self.opened.set_exception(error)
         finally:
@@ -118,4 +117,4 @@ class Resources:
         try:
             self._stack.close()
         except Exception:
-            log.exception("A resource raised as it closed")
+            log.exception("resource raised as it closed")

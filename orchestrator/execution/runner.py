@@ -9,19 +9,20 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, Protocol
 
-from .. import tracing
 from ..errors import OrchestratorError, StoreUnavailable, UnreadableRecord, error_to_json
 from ..graph.plan import START, Call, Plan
-from ..planner.messages import INPUT_TASK, Outcome, Spec, read
+from ..protocol.format import read
+from ..protocol.messages import INPUT_TASK, Outcome, Spec
+from ..protocol.records import Claim, Dispatch, Value
 from ..store.cache import StoredValues, ValueCache, owner_key
-from ..store.protocol import Store
-from ..store.records import Claim, Dispatch, Value
+from ..store.roles import Store
 from ..values.codec import Codec
+from . import tracing
 from .attempt import Attempt
-from .endings import see_through
-from .host import Host
-from .keeper import Keeper
-from .site import Site, site_of
+from .lease_renewer import Keeper
+from .resolved_node import Site, site_of
+from .run_attempt import see_through
+from .runtime import Host
 
 Finishing = Callable[[OrchestratorError | None], None]
 Perform = Callable[[], OrchestratorError | None]

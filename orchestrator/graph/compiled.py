@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any
 
-from ..values.stream import Stream
+from ..streams.stream import Stream
 from .mermaid import to_mermaid
 from .plan import Plan
 from .runnable import CallOptions, In, Out, Runnable

@@ -10,9 +10,9 @@ from typing import Any, Literal, get_origin
 
 from ..errors import GraphError
 from ..values.codec import Codec
+from .assignability import fits, show
 from .draft import Draft, Findings, as_str, label
 from .each import Failure
-from .fitting import fits, show
 from .hints import union
 from .mappings import TypedEdge, assemble, build_edge, build_statics, check_overlaps
 from .nodes import build_node

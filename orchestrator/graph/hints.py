@@ -17,7 +17,7 @@ from typing import Annotated, Any, ForwardRef, Literal, TypeVar, Union, get_args
 from pydantic import BaseModel
 from typing_extensions import Format, get_annotations, is_typeddict
 
-from ..values.stream import Stream
+from ..streams.stream import Stream
 
 Names = Mapping[str, Any]
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from ..errors import GraphError, OrchestratorError
 from ..values.codec import Codec
+from .assignability import annotation, field_type, fits, keys_of, members, show
 from .draft import EdgeDraft, Findings, StaticDraft, label
-from .fitting import annotation, field_type, fits, keys_of, members, show
 from .hints import fields_of
 from .plan import Assembly, Edge, FieldMap, FieldPath
 from .signatures import Signature

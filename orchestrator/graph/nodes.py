@@ -9,10 +9,10 @@ from types import MappingProxyType
 from typing import Any, get_args
 
 from ..errors import GraphError
+from .assignability import fits, show
 from .compiled import CompiledGraph
 from .draft import Findings, NodeDraft, NodeOptions, PolicyOptions, as_str, is_key
 from .each import Each, Failure, Route
-from .fitting import fits, show
 from .hints import Names, union
 from .plan import Fanout, Node, Plan, StateUse
 from .policies import Limit, Retry

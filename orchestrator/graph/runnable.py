@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterable, Iterable, Mapping, Sequence
 from typing import Any, Generic, TypedDict, TypeVar, Unpack
 
-from ..values.stream import Stream
+from ..streams.stream import Stream
 
 In = TypeVar("In")
 Out = TypeVar("Out")

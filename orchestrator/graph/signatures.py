@@ -11,8 +11,8 @@ from inspect import Parameter
 from typing import Any, Literal, get_args, get_origin
 
 from ..errors import GraphError
-from ..values.stream import Stream
-from .fitting import bare
+from ..streams.stream import Stream
+from .assignability import bare
 from .hints import Names, Scope
 from .plan import Call, Form, Work
 

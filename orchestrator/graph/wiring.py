@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 from types import NoneType
 from typing import Any
 
-from .draft import Draft, Findings, label
-from .fitting import (
+from .assignability import (
     Keyed,
     Verdict,
     annotation,
@@ -24,6 +23,7 @@ from .fitting import (
     required_keys,
     show,
 )
+from .draft import Draft, Findings, label
 from .hints import union
 from .mappings import TypedEdge, check_fields, selected, with_checked_extractors
 from .nodes import TypedNode, checking_input

@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from .flows import Flow
+from ..protocol.expressions import Flow
 
 
 @dataclass

@@ -13,10 +13,10 @@ from typing import Any
 
 from ..errors import MergeConflict
 from ..graph.plan import START, Plan
+from ..protocol.expressions import Flow
 from . import edges, history, state
 from .checkpoint import Result, Scope
-from .flows import Flow
-from .turn import Turn, Unsettled
+from .transition import Turn, Unsettled
 
 
 def receive(turn: Turn, scope: Scope, key: str, result: Result) -> None:

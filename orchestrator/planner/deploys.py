@@ -5,25 +5,25 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 from ..errors import IncompatibleGraph, InvalidInput, NodeFailed, UnencodableValue
+from ..graph.lookups import layer_types
 from ..graph.plan import END, START, Fanout, Plan, Work, show_path
+from ..protocol import expressions
+from ..protocol.expressions import Flow
+from ..protocol.messages import INPUT_TASK, Spec
 from ..values.codec import Codec, Tree
 from ..values.hints import fields_of, is_record
 from ..values.patches import diff
 from ..values.trees import TAG, has_keys, plain_key, spell
-from . import dag, flows, rewrite, state
+from . import dag, rewrite
 from .checkpoint import Scope
-from .flows import Flow
-from .messages import INPUT_TASK, Spec
-from .turn import Turn
+from .transition import Turn
 
 
 def adopt(turn: Turn) -> None:
     """Fit the run to a plan of another shape, or raise `IncompatibleGraph` and change nothing."""
     scopes, codec = turn.scopes(), turn.plan.codec
     _check(turn, scopes, turn.tasks())
-    types = {
-        layer: kind for scope in scopes for layer, kind in state.layer_types(turn.plan, scope.path).items()
-    }
+    types = {layer: kind for scope in scopes for layer, kind in layer_types(turn.plan, scope.path).items()}
 
     def upgraded(layer: str, tree: Tree) -> Tree:
         # No validator runs, because nodes are free to leave what one would refuse.
@@ -71,7 +71,9 @@ def _check(turn: Turn, scopes: Sequence[Scope], specs: Sequence[Spec]) -> None:
     pending = [spec.input for spec in specs if not spec.on_state]
     pending += [flow for scope in scopes for flow in _pending(turn, scope)]
     # A stream may still be open, and then has no stored value.
-    sources = [source for flow in pending if flow for source in flows.sources(flow) if source[0] != "chunks"]
+    sources = [
+        source for flow in pending if flow for source in expressions.sources(flow) if source[0] != "chunks"
+    ]
     turn.world.load([source[1] for source in sources if source[0] == "ref"])
     if trees := [turn.reader.whole(source) for source in sources]:
         _fitting(turn, lambda: turn.plan.codec.decode(trees))
@@ -117,7 +119,7 @@ def _missing(plan: Plan, scope: Scope) -> list[str]:
         return [] if isinstance(body, Fanout) else [f"the Each {name}"]
     if not isinstance(body, Plan) or body.dag != (scope.kind == "dag"):
         return [f"the {'DAG' if scope.kind == 'dag' else 'Pregel'} graph {name}"]
-    if (scope.layer in state.layer_types(plan, scope.path)) != bool(state.layer_types(plan, scope.path)):
+    if (scope.layer in layer_types(plan, scope.path)) != bool(layer_types(plan, scope.path)):
         return [f"the state that {name} had"]
     needed = [*scope.ready, *scope.running, *(() if body.dag else scope.done)]
     gone = [key for key in needed if key not in body.nodes and key not in (START, END)]

@@ -8,10 +8,11 @@ from ..errors import InvalidBranch, InvalidInput, LimitExceeded, NodeFailed, Orc
 from ..graph.each import Failure
 from ..graph.plan import Fanout, show_path
 from ..limits import MAX_FAN_OUT
+from ..protocol import expressions
 from ..values.codec import Tree
-from . import flows, scopes, state
+from . import scopes, state
 from .checkpoint import Result, Scope, parent_of, slot_of
-from .turn import Turn, Unsettled
+from .transition import Turn, Unsettled
 
 ITEMS_PER_TURN = 500
 """A commit is one Redis script, during which Redis serves nobody else."""
@@ -125,7 +126,7 @@ def _join(turn: Turn, scope: Scope) -> None:
     turn.fetch(names)
     results = [turn.record(Result, name) or Result() for name in names]
     outputs = [result.output or ["lit", None] for result in results]
-    turn.world.load([value_id for flow in outputs for value_id in flows.stored(flow)])
+    turn.world.load([value_id for flow in outputs for value_id in expressions.stored(flow)])
     joined = turn.put([turn.whole(flow, scope.path) for flow in outputs])
     edits = [
         state.Edit(f"{scope.path[-1] or 'item'}[{index}]", result.seen, result.state)

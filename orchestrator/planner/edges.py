@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ..errors import InvalidBranch
+from ..graph.lookups import chosen
 from ..graph.plan import END, START, Branch, FieldMap, Node, Work, show_path
-from . import flows, provisional, state
+from ..protocol import expressions
+from ..protocol.expressions import Flow
+from . import provisional, state
 from .checkpoint import Scope, node_id
-from .flows import Flow
-from .turn import Turn, Unsettled
+from .transition import Turn, Unsettled
 
 Sent = dict[str, Flow | None]
 """By target: the data, or None for a trigger alone."""
@@ -47,19 +48,6 @@ def triggered(turn: Turn, scope: Scope, key: str, output: Flow, version: str | N
     return sent
 
 
-def chosen(branch: Branch, choice: Any, source: str) -> list[str]:
-    """The nodes that a condition's return value stands for."""
-    picks = list(choice) if isinstance(choice, list | tuple | set | frozenset) else [choice]
-    for pick in picks:
-        if not isinstance(pick, str) or pick not in branch.targets:
-            raise InvalidBranch(
-                f"The branch after {source!r} chose {pick!r:.80}, but its targets are "
-                f"{', '.join(map(repr, branch.targets))}. Return one of them, or add it to targets=.",
-                node=source,
-            )
-    return [target for label, target in branch.targets.items() if label in picks]
-
-
 def _decide(turn: Turn, scope: Scope, key: str, branch: Branch, flow: Flow, version: str | None) -> list[str]:
     condition, path = branch.condition, [*scope.path, key]
 
@@ -92,7 +80,7 @@ def gather(turn: Turn, scope: Scope, key: str, received: Mapping[str, Flow | Non
                 pair[1] = ["typed", pair[1], pair[0], path]
         fields += [[list(target), ["lit", tree]] for target, tree in assembly.statics]
         fill: Flow = ["fill", fields, assembly.skeleton]
-        if turn.job.stream and flows.splits_record(fill) and not _takes_whole(graph.nodes.get(key)):
+        if turn.job.stream and expressions.splits_record(fill) and not _takes_whole(graph.nodes.get(key)):
             return turn.put(turn.whole(fill, path))
         return fill
     if not parts:

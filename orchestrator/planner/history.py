@@ -5,10 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from ..errors import RunConflict
+from ..graph.lookups import ROOT_LAYER
 from ..graph.plan import START
+from ..protocol.format import read, write
+from ..protocol.messages import Milestone
 from .checkpoint import Scope
-from .messages import ROOT_LAYER, Milestone, read, write
-from .turn import Turn
+from .transition import Turn
 
 
 def mark(turn: Turn, scope: Scope, nodes: list[str], **position: dict[str, Any]) -> None:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from ..errors import ConcatError, InvalidInput, OrchestratorError, RunCancelled, error_to_json
+from ..graph.lookups import ROOT_LAYER
 from ..graph.plan import START, show_path
-from ..store.records import Status, Timer
+from ..protocol.expressions import Flow
+from ..protocol.format import write
+from ..protocol.messages import INPUT_TASK, Request
+from ..protocol.records import Status, Timer
 from ..values.codec import Tree
 from ..values.merge import next_turn, refuse_unknown_fields
 from ..values.patches import diff
 from . import dag, history, output, scopes, state, tasks
 from .checkpoint import Scope
-from .flows import Flow
-from .messages import INPUT_TASK, ROOT_LAYER, Request, write
-from .turn import Notice, Turn
+from .transition import Notice, Turn
 
 
 def begin(turn: Turn, _: str) -> None:

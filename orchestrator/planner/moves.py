@@ -8,7 +8,7 @@ from typing import Any
 from ..errors import OrchestratorError, StoreUnavailable, UnreadableRecord
 from . import each, lifecycle, outcomes, pregel, provisional, scopes
 from .checkpoint import Scope, parent_of
-from .turn import Notice, Turn
+from .transition import Notice, Turn
 
 
 def _receive(turn: Turn, scope: Scope, slot: str, result: dict[str, Any]) -> None:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from ..errors import NodeFailed, RunFailed, error_from_json
+from ..graph.lookups import policy_of
 from ..graph.plan import show_path
+from ..protocol.messages import INPUT_TASK, Outcome, Spec, record_of
 from ..values.trees import digest
 from . import provisional, questions, scopes, tasks
 from .checkpoint import Result
-from .messages import INPUT_TASK, Outcome, Spec, record_of
-from .turn import Notice, Turn
+from .transition import Notice, Turn
 
 MAX_CRASHES_ALONE = 3
 MAX_CRASHES = 12
@@ -58,12 +59,12 @@ def _commit(turn: Turn, spec: Spec, outcome: Outcome) -> None:
 
 
 def _retries(turn: Turn, spec: Spec, outcome: Outcome) -> bool:
-    retry = tasks.policy_of(turn.plan, spec.path).retry
+    retry = policy_of(turn.plan, spec.path).retry
     return retry is not None and outcome.retryable and spec.failures + 1 < retry.attempts
 
 
 def _failed(turn: Turn, spec: Spec, outcome: Outcome) -> None:
-    retry = tasks.policy_of(turn.plan, spec.path).retry
+    retry = policy_of(turn.plan, spec.path).retry
     if retry is None or not _retries(turn, spec, outcome):
         assert outcome.error
         raise error_from_json(outcome.error)

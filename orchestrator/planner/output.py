@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from . import flows
-from .flows import Flow
-from .turn import Turn
+from ..protocol import expressions
+from ..protocol.expressions import Flow
+from .transition import Turn
 
 
 def bind(turn: Turn, flow: Flow) -> None:
     """Make the output this flow, keeping the strands that are already bound."""
     stale = dict(turn.head.output)
     added: dict[str, Flow] = {}
-    for strand in flows.strands(flow):
+    for strand in expressions.strands(flow):
         match = next((name for name, bound in stale.items() if bound == strand), None)
         if match is None:
             added[turn.new_id()] = strand
@@ -23,7 +23,7 @@ def bind(turn: Turn, flow: Flow) -> None:
 def unbind(turn: Turn, attempt_id: str) -> None:
     """Take out what comes from an attempt that is void."""
     output = turn.head.output
-    _change(turn, {}, [name for name, strand in output.items() if attempt_id in flows.stored(strand)])
+    _change(turn, {}, [name for name, strand in output.items() if attempt_id in expressions.stored(strand)])
 
 
 def _change(turn: Turn, added: dict[str, Flow], void: list[str]) -> None:

@@ -14,11 +14,12 @@ from contextlib import suppress
 from typing import Any, NoReturn, TypeVar
 
 from ..errors import OrchestratorError
-from ..store.records import Commit
+from ..protocol.format import as_json
+from ..protocol.messages import INPUT_TASK, Spec
+from ..protocol.records import Commit
 from . import moves, output, provisional, scopes, tasks
 from .checkpoint import Result
-from .messages import INPUT_TASK, Spec, as_json
-from .turn import Turn, Unsettled
+from .transition import Turn, Unsettled
 
 T = TypeVar("T")
 

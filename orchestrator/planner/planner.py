@@ -6,10 +6,11 @@ from contextlib import suppress
 
 from ..errors import IncompatibleGraph, OrchestratorError, StoreUnavailable, UnreadableRecord, error_to_json
 from ..graph.plan import Plan
-from ..store.records import Lease, News, Status, Timer
+from ..protocol.format import as_json, read, write
+from ..protocol.messages import Job, Outcome, Reply, Request, Spec
+from ..protocol.records import Lease, News, Status, Timer
 from . import deploys, lifecycle, moves, pipelining, requests
-from .messages import Job, Outcome, Reply, Request, Spec, as_json, read, write
-from .turn import Notice, Turn, World
+from .transition import Notice, Turn, World
 
 
 def plan_turn(plan: Plan, lease: Lease, world: World, retention: float) -> Turn:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from ..graph.plan import Parallel
+from ..protocol.expressions import Flow
+from ..protocol.format import as_json
 from . import edges, history, state
 from .checkpoint import Result, Scope
-from .flows import Flow
-from .messages import as_json
-from .turn import Turn
+from .transition import Turn
 
 _COMPACT_EVERY = 64
 

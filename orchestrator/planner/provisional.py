@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from . import flows, output, tasks
+from ..protocol import expressions
+from ..protocol.expressions import Flow
+from ..protocol.format import as_json
+from ..protocol.messages import Outcome, Spec, record_of
+from . import output, tasks
 from .checkpoint import Pipes, Scope
-from .flows import Flow
-from .messages import Outcome, Spec, as_json, record_of
-from .turn import Turn, Unsettled
+from .transition import Turn, Unsettled
 
 
 def confirm(turn: Turn, spec: Spec) -> bool:
@@ -48,7 +50,7 @@ def retract(turn: Turn, spec: Spec) -> None:
             turn.commit.log.append(record_of("attempt_retracted", spec))
         output.unbind(turn, attempt_id)
         for task, early in list(pipes.early.items()):
-            if task in pipes.early and attempt_id in flows.stored(early["input"]):
+            if task in pipes.early and attempt_id in expressions.stored(early["input"]):
                 discard(turn, pipes, task)
         turn.stirred[spec.domain] = None
     spec.id = ""

@@ -7,13 +7,14 @@ from typing import Any
 
 from ..errors import InvalidInput
 from ..graph.plan import Plan, show_path
-from ..store.records import Timer
+from ..protocol.format import read, write
+from ..protocol.messages import Question, Record, Request, Spec
+from ..protocol.records import Timer
 from ..values.codec import Tree, plain
 from ..values.trees import digest
 from . import tasks
 from .checkpoint import Scope, parent_of
-from .messages import Question, Record, Request, Spec, read, write
-from .turn import Turn, Unsettled
+from .transition import Turn, Unsettled
 
 
 def open_questions(turn: Turn) -> dict[str, Question]:

@@ -12,11 +12,12 @@ from ..errors import (
     ThreadBusy,
     UnknownInterrupt,
 )
-from ..store.records import Status, Timer
+from ..protocol.format import write
+from ..protocol.messages import INPUT_TASK, Question, Request
+from ..protocol.records import Status, Timer
 from ..values.codec import Tree
 from . import deploys, history, lifecycle, provisional, questions, rewrite, tasks
-from .messages import INPUT_TASK, Question, Request, write
-from .turn import Turn
+from .transition import Turn
 
 
 def resume(turn: Turn, request: Request) -> list[str]:

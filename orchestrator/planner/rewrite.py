@@ -9,16 +9,19 @@ from functools import cache, partial
 from typing import Any
 
 from ..errors import InvalidInput, MergeConflict, UnreadableRecord
+from ..graph.lookups import ROOT_LAYER, layer_types
 from ..graph.plan import show_path
-from ..store.records import THREAD_VALUE, Submission, Value
+from ..protocol import expressions
+from ..protocol.format import as_json, write
+from ..protocol.messages import Request
+from ..protocol.records import THREAD_VALUE, Submission, Value
 from ..values.codec import Tree, dumps
 from ..values.merge import Change, merge_changes, refuse_unknown_fields
 from ..values.patches import Patch, apply, diff
 from ..values.trees import TAG, digest, has_keys, same
-from . import flows, state, tasks
+from . import tasks
 from .checkpoint import Result, Scope
-from .messages import ROOT_LAYER, Request, as_json, write
-from .turn import Turn
+from .transition import Turn
 
 Rewrite = Callable[[Tree], Tree]
 
@@ -92,7 +95,7 @@ def _replayed(turn: Turn, rewrite: Rewrite, scope: Scope, node: str, seen: str, 
     """What a finished node did, as a patch on the edited state. A field's rule combines it with the edit."""
     old, done = turn.world.tree(seen), turn.world.patch(seen, left)
     edit = diff(old, new := rewrite(old))
-    types = state.layer_types(turn.plan, scope.path)
+    types = layer_types(turn.plan, scope.path)
     shared = {tuple(op[1][:2]) for op in edit} & {tuple(op[1][:2]) for op in done}
     for field in sorted(shared):
         changes = [
@@ -130,10 +133,12 @@ def fork(turn: Turn, request: Request, scope: Scope) -> Submission:
 
     _rebase(scope, lambda version: copied(version, True), True)
     for received in scope.ready.values():
-        received.update({source: flow and flows.renamed(flow, copied) for source, flow in received.items()})
+        received.update(
+            {source: flow and expressions.renamed(flow, copied) for source, flow in received.items()}
+        )
     for entry in scope.done.values():
         if entry.get("output"):
-            entry["output"] = flows.renamed(entry["output"], copied)
+            entry["output"] = expressions.renamed(entry["output"], copied)
     job = replace(turn.job, uid=uid, input=None, update=None, fork=as_json(scope))
     text = write(Request("submit", job=as_json(job)))
     return Submission(request.target, turn.lease.run.graph, uid, text, values)

@@ -5,12 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from ..errors import MaxStepsExceeded, RunFailed
+from ..graph.lookups import layer_name
 from ..graph.plan import END, START, Fanout, Node, Plan, Work, show_path
-from . import dag, edges, flows, pregel, provisional, questions, state, tasks
+from ..protocol import expressions
+from ..protocol.expressions import Flow
+from ..protocol.format import as_json
+from . import dag, edges, pregel, provisional, questions, state, tasks
 from .checkpoint import Result, Scope, node_id, parent_of, slot_of
-from .flows import Flow
-from .messages import as_json
-from .turn import Notice, Turn
+from .transition import Notice, Turn
 
 
 def enter(turn: Turn, scope: Scope, flow: Flow | None, version: str | None) -> None:
@@ -54,7 +56,7 @@ def start_child(
         turn.push("unpack", child)
         return
     if body.state_type is not None and not _shares_state(turn, parent, node, body):
-        scope.layer = state.layer_name(path)
+        scope.layer = layer_name(path)
         if body.on_state:
             version = state.with_layer(turn, version, scope.layer, turn.whole(flow, path))
         elif not turn.preview:
@@ -174,7 +176,7 @@ def _is_early(turn: Turn, scope: Scope, flow: Flow) -> bool:
     """Whether a flow holds anything uncommitted. A node that only follows a producer waits for its end."""
     pipes = turn.pipes(scope.domain)
     uncommitted = {*pipes.open.values(), *(early.get("id") for early in pipes.early.values())}
-    return not uncommitted.isdisjoint(flows.stored(flow))
+    return not uncommitted.isdisjoint(expressions.stored(flow))
 
 
 def _shares_state(turn: Turn, parent: Scope, node: Node, child: Plan) -> bool:
@@ -186,7 +188,7 @@ def _shares_state(turn: Turn, parent: Scope, node: Node, child: Plan) -> bool:
 
 def _shallow(turn: Turn, flow: Flow, path: list[str]) -> Flow:
     """No task reads what a passthrough passes, so in a row or a loop of them a flow would only grow."""
-    if flows.depth(flow) <= flows.MAX_DEPTH:
+    if expressions.depth(flow) <= expressions.MAX_DEPTH:
         return flow
     codec, tree = turn.plan.codec, turn.whole(flow, path)
     # Encoding refuses a value that keys have nested too deep.
@@ -223,7 +225,7 @@ def _leave(turn: Turn, scope: Scope, graph: Plan) -> None:
         _check(turn, flow, graph.output_type, [*scope.path, END])
     version = dag.lineage(turn, scope, END)[1] if graph.dag else scope.state
     if scope.id:
-        shares = graph.on_state and scope.layer != state.layer_name(scope.path)
+        shares = graph.on_state and scope.layer != layer_name(scope.path)
         result = Result(None if shares else flow, scope.entry, state.handed_up(turn, scope, version))
         turn.log("scope_finished", node=show_path(scope.path), step=scope.step)
         turn.notices.append(Notice("end", scope.path, flow, scope=scope.id))

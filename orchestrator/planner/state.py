@@ -6,16 +6,16 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from ..graph.plan import Call, Plan
+from ..graph.lookups import layer_name, layer_types
+from ..graph.plan import Call
+from ..protocol.expressions import Flow
+from ..streams.stream import Stream
 from ..values.codec import Tree, dumps
 from ..values.merge import Change, has_rules, merge_changes
 from ..values.patches import diff
 from ..values.rules import shared_fields
-from ..values.stream import Stream
 from .checkpoint import Scope
-from .flows import Flow
-from .messages import ROOT_LAYER
-from .turn import Turn
+from .transition import Turn
 
 _SNAPSHOT_BYTES = 32_000
 
@@ -30,20 +30,6 @@ class Edit(NamedTuple):
     seen: str
     state: str
     after: frozenset[int] = frozenset()
-
-
-def layer_name(path: Sequence[str]) -> str:
-    return ROOT_LAYER + "/".join(path)
-
-
-def layer_types(plan: Plan, path: Sequence[str]) -> dict[str, Any]:
-    """The class of each layer that a scope at this path can have."""
-    bodies = [plan, *(node.body for node in plan.trail(path) or ())]
-    return {
-        layer_name(path[:depth]): body.state_type
-        for depth, body in enumerate(bodies)
-        if isinstance(body, Plan) and body.state_type is not None
-    }
 
 
 def flow_of(scope: Scope, version: str | None) -> Flow:

@@ -2,37 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
-from ..graph.plan import DEFAULT_QUEUE, Plan, show_path
-from ..graph.policies import Limit, Retry
-from ..store.records import Quota, TaskStart, Timer
+from ..graph.lookups import policy_of
+from ..graph.plan import show_path
+from ..protocol.expressions import Flow
+from ..protocol.format import write
+from ..protocol.messages import INPUT_TASK, Job, Request, Spec, record_of
+from ..protocol.records import Quota, TaskStart, Timer
 from ..values.codec import Tree
 from .checkpoint import Scope
-from .flows import Flow
-from .messages import INPUT_TASK, Job, Request, Spec, record_of, write
-from .turn import Turn
-
-
-class Policy(NamedTuple):
-    queue: str = DEFAULT_QUEUE
-    retry: Retry | None = None
-    timeout: float | None = None
-    limits: tuple[Limit, ...] = ()
-
-
-def policy_of(plan: Plan, path: Sequence[str]) -> Policy:
-    """How a node is run: its own settings, and for the rest those of the nodes that enclose it."""
-    policy = Policy()
-    for node in plan.trail(path) or ():
-        policy = Policy(
-            node.queue or policy.queue,
-            node.retry or policy.retry,
-            node.timeout or policy.timeout,
-            node.limits or policy.limits,
-        )
-    return policy
+from .transition import Turn
 
 
 def new_spec(turn: Turn, scope: Scope, task: str, path: list[str], flow: Flow | None, step: int) -> Spec:

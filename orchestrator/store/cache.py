@@ -8,9 +8,9 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..errors import UnreadableRecord
+from ..protocol.records import Value
 from ..values.codec import Tree, loads
 from ..values.patches import Patch, apply, diff
-from .records import Value
 
 Fetch = Callable[[Sequence[str], Collection[str]], Mapping[str, Value]]
 """Like `Store.values`, for one run or thread."""

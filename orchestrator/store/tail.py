@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from typing import Self
 
 from ..errors import StreamRetracted
-from ..waiting import Bell, Wait
-from .protocol import Store
-from .records import Entry
+from ..protocol.records import Entry
+from ..streams.routines import Bell, Wait
+from .roles import Store
 
 PAGE = 500
 BUFFER_BYTES = 2**20

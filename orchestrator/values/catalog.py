@@ -19,6 +19,7 @@ from pydantic import (
     WrapValidator,
 )
 
+from .builtin_types import LEAVES
 from .hints import (
     REGISTERED,
     alternatives,
@@ -29,7 +30,6 @@ from .hints import (
     is_typed_dict,
     reachable,
 )
-from .leaves import LEAVES
 
 C = TypeVar("C", bound=type)
 

@@ -14,8 +14,8 @@ from ..errors import MergeConflict, NodeFailed
 from .codec import Codec
 from .hints import child_hint, class_of, is_record, unwrap
 from .patches import Patch, apply, diff
-from .records import ABSENT, record_of
 from .rules import Merge, has_rules, rule_of
+from .structs import ABSENT, record_of
 from .trees import TAG, Tree, has_keys, plain_key, spell
 
 _Path = tuple[str, ...]

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from orchestrator import limits
-
+from .. import limits
 from ..errors import InvalidInput, LimitExceeded
-from . import checking, zeros
+from . import checking, defaults
 from .catalog import Catalog, register_type
 from .coercion import Coercer
 from .decoding import Decoder, LenientDecoder
@@ -109,7 +108,7 @@ class Codec:
 
     def skeleton(self, declared: Any, paths: Iterable[Sequence[str]] = ()) -> Tree:
         """The type's zero value, with a container on the way to each path. Defaulted fields are absent."""
-        return zeros.skeleton(declared, list(paths), self._tools().catalog, self.encode)
+        return defaults.skeleton(declared, list(paths), self._tools().catalog, self.encode)
 
     def class_of(self, tag: str) -> Any:
         """The class that has this tag, or `None`."""

@@ -33,7 +33,7 @@ from .hints import (
     required_keys,
     unwrap,
 )
-from .records import record_of
+from .structs import record_of
 from .trees import RESERVED, ROOT, TAG, Tree, has_keys, plain, to_text, unescape
 
 _PARSERS: Any = (

@@ -9,8 +9,8 @@ from typing import Any
 
 from ..errors import ConcatError
 from .hints import is_record, name_of
-from .records import record_of
 from .rules import Combiners
+from .structs import record_of
 from .trees import spell
 
 _JOINERS = Combiners("register_concat")

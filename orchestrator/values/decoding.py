@@ -8,10 +8,10 @@ from typing import Any
 from pydantic import BaseModel
 
 from ..errors import IncompatibleGraph
+from .builtin_types import LEAVES_BY_TAG
 from .catalog import Catalog, adapter_of
 from .hints import is_named_tuple, is_record
-from .leaves import LEAVES_BY_TAG
-from .records import Record, record_of
+from .structs import Record, record_of
 from .trees import RESERVED, TAG, VARS, Tree, plain, unescape
 
 _NESTED = (dict, list)

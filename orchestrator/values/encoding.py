@@ -13,10 +13,10 @@ from pydantic import BaseModel
 from orchestrator import limits
 
 from ..errors import LimitExceeded, UnencodableValue
+from .builtin_types import LEAVES, Leaf
 from .catalog import Catalog, adapter_of, describes_itself, short_tag
 from .hints import class_of, is_named_tuple, is_record, name_of, unwrap
-from .leaves import LEAVES, Leaf
-from .records import ABSENT, Record, record_of
+from .structs import ABSENT, Record, record_of
 from .trees import ROOT, TAG, VARS, Tree, escape, spell
 
 _SAFE_INT = 2**53

@@ -8,8 +8,8 @@ from ..errors import InvalidInput
 from .codec import Codec
 from .coercion import field_names, ignores_other_keys, untagged
 from .hints import class_of, fields_of, is_record, unwrap
-from .records import record_of
 from .rules import Replace, markers
+from .structs import record_of
 from .trees import RESERVED, ROOT, TAG, Tree, has_keys
 
 

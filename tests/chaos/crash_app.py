@@ -9,7 +9,7 @@ from support import probe
 from support.sketch import appends, sketch
 
 from orchestrator import END, Chain, Context, Each, RetryTask
-from orchestrator.broker import Broker
+from orchestrator.process.broker import Broker
 
 
 def speaks(text: str, ctx: Context) -> Iterator[str]:

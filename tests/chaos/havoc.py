@@ -8,7 +8,7 @@ from collections import defaultdict
 
 import redis
 
-from orchestrator.broker import queue_key
+from orchestrator.process.broker import queue_key
 
 SLOTS = 12
 

@@ -17,8 +17,8 @@ from support.cluster import Cluster, clean_environment, wait_until
 from support.redis_server import RedisServer
 
 from orchestrator import NodeFailed, RunCancelled, Status
-from orchestrator.broker import Broker, queue_key
-from orchestrator.store.records import Dispatch
+from orchestrator.process.broker import Broker, queue_key
+from orchestrator.protocol.records import Dispatch
 from orchestrator.store.redis import RedisStore
 
 APP = "chaos.crash_app"
@@ -199,7 +199,7 @@ def test_an_old_release_leaves_what_it_does_not_know_to_a_new_one(cluster):
 
 
 def test_a_task_that_runs_alone_waits_for_redis_and_is_not_taken_for_a_crash():
-    command = [sys.executable, "-m", "orchestrator.execution.supervision"]
+    command = [sys.executable, "-m", "orchestrator.workers.supervision"]
     with RedisServer(*DURABLE) as server, closing(RedisStore(server.url)) as store:
         hand = ByHand(loop, 1, store=store)
         order = json.dumps(["elsewhere", "loop", hand.claim("top")])

@@ -10,7 +10,7 @@ from support.backend import SINGLE, UNSERVED, Backend, graphs_of
 from support.cluster import TESTS, Cluster
 
 from orchestrator import AlreadyFinished, Client, Status
-from orchestrator.loading import queues_of
+from orchestrator.process.loading import queues_of
 
 SLOTS = 8
 BACKENDS = ["local", "cluster"]

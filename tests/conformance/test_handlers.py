@@ -1,6 +1,7 @@
 """Handlers: their five timings, their scope and order, and where they fire."""
 
 import os
+import re
 from collections.abc import Iterator
 
 import pytest
@@ -225,7 +226,7 @@ def test_a_handler_that_raises_or_changes_its_value_harms_nobody(backend, caplog
     assert backend.invoke(vandalised, ["x"]) == ["x", "a"]
     assert [value for _, _, value in probe.values("next")] == [["x"], ["x"], ["x", "a"], ["x", "a"]]
     logs = "".join(node.output() for node in backend.cluster.nodes) if backend.cluster else caplog.text
-    assert "on_start raised at 'a'" in logs
+    assert re.search(r"hook.{1,4}on_start.{2,4}node.{1,4}a\b", logs)
 
 
 hooked = StateGraph(str).add_node("l", appends("l")).add_node("r", appends("r"))

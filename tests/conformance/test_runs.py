@@ -28,7 +28,7 @@ from orchestrator import (
     UnknownGraph,
     UnknownRun,
 )
-from orchestrator.store.records import Member
+from orchestrator.protocol.records import Member
 
 line = sketch("S>a>b>E").compile("runs.line")
 slow = sketch("S>a>E", a=held("a", "go")).compile("runs.slow")

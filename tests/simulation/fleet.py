@@ -7,11 +7,12 @@ from types import SimpleNamespace
 from simulation.scheduler import Process
 
 from orchestrator import StoreUnavailable
-from orchestrator.coordinator.advancer import Advancer
 from orchestrator.coordinator.sweeper import Sweeper
+from orchestrator.engine.stepper import Advancer
 from orchestrator.execution.runner import TaskRunner
-from orchestrator.planner.messages import Outcome, Spec, read
-from orchestrator.store.records import Member
+from orchestrator.protocol.format import read
+from orchestrator.protocol.messages import Outcome, Spec
+from orchestrator.protocol.records import Member
 
 LEASE = 2
 MAX_FAULTS = 11

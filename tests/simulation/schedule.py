@@ -16,7 +16,8 @@ import orchestrator as o
 from orchestrator.client.handle import Handle
 from orchestrator.client.session import Session
 from orchestrator.client.submitting import submit
-from orchestrator.coordinator import advancer, outage, sweeper
+from orchestrator.coordinator import outage, sweeper
+from orchestrator.engine import stepper
 from orchestrator.execution import attempt
 from orchestrator.store.redis import RedisStore
 from orchestrator.store.redis.wire import micros
@@ -49,7 +50,7 @@ def patched(redis_url=None, fencing=True):
 
     log = SimpleNamespace(error=fail, exception=fail, warning=lambda *_, **__: None, info=lambda *_: None)
     with ExitStack() as patches:
-        for module in (advancer, attempt, outage, sweeper, o.client.session):
+        for module in (stepper, attempt, outage, sweeper, o.client.session):
             patches.enter_context(patch.object(module, "log", log))
         patches.enter_context(rewritten_lua("call('TIME')", "{0, table.remove(ARGV)}"))
         if not fencing:

@@ -12,12 +12,12 @@ from unittest.mock import patch
 
 from support.simulation import Fiber
 
-from orchestrator import background
-from orchestrator.coordinator import advancer, sweeper
+from orchestrator.coordinator import sweeper
+from orchestrator.engine import stepper
 from orchestrator.execution import attempt
 from orchestrator.store import tail
-from orchestrator.values import sources
-from orchestrator.waiting import Bell
+from orchestrator.streams import background, sources
+from orchestrator.streams.routines import Bell
 
 TICK = 0.001
 
@@ -128,7 +128,7 @@ class Scheduler:
             (background, "after", self.after),
             (sources, "wait", self.wait),
             (secrets, "token_hex", lambda size: self.rng.randbytes(size).hex()),
-            *((module, "time", clock) for module in (advancer, attempt, sweeper, tail)),
+            *((module, "time", clock) for module in (stepper, attempt, sweeper, tail)),
             *((module, "threading", locks) for module in (attempt, sweeper)),
         ]
         with ExitStack() as patches:

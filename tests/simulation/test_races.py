@@ -7,7 +7,8 @@ from support.by_hand import ByHand
 from support.sketch import sketch
 
 from orchestrator import Chain, Each, MemoryStore, Status
-from orchestrator.planner.messages import Outcome, write
+from orchestrator.protocol.format import write
+from orchestrator.protocol.messages import Outcome
 
 
 def same(value):

@@ -3,10 +3,11 @@
 from orchestrator import MemoryStore, Run
 from orchestrator.client.session import Session
 from orchestrator.client.submitting import submit
-from orchestrator.coordinator.advancer import Advancer
+from orchestrator.engine.stepper import Advancer
 from orchestrator.execution.runner import TaskRunner
-from orchestrator.planner.messages import Request, write
-from orchestrator.store.records import Claim, Member
+from orchestrator.protocol.format import write
+from orchestrator.protocol.messages import Request
+from orchestrator.protocol.records import Claim, Member
 
 
 class ByHand:

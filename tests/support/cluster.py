@@ -17,8 +17,8 @@ from pathlib import Path
 
 from orchestrator import Client
 from orchestrator.cli.process_group import ORCHESTRATOR, ProcessGroup
-from orchestrator.membership import open_store
-from orchestrator.settings import Settings
+from orchestrator.process.connect import open_store
+from orchestrator.process.settings import Settings
 
 TESTS = Path(__file__).parents[1]
 

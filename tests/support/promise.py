@@ -6,7 +6,7 @@ from functools import cache
 from hashlib import sha1
 from unittest.mock import patch
 
-from orchestrator.execution.keeper import Keeper
+from orchestrator.execution.lease_renewer import Keeper
 from orchestrator.store.redis import store as redis_store
 from orchestrator.store.redis.scripts import Script
 

@@ -3,7 +3,7 @@
 import time
 from contextlib import closing, contextmanager
 
-from orchestrator.store.records import Claim, Commit, Member, Status, Submission, TaskStart, Value
+from orchestrator.protocol.records import Claim, Commit, Member, Status, Submission, TaskStart, Value
 from orchestrator.store.redis import RedisStore
 from orchestrator.store.redis.connection import connect
 

@@ -8,14 +8,15 @@ import threading
 from functools import partial
 from unittest.mock import patch
 
-from orchestrator import MemoryStore, Run, background
+from orchestrator import MemoryStore, Run
 from orchestrator.client.session import Session
 from orchestrator.client.submitting import submit
-from orchestrator.coordinator.advancer import Advancer
+from orchestrator.engine.stepper import Advancer
 from orchestrator.execution.runner import TaskRunner
-from orchestrator.planner.messages import Spec, read
-from orchestrator.store.records import Member
-from orchestrator.values import sources
+from orchestrator.protocol.format import read
+from orchestrator.protocol.messages import Spec
+from orchestrator.protocol.records import Member
+from orchestrator.streams import background, sources
 
 
 class Fiber(threading.Thread):

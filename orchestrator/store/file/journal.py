@@ -20,8 +20,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...errors import UnreadableRecord
+from ...protocol.format import FORMAT
+from ...protocol.records import Entry, Member, Quota, Status, Value
 from ..memory.rows import Alarm, Fleet, Head, Inbox, Listing, Note, Run, Sheet, Task, Thread, Turns, Use
-from ..records import FORMAT, Entry, Member, Quota, Status, Value
 
 Change = tuple[str, str | int, Any]
 Identity = list[Any]

@@ -7,10 +7,10 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from ...protocol.records import Dispatch, Sweep
 from ..memory import MemoryStore
 from ..memory.watchers import Topic
-from ..protocol import Unsubscribe
-from ..records import Dispatch, Sweep
+from ..roles import Unsubscribe
 from .state import FileState
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..records import HOT_RECORDS, Lease, News
+from ...protocol.records import HOT_RECORDS, Lease, News
 from .rows import ONLY, Inbox, Note, Run
 from .state import State
 

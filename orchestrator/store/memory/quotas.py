@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from ..records import Quota
+from ...protocol.records import Quota
 from .inbox import wake
 from .rows import Task, Use
 from .state import State

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from typing import ClassVar, Literal, NamedTuple
 
-from ..records import Entry, Member, Quota, RunRecord, Status, TaskState, ThreadRecord, Value
+from ...protocol.records import Entry, Member, Quota, RunRecord, Status, TaskState, ThreadRecord, Value
 
 ONLY = ""
 """The key in a table of one row."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from ..records import Admission, Commit, Dispatch, Lease, Submission, Sweep
+from ...protocol.records import Admission, Commit, Dispatch, Lease, Submission, Sweep
 from . import inbox, quotas, tasks, turns
 from .rows import ONLY, Alarm, Head, Note, Run
 from .state import State

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import Any, Self
 
-from ..records import Entry, Status
+from ...protocol.records import Entry, Status
 from .indexes import Deadlines, Gate, enrol, keep
 from .rows import ONLY, Alarm, Fleet, Head, Inbox, Run, Sheet, Task, Thread, Turns, Use
 from .watchers import DUE, INBOX, Watchers, deliver

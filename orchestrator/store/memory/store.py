@@ -8,8 +8,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Literal, TypeVar
 
-from ..protocol import Unsubscribe
-from ..records import (
+from ...protocol.records import (
     Admission,
     Claim,
     Commit,
@@ -25,6 +24,7 @@ from ..records import (
     ThreadRecord,
     Value,
 )
+from ..roles import Unsubscribe
 from . import inbox, quotas, runs, tasks, turns
 from .rows import Listing, Note
 from .state import State

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ..records import Claim, Dispatch, Entry, TaskStart
+from ...protocol.records import Claim, Dispatch, Entry, TaskStart
 from . import quotas
 from .inbox import tell, wake
 from .rows import NewsKind, Note, Run, Task

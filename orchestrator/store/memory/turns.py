@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 
-from ..records import THREAD_VALUE, Status, Submission, Value
+from ...protocol.records import THREAD_VALUE, Status, Submission, Value
 from .inbox import tell
 from .rows import ONLY, Note, Run, Thread, Turns
 from .state import State

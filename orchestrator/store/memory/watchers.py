@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import logging
 import threading
 from collections.abc import Callable
 from typing import Any
 
-from ..protocol import Unsubscribe
-from ..records import Entry
+from ...logs import log
+from ...protocol.records import Entry
+from ..roles import Unsubscribe
 
 Topic = tuple[str, str]
 Call = tuple[Callable[..., None], tuple[Any, ...]]
@@ -67,4 +67,4 @@ def deliver(calls: list[Call]) -> None:
             callback(*arguments)
         except Exception:
             # The write is done, and its caller is not the one at fault.
-            logging.getLogger("orchestrator.store").exception("A store watcher raised")
+            log.exception("store watcher raised")

@@ -8,7 +8,8 @@ from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
-from ..records import FORMAT, THREAD_VALUE
+from ...protocol.format import FORMAT
+from ...protocol.records import THREAD_VALUE
 from .keys import KINDS
 
 _CONSTANTS = (

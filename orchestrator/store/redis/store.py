@@ -10,9 +10,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal
 
 from ...errors import OrchestratorError
-from ..protocol import Unsubscribe
-from ..records import (
-    FORMAT,
+from ...protocol.format import FORMAT
+from ...protocol.records import (
     HOT_RECORDS,
     Admission,
     Claim,
@@ -29,6 +28,7 @@ from ..records import (
     ThreadRecord,
     Value,
 )
+from ..roles import Unsubscribe
 from . import wire
 from .connection import REPLY_SECONDS
 from .keys import Keys

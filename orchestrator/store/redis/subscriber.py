@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import logging
 import selectors
 import socket
 import threading
@@ -14,7 +13,8 @@ from typing import Any
 
 import redis
 
-from ..protocol import Unsubscribe
+from ...logs import log
+from ..roles import Unsubscribe
 from .connection import REPLY_SECONDS
 from .wire import encode
 
@@ -149,4 +149,4 @@ class Subscriber:
             try:
                 watcher(message)
             except Exception:
-                logging.getLogger("orchestrator.store").exception("A store watcher raised")
+                log.exception("store watcher raised")

@@ -6,7 +6,7 @@ import json
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from ..records import (
+from ...protocol.records import (
     HOT_RECORDS,
     Commit,
     Dispatch,

@@ -11,8 +11,8 @@ from support.cluster import Cluster
 from support.samples import GRAPHS, Ledger, carry_on, dag, pregel
 
 from orchestrator import Client, FileStore, Status, UnknownRun, UnreadableRecord
+from orchestrator.protocol.format import FORMAT
 from orchestrator.store.file.journal import file_name
-from orchestrator.store.records import FORMAT
 
 SAMPLES = Path(__file__).with_name("samples")
 VERSIONS = [f"v{version}" for version in range(1, FORMAT + 1)]

@@ -16,7 +16,7 @@ from support.redis_server import RedisServer
 from support.samples import CENTURY, GRAPHS, populate
 
 from orchestrator import Client, FileStore
-from orchestrator.store.records import FORMAT
+from orchestrator.protocol.format import FORMAT
 
 FOLDER = Path(__file__).with_name("samples") / f"v{FORMAT}"
 AGE = time.time() - 1_700_000_000

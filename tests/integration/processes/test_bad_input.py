@@ -4,8 +4,8 @@ from support.redis_server import RedisServer
 
 from orchestrator.cli.inputs import read_json
 from orchestrator.errors import OrchestratorError
-from orchestrator.logs import printable, without_passwords
-from orchestrator.settings import Settings
+from orchestrator.process.log_output import printable, without_passwords
+from orchestrator.process.settings import Settings
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"])

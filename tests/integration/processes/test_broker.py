@@ -6,10 +6,10 @@ import pytest
 import redis
 from support.redis_server import RedisServer
 
-from orchestrator.broker import Broker, CeleryApp, queue_key, run_id_of
 from orchestrator.errors import StoreUnavailable
-from orchestrator.settings import Settings
-from orchestrator.store.records import Dispatch
+from orchestrator.process.broker import Broker, CeleryApp, queue_key, run_id_of
+from orchestrator.process.settings import Settings
+from orchestrator.protocol.records import Dispatch
 
 
 def dispatch(task="t", sent_at=1.0, urgent=False, queue="default"):

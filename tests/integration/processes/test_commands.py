@@ -13,7 +13,7 @@ from support.process_graphs import arrivals, open_gate
 from support.redis_server import RedisServer
 from support.redis_store import opened, run_to_the_end
 
-from orchestrator.store.records import Member
+from orchestrator.protocol.records import Member
 from orchestrator.store.redis.connection import connect
 
 

@@ -15,8 +15,8 @@ from support.cluster import Cluster, wait_until
 from support.commands import APP, COMMAND, http
 from support.redis_server import RedisServer
 
-from orchestrator.broker import queue_key
-from orchestrator.settings import Settings, variable
+from orchestrator.process.broker import queue_key
+from orchestrator.process.settings import Settings, variable
 
 DEPLOY = Path(__file__).parents[3] / "deploy"
 DOCKERFILE = (DEPLOY / "Dockerfile").read_text()

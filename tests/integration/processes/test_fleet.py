@@ -9,7 +9,7 @@ from support.commands import APP, SCRIPTS, http
 from support.process_graphs import arrivals, open_gate
 from support.redis_setups import behind_tls
 
-from orchestrator.broker import queue_key
+from orchestrator.process.broker import queue_key
 
 # Several of these tests wait on a run while its queue has no worker, on purpose.
 pytestmark = pytest.mark.filterwarnings("ignore::orchestrator.errors.ClusterWarning")

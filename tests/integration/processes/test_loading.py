@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from orchestrator.errors import OrchestratorError
-from orchestrator.loading import load_graphs, load_plans, queues_of
+from orchestrator.process.loading import load_graphs, load_plans, queues_of
 
 HEADER = "from support.process_graphs import single\n"
 ONE = HEADER + "graph = single('one', lambda x: x)\n"

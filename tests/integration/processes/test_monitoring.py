@@ -8,8 +8,8 @@ from support.cluster import wait_until
 from support.commands import http
 
 from orchestrator.errors import NodeFailed, OrchestratorError
-from orchestrator.monitoring import endpoints
-from orchestrator.settings import Settings
+from orchestrator.process.monitoring import endpoints
+from orchestrator.process.settings import Settings
 
 ROOT = Path(__file__).parents[3]
 

@@ -9,7 +9,7 @@ from support.process_graphs import arrivals, open_gate
 from support.redis_server import RedisServer
 from support.redis_setups import behind_sentinel
 
-from orchestrator.broker import CeleryApp
+from orchestrator.process.broker import CeleryApp
 from orchestrator.store.redis.connection import connect
 
 pytestmark = pytest.mark.filterwarnings("ignore::orchestrator.errors.ClusterWarning")

@@ -19,7 +19,7 @@ from packaging.requirements import Requirement
 from support.cluster import clean_environment, wait_until
 from support.commands import announced_url, assert_nothing_is_left, http, terminal
 
-from orchestrator.settings import DEFAULT_REDIS_URL
+from orchestrator.process.settings import DEFAULT_REDIS_URL
 
 ROOT = Path(__file__).parents[3]
 PIP = sys.executable, "-m", "pip", "--disable-pip-version-check"
@@ -43,8 +43,9 @@ def installed(tmp_path_factory):
     """An environment with the wheel and, linked in to spare a download, its dependencies and nothing else."""
     folder = tmp_path_factory.mktemp("installed")
     source, home = folder / "source", folder / "venv"
-    for name in ("orchestrator", "workers"):
-        shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(
+        ROOT / "orchestrator", source / "orchestrator", ignore=shutil.ignore_patterns("__pycache__")
+    )
     files = [path.relative_to(source).as_posix() for path in source.rglob("*") if path.is_file()]
     for name in ("pyproject.toml", "README.md", ".gitignore"):
         shutil.copy(ROOT / name, source)
@@ -70,7 +71,7 @@ def installed(tmp_path_factory):
 def test_the_wheel_has_every_file(installed):
     with zipfile.ZipFile(installed.wheel) as archive:
         packed = {name for name in archive.namelist() if ".dist-info/" not in name}
-    assert packed == {re.sub("^workers/", "orchestrator/workers/", name) for name in installed.files}
+    assert packed == set(installed.files)
     assert "orchestrator/py.typed" in packed
 
 

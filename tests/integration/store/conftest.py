@@ -6,9 +6,9 @@ import time
 
 import pytest
 
+from orchestrator.protocol.records import Claim, Commit, Member, Status, Submission, TaskStart
 from orchestrator.store.file import FileStore
 from orchestrator.store.memory import MemoryStore
-from orchestrator.store.records import Claim, Commit, Member, Status, Submission, TaskStart
 from orchestrator.store.redis import RedisStore
 
 PATIENCE = 10

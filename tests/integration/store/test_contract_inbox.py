@@ -3,7 +3,7 @@
 import queue
 from concurrent.futures import ThreadPoolExecutor
 
-from orchestrator.store.records import Commit, Status, Timer
+from orchestrator.protocol.records import Commit, Status, Timer
 
 NOTHING = Commit(Status.RUNNING)
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.store.records import Quota, Status
+from orchestrator.protocol.records import Quota, Status
 
 ONE = Quota("api", 1, None, 1.0)
 

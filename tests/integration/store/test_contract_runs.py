@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.store.records import Commit, Member, Status, Timer, Value
+from orchestrator.protocol.records import Commit, Member, Status, Timer, Value
 
 FINISHED = [Status.SUCCEEDED, Status.FAILED, Status.CANCELLED]
 AWKWARD = 'a:b/../{c} "d"\\\n\x00é𝄞*'

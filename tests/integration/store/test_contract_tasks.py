@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from orchestrator.store.records import Commit, News, Status, TaskRecord, Value
+from orchestrator.protocol.records import Commit, News, Status, TaskRecord, Value
 
 
 def ids(dispatches):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.store.records import Commit, Status, Value
+from orchestrator.protocol.records import Commit, Status, Value
 
 
 def turns(bench):

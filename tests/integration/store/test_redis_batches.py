@@ -8,7 +8,7 @@ from support.redis_store import opened, task, until
 
 from orchestrator.coordinator.inbox import Inbox
 from orchestrator.errors import UnreadableRecord
-from orchestrator.store.records import Commit, Member, Status, Submission
+from orchestrator.protocol.records import Commit, Member, Status, Submission
 
 
 @pytest.fixture

@@ -10,7 +10,8 @@ from support.redis_server import RedisServer
 from support.redis_store import begin, claimed, opened, run_to_the_end, task, until
 
 from orchestrator.errors import StoreFull, StoreUnavailable, UnreadableRecord
-from orchestrator.store.records import FORMAT, Claim, Commit, Member, Quota, Status, Submission, Timer, Value
+from orchestrator.protocol.format import FORMAT
+from orchestrator.protocol.records import Claim, Commit, Member, Quota, Status, Submission, Timer, Value
 from orchestrator.store.redis import link
 
 

@@ -13,7 +13,7 @@ from support.redis_server import RedisServer
 from support.redis_store import begin, claimed, opened, run_to_the_end, task, until
 
 import orchestrator.store.redis
-from orchestrator.store.records import Claim, Commit, Member, Quota, Status, Submission, Timer, Value
+from orchestrator.protocol.records import Claim, Commit, Member, Quota, Status, Submission, Timer, Value
 from orchestrator.store.redis import link
 from orchestrator.store.redis.keys import KINDS
 

@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel
 from typing_extensions import TypeAliasType
 
-from orchestrator.graph.fitting import Keyed, field_type, fits
+from orchestrator.graph.assignability import Keyed, field_type, fits
 
 T = TypeVar("T")
 Text = TypeVar("Text", bound=str)

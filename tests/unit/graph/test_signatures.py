@@ -11,7 +11,7 @@ from orchestrator.errors import GraphError
 from orchestrator.graph.graph import Graph
 from orchestrator.graph.plan import END, START
 from orchestrator.graph.signatures import read_call, read_work
-from orchestrator.values.stream import Stream
+from orchestrator.streams.stream import Stream
 
 if TYPE_CHECKING:
     from collections.abc import AsyncIterator

@@ -13,10 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from orchestrator.errors import StoreUnavailable, UnreadableRecord
-from orchestrator.store.file import FileStore, folder, journal, state
-from orchestrator.store.memory import MemoryStore
-from orchestrator.store.records import (
-    FORMAT,
+from orchestrator.protocol.format import FORMAT
+from orchestrator.protocol.records import (
     Claim,
     Commit,
     Member,
@@ -27,6 +25,8 @@ from orchestrator.store.records import (
     Timer,
     Value,
 )
+from orchestrator.store.file import FileStore, folder, journal, state
+from orchestrator.store.memory import MemoryStore
 
 
 @pytest.fixture

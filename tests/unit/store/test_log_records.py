@@ -1,7 +1,7 @@
 import pytest
 
 from orchestrator import UnreadableRecord
-from orchestrator.planner.messages import Record
+from orchestrator.protocol.messages import Record
 
 SOUND = [Record("run_started"), Record("chunk", "a", 1, 1, "t", "s", ["],[", "\ud800"])]
 

@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
+from orchestrator.protocol.records import Claim, Commit, Member, Quota, Status, Submission, TaskStart, Timer
 from orchestrator.store.memory import MemoryStore
-from orchestrator.store.records import Claim, Commit, Member, Quota, Status, Submission, TaskStart, Timer
 
 
 class Clock:

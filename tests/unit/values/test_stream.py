@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from orchestrator.errors import StreamClosed
-from orchestrator.values.stream import Stream
+from orchestrator.streams.stream import Stream
 
 
 def sync_source(items, closed):

@@ -17,7 +17,7 @@ from ...errors import ToolError
 from .backend import Files, check_size
 
 if TYPE_CHECKING:
-    from orchestrator.settings import Settings
+    from orchestrator.process.settings import Settings
 
 
 class RedisFiles:
@@ -52,7 +52,7 @@ class RedisFiles:
             self._connection[0].close()
 
     def _tree(self, *owner: str) -> _Tree:
-        from orchestrator.settings import Settings  # Slow to import, and most agents never need them.
+        from orchestrator.process.settings import Settings  # Slow to import, and most agents never need them.
         from orchestrator.store.redis.connection import connect
 
         with self._lock:

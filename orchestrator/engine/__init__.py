@@ -1,0 +1,1 @@
+"""Connects the planner and the task runner to a store, for coordinators and for in-process runs."""

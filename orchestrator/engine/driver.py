@@ -1,0 +1,205 @@
+"""Stands in for a coordinator and its workers inside one process, with the same planner and task runner."""
+
+from __future__ import annotations
+
+import contextvars
+import os
+import secrets
+import threading
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+from ..errors import OrchestratorError, StoreUnavailable
+from ..execution.runner import TaskRunner
+from ..execution.runtime import Host
+from ..graph.plan import Plan
+from ..logs import log
+from ..protocol.records import Dispatch, Member
+from ..store.cache import ValueCache
+from ..store.memory import MemoryStore
+from ..streams import background
+from ..values.codec import Codec
+from .stepper import Advancer
+
+SLOTS = 256
+TICK_SECONDS = 0.1
+"""How often a store that others may share is looked at."""
+
+MAX_CAUSES = 16
+
+
+class Driver:
+    """Threads take turns and tasks as they come, and there are none while there is no work.
+
+    A thread that has finished a task goes on to the turn and the task that follow. Another is woken only if
+    there is work while no thread is looking for any.
+    """
+
+    def __init__(
+        self,
+        store: MemoryStore,
+        plans: Mapping[str, Plan],
+        host: Host,
+        *,
+        slots: int = SLOTS,
+        private: bool = False,
+        callback_seconds: float | None = None,
+        retention_seconds: float = 7 * 24 * 3600,
+    ) -> None:
+        self.plans = {name: _keeping_objects(plan, store) for name, plan in plans.items()}
+        self.causes: dict[str, BaseException] = {}
+        self._store, self._graphs, self._free, self._private = store, list(plans), slots, private
+        self._id = f"local-{os.getpid()}-{secrets.token_hex(2)}"
+        cache = ValueCache()
+        self._advancer = Advancer(
+            store,
+            self.plans,
+            callback_seconds=callback_seconds,
+            retention_seconds=retention_seconds,
+            host=host,
+            cache=cache,
+        )
+        self._runner = TaskRunner(store, self.plans, worker=self._id, host=host, cache=cache)
+        self._context = contextvars.copy_context()
+        self._changed = threading.Condition()
+        self._tasks: deque[Dispatch] = deque()
+        self._woken = self._closed = False
+        self._looking = self._advancing = 0
+        self._alarm: background.Alarm | None = None
+        store.announce(Member(self._id, "coordinator", self._graphs))
+        self._unsubscribers = [store.watch_inbox(self._wake), store.watch_due(partial(self._sweep_in, 0))]
+        if not private:
+            self._wake()
+            self._sweep_in(0)
+
+    def close(self) -> None:
+        """Stop. Unfinished runs stay in the store, for whoever opens it next."""
+        with self._changed:
+            self._closed = True
+            self._changed.wait_for(lambda: not self._advancing)
+            if self._alarm:
+                self._alarm.cancel()
+            tasks, self._tasks = self._tasks, deque()
+        for unsubscribe in self._unsubscribers:
+            unsubscribe()
+        for task in tasks:
+            self._runner.hand_back(task)
+        self._runner.close()
+        self._store.retire(self._id)
+
+    def _wake(self) -> None:
+        with self._changed:
+            self._woken = True
+            self._staff()
+
+    def _staff(self) -> None:
+        if not self._looking and not self._closed and (self._woken or (self._tasks and self._free)):
+            self._looking += 1
+            background.spawn(partial(self._context.copy().run, self._work))
+
+    def _work(self) -> None:
+        while True:
+            with self._changed:
+                self._looking -= 1
+                turn, task = self._woken and not self._closed, None
+                if turn:
+                    self._woken = False
+                    self._advancing += 1
+                elif self._tasks and self._free and not self._closed:
+                    task = self._tasks.popleft()
+                    self._free -= 1
+                else:
+                    break
+                self._staff()
+            self._run(task) if task else self._advance()
+        if self._private:
+            self._runner.rest()
+
+    def _advance(self) -> None:
+        sent: list[Dispatch] = []
+        try:
+            if lease := self._store.lease(self._graphs, 0):
+                if not self._private:  # Other runs may be waiting, and this one's turn may be slow.
+                    self._wake()
+                sent = self._advancer.advance(lease)
+        except StoreUnavailable as error:
+            log.warning("run is waiting for the store", error=str(error))
+        except Exception:  # This thread counts as looking for work, so if it ended no other would start.
+            log.exception("run could not be advanced")
+        finally:
+            with self._changed:
+                self._looking += 1
+                self._advancing -= 1
+                self._queue(sent)
+                if self._closed:
+                    self._changed.notify_all()
+
+    def _run(self, task: Dispatch) -> None:
+        looking = False
+
+        def finishing(failure: OrchestratorError | None = None) -> None:
+            nonlocal looking
+            with self._changed:
+                if failure:
+                    self.causes[task.run_id] = failure
+                    if len(self.causes) > MAX_CAUSES:
+                        del self.causes[next(iter(self.causes))]
+                if not looking:
+                    looking = True
+                    self._looking += 1
+                    self._free += 1
+
+        try:
+            self._context.copy().run(self._runner.run, task, finishing)
+        except Exception:
+            log.exception("task could not be run", run=task.run_id, task=task.task_id)
+        if not looking:
+            finishing()
+
+    def _queue(self, sent: list[Dispatch]) -> None:
+        self._tasks.extendleft(reversed([task for task in sent if task.urgent]))
+        self._tasks.extend(task for task in sent if not task.urgent)
+
+    def _sweep_in(self, seconds: float) -> None:
+        with self._changed:
+            if self._alarm:
+                if seconds and self._alarm.job:
+                    return
+                self._alarm.cancel()
+            self._alarm = None if self._closed else background.after(seconds, self._sweep)
+
+    def _sweep(self) -> None:
+        with self._changed:
+            if self._closed:
+                return
+            if self._alarm:
+                self._alarm.cancel()
+            self._advancing += 1
+        sent: list[Dispatch] = []
+        due: float | None = TICK_SECONDS
+        try:
+            sweep = self._store.sweep()
+            due = sweep.next_due
+            if not self._tasks:  # Otherwise the overdue tasks may simply be waiting for a slot here.
+                sent = [task for queue in sweep.stale_queues for task in self._store.resend(queue, None)]
+        except StoreUnavailable as error:
+            log.warning("timers are waiting for the store", error=str(error))
+        finally:
+            with self._changed:
+                self._advancing -= 1
+                self._queue(sent)
+                self._staff()
+                self._changed.notify_all()
+        if not self._private:
+            self._sweep_in(TICK_SECONDS if due is None else min(max(due, 0.001), TICK_SECONDS))
+        elif due is not None and due < self._store.lease_seconds / 2:
+            self._sweep_in(max(due, 0.001))
+
+
+def _keeping_objects(plan: Plan, store: MemoryStore) -> Plan:
+    """With a `cloner`, what cannot be encoded passes by reference, which only a store in memory allows."""
+    if plan.has_cloner and type(store) is MemoryStore:
+        return replace(plan, codec=Codec(plan.codec.types, opaque=True))
+    return plan

@@ -1,0 +1,300 @@
+"""Runs a node once: hands it its input and state, takes its chunks, and gathers what it made."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections.abc import AsyncIterable, Callable, Iterable
+from contextlib import AsyncExitStack, ExitStack
+from functools import partial
+from typing import Any
+
+from .. import limits
+from ..errors import GraphError, LimitExceeded
+from ..graph.lookups import chosen
+from ..graph.plan import show_path
+from ..protocol import expressions
+from ..protocol.expressions import Flow
+from ..protocol.messages import Outcome, record_of
+from ..protocol.records import THREAD_VALUE, Value
+from ..store.cache import StoredValues
+from ..streams import background
+from ..streams.iterators import running_loop
+from ..streams.routines import Script, finish, stream_of
+from ..streams.stream import Stream
+from ..values.codec import Tree, dumps
+from ..values.concat import concat
+from ..values.patches import diff
+from .attempt import Attempt, Stopped
+from .context import UNREAD, Context
+from .handlers import Audience, RunInfo, all_handlers
+from .inputs import chunks_of
+from .resolved_node import Site
+from .runtime import Host
+
+_LAST_READ_SECONDS = 0.5
+"""How long a stopped async node that reads a live stream has, before it is cancelled wherever it is."""
+
+
+class Deferred(BaseException):
+    """Unwinds a provisional node that needs the state, and cannot wait for it."""
+
+
+class Performance:
+    """`run` gives the outcome. What must be written with it is then in `entries` and `stored`."""
+
+    def __init__(self, attempt: Attempt, site: Site, values: StoredValues, host: Host) -> None:
+        self._attempt, self._site, self._values, self._host = attempt, site, values, host
+        spec, run_id = attempt.spec, attempt.claim.run_id
+        self._codec = site.codec
+        self._ctx = Context(run_id, spec, site.codec, host, self)
+        self._ctx.graph = site.plan.name if site.plan else None
+        self.entries: list[str] = []
+        self.stored: dict[str, Value] = {}
+        self.starved = False
+        self._input: Stream[Any] | None = None
+        self._texts: list[str] = []
+        self._trees: list[Tree] = []
+        self._chunk_head = ""
+        self._bytes = 0
+        self.audience: Audience | None = None
+        if site.plan and not site.branch and (handlers := all_handlers(site.handlers, host.handlers)):
+            name = spec.path[-1] or spec.path[-2]
+            info = RunInfo(name, self._ctx.node, "node", site.type_name, run_id, spec.step, spec.attempt)
+            self.audience = Audience(handlers, info, site.codec.decode, host.settle)
+
+    def run(self) -> Outcome:
+        attempt, call = self._attempt, self._site.call
+        try:
+            argument = self._argument()
+            attempt.check()
+            if attempt.spec.opens:
+                attempt.post(news=Outcome("opened"))
+            if self.audience and call.gives_stream:
+                self.audience.open("on_end_stream")
+            start = (
+                partial(call.fn, argument, ctx=self._ctx) if call.takes_ctx else partial(call.fn, argument)
+            )
+            result = self._on_loop(start) if call.is_async else self._on_thread(start)
+        finally:
+            if self._input is not None:
+                self._input.close()
+        return self._outcome(result)
+
+    # Calling
+
+    def _on_thread(self, start: Any) -> Any:
+        with ExitStack() as self._ctx._exits:
+            try:
+                result = start()
+                gives_stream = self._site.call.gives_stream
+                if inspect.isawaitable(result) or (gives_stream and _only_async(result)):
+                    return self._on_loop(lambda: result)
+                if gives_stream:
+                    self._take(result)
+                return result
+            except BaseException as error:
+                failure = error
+                raise
+        raise failure  # A resource has swallowed it.
+
+    def _on_loop(self, start: Any) -> Any:
+        async def perform() -> Any:
+            async with AsyncExitStack() as self._ctx._exits:
+                try:
+                    result = start()
+                    result = await result if inspect.isawaitable(result) else result
+                    if self._site.call.gives_stream:
+                        await self._atake(result)
+                    return result
+                except BaseException as error:
+                    failure = error
+                    raise
+            raise failure
+
+        return self._host.run(perform, self._cancel_on_stop)
+
+    def _cancel_on_stop(self, cancel: Callable[[], None]) -> None:
+        # A node that waits for a chunk is ended by its input, which first passes on a producer's error.
+        live = self._input is not None and self._attempt.spec.provisional
+        self._attempt.on_stop(partial(background.after, _LAST_READ_SECONDS, cancel) if live else cancel)
+
+    def _take(self, chunks: Iterable[Any]) -> None:
+        try:
+            for chunk in chunks:
+                self._chunk(chunk)
+        finally:
+            if close := getattr(chunks, "close", None):
+                close()
+
+    async def _atake(self, chunks: Any) -> None:
+        if not isinstance(chunks, AsyncIterable):
+            chunks = Stream(chunks)
+        try:
+            async for chunk in chunks:
+                self._chunk(chunk)
+        finally:
+            if close := getattr(chunks, "aclose", None):
+                await close()
+
+    # Input
+
+    def _argument(self) -> Any:
+        spec, site, audience = self._attempt.spec, self._site, self.audience
+        if site.plan is None:
+            return None
+        assert spec.input
+        if site.call.takes_stream and audience:
+            audience.open("on_start_stream")
+        if site.call.takes_stream and spec.stream and not spec.on_state:
+            self._input = stream_of(self._input_chunks(spec.input)).map(self._admit)
+            return self._input
+        self._values.load(
+            [*expressions.stored(spec.input), *([spec.state] if spec.on_state and spec.state else [])]
+        )
+        if spec.on_state:
+            tree, value = self._state_tree(), self._ctx.state
+        else:
+            tree = expressions.Reader(self._values, site.plan).whole(spec.input)
+            value = self._checked(tree)
+        if audience and site.call.takes_stream:
+            audience.chunk("on_start_stream", tree)
+            audience.end("on_start_stream")
+        elif audience:
+            audience.value("on_start", tree)
+        return Stream([value]) if site.call.takes_stream else value
+
+    def _input_chunks(self, flow: Flow) -> Script[None]:
+        attempt, site = self._attempt, self._site
+        assert site.plan
+        starve = partial(setattr, self, "starved", True)
+        try:
+            yield from chunks_of(flow, attempt, self._values, site.plan, starve)
+            if self.audience:
+                self.audience.end("on_start_stream")
+            # An async node cannot wait inside `ctx.state`, so it waits here, in case it goes on to use it.
+            if site.call.is_async and site.call.takes_ctx and attempt.spec.layer:
+                yield from attempt.confirmation()
+        except Stopped:
+            if site.call.is_async:
+                raise asyncio.CancelledError from None
+            raise
+
+    def _admit(self, tree: Tree) -> Any:
+        if self.audience:
+            self.audience.chunk("on_start_stream", tree)
+        return self._checked(tree)
+
+    def _checked(self, tree: Tree) -> Any:
+        value = self._codec.decode(tree)
+        if self._site.checked_type is not Any:
+            self._codec.check(value, self._site.checked_type, chunk=self._input is not None)
+        return value
+
+    # Output
+
+    def _chunk(self, chunk: Any) -> None:
+        self._attempt.check()
+        spec = self._attempt.spec
+        tree = self._codec.encode(chunk) if self._site.plan else self._codec.encode_input(chunk)
+        text = self._counted(dumps(tree))
+        if spec.on_state:
+            self._ctx.state = chunk
+        elif spec.chunky:
+            self._texts.append(text)
+        else:
+            self._trees.append(tree)
+        if spec.chunky:
+            self._chunk_head = self._chunk_head or record_of("chunk", spec, 0).removesuffix("0]")
+            self._attempt.post(f"{self._chunk_head}{text}]")
+        if self.audience:
+            self.audience.chunk("on_end_stream", tree)
+
+    def _counted(self, text: str) -> str:
+        self._bytes += (len(text) if text.isascii() else len(text.encode())) + limits.CHUNK_OVERHEAD_BYTES
+        if self._bytes > limits.MAX_STREAM_BYTES:
+            raise LimitExceeded(
+                f"Its chunks and progress events passed the limit of {limits.MAX_STREAM_BYTES:,} bytes. "
+                "Keep large data in a file or an object store, and stream less."
+            )
+        return text
+
+    def _outcome(self, result: Any) -> Outcome:
+        spec, site, codec = self._attempt.spec, self._site, self._codec
+        if site.branch:
+            return Outcome("done", ["lit", chosen(site.branch, result, show_path(spec.path))])
+        output: Flow | None = None
+        tree: Tree = None
+        if spec.on_state:
+            if result is not None and not site.call.gives_stream:
+                self._ctx.state = result
+        elif spec.chunky:
+            self.stored[spec.id], output = Value(f"[{','.join(self._texts)}]"), ["chunks", spec.id]
+        else:
+            if site.call.gives_stream:
+                result = concat([codec.decode(chunk) for chunk in self._trees])
+            output = self._output(tree := codec.encode(result))
+        version = self._changed_state()
+        if self.audience and not site.call.gives_stream:
+            self.audience.value("on_end", self._state_tree(version) if spec.on_state else tree)
+        self.entries.append(record_of("node_finished", spec))
+        return Outcome("done", output, version)
+
+    def _output(self, tree: Tree) -> Flow:
+        spec, text = self._attempt.spec, dumps(tree)
+        if spec.stream:
+            self.entries.append(record_of("chunk", spec, tree))
+        # What is built on a provisional result must name its attempt, so that it can be retracted.
+        if len(text) <= expressions.INLINE_BYTES and not spec.provisional:
+            return ["lit", tree]
+        self.stored[spec.id] = Value(text)
+        return ["ref", spec.id]
+
+    def _changed_state(self) -> str | None:
+        spec, state = self._attempt.spec, self._ctx._state
+        if state is UNREAD or spec.state is None:
+            return None
+        if type(state) is not self._site.state_type:
+            self._codec.check(state, self._site.state_type)
+        old = self._values.tree(spec.state)
+        new = {**old, spec.layer: self._codec.encode(state, self._site.state_type)}
+        if not (patch := diff(old, new)):
+            return None
+        version = f"{'' if spec.thread is None else THREAD_VALUE}{spec.id}s"
+        self.stored[version] = Value(dumps(patch), spec.state)
+        self._values.made(version, new, self.stored[version], patch)
+        return version
+
+    # What the context asks for
+
+    @property
+    def stopped(self) -> bool:
+        return self._attempt.stopped
+
+    def read_state(self) -> Any:
+        attempt = self._attempt
+        if attempt.spec.layer is None:
+            raise GraphError("ctx.state was used in a graph that has none. Pass state= to its builder.")
+        if attempt.spec.provisional and (running_loop() or not finish(attempt.confirmation())):
+            raise Deferred
+        state = self._codec.decode(self._state_tree())
+        return self._site.cloner(state) if self._site.cloner else state
+
+    def _state_tree(self, version: str | None = None) -> Tree:
+        spec = self._attempt.spec
+        return self._values.tree(version or spec.state or "")[spec.layer]
+
+    def emit(self, tree: Tree) -> None:
+        if not self.stopped:
+            self._attempt.post(self._counted(record_of("progress", self._attempt.spec, tree)))
+
+    def recall(self, name: str) -> Tree | None:
+        self._attempt.check()
+        return self._values.tree(name) if self._values.exists(name) else None
+
+    def record(self, name: str, tree: Tree) -> None:
+        self._attempt.store_now({name: Value(dumps(tree))})
+
+
+def _only_async(chunks: Any) -> bool:
+    return isinstance(chunks, AsyncIterable) and not isinstance(chunks, Iterable)

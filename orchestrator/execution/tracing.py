@@ -1,0 +1,131 @@
+"""OpenTelemetry spans, one trace for each run. They cost nothing until the process has a tracer provider."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from ..errors import NodeFailed, OrchestratorError
+from ..graph.plan import show_path
+from ..logs import log
+from ..protocol.messages import Job, Spec
+from ..values.trees import digest
+
+if TYPE_CHECKING:
+    from opentelemetry.context import Context
+    from opentelemetry.trace import Span, TracerProvider
+
+
+def export(role: str) -> None:
+    """Send spans to the collector that `OTEL_*` variables name, unless the process has its own provider."""
+    if _provider() or not any(os.getenv(f"OTEL_EXPORTER_OTLP_{part}ENDPOINT") for part in ("", "TRACES_")):
+        return
+    try:
+        from opentelemetry import trace
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+        from opentelemetry.sdk.resources import Resource
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import BatchSpanProcessor
+    except ImportError:
+        log.warning("An OTLP endpoint is set, but no traces are sent: install Orchestrator's otel extra.")
+        return
+    service = os.getenv("OTEL_SERVICE_NAME") or f"orchestrator-{role}"
+    provider = TracerProvider(resource=Resource.create({"service.name": service}))
+    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    trace.set_tracer_provider(provider)
+
+
+def flush() -> None:
+    """For a process that will end without running its exit handlers."""
+    if force_flush := getattr(_provider(), "force_flush", None):
+        force_flush()
+
+
+@contextmanager
+def submission(graph: str, run_id: str, job: Job) -> Iterator[None]:
+    """Cover a submission with a span, and make that the parent of the run's other spans."""
+    if _provider() is None:
+        yield
+        return
+    from opentelemetry import trace
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+    span = _start(f"submit {graph}", None, {"run": run_id}, "PRODUCER")
+    # Only the trace's ids: baggage may hold users' data, and this is stored with every task.
+    TraceContextTextMapPropagator().inject(job.trace, trace.set_span_in_context(span))
+    try:
+        yield
+    except OrchestratorError as error:
+        _fail(span, error)
+        raise
+    finally:
+        span.end()
+
+
+def turn(graph: str, run_id: str, job: Job, step: int, began: int) -> None:
+    """Record a turn of planning that is ending now. `began` is from `time.time_ns`."""
+    if _provider() is not None:
+        _start(f"advance {graph}", _parent(job), {"run": run_id, "step": step}, "INTERNAL", began).end()
+
+
+def attempt(
+    graph: str, run_id: str, spec: Spec, perform: Callable[[], OrchestratorError | None]
+) -> OrchestratorError | None:
+    """Call `perform` inside the attempt's span."""
+    if _provider() is None:
+        return perform()
+    from opentelemetry import trace
+
+    node = show_path(spec.path)
+    facts: dict[str, str | int] = {"run": run_id, "node": node, "step": spec.step, "attempt": spec.attempt}
+    span = _start(f"{graph}.{node}", _parent(spec), facts, "CONSUMER")
+    with trace.use_span(span, end_on_exit=True, record_exception=False, set_status_on_exception=False):
+        if failure := perform():
+            _fail(span, failure)
+        return failure
+
+
+def _provider() -> TracerProvider | None:
+    """A process that has not imported OpenTelemetry cannot have set one."""
+    trace = sys.modules.get("opentelemetry.trace")
+    # Another thread may be in the middle of importing it.
+    if trace is None or not hasattr(trace, "get_tracer_provider"):
+        return None
+    provider: TracerProvider = trace.get_tracer_provider()
+    return None if isinstance(provider, trace.ProxyTracerProvider) else provider
+
+
+def _start(
+    name: str, parent: Context | None, facts: dict[str, str | int], kind: str, began: int | None = None
+) -> Span:
+    from opentelemetry import trace
+
+    attributes = {f"orchestrator.{key}": value for key, value in facts.items()}
+    tracer = trace.get_tracer("orchestrator")
+    return tracer.start_span(name, parent, trace.SpanKind[kind], attributes, start_time=began)
+
+
+def _parent(carrier: Job | Spec) -> Context:
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+    return TraceContextTextMapPropagator().extract(carrier.trace or _stand_in(carrier.uid))
+
+
+def _stand_in(uid: str) -> dict[str, str]:
+    """The parent that every process makes up alike for a run whose client does not trace."""
+    ids = digest(uid, "trace") + digest(uid, "span")
+    sampler = getattr(_provider(), "sampler", None)
+    sampled = sampler is None or sampler.should_sample(None, int(ids[:32], 16), "run").decision.is_sampled()
+    return {"traceparent": f"00-{ids[:32]}-{ids[32:]}-{sampled:02d}"}
+
+
+def _fail(span: Span, error: OrchestratorError) -> None:
+    """The error's message may quote users' data, so only its type is kept."""
+    from opentelemetry.trace import StatusCode
+
+    kind = error.type if isinstance(error, NodeFailed) and error.type else type(error).__name__
+    span.set_attribute("error.type", kind)
+    span.set_status(StatusCode.ERROR)

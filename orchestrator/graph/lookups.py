@@ -1,0 +1,62 @@
+"""What both the planner and a task runner work out from a plan: policies, state layers and branch targets."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from ..errors import InvalidBranch
+from .plan import DEFAULT_QUEUE, Branch, NodePath, Plan
+from .policies import Limit, Retry
+
+ROOT_LAYER = "/"
+"""A run's state is one tree, with a layer for each graph that declares state. This is the top graph's."""
+
+
+class Policy(NamedTuple):
+    """How the tasks of one node are run."""
+
+    queue: str = DEFAULT_QUEUE
+    retry: Retry | None = None
+    timeout: float | None = None
+    limits: tuple[Limit, ...] = ()
+
+
+def policy_of(plan: Plan, path: NodePath) -> Policy:
+    """A node's own settings. What the node leaves unset comes from the nodes that enclose it."""
+    policy = Policy()
+    for node in plan.trail(path) or ():
+        policy = Policy(
+            node.queue or policy.queue,
+            node.retry or policy.retry,
+            node.timeout or policy.timeout,
+            node.limits or policy.limits,
+        )
+    return policy
+
+
+def layer_name(path: NodePath) -> str:
+    """The name of the state layer that the graph at `path` declares."""
+    return ROOT_LAYER + "/".join(path)
+
+
+def layer_types(plan: Plan, path: NodePath) -> dict[str, Any]:
+    """The state class of each graph along a path, outermost first, by the name of its layer."""
+    bodies = [plan, *(node.body for node in plan.trail(path) or ())]
+    return {
+        layer_name(path[:depth]): body.state_type
+        for depth, body in enumerate(bodies)
+        if isinstance(body, Plan) and body.state_type is not None
+    }
+
+
+def chosen(branch: Branch, choice: Any, source: str) -> list[str]:
+    """The nodes that a condition's return value stands for."""
+    picks = list(choice) if isinstance(choice, list | tuple | set | frozenset) else [choice]
+    for pick in picks:
+        if not isinstance(pick, str) or pick not in branch.targets:
+            raise InvalidBranch(
+                f"The branch after {source!r} chose {pick!r:.80}, but its targets are "
+                f"{', '.join(map(repr, branch.targets))}. Return one of them, or add it to targets=.",
+                node=source,
+            )
+    return [target for label, target in branch.targets.items() if label in picks]

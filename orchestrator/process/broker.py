@@ -1,0 +1,169 @@
+"""The Celery app, and the messages that tell workers about tasks.
+
+A message is a hint: it carries ids only, and may be lost or doubled. The store has the truth.
+"""
+
+from __future__ import annotations
+
+import json
+import secrets
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+from celery import Celery
+from celery.loaders.app import AppLoader
+from kombu import Connection, Producer
+from kombu.exceptions import KombuError
+from redis import RedisError
+
+from ..errors import StoreUnavailable
+from ..graph.plan import DEFAULT_QUEUE, show_path
+from ..protocol.records import Dispatch
+from ..store.redis.connection import broker_options, masked
+from .settings import Settings
+
+TASK_NAME = "orchestrator.task"
+
+# kombu keeps one list for each priority and serves the lowest number first. Only 0 has the queue's plain
+# name, which autoscalers watch, so 0 is for the backlog.
+_URGENT, _NORMAL = -1, 0
+_SEPARATOR = "\x06\x16"
+
+
+def queue_key(namespace: str, queue: str, *, urgent: bool = False) -> str:
+    """The Redis list that holds a queue's messages."""
+    return f"{namespace}:celery:{queue}" + (f"{_SEPARATOR}{_URGENT}" if urgent else "")
+
+
+def run_id_of(message_id: str) -> str:
+    return message_id.rpartition(".")[0]
+
+
+class _Loader(AppLoader):  # type: ignore[misc]
+    def read_configuration(self, env: str = "") -> None:
+        """`CELERY_CONFIG_MODULE` is for the user's own app."""
+
+
+class CeleryApp(Celery):  # type: ignore[misc]
+    """An app that can share a process and a Redis with the user's own.
+
+    It never becomes the current app, `CELERY_*` variables do not redirect it, and every key and channel
+    that it uses starts with the namespace.
+    """
+
+    def __init__(self, settings: Settings, **options: Any) -> None:
+        super().__init__(
+            "orchestrator", loader=_Loader, backend="disabled", fixups=[], set_as_current=False, **options
+        )
+        self.backend_cls = "disabled"
+        self.settings = settings
+        self._broker_url, connection = broker_options(settings.url)
+        connection["broker_transport_options"].update(
+            global_keyprefix=queue_key(settings.namespace, ""),
+            ack_emulation=False,  # Leases do this job, and kombu's redelivery doubles long tasks.
+            priority_steps=[_URGENT, _NORMAL],
+            sep=_SEPARATOR,
+        )
+        self.conf.update(
+            connection,
+            broker_url=self._broker_url,
+            task_default_queue=DEFAULT_QUEUE,
+            task_ignore_result=True,
+            accept_content=["json"],
+        )
+
+    def set_current(self) -> None:
+        """A node that calls one of the user's own tasks must reach the user's own app."""
+
+    def set_default(self) -> None:
+        """See `set_current`."""
+
+    def connection_for_read(self, url: str | None = None, **options: Any) -> Connection:
+        return super().connection_for_read(self._broker_url, **options)
+
+    def connection_for_write(self, url: str | None = None, **options: Any) -> Connection:
+        return super().connection_for_write(self._broker_url, **options)
+
+    def connection(self, hostname: str | None = None, **options: Any) -> Connection:
+        return self.connection_for_write(**options)
+
+
+class Broker:
+    """A coordinator's side of the queues. Thread-safe. Each method may raise `StoreUnavailable`."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._app = CeleryApp(settings)
+        self._lock = threading.Lock()
+        self._connection: Connection | None = None
+        self._producer: Producer | None = None
+
+    def send(self, dispatches: Sequence[Dispatch]) -> None:
+        """Send one Celery task for each dispatch, in one batch. After an error, any of them may be sent."""
+        if dispatches:
+            with self._connected() as producer, producer.batch() if dispatches[1:] else nullcontext():
+                for dispatch in dispatches:
+                    _publish(producer, dispatch)
+
+    def oldest(self, queue: str) -> float | None:
+        """When the oldest message that is next in line was sent, or None if the queue is empty."""
+        with self._connected() as producer, producer.channel.conn_or_acquire() as redis:
+            keys = [queue_key(self._settings.namespace, queue, urgent=urgent) for urgent in (True, False)]
+            messages = [redis.lindex(key, -1) for key in keys]
+        return min((_sent_at(message) for message in messages if message is not None), default=None)
+
+    def close(self) -> None:
+        with self._lock:
+            self._disconnect()
+
+    @contextmanager
+    def _connected(self) -> Iterator[Producer]:
+        with self._lock:
+            try:
+                if self._producer is None:
+                    self._connection = self._app.connection_for_write()
+                    self._producer = Producer(self._connection.channel(), auto_declare=False)
+                    self._producer.channel.min_priority = _URGENT
+                yield self._producer
+            except (KombuError, RedisError, OSError) as error:
+                self._disconnect()
+                cause = error.__cause__ or error
+                raise StoreUnavailable(
+                    f"The queues at {masked(self._settings.url)} failed: {cause}"
+                ) from error
+
+    def _disconnect(self) -> None:
+        connection, self._connection, self._producer = self._connection, None, None
+        if connection is not None:
+            connection.release()
+
+
+def _publish(producer: Producer, dispatch: Dispatch) -> None:
+    """Celery's message protocol 2, without the optional fields that `apply_async` spends its time on."""
+    arguments = [dispatch.run_id, dispatch.task_id, dispatch.graph, dispatch.node, dispatch.step]
+    producer.publish(
+        json.dumps([arguments, {}, None]),
+        content_type="application/json",
+        content_encoding="utf-8",
+        routing_key=dispatch.queue,
+        priority=_URGENT if dispatch.urgent else _NORMAL,
+        headers={
+            "lang": "py",
+            "task": TASK_NAME,
+            # A revoke names only this id, and must lead to the run.
+            "id": f"{dispatch.run_id}.{secrets.token_hex(6)}",
+            "shadow": f"{dispatch.graph}.{show_path(dispatch.node)}",
+            "argsrepr": f"run {dispatch.run_id}, step {dispatch.step}",
+            "kwargsrepr": "{}",
+            "sent_at": dispatch.sent_at,
+        },
+    )
+
+
+def _sent_at(message: bytes) -> float:
+    try:
+        return float(json.loads(message)["headers"]["sent_at"])
+    except (ValueError, KeyError, TypeError):
+        return 0  # Not ours, so it proves nothing about what is behind it.

@@ -1,0 +1,15 @@
+"""Opens the store that the settings name."""
+
+from __future__ import annotations
+
+from ..store.redis import RedisStore
+from .settings import Settings
+
+
+def open_store(settings: Settings, kind: type[RedisStore] = RedisStore) -> RedisStore:
+    return kind(
+        settings.url,
+        namespace=settings.namespace,
+        lease_seconds=settings.lease_seconds,
+        window=settings.window,
+    )

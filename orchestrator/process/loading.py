@@ -1,0 +1,100 @@
+"""Finds the graphs in a user's module."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import sys
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from ..errors import OrchestratorError
+from ..graph.compiled import CompiledGraph
+from ..graph.plan import DEFAULT_QUEUE, Plan
+
+
+def load_graphs(app: str | None) -> dict[str, CompiledGraph[Any, Any]]:
+    """Every named graph and agent at the top level of `app`: a file, or a dotted name found from here."""
+    if not app:
+        raise OrchestratorError("Name the module that has your graphs, with -A or ORCHESTRATOR_APP.")
+    graphs: dict[str, CompiledGraph[Any, Any]] = {}
+    holders: dict[str, tuple[str, object]] = {}
+    for variable, value in list(vars(_import(app)).items()):
+        # Asking the type leaves lazy proxies, such as a web framework's `request`, untouched.
+        graph = value.as_node() if hasattr(type(value), "as_node") else value
+        if not issubclass(type(graph), CompiledGraph) or graph.name is None:
+            continue
+        first, holder = holders.setdefault(graph.name, (variable, value))
+        if graphs.setdefault(graph.name, graph).plan is not graph.plan and holder is not value:
+            raise OrchestratorError(
+                f"{first} and {variable} in {app} are both named {graph.name!r}. Rename one of them."
+            )
+    if not graphs:
+        raise OrchestratorError(
+            f"{app} has no named graph at its top level. Add one: words = graph.compile(name='words')."
+        )
+    return graphs
+
+
+def load_plans(app: str | None) -> dict[str, Plan]:
+    return {name: graph.plan for name, graph in load_graphs(app).items()}
+
+
+def queues_of(plans: Iterable[Plan]) -> list[str]:
+    """The default queue and every other that the plans name."""
+    return sorted({DEFAULT_QUEUE} | {node.queue for plan in plans for _, node in plan.walk() if node.queue})
+
+
+def _import(app: str) -> ModuleType:
+    try:
+        return _import_file(Path(app)) if app.endswith(".py") or "/" in app else _import_name(app)
+    except _NotLoaded as problem:
+        raise OrchestratorError(str(problem)) from None
+    except Exception as error:
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
+        where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+        raise OrchestratorError(f"Importing {app} raised {type(error).__name__}: {error}{where}") from error
+
+
+class _NotLoaded(Exception):
+    """The module was never run, as against one that raised."""
+
+
+def _import_name(name: str) -> ModuleType:
+    _search_first(Path.cwd())
+    missing = _NotLoaded(f"There is no module {name!r} in {Path.cwd()}. Give a dotted name or a .py file.")
+    if ":" in name or not all(name.split(".")):
+        raise missing
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if f"{name}.".startswith(f"{error.name}."):
+            raise missing from None
+        raise
+
+
+def _import_file(given: Path) -> ModuleType:
+    """Import under the name that the project's own code uses, so that the file's classes exist once."""
+    path = given.absolute() / "__init__.py" if given.is_dir() else given.absolute()
+    if not path.is_file() or path.suffix != ".py":
+        raise _NotLoaded(f"There is no Python file {str(given)!r}. Give a dotted name or a .py file.")
+    root, parts = path.parent, [] if path.stem == "__init__" else [path.stem]
+    while (root / "__init__.py").is_file():
+        root, parts = root.parent, [root.name, *parts]
+    _search_first(Path.cwd())
+    _search_first(root)
+    name = ".".join(parts)
+    spec = None if "." in path.stem else importlib.util.find_spec(name)
+    if spec is None or spec.origin is None or Path(spec.origin).resolve() != path.resolve():
+        raise _NotLoaded(
+            f"Python cannot import {given} as {name!r}: the name is taken or has a dot. Rename it."
+        )
+    return importlib.import_module(name)
+
+
+def _search_first(folder: Path) -> None:
+    if sys.path[:1] != [str(folder)]:
+        sys.path.insert(0, str(folder))

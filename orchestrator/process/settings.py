@@ -1,0 +1,71 @@
+"""Settings. Each is a command-line flag and an `ORCHESTRATOR_*` variable."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from pydantic import Field, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from ..errors import OrchestratorError
+
+DEFAULT_REDIS_URL = "redis://127.0.0.1:6379/0"
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="ORCHESTRATOR_",
+        env_ignore_empty=True,
+        frozen=True,
+        hide_input_in_errors=True,
+        allow_inf_nan=False,
+    )
+
+    redis_url: str | None = Field(None, repr=False, description="The Redis that holds runs and queues.")
+    app: str | None = Field(None, description="The module with the graphs: a dotted name or a file.")
+    namespace: str = Field(
+        "orchestrator", pattern=r"^[A-Za-z0-9_.-]{1,64}$", description="The prefix of every key and channel."
+    )
+    lease_seconds: float = Field(10, gt=0, description="How long a silent process keeps its work.")
+    window: int = Field(32, ge=1, description="How many tasks one run may have waiting in a queue.")
+    retention_seconds: float = Field(7 * 24 * 3600, gt=0, description="How long a finished run is kept.")
+    callback_seconds: float = Field(5, gt=0, description="The time limit of a condition or a merger.")
+    concurrency: int = Field(16, ge=1, description="How many tasks a worker runs at once.")
+    queues: str = Field("default", pattern=r"[^\s,]", description="The queues to serve, comma-separated.")
+    pool: Literal["threads", "prefork"] = Field("threads", description="What a worker runs tasks in.")
+    task_events: bool = Field(True, description="Whether workers send the task events that Flower shows.")
+    metrics_port: int | None = Field(
+        None, ge=0, le=65535, description="The port for /metrics, /healthz and /readyz. Without one, none."
+    )
+    metrics_address: str = Field("127.0.0.1", description="The address on which to serve them.")
+    log_level: Literal["debug", "info", "warning", "error"] = Field("info", description="The least to log.")
+    log_format: Literal["auto", "json", "text"] = Field(
+        "auto", description="The form of logs: auto is text on a terminal and JSON elsewhere."
+    )
+
+    @classmethod
+    def read(cls, **given: Any) -> Settings:
+        """What is given and not None, over the environment. A bad value raises `OrchestratorError`."""
+        try:
+            return cls(**{name: value for name, value in given.items() if value is not None})
+        except ValidationError as error:
+            problems = [(str(problem["loc"][0]), problem["msg"]) for problem in error.errors()]
+            raise OrchestratorError(
+                " ".join(f"{flag(name)} ({variable(name)}): {problem}." for name, problem in problems)
+            ) from None
+
+    @property
+    def url(self) -> str:
+        return self.redis_url or DEFAULT_REDIS_URL
+
+    def environment(self) -> dict[str, str]:
+        """The variables that give another process these settings."""
+        return {variable(name): str(value) for name, value in self.model_dump(exclude_none=True).items()}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def variable(name: str) -> str:
+    return "ORCHESTRATOR_" + name.upper()

@@ -1,0 +1,253 @@
+"""What goes into and comes out of a store. Fields called `text`, `spec` or `summary` are opaque to it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Literal, NamedTuple
+
+THREAD_VALUE = "~"
+"""A value whose id starts with this belongs to the run's thread, and outlives the run."""
+
+
+class Status(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    PAUSED = "paused"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def finished(self) -> bool:
+        return self in (Status.SUCCEEDED, Status.FAILED, Status.CANCELLED)
+
+
+class Value(NamedTuple):
+    """An immutable value. One with a `base` is a patch on the value of that id."""
+
+    text: str
+    base: str | None = None
+
+
+class Entry(NamedTuple):
+    """One entry of a run's log. `seq` counts from 1 without gaps; `time` is the store's, in seconds."""
+
+    seq: int
+    time: float
+    worker: str | None
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Submission:
+    run_id: str
+    graph: str
+    digest: str
+    """Tells a repeat of this submission from another use of its run id."""
+    text: str
+    """The run's first news."""
+    values: Mapping[str, Value] = field(default_factory=dict)
+    thread: str | None = None
+    if_busy: Literal["enqueue", "reject", "cancel"] | None = None
+    """None queues behind a running turn and rejects behind a paused one."""
+
+
+class Admission(NamedTuple):
+    verdict: Literal["created", "repeated", "conflict", "unknown_graph", "busy"]
+    busy_run: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class RunRecord:
+    id: str
+    graph: str
+    thread: str | None
+    status: Status
+    created: float
+    updated: float
+    version: int
+    """0 until the first commit."""
+    summary: str | None
+    log_length: int
+
+
+@dataclass(frozen=True, slots=True)
+class ThreadRecord:
+    graph: str
+    id: str
+    state: str | None
+    """The id of the value that is its state."""
+    turn: str | None
+    """The run that holds the thread."""
+    queued: Sequence[str]
+    last_turn: str | None
+    """The run that most recently came to hold it."""
+    updated: float
+
+
+class Quota(NamedTuple):
+    """At most `concurrency` tasks running, and at most `rate` claims in any `per` seconds."""
+
+    name: str
+    concurrency: int | None
+    rate: int | None
+    per: float
+
+
+@dataclass(frozen=True, slots=True)
+class TaskStart:
+    """Creates a task as waiting, or replaces one and fences off its earlier claim."""
+
+    id: str
+    spec: str
+    queue: str | None
+    """None is for a task that a client performs: it is claimable at once and is never dispatched."""
+    node: Sequence[str]
+    step: int
+    started: str | None
+    """The log entry that claiming it appends."""
+    group: str | None = None
+    """A quiet result wakes the run only when no other task of this group is unreported."""
+    urgent: bool = False
+    """Dispatched at once, whatever the window holds, and ahead of the queue's backlog."""
+    quotas: Sequence[Quota] = ()
+
+
+TaskState = Literal["waiting", "sent", "running", "done"]
+
+
+@dataclass(frozen=True, slots=True)
+class TaskRecord:
+    id: str
+    spec: str
+    queue: str | None
+    state: TaskState
+    worker: str | None
+    quota: str | None = None
+    """The quota that it is waiting for."""
+
+
+@dataclass(frozen=True, slots=True)
+class Dispatch:
+    """A hint for a worker that a task can be claimed. It carries ids only."""
+
+    run_id: str
+    task_id: str
+    graph: str
+    node: Sequence[str]
+    step: int
+    queue: str
+    sent_at: float
+    """On the store's clock."""
+    urgent: bool = False
+
+
+class Claim(NamedTuple):
+    """One attempt's right to write. The claimer makes up the token, which is unique."""
+
+    run_id: str
+    task_id: str
+    token: str
+
+
+@dataclass(frozen=True, slots=True)
+class News:
+    """Something that happened to a run, for the planner.
+
+    `text` came from `submit`, `post`, `report` or a timer. The store itself makes the other kinds:
+    "lost" (a lease ran out), "evicted" (see `Commit.evict`), "admitted" (the run now holds its thread)
+    and "superseded" (a later turn was submitted with `if_busy="cancel"`).
+    """
+
+    kind: Literal["text", "lost", "evicted", "admitted", "superseded"]
+    text: str = ""
+    spec: str | None = None
+    """For news of a task, the task's spec as it is now."""
+    token: str | None = None
+    """For news of a task, the claim that it is about. None if a client's task was never claimed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Lease:
+    """A coordinator's turn to advance one run, with what was true when the turn began."""
+
+    run: RunRecord
+    token: str
+    now: float
+    news: Sequence[News]
+    consumed: int
+    """How much of the run's news a commit clears, counting stale news that was left out."""
+    records: Mapping[str, str]
+    """Those of `HOT_RECORDS` that exist."""
+    running: int
+    """Tasks that are claimed and not yet reported."""
+    thread: ThreadRecord | None = None
+    era: int = 0
+    """`Store.era` when the turn began."""
+
+
+HOT_RECORDS = ("head", "scope:")
+
+
+class Timer(NamedTuple):
+    delay: float
+    text: str
+
+
+@dataclass(slots=True)
+class Commit:
+    """One atomic change to a run. In a mapping, None deletes."""
+
+    status: Status
+    """Becoming finished halts the run: every unreported task is fenced off and left as "done", timers are
+    dropped, and the run leaves the list of those that ask. News that is not yet consumed stays."""
+    summary: str | None = None
+    """None keeps the current one."""
+    records: dict[str, str | None] = field(default_factory=dict)
+    values: dict[str, Value] = field(default_factory=dict)
+    drop: list[str] = field(default_factory=list)
+    """Tasks to delete, fencing off their claims. Applied before `start`."""
+    start: list[TaskStart] = field(default_factory=list)
+    amend: dict[str, str] = field(default_factory=dict)
+    """New specs for tasks, which keep their state and claim. Applied after `start`."""
+    log: list[str] = field(default_factory=list)
+    history: list[str] = field(default_factory=list)
+    questions: dict[str, str | None] = field(default_factory=dict)
+    timers: dict[str, Timer | None] = field(default_factory=dict)
+    replies: dict[str, str] = field(default_factory=dict)
+    frozen: bool = False
+    """While the latest commit says so, nothing is dispatched, a claim puts its task back to waiting and is
+    refused, and every report wakes the run."""
+    evict: bool = False
+    """End every running task's claim, with news of the kind "evicted"."""
+    again: bool = False
+    """Put the run back in the inbox even if nothing else woke it."""
+    thread_state: str | None = None
+    """The thread's new state. Ignored unless the run holds the thread."""
+    hold_thread: bool | None = None
+    """False lets go of the thread and admits the next turn. True takes it back for a retry, and the commit
+    is refused unless the thread is free and this run was its last turn."""
+    retention: float | None = None
+    """Seconds until the run and all that names it are gone. None keeps it, and cancels an earlier expiry."""
+
+
+class Sweep(NamedTuple):
+    next_due: float | None
+    """Seconds until the next timer, lease or quota needs a sweep."""
+    stale_queues: Sequence[str]
+    """Queues that have a task which is overdue for a claim."""
+    lost: int = 0
+    """How many task leases ran out."""
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    """A live process."""
+
+    id: str
+    role: Literal["coordinator", "worker"]
+    graphs: Sequence[str]
+    queues: Sequence[str] = ()
+    slots: int = 0

@@ -1,0 +1,1 @@
+"""`Stream`, and the threads, timers and routines that all waiting code shares."""
