@@ -7,14 +7,14 @@ from typing import Any
 
 from .errors import GraphError
 from .execution.context import Asked, Context
-from .execution.runtime import Host
-from .protocol.messages import Spec
+from .execution.runtime import Runtime
+from .protocol.messages import TaskSpec
 from .values.codec import Codec, Tree
 
 __all__ = ["Asked", "FakeContext", "context"]
 
 
-class _Backing:
+class _FakeBackend:
     def __init__(self, state: Any, stopped: bool, codec: Codec) -> None:
         self.stopped, self._state, self._codec = stopped, state, codec
         self.emitted: list[Any] = []
@@ -60,7 +60,7 @@ def context(
     Calls of `ctx.interrupt` get the `answers` in turn, and then raise `Asked`, which has the `info`.
     """
     codec = Codec(opaque=True)
-    spec = Spec(
+    spec = TaskSpec(
         task=f"/{step}:{node}",
         uid=run_id,
         thread=thread,
@@ -72,7 +72,7 @@ def context(
         carry=codec.encode(carry),
         saved=codec.encode(saved),
     )
-    backing = _Backing(state, cancelled, codec)
-    ctx = FakeContext(run_id, spec, codec, Host(fakes=resources or {}), backing)
-    ctx.emitted = backing.emitted
+    backend = _FakeBackend(state, cancelled, codec)
+    ctx = FakeContext(run_id, spec, codec, Runtime(fakes=resources or {}), backend)
+    ctx.emitted = backend.emitted
     return ctx

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from ..graph.plan import show_path
 from ..protocol.format import read
-from ..protocol.messages import Record, Spec
-from ..protocol.records import Entry, RunRecord, Status, TaskRecord
+from ..protocol.messages import EventRecord, TaskSpec
+from ..protocol.records import LogEntry, RunRecord, Status, TaskRecord
 from ..store.roles import Store
 from .output import duration, say_table
 
@@ -46,7 +46,7 @@ def attempts(store: Store, run: RunRecord) -> list[Attempt]:
         attempt.took, attempt.outcome = max(0, at - run.created - attempt.started), outcome
 
     for entry in _log(store, run.id):
-        record = Record.read(entry.text)
+        record = EventRecord.read(entry.text)
         subject, _, verb = record.kind.partition("_")
         if record.kind == "node_started":
             if record.task in running:
@@ -105,7 +105,9 @@ def waits(store: Store, run: RunRecord) -> list[str]:
     if run.status.finished:
         return []
     if run.status is Status.PAUSED:
-        return [] if store.questions(run.id) else [f"someone to resume it: orchestrator runs resume {run.id}"]
+        return (
+            [] if store.interrupts(run.id) else [f"someone to resume it: orchestrator runs resume {run.id}"]
+        )
     members = store.members()
     found = []
     if not any(member.role == "coordinator" and run.graph in member.graphs for member in members):
@@ -121,7 +123,7 @@ def waits(store: Store, run: RunRecord) -> list[str]:
 
 
 def _reason(task: TaskRecord, served: set[str]) -> str | None:
-    spec = read(Spec, task.spec)
+    spec = read(TaskSpec, task.spec)
     node = show_path(spec.path)
     if task.state == "done":
         # Between attempts, a task that asks nothing is sitting out a delay.
@@ -130,14 +132,14 @@ def _reason(task: TaskRecord, served: set[str]) -> str | None:
         return "the client to finish its input stream"
     if task.state == "running":
         return f"{node} to finish on {task.worker}"
-    if task.quota is not None:
-        return f"room under the limit {task.quota} for {node}"
+    if task.limit is not None:
+        return f"room under the limit {task.limit} for {node}"
     if task.queue not in served:
         return f"a worker for {node}: none that has the graph serves the queue {task.queue}"
     return f"a free slot on the queue {task.queue} for {node}"
 
 
-def _log(store: Store, run_id: str) -> Iterator[Entry]:
+def _log(store: Store, run_id: str) -> Iterator[LogEntry]:
     after = 0
     while page := store.log(run_id, after, 1000):
         yield from page

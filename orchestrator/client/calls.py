@@ -14,19 +14,19 @@ from ..engine.driver import Driver
 from ..errors import InvalidInput
 from ..execution.resources import Resources
 from ..execution.runner import TaskRunner
-from ..execution.runtime import Host
+from ..execution.runtime import Runtime
 from ..graph.plan import Plan
 from ..graph.runnable import CallOptions, In, Out, Runnable
-from ..protocol.messages import Job
+from ..protocol.messages import RunSpec
 from ..store.memory import MemoryStore
 from ..store.tail import RECHECK_SECONDS
 from ..streams import background
 from ..streams.iterators import running_loop
-from ..streams.routines import Bell, Script, Wait, afinish, finish, stream_of
+from ..streams.routines import Routine, Wait, Wakeup, run_async, run_sync, stream_of
 from ..streams.stream import Stream
 from .handle import Handle
 from .runs import AsyncRun, Run
-from .session import Session, Vigil, codec_of
+from .session import RunWaiter, Session, codec_of
 from .submitting import FED, submit
 
 FOREVER_SECONDS = 1e9
@@ -50,11 +50,11 @@ class Calls(Runnable[In, Out]):
 
     def _result(self, input: Any, feeds: bool, options: CallOptions) -> Out:
         session = self._connect(options, False)
-        return cast(Out, finish(self._call(session, input, feeds, options, False)))
+        return cast(Out, run_sync(self._call(session, input, feeds, options, False)))
 
     async def _aresult(self, input: Any, feeds: bool, options: CallOptions) -> Out:
         session = self._connect(options, True)
-        return cast(Out, await afinish(self._call(session, input, feeds, options, False), session.spawn))
+        return cast(Out, await run_async(self._call(session, input, feeds, options, False), session.spawn))
 
     def _chunks(self, input: Any, feeds: bool, options: CallOptions, asynchronous: bool) -> Stream[Out]:
         session = self._connect(options, asynchronous)
@@ -62,19 +62,19 @@ class Calls(Runnable[In, Out]):
 
     def _call(
         self, session: Session, input: Any, feeds: bool, options: CallOptions, chunks: bool
-    ) -> Script[Any]:
+    ) -> Routine[Any]:
         if feeds and (
             isinstance(input, str | bytes | dict) or not isinstance(input, Iterable | AsyncIterable)
         ):
             raise InvalidInput(f"Pass an iterable of chunks, such as a list, not a {type(input).__name__}.")
         given: Any = {name: value for name, value in options.items() if name not in ("handlers", "resources")}
         anonymous = options.get("run_id") is None
-        job = Job(chunks_only=chunks and anonymous)
+        job = RunSpec(chunks_only=chunks and anonymous)
         run = submit(
             session, self._name, self._plan, FED if feeds else input, job, stream=feeds or chunks, **given
         )
         if feeds:
-            background.spawn(partial(contextvars.copy_context().run, finish, _feed(run, input)))
+            background.spawn(partial(contextvars.copy_context().run, run_sync, _feed(run, input)))
         try:
             return (yield from run.chunks() if chunks else run.result(None))
         except (GeneratorExit, KeyboardInterrupt):
@@ -83,16 +83,16 @@ class Calls(Runnable[In, Out]):
             raise
 
 
-def _feed(run: Handle, chunks: Any) -> Script[None]:
-    session, bell = run.session, Bell()
-    runner = TaskRunner(session.store, {}, worker=f"client-{run.id}", host=session.host)
-    unsubscribe = session.store.watch_run(run.id, bell.ring)
+def _feed(run: Handle, chunks: Any) -> Routine[None]:
+    session, wakeup = run.session, Wakeup()
+    runner = TaskRunner(session.store, {}, worker=f"client-{run.id}", runtime=session.runtime)
+    unsubscribe = session.store.watch_run(run.id, wakeup.set)
     try:
         while not runner.feed(run.id, chunks, codec_of(run.plan)):
-            record = yield from Vigil(session, run.id).persist(partial(session.store.run, run.id))
+            record = yield from RunWaiter(session, run.id).retrying(partial(session.store.run, run.id))
             if record is None or record.status.finished:
                 return
-            yield Wait(bell, RECHECK_SECONDS / 10)
+            yield Wait(wakeup, RECHECK_SECONDS / 10)
     finally:
         unsubscribe()
         runner.rest()
@@ -103,14 +103,14 @@ def in_process(plan: Plan) -> Calls[Any, Any]:
     name = plan.name or "graph"
 
     def connect(options: CallOptions, asynchronous: bool) -> Session:
-        host = _on_callers_loop(
-            Host(_resources, options.get("resources") or {}, tuple(options.get("handlers") or ())),
+        runtime = _on_callers_loop(
+            Runtime(_resources, options.get("resources") or {}, tuple(options.get("handlers") or ())),
             asynchronous,
         )
         store = MemoryStore(lease_seconds=FOREVER_SECONDS, window=2**20)
-        driver = Driver(store, {name: plan}, host, private=True, retention_seconds=FOREVER_SECONDS)
+        driver = Driver(store, {name: plan}, runtime, private=True, retention_seconds=FOREVER_SECONDS)
         return Session(
-            store, AsyncRun if asynchronous else Run, driver.plans, host=host, causes=driver.causes
+            store, AsyncRun if asynchronous else Run, driver.plans, runtime=runtime, causes=driver.causes
         )
 
     return Calls(name, plan, connect, private=True)
@@ -125,12 +125,12 @@ def through(session: Session, name: str, plan: Plan | None) -> Calls[Any, Any]:
                 "handlers= and resources= are objects of this process. Use the graph's own calls."
             )
         wrap = AsyncRun if asynchronous else Run
-        return replace(session, wrap=wrap, host=_on_callers_loop(Host(), asynchronous))
+        return replace(session, wrap=wrap, runtime=_on_callers_loop(Runtime(), asynchronous))
 
     return Calls(name, plan, connect)
 
 
-def _on_callers_loop(host: Host, asynchronous: bool) -> Host:
+def _on_callers_loop(runtime: Runtime, asynchronous: bool) -> Runtime:
     loop: asyncio.AbstractEventLoop | None = running_loop()
-    host.loop, host.blocked = (loop, None) if asynchronous else (None, loop)
-    return host
+    runtime.loop, runtime.blocked = (loop, None) if asynchronous else (None, loop)
+    return runtime

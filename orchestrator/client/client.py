@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self, TypeVar, Unpack, overload
 
 from ..engine.driver import SLOTS, Driver
 from ..errors import GraphError
-from ..execution.runtime import Host
+from ..execution.runtime import Runtime
 from ..graph.compiled import CompiledGraph
 from ..graph.plan import Plan
 from ..graph.runnable import Runnable
@@ -17,7 +17,7 @@ from ..protocol.records import Status
 from ..store.memory import MemoryStore
 from ..streams import background
 from ..streams.iterators import running_loop
-from ..streams.routines import afinish, at_once
+from ..streams.routines import at_once, run_async
 from . import calls, directory
 from .directory import ThreadHandle
 from .handle import Handle
@@ -46,7 +46,7 @@ class _Client:
         store = open_store(Settings.read(redis_url=url, namespace=namespace))
         threads = ThreadPoolExecutor(CONNECTIONS, "orchestrator-client")
 
-        def spawn(job: background.Job) -> None:
+        def spawn(job: background.Callback) -> None:
             try:
                 threads.submit(job)
             except RuntimeError:  # The client is closed, and a reader has yet to find that out.
@@ -84,12 +84,12 @@ class _Client:
                 raise GraphError(f"Two graphs are named {name!r}. Rename one of them.")
         store = store or MemoryStore()
         loop = running_loop()
-        host = Host(fakes=resources or {}, handlers=tuple(handlers))
-        host.loop, host.blocked = (loop, None) if cls._run_class is AsyncRun else (None, loop)
+        runtime = Runtime(fakes=resources or {}, handlers=tuple(handlers))
+        runtime.loop, runtime.blocked = (loop, None) if cls._run_class is AsyncRun else (None, loop)
         driver = Driver(
             store,
             plans,
-            host,
+            runtime,
             slots=slots,
             callback_seconds=callback_seconds,
             retention_seconds=retention_seconds,
@@ -216,7 +216,7 @@ class AsyncClient(_Client):
         return await off_loop(self._session, lambda: directory.threads(self._session, graph, limit))
 
     async def close(self) -> None:
-        await afinish(at_once(self._exits.close))
+        await run_async(at_once(self._exits.close))
 
     async def __aenter__(self) -> Self:
         return self

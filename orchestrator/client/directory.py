@@ -11,10 +11,10 @@ from typing import Any
 from ..errors import InvalidInput, UnknownRun, UnreadableRecord
 from ..graph.lookups import ROOT_LAYER
 from ..graph.plan import Plan
-from ..protocol.messages import Job
+from ..protocol.messages import RunSpec
 from ..protocol.records import RunRecord, Status
 from ..store.cache import StoredValues
-from ..streams.routines import Script
+from ..streams.routines import Routine
 from .handle import open_interrupts, summarize
 from .session import Session, checked_id, codec_of
 from .submitting import checked_thread, name_of, submit, thread_busy
@@ -58,7 +58,7 @@ def interrupts(session: Session, graph: Any, limit: int | None) -> list[Interrup
     name, plan = (None, None) if graph is None else name_of(graph)
 
     def found() -> Iterator[Interrupt]:
-        for run_id in _paged(session.store.asking):
+        for run_id in _paged(session.store.interrupted_runs):
             with suppress(UnknownRun, UnreadableRecord):  # One bad run must not hide the others' questions.
                 run = session.record(run_id)
                 if name in (None, run.graph):
@@ -98,8 +98,8 @@ class ThreadHandle:
         values = StoredValues(lambda ids, _: store.thread_values(self.graph, self.id, ids))
         return codec_of(self._plan).decode(values.tree(thread.state)[ROOT_LAYER], lenient=True)
 
-    def update(self, changes: Any, replace: bool) -> Script[Any]:
-        job = Job(update="replace" if replace else "merge")
+    def update(self, changes: Any, replace: bool) -> Routine[Any]:
+        job = RunSpec(update="replace" if replace else "merge")
         turn = submit(self.session, self.graph, self._plan, changes, job, thread=self.id)
         return (yield from turn.result(None))
 

@@ -26,14 +26,14 @@ from ..graph.lookups import ROOT_LAYER
 from ..graph.plan import Plan
 from ..protocol import expressions
 from ..protocol.format import read, write
-from ..protocol.messages import Milestone, Question, Record, Reply, Request, Summary
+from ..protocol.messages import EventRecord, HistoryEntry, InterruptRecord, Reply, Request, Summary
 from ..protocol.records import RunRecord, Status
 from ..store.cache import StoredValues
 from ..store.tail import RECHECK_SECONDS
-from ..streams.routines import Bell, Script
+from ..streams.routines import Routine, Wakeup
 from ..values.codec import Tree
-from .following import Follower, Piece, parse_cursor
-from .session import Session, Vigil, checked_id, codec_of, unknown_run
+from .following import Follower, OutputEvent, parse_cursor
+from .session import RunWaiter, Session, checked_id, codec_of, unknown_run
 from .views import EVENT_KINDS, Checkpoint, Interrupt, RunSummary
 
 UNSET: Any = object()
@@ -79,20 +79,20 @@ class Handle:
 
     def history(self) -> list[Checkpoint]:
         self.record()
-        return [Checkpoint(entry.step, entry.time, entry.nodes, _next(entry)) for entry in self._milestones()]
+        return [Checkpoint(entry.step, entry.time, entry.nodes, _next(entry)) for entry in self._history()]
 
     def state(self, step: int | None) -> Any:
         version = _summary(self.record()).state
         if step is not None:
-            states = {entry.step: entry.state for entry in self._milestones()}
+            states = {entry.step: entry.state for entry in self._history()}
             if step not in states:
                 known = f"steps {min(states)} to {max(states)}" if states else "no step yet"
                 raise RunConflict(f"Run {self.id!r} has no step {step!r}. Its history has {known}.")
             version = states[step]
         return None if version is None else self._decode(self._values().tree(version)[ROOT_LAYER])
 
-    def _milestones(self) -> list[Milestone]:
-        return [read(Milestone, text) for text in self._store.history(self.id)]
+    def _history(self) -> list[HistoryEntry]:
+        return [read(HistoryEntry, text) for text in self._store.history(self.id)]
 
     def _values(self) -> StoredValues:
         return StoredValues(partial(self._store.values, self.id))
@@ -102,15 +102,15 @@ class Handle:
 
     # Waiting
 
-    def result(self, timeout: float | None) -> Script[Any]:
-        vigil, bell = Vigil(self.session, self.id, timeout), Bell()
-        unsubscribe = self._store.watch_run(self.id, bell.ring)
+    def result(self, timeout: float | None) -> Routine[Any]:
+        waiter, wakeup = RunWaiter(self.session, self.id, timeout), Wakeup()
+        unsubscribe = self._store.watch_run(self.id, wakeup.set)
         try:
             while True:
-                run = yield from vigil.persist(self.record)
-                if (yield from vigil.persist(partial(self._succeeded, run))):
-                    return (yield from vigil.persist(partial(self._result, _summary(run))))
-                yield from vigil.pause(bell, RECHECK_SECONDS)
+                run = yield from waiter.retrying(self.record)
+                if (yield from waiter.retrying(partial(self._succeeded, run))):
+                    return (yield from waiter.retrying(partial(self._result, _summary(run))))
+                yield from waiter.pause(wakeup, RECHECK_SECONDS)
         finally:
             unsubscribe()
 
@@ -153,14 +153,14 @@ class Handle:
 
     def events(
         self, after: str | None, output: bool, nodes: Collection[str] | None, kinds: Collection[str] | None
-    ) -> Script[RunRecord]:
+    ) -> Routine[RunRecord]:
         parse_cursor(after)
         paths = tuple(f"{node}/" for node in _several(nodes) or ())
         named = _several(kinds)
         if unknown := [kind for kind in named or () if kind not in EVENT_KINDS]:
             raise InvalidInput(f"There is no kind of event {unknown[0]!r}. Use {', '.join(EVENT_KINDS)}.")
 
-        def wanted(record: Record) -> bool:
+        def wanted(record: EventRecord) -> bool:
             return (named is None or record.kind in named) and (
                 nodes is None or f"{record.node or ''}/".startswith(paths)
             )
@@ -168,13 +168,13 @@ class Handle:
         follower = Follower(self.session, self.id, self.plan)
         return (follower.output_events if output else follower.events)(after, wanted)
 
-    def chunks(self) -> Script[None]:
-        follower, vigil = Follower(self.session, self.id, self.plan), Vigil(self.session, self.id)
-        void = set(_summary((yield from vigil.persist(self.record))).void)
+    def chunks(self) -> Routine[None]:
+        follower, waiter = Follower(self.session, self.id, self.plan), RunWaiter(self.session, self.id)
+        void = set(_summary((yield from waiter.retrying(self.record))).void)
         given: set[str] = set()
         cursor = None
 
-        def give(batch: list[tuple[str, Piece]]) -> Script[None]:
+        def give(batch: list[tuple[str, OutputEvent]]) -> Routine[None]:
             nonlocal cursor
             for _, (_, record, strands) in batch:
                 if record.kind == "attempt_retracted":
@@ -201,12 +201,12 @@ class Handle:
             except StreamRetracted as error:
                 error.run = self.session.wrap(self)
                 raise
-            if (yield from vigil.persist(partial(self._succeeded, run))):
+            if (yield from waiter.retrying(partial(self._succeeded, run))):
                 return
 
     # Requests
 
-    def resume(self, value: Any, answers: Mapping[str, Any] | None, state: Any) -> Script[None]:
+    def resume(self, value: Any, answers: Mapping[str, Any] | None, state: Any) -> Routine[None]:
         if value is not UNSET and answers is not None:
             raise TypeError("resume takes one value or answers=, not both.")
         if answers is not None and not (
@@ -217,7 +217,7 @@ class Handle:
             raise InvalidInput("answers= is empty. Give each answer under the id of its interrupt.")
         if not self._seen and answers is None:
             # Whatever is open now is what this call means, however long the request takes to arrive.
-            yield from Vigil(self.session, self.id).persist(self.interrupts)
+            yield from RunWaiter(self.session, self.id).retrying(self.interrupts)
         encode = codec_of(self.plan).encode_input
         request = Request(
             "resume",
@@ -230,12 +230,12 @@ class Handle:
         self._seen = [name for name in self._seen if name not in settled] or self._seen
         self._answered = True
 
-    def pause(self, seconds: float | None) -> Script[None]:
+    def pause(self, seconds: float | None) -> Routine[None]:
         if seconds is not None and not (isinstance(seconds, int | float) and 0 <= seconds < math.inf):
             raise InvalidInput(f"pause takes a number of seconds, 0 or more, not {seconds!r:.80}.")
         yield from self.ask(Request("pause", seconds=seconds))
 
-    def fork(self, step: int, state: Any, run_id: str | None) -> Script[Any]:
+    def fork(self, step: int, state: Any, run_id: str | None) -> Routine[Any]:
         target = new_run_id() if run_id is None else checked_id(run_id)
         given = [] if state is UNSET else [codec_of(self.plan).encode_input(state)]
         if type(step) is not int:
@@ -243,21 +243,26 @@ class Handle:
         yield from self.ask(Request("fork", target=target, step=step, state=given))
         return self.session.wrap(Handle(self.session, target, self.plan).of("", None))
 
-    def ask(self, request: Request) -> Script[Reply]:
+    def ask(self, request: Request) -> Routine[Reply]:
         """Post a request, and wait for a coordinator's answer."""
         self.session.check_open()
         request.id = request_id = secrets.token_hex(8)
-        vigil, bell = Vigil(self.session, self.id), Bell()
-        unsubscribe = self._store.watch_run(self.id, bell.ring)
+        waiter, wakeup = RunWaiter(self.session, self.id), Wakeup()
+        unsubscribe = self._store.watch_run(self.id, wakeup.set)
         try:
-            era, post = self._store.era, partial(self._store.post, self.id, request_id, write(request))
+            connection_epoch, post = (
+                self._store.connection_epoch,
+                partial(self._store.post, self.id, request_id, write(request)),
+            )
             if not post():
                 raise unknown_run(self.id)
-            while not (text := (yield from vigil.persist(partial(self._store.reply, self.id, request_id)))):
-                yield from vigil.persist(self.record)
-                if era != (era := self._store.era):  # The request may be lost, and a repeat does no harm.
-                    yield from vigil.persist(post)
-                yield from vigil.pause(bell, RECHECK_SECONDS)
+            while not (text := (yield from waiter.retrying(partial(self._store.reply, self.id, request_id)))):
+                yield from waiter.retrying(self.record)
+                if connection_epoch != (
+                    connection_epoch := self._store.connection_epoch
+                ):  # The request may be lost, and a repeat does no harm.
+                    yield from waiter.retrying(post)
+                yield from waiter.pause(wakeup, RECHECK_SECONDS)
         finally:
             unsubscribe()
         reply = read(Reply, text)
@@ -283,7 +288,7 @@ def new_run_id() -> str:
 
 
 def open_interrupts(session: Session, run_id: str, plan: Plan | None) -> list[Interrupt]:
-    questions = [read(Question, text) for text in session.store.questions(run_id).values()]
+    questions = [read(InterruptRecord, text) for text in session.store.interrupts(run_id).values()]
     questions.sort(key=lambda question: (len(where := question.task or question.scope), where, question.node))
     decode = partial(codec_of(plan).decode, lenient=True)
     return [Interrupt(q.id, run_id, q.node, decode(q.info), q.deadline, q.refusal) for q in questions]
@@ -296,7 +301,7 @@ def summarize(run: RunRecord) -> RunSummary:
     return RunSummary(run.id, run.graph, run.thread, run.status, run.created, run.updated, step)
 
 
-def _next(entry: Milestone) -> list[str]:
+def _next(entry: HistoryEntry) -> list[str]:
     triggered = [key for node in entry.nodes or entry.done for key in entry.done.get(node, {}).get("to", ())]
     return [key for key in dict.fromkeys([*entry.ready, *triggered]) if key not in entry.done]
 

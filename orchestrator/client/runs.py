@@ -7,7 +7,7 @@ from typing import Any, Generic, Self, TypeVar, cast
 
 from ..protocol.messages import Request
 from ..protocol.records import Status
-from ..streams.routines import Script, afinish, at_once, finish, stream_of
+from ..streams.routines import Routine, at_once, run_async, run_sync, stream_of
 from ..streams.stream import Stream
 from .directory import ThreadHandle
 from .handle import UNSET, Handle, summarize
@@ -68,7 +68,7 @@ class Run(_Run[Out]):
 
     def result(self, timeout: float | None = None) -> Out:
         """Wait for the result. Raises the run's error, `Interrupted` if it pauses, or `TimeoutError`."""
-        return cast(Out, finish(self._handle.result(timeout)))
+        return cast(Out, run_sync(self._handle.result(timeout)))
 
     def state(self, step: int | None = None) -> Any:
         """The latest committed state, or the state after a step of `history`. None if there is none."""
@@ -87,26 +87,26 @@ class Run(_Run[Out]):
 
         `value` answers the one question that this handle last saw, or else the one that is open.
         """
-        finish(self._handle.resume(value, answers, state))
+        run_sync(self._handle.resume(value, answers, state))
         return self
 
     def pause(self, seconds: float | None = None) -> Self:
-        """Start no more tasks. Running ones finish, or after `seconds` are stopped, to run again later."""
-        finish(self._handle.pause(seconds))
+        """Start no more tasks. Running ones run_sync, or after `seconds` are stopped, to run again later."""
+        run_sync(self._handle.pause(seconds))
         return self
 
     def cancel(self) -> Self:
-        finish(self._handle.ask(Request("cancel")))
+        run_sync(self._handle.ask(Request("cancel")))
         return self
 
     def retry(self) -> Self:
         """Go on with a failed or cancelled run. Tasks that finished do not run again."""
-        finish(self._handle.ask(Request("retry")))
+        run_sync(self._handle.ask(Request("retry")))
         return self
 
     def fork(self, step: int, state: Any = UNSET, *, run_id: str | None = None) -> Run[Out]:
         """Start a new, independent run from after a step of `history`, optionally with another state."""
-        return cast(Run[Out], finish(self._handle.fork(step, state, run_id)))
+        return cast(Run[Out], run_sync(self._handle.fork(step, state, run_id)))
 
     def delete(self) -> None:
         """Remove a finished run. Its thread keeps its state."""
@@ -114,7 +114,7 @@ class Run(_Run[Out]):
 
 
 async def off_loop(session: Session, call: Callable[[], T]) -> T:
-    return await afinish(at_once(call), session.spawn)
+    return await run_async(at_once(call), session.spawn)
 
 
 class AsyncRun(_Run[Out]):
@@ -125,8 +125,8 @@ class AsyncRun(_Run[Out]):
         yield from off_loop(self._handle.session, self._handle.record).__await__()
         return self
 
-    async def _finish(self, script: Script[T]) -> T:
-        return await afinish(script, self._handle.session.spawn)
+    async def _finish(self, routine: Routine[T]) -> T:
+        return await run_async(routine, self._handle.session.spawn)
 
     async def status(self) -> Status:
         return await self._finish(at_once(self._handle.status))
@@ -192,7 +192,7 @@ class Thread(_Thread):
 
         The fields that are set replace the thread's, and lists are extended. `replace` takes a whole state.
         """
-        return finish(self._handle.update(changes, replace))
+        return run_sync(self._handle.update(changes, replace))
 
     def runs(self, limit: int | None = 100) -> list[RunSummary]:
         """Its turns that have not expired, newest first."""
@@ -210,7 +210,7 @@ class AsyncThread(_Thread):
         return await off_loop(self._handle.session, self._handle.state)
 
     async def update(self, changes: Any, *, replace: bool = False) -> Any:
-        return await afinish(self._handle.update(changes, replace), self._handle.session.spawn)
+        return await run_async(self._handle.update(changes, replace), self._handle.session.spawn)
 
     async def runs(self, limit: int | None = 100) -> list[RunSummary]:
         return await off_loop(self._handle.session, lambda: self._handle.runs(limit))

@@ -12,13 +12,13 @@ from functools import cache
 from typing import Any, TypeVar
 
 from ..errors import ClusterWarning, InvalidId, StoreUnavailable, UnknownRun
-from ..execution.runtime import Host
+from ..execution.runtime import Runtime
 from ..graph.plan import Plan
 from ..logs import log
 from ..protocol.records import RunRecord, Status
 from ..store.roles import Store
 from ..streams import background
-from ..streams.routines import Bell, Script, Spawn, Wait
+from ..streams.routines import Routine, Spawn, Wait, Wakeup
 from ..values.codec import Codec
 
 T = TypeVar("T")
@@ -39,7 +39,7 @@ class Session:
     served: Mapping[str, Plan] | None = None
     """The graphs of an in-process client. None for a cluster's."""
     spawn: Spawn = background.spawn
-    host: Host = field(default_factory=Host)
+    runtime: Runtime = field(default_factory=Runtime)
     causes: Mapping[str, BaseException] = field(default_factory=dict)
     """By run, the exception that a node in this process last raised."""
     stopped: threading.Event = field(default_factory=threading.Event)
@@ -85,7 +85,7 @@ def _bare_codec() -> Codec:
     return Codec()
 
 
-class Vigil:
+class RunWaiter:
     """One wait for a run. It outlasts outages of the store, and says so if nobody is there to do the work."""
 
     def __init__(self, session: Session, run_id: str, timeout: float | None = None) -> None:
@@ -94,7 +94,7 @@ class Vigil:
         self._look_after = FIRST_LOOK_SECONDS
         self._told: set[str] = set()
 
-    def persist(self, call: Callable[[], T]) -> Script[T]:
+    def retrying(self, call: Callable[[], T]) -> Routine[T]:
         """Repeat a call to the store until it gets through."""
         told = False
         while True:
@@ -106,9 +106,9 @@ class Vigil:
                 if not told:
                     log.warning("client is waiting for the store", run=self._run_id, error=str(error))
                 told = True
-            yield Wait(Bell(), RETRY_SECONDS)
+            yield Wait(Wakeup(), RETRY_SECONDS)
 
-    def pause(self, bell: Bell, seconds: float) -> Script[None]:
+    def pause(self, wakeup: Wakeup, seconds: float) -> Routine[None]:
         """Wait for a ring, or raise `TimeoutError` if the time is up."""
         self._session.check_open()
         waited = time.monotonic() - self._began
@@ -117,11 +117,11 @@ class Vigil:
             raise TimeoutError(f"Run {self._run_id!r} is still going after {self._timeout:g} s.{causes}")
         if waited >= self._look_after:
             self._look_after = min(2 * waited, waited + 60)
-            for cause in (yield from self.persist(self._causes)):
+            for cause in (yield from self.retrying(self._causes)):
                 if cause not in self._told:
                     self._told.add(cause)
                     warnings.warn(f"Run {self._run_id!r} is waiting. {cause}", ClusterWarning, stacklevel=1)
-        yield Wait(bell, min(seconds, self._left()))
+        yield Wait(wakeup, min(seconds, self._left()))
 
     def _left(self) -> float:
         return float("inf") if self._timeout is None else self._began + self._timeout - time.monotonic()

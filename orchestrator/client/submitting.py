@@ -15,7 +15,7 @@ from ..graph.compiled import CompiledGraph
 from ..graph.plan import Plan
 from ..protocol import expressions
 from ..protocol.format import as_json, write
-from ..protocol.messages import Job, Request
+from ..protocol.messages import Request, RunSpec
 from ..protocol.records import Submission, Value
 from ..values.codec import Codec, Tree, dumps, plain
 from .handle import Handle, new_run_id
@@ -63,7 +63,7 @@ def submit(
     name: str,
     plan: Plan | None,
     input: Any,
-    job: Job | None = None,
+    job: RunSpec | None = None,
     **given: Unpack[SubmitOptions],
 ) -> Handle:
     session.check_open()
@@ -72,7 +72,7 @@ def submit(
     run_id = new_run_id() if chosen_id is None else checked_id(chosen_id)
     plan = session.plan(name, plan)
     codec = codec_of(plan)
-    job = job or Job()
+    job = job or RunSpec()
     job.uid, job.stream = secrets.token_hex(8), bool(given.get("stream"))
     job.max_steps, job.timeout = given.get("max_steps"), given.get("timeout")
     job.options = _options(given.get("options"), "options", codec)

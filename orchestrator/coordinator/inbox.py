@@ -85,7 +85,7 @@ class Inbox:
 
     def _work(self) -> None:
         while not self._stopping.is_set():
-            self._outage.survive(self._take_turns)
+            self._outage.retrying(self._take_turns)
             with self._lock:
                 if len(self._threads) - self._busy > 1:
                     self._threads.remove(threading.current_thread())

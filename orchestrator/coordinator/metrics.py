@@ -15,7 +15,7 @@ from ..graph.plan import show_path
 from ..process.membership import queue_loads
 from ..process.monitoring import BUCKETS
 from ..protocol.format import read
-from ..protocol.messages import Milestone, Outcome, Spec
+from ..protocol.messages import HistoryEntry, Outcome, TaskSpec
 from ..protocol.records import Commit, Dispatch, Lease, Status, Sweep
 from ..store.redis.store import Committed, RedisStore
 
@@ -54,18 +54,18 @@ class MeteredStore(RedisStore):
     def _time_steps(self, lease: Lease, steps: int) -> None:
         if steps:
             # The step may have begun on another coordinator.
-            times = [read(Milestone, text).time for text in self.recent_history(lease.run.id, steps + 1)]
+            times = [read(HistoryEntry, text).time for text in self.recent_history(lease.run.id, steps + 1)]
             for began, ended in pairwise(times):
                 STEP.labels(lease.run.graph).observe(ended - began)
 
 
 def _count_attempts(lease: Lease) -> None:
-    for news in lease.news:
+    for news in lease.messages:
         if news.spec is None:
             continue
         outcome = read(Outcome, news.text).kind if news.kind == "text" else news.kind
         if outcome != "opened":
-            spec = read(Spec, news.spec)
+            spec = read(TaskSpec, news.spec)
             where = lease.run.graph, show_path(spec.path)
             ATTEMPTS.labels(*where, outcome).inc()
             if spec.failures or spec.crashes:

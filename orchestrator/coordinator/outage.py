@@ -18,7 +18,7 @@ class Outage:
         self._stopping = stopping
         self.down = False
 
-    def survive(self, action: Callable[[], None]) -> None:
+    def retrying(self, action: Callable[[], None]) -> None:
         """Do `action`. If it raises, pause so that the caller's loop can try again."""
         try:
             action()

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 
 from prometheus_client import REGISTRY
 
-from ..engine.stepper import Advancer
+from ..engine.stepper import RunStepper
 from ..execution import tracing
 from ..logs import log
 from ..process.broker import Broker
@@ -35,7 +35,7 @@ def serve(settings: Settings, stopping: threading.Event, name: str | None = None
         kind = RedisStore if settings.metrics_port is None else MeteredStore
         store = stack.enter_context(closing(open_store(settings, kind)))
         broker = stack.enter_context(closing(Broker(settings)))
-        store.announce(member)
+        store.register(member)
         membership = Membership(store, member)
         stack.callback(membership.leave)
         REGISTRY.register(fleet := FleetCollector(store))
@@ -44,7 +44,7 @@ def serve(settings: Settings, stopping: threading.Event, name: str | None = None
         for warning in store.warnings():
             log.warning(warning)
 
-        advancer = Advancer(
+        stepper = RunStepper(
             store,
             plans,
             callback_seconds=settings.callback_seconds,
@@ -55,7 +55,7 @@ def serve(settings: Settings, stopping: threading.Event, name: str | None = None
         sweeping = threading.Thread(target=sweeper.serve, name="sweeper", daemon=True)
         sweeping.start()
         log.info("coordinator ready", coordinator=member.id, graphs=list(plans))
-        Inbox(store, member.graphs, advancer.plan, broker.send, stopping).serve()
+        Inbox(store, member.graphs, stepper.plan, broker.send, stopping).serve()
         sweeper.sweep_within(0)
         sweeping.join()
     log.info("coordinator stopped", coordinator=member.id)

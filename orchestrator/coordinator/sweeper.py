@@ -34,7 +34,7 @@ class Sweeper:
                     self._changed.wait(delay)
                     continue
                 self._due = time.monotonic() + min(LONGEST_SLEEP_SECONDS, self._store.lease_seconds / 2)
-            self._outage.survive(self._wait_for_workers if self._outage.down else self._sweep)
+            self._outage.retrying(self._wait_for_workers if self._outage.down else self._sweep)
 
     def sweep_within(self, seconds: float) -> None:
         with self._changed:

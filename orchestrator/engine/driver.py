@@ -13,7 +13,7 @@ from functools import partial
 
 from ..errors import OrchestratorError, StoreUnavailable
 from ..execution.runner import TaskRunner
-from ..execution.runtime import Host
+from ..execution.runtime import Runtime
 from ..graph.plan import Plan
 from ..logs import log
 from ..protocol.records import Dispatch, Member
@@ -21,7 +21,7 @@ from ..store.cache import ValueCache
 from ..store.memory import MemoryStore
 from ..streams import background
 from ..values.codec import Codec
-from .stepper import Advancer
+from .stepper import RunStepper
 
 SLOTS = 256
 TICK_SECONDS = 0.1
@@ -41,7 +41,7 @@ class Driver:
         self,
         store: MemoryStore,
         plans: Mapping[str, Plan],
-        host: Host,
+        runtime: Runtime,
         *,
         slots: int = SLOTS,
         private: bool = False,
@@ -53,22 +53,22 @@ class Driver:
         self._store, self._graphs, self._free, self._private = store, list(plans), slots, private
         self._id = f"local-{os.getpid()}-{secrets.token_hex(2)}"
         cache = ValueCache()
-        self._advancer = Advancer(
+        self._stepper = RunStepper(
             store,
             self.plans,
             callback_seconds=callback_seconds,
             retention_seconds=retention_seconds,
-            host=host,
+            runtime=runtime,
             cache=cache,
         )
-        self._runner = TaskRunner(store, self.plans, worker=self._id, host=host, cache=cache)
+        self._runner = TaskRunner(store, self.plans, worker=self._id, runtime=runtime, cache=cache)
         self._context = contextvars.copy_context()
         self._changed = threading.Condition()
         self._tasks: deque[Dispatch] = deque()
         self._woken = self._closed = False
         self._looking = self._advancing = 0
-        self._alarm: background.Alarm | None = None
-        store.announce(Member(self._id, "coordinator", self._graphs))
+        self._alarm: background.ScheduledCall | None = None
+        store.register(Member(self._id, "coordinator", self._graphs))
         self._unsubscribers = [store.watch_inbox(self._wake), store.watch_due(partial(self._sweep_in, 0))]
         if not private:
             self._wake()
@@ -123,7 +123,7 @@ class Driver:
             if lease := self._store.lease(self._graphs, 0):
                 if not self._private:  # Other runs may be waiting, and this one's turn may be slow.
                     self._wake()
-                sent = self._advancer.advance(lease)
+                sent = self._stepper.advance(lease)
         except StoreUnavailable as error:
             log.warning("run is waiting for the store", error=str(error))
         except Exception:  # This thread counts as looking for work, so if it ended no other would start.
@@ -165,7 +165,7 @@ class Driver:
     def _sweep_in(self, seconds: float) -> None:
         with self._changed:
             if self._alarm:
-                if seconds and self._alarm.job:
+                if seconds and self._alarm.callback:
                     return
                 self._alarm.cancel()
             self._alarm = None if self._closed else background.after(seconds, self._sweep)

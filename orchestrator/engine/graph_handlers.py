@@ -6,48 +6,52 @@ from collections import OrderedDict
 from functools import partial
 
 from ..errors import StoreUnavailable
-from ..execution.handlers import Audience, RunInfo, all_handlers, declared_handlers
-from ..execution.runtime import Host
+from ..execution.handlers import HandlerGroup, RunInfo, all_handlers, declared_handlers
+from ..execution.runtime import Runtime
 from ..graph.plan import show_path
 from ..logs import log
-from ..planner.transition import Notice, Turn
+from ..planner.transition import GraphEvent, Transition
 from ..streams.stream import Stream
 
 MAX_OPEN = 10_000
 """How many started graphs keep their handlers' `info.data`."""
 
 
-class Herald:
-    def __init__(self, host: Host) -> None:
-        self._host = host
-        self._open: OrderedDict[tuple[str, str], Audience] = OrderedDict()
+class GraphHandlerDispatcher:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._open: OrderedDict[tuple[str, str], HandlerGroup] = OrderedDict()
 
-    def announce(self, turn: Turn) -> None:
-        for notice in turn.notices:
-            if handlers := all_handlers(declared_handlers(turn.plan, notice.path), self._host.handlers):
+    def dispatch(self, transition: Transition) -> None:
+        for event in transition.graph_events:
+            if handlers := all_handlers(
+                declared_handlers(transition.plan, event.path), self._runtime.handlers
+            ):
                 try:
-                    turn.world.call(partial(self._tell, turn, notice, handlers))
+                    transition.reads.call(partial(self._tell, transition, event, handlers))
                 except StoreUnavailable:
                     raise
                 except Exception:
-                    log.exception("handlers could not be called", run=turn.lease.run.id, hook=notice.timing)
+                    log.exception(
+                        "handlers could not be called", run=transition.lease.run.id, hook=event.hook
+                    )
 
-    def _tell(self, turn: Turn, notice: Notice, handlers: list[object]) -> None:
-        key, decode = (turn.job.uid, notice.scope), turn.plan.codec.decode
-        audience = self._open.pop(key, None)
-        if audience is None:
-            node = show_path(notice.path) or None
-            name = node.rpartition("/")[2] if node else turn.plan.name
-            info = RunInfo(name, node, "graph", "Graph", turn.lease.run.id)
-            audience = Audience(handlers, info, decode, self._host.settle)
-        if notice.timing == "start":
-            self._open[key] = audience
+    def _tell(self, transition: Transition, event: GraphEvent, handlers: list[object]) -> None:
+        key, decode = (transition.job.uid, event.scope), transition.plan.codec.decode
+        group = self._open.pop(key, None)
+        if group is None:
+            node = show_path(event.path) or None
+            name = node.rpartition("/")[2] if node else transition.plan.name
+            info = RunInfo(name, node, "graph", "Graph", transition.lease.run.id)
+            group = HandlerGroup(handlers, info, decode, self._runtime.settle)
+        if event.hook == "start":
+            self._open[key] = group
             if len(self._open) > MAX_OPEN:
                 self._open.popitem(last=False)
-        timing, flow = f"on_{notice.timing}", notice.flow
+        hook, flow = f"on_{event.hook}", event.flow
         if flow is None:
-            audience.tell(timing, lambda: (notice.error,) if notice.error else ())
-        elif turn.job.stream:
-            audience.tell(f"{timing}_stream", lambda: (Stream([*map(decode, turn.reader.chunks(flow))]),))
+            group.tell(hook, lambda: (event.error,) if event.error else ())
+        elif transition.job.stream:
+            group.tell(f"{hook}_stream", lambda: (Stream([*map(decode, transition.reader.chunks(flow))]),))
         else:
-            audience.tell(timing, lambda: (decode(turn.reader.whole(flow)),))
+            group.tell(hook, lambda: (decode(transition.reader.whole(flow)),))

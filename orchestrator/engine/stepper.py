@@ -13,17 +13,17 @@ from typing import TypeVar
 from ..errors import OrchestratorError, RunConflict, RunFailed, StoreUnavailable, UnreadableRecord
 from ..errors import error_to_json as as_json
 from ..execution import tracing
-from ..execution.runtime import Host
+from ..execution.runtime import Runtime
 from ..graph.plan import Plan
 from ..logs import log
-from ..planner.planner import plan_turn
+from ..planner.planner import plan_transition
 from ..protocol.format import read, write
-from ..protocol.messages import Record, Reply, Request, Summary
+from ..protocol.messages import EventRecord, Reply, Request, Summary
 from ..protocol.records import Commit, Dispatch, Lease, Status
 from ..store.cache import StoredValues, ValueCache, owner_key
 from ..store.roles import Store
 from ..streams import background
-from .graph_handlers import Herald
+from .graph_handlers import GraphHandlerDispatcher
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ NEWER_WAIT_SECONDS = 2.0
 """How long a run in a newer format waits to be offered to another coordinator."""
 
 
-class Advancer:
+class RunStepper:
     """Safe to share between threads. Without `callback_seconds`, users' code has no deadline."""
 
     def __init__(
@@ -42,13 +42,13 @@ class Advancer:
         *,
         callback_seconds: float | None = 5,
         retention_seconds: float = 7 * 24 * 3600,
-        host: Host | None = None,
+        runtime: Runtime | None = None,
         cache: ValueCache | None = None,
     ) -> None:
         self._store, self._plans = store, plans
         self._callback_seconds, self._retention = callback_seconds, retention_seconds
-        self._host, self._cache = host or Host(), cache or ValueCache()
-        self._herald = Herald(self._host)
+        self._runtime, self._cache = runtime or Runtime(), cache or ValueCache()
+        self._handlers = GraphHandlerDispatcher(self._runtime)
 
     def advance(self, lease: Lease) -> list[Dispatch]:
         """Commit or release the lease, and give the tasks to send. Raises only `StoreUnavailable`."""
@@ -62,18 +62,18 @@ class Advancer:
     def plan(self, lease: Lease) -> Commit | None:
         """What to commit, or None if the lease was released. Raises only `StoreUnavailable`."""
         run, store, began = lease.run, self._store, time.time_ns()
-        owner = owner_key(lease.era, run.id, run.graph, run.thread)
-        world = _World(store, lease, self._cache, owner, self._host, self._callback_seconds)
+        owner = owner_key(lease.connection_epoch, run.id, run.graph, run.thread)
+        reads = _World(store, lease, self._cache, owner, self._runtime, self._callback_seconds)
         try:
-            turn = plan_turn(self._plans[run.graph], lease, world, self._retention)
-            commit = turn.commit
-            for request_id, fork in turn.forks.items():
+            transition = plan_transition(self._plans[run.graph], lease, reads, self._retention)
+            commit = transition.commit
+            for request_id, fork in transition.forks.items():
                 if store.submit(fork).verdict == "conflict":
                     taken = RunConflict(f"There is a run {fork.run_id!r} already. Give the fork another id.")
                     commit.replies[request_id] = write(Reply(as_json(taken)))
             # Before the commit, so that a caller who has the result knows that its handlers have run.
-            self._herald.announce(turn)
-            tracing.turn(run.graph, run.id, turn.job, turn.summary.step, began)
+            self._handlers.dispatch(transition)
+            tracing.transition(run.graph, run.id, transition.job, transition.summary.step, began)
         except StoreUnavailable:
             raise
         except UnreadableRecord as error:
@@ -95,7 +95,7 @@ class Advancer:
         commit = Commit(
             lease.run.status, retention=self._retention, hold_thread=False if lease.thread else None
         )
-        for news in lease.news:
+        for news in lease.messages:
             with suppress(UnreadableRecord):
                 if news.kind == "text" and news.spec is None and (asker := read(Request, news.text).id):
                     commit.replies[asker] = write(Reply(as_json(error)))
@@ -106,18 +106,24 @@ class Advancer:
             summary.error = as_json(error)
             commit.status, commit.summary = Status.FAILED, write(summary)
             data = {"error": summary.error["error"], "message": error.args[0]}
-            commit.log.append(Record("run_failed", data=data).text())
+            commit.log.append(EventRecord("run_failed", data=data).text())
         return commit
 
 
 class _World(StoredValues):
     def __init__(
-        self, store: Store, lease: Lease, cache: ValueCache, owner: object, host: Host, deadline: float | None
+        self,
+        store: Store,
+        lease: Lease,
+        cache: ValueCache,
+        owner: object,
+        runtime: Runtime,
+        deadline: float | None,
     ) -> None:
         super().__init__(partial(store.values, lease.run.id), cache, owner)
         self._store, self._lease, self._run_id, self._deadline = store, lease, lease.run.id, deadline
         self._renew_at = time.monotonic() + store.lease_seconds / 3
-        self._host = host
+        self._runtime = runtime
 
     def records(self, names: Sequence[str] | None) -> dict[str, str]:
         self._renew()
@@ -126,14 +132,14 @@ class _World(StoredValues):
     def specs(self, task_ids: Sequence[str] | None) -> dict[str, str]:
         return {task.id: task.spec for task in self._store.tasks(self._run_id, task_ids)}
 
-    def questions(self) -> dict[str, str]:
-        return self._store.questions(self._run_id)
+    def interrupts(self) -> dict[str, str]:
+        return self._store.interrupts(self._run_id)
 
     def history(self) -> list[str]:
         return self._store.history(self._run_id)
 
     def settle(self, result: object) -> object:
-        return self._host.settle(result)
+        return self._runtime.settle(result)
 
     def call(self, thunk: Callable[[], T]) -> T:
         if self._deadline is None:

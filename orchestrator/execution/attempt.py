@@ -11,11 +11,11 @@ from typing import TypeVar
 from ..errors import StoreUnavailable
 from ..logs import log
 from ..protocol.format import read, write
-from ..protocol.messages import Outcome, Spec
+from ..protocol.messages import Outcome, TaskSpec
 from ..protocol.records import Claim, Value
 from ..store.roles import Store
 from ..streams import background
-from ..streams.routines import Bell, Script, Wait
+from ..streams.routines import Routine, Wait, Wakeup
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ class Stopped(BaseException):
 class Attempt:
     """Safe to use from any thread. Writes outlast an outage of the store, and arrive in order."""
 
-    def __init__(self, store: Store, claim: Claim, spec: Spec) -> None:
+    def __init__(self, store: Store, claim: Claim, spec: TaskSpec) -> None:
         self.store, self.claim, self.spec = store, claim, spec
         self.stopped = False
         self._lock = threading.Lock()
@@ -43,7 +43,7 @@ class Attempt:
         self._news: str | None = None
         self._flushing = self._ended = False
         self._seq = 0
-        self.amended = Bell()
+        self.amended = Wakeup()
 
     def stop(self) -> None:
         with self._lock:
@@ -62,7 +62,7 @@ class Attempt:
         if self.stopped:
             raise Stopped
 
-    def patiently(self, call: Callable[[], T]) -> T:
+    def retrying(self, call: Callable[[], T]) -> T:
         """Repeat a call to the store until it gets through, or the attempt is stopped."""
         told = False
         while True:
@@ -75,13 +75,13 @@ class Attempt:
                 self.check()
                 time.sleep(RETRY_SECONDS)
 
-    def confirmation(self) -> Script[bool]:
+    def confirmation(self) -> Routine[bool]:
         """Wait until this provisional attempt is confirmed. False if it must not hold its slot for that."""
-        self.on_stop(self.amended.ring)
+        self.on_stop(self.amended.set)
         claim = self.claim
         while self.spec.provisional:
-            found = self.patiently(lambda: self.store.tasks(claim.run_id, [claim.task_id]))
-            spec = read(Spec, found[0].spec) if found else None
+            found = self.retrying(lambda: self.store.tasks(claim.run_id, [claim.task_id]))
+            spec = read(TaskSpec, found[0].spec) if found else None
             if spec is None or spec.id != self.spec.id:
                 self.stop()
             self.check()
@@ -153,9 +153,9 @@ class Attempt:
             return False
         self._seq += 1
         try:
-            current = self.patiently(
+            current = self.retrying(
                 lambda: self.store.report(
-                    self.claim, self._seq, log=entries, values=values, news=news, final=final, quiet=quiet
+                    self.claim, self._seq, log=entries, values=values, message=news, final=final, quiet=quiet
                 )
             )
         except Stopped:

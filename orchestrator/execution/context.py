@@ -18,8 +18,8 @@ from ..values.trees import digest, same
 from .resources import Resource
 
 if TYPE_CHECKING:
-    from ..protocol.messages import Spec
-    from .runtime import Host
+    from ..protocol.messages import TaskSpec
+    from .runtime import Runtime
 
 T = TypeVar("T")
 
@@ -51,7 +51,7 @@ class Asked(BaseException):
         self.info, self.question = info, question
 
 
-class Backing(Protocol):
+class ContextBackend(Protocol):
     """What is behind a context: an attempt, or a stand-in for one in a unit test."""
 
     @property
@@ -72,7 +72,9 @@ class Context:
     graph: str | None = None
     """The name of the run's top graph, to which its thread belongs."""
 
-    def __init__(self, run_id: str, spec: Spec, codec: Codec, host: Host, backing: Backing) -> None:
+    def __init__(
+        self, run_id: str, spec: TaskSpec, codec: Codec, runtime: Runtime, backend: ContextBackend
+    ) -> None:
         self.run_id = run_id
         self.thread = spec.thread
         self.node = show_path(spec.path)
@@ -80,7 +82,7 @@ class Context:
         self.step = spec.step
         self.attempt = spec.attempt
         """Counts from 1. Retries, crashes and resumes each begin another."""
-        self._spec, self._codec, self._host, self._backing = spec, codec, host, backing
+        self._spec, self._codec, self._runtime, self._backend = spec, codec, runtime, backend
         self._state = UNREAD
         self._asked = 0
         self._resources: dict[Resource[Any], Any] = {}
@@ -90,7 +92,7 @@ class Context:
     def state(self) -> Any:
         """This task's own copy of the state. What it changes is merged once the node has succeeded."""
         if self._state is UNREAD:
-            self._state = self._backing.read_state()
+            self._state = self._backend.read_state()
         return self._state
 
     @state.setter
@@ -130,11 +132,11 @@ class Context:
     @property
     def cancelled(self) -> bool:
         """True once this attempt's result is no longer wanted. A long sync node should check it."""
-        return self._backing.stopped
+        return self._backend.stopped
 
     def emit(self, data: Any) -> None:
         """Log a `progress` event. It does not wait for the write."""
-        self._backing.emit(self._codec.encode(data))
+        self._backend.emit(self._codec.encode(data))
 
     def interrupt(
         self,
@@ -179,19 +181,19 @@ class Context:
 
         A crash between the call and the record repeats the call. Pass `idempotency_key` on to close that gap.
         """
-        if (record := self._backing.recall(self._once_id(key))) is None:
+        if (record := self._backend.recall(self._once_id(key))) is None:
             result = fn()
             if inspect.iscoroutine(result):
                 result.close()
                 raise TypeError("ctx.once takes a plain function. Use `await ctx.aonce(key, fn)`.")
-            self._backing.record(self._once_id(key), record := self._once_record(result))
+            self._backend.record(self._once_id(key), record := self._once_record(result))
         return cast(T, self._replay(record))
 
     async def aonce(self, key: str, fn: Callable[[], Awaitable[T]]) -> T:
         """`once` for an async function."""
-        if (record := await asyncio.to_thread(self._backing.recall, self._once_id(key))) is None:
+        if (record := await asyncio.to_thread(self._backend.recall, self._once_id(key))) is None:
             record = self._once_record(await fn())
-            await asyncio.to_thread(self._backing.record, self._once_id(key), record)
+            await asyncio.to_thread(self._backend.record, self._once_id(key), record)
         return cast(T, self._replay(record))
 
     def _once_id(self, key: str) -> str:
@@ -208,7 +210,7 @@ class Context:
         """For a sync node: await something on the event loop that async nodes and resources use."""
         if running_loop():
             raise GraphError("ctx.wait would block the event loop. In an async node, use await.")
-        return self._host.run(lambda: awaitable)
+        return self._runtime.run(lambda: awaitable)
 
     def resource(self, wanted: Resource[T]) -> T:
         """The open value of a `@resource`. In an async node, an async resource must be awaited."""
@@ -216,14 +218,14 @@ class Context:
             raise GraphError(f"{wanted!r} is not a resource. Mark its generator with @resource.")
         if wanted.is_async and running_loop():
             return cast(T, self.aresource(wanted))
-        if wanted in self._host.fakes:
-            return cast(T, self._host.fakes[wanted])
+        if wanted in self._runtime.fakes:
+            return cast(T, self._runtime.fakes[wanted])
         if wanted.is_async:
             if wanted.scope == "task":
                 raise GraphError(f"{wanted!r} is async and opens for one task, so its node must be async.")
-            return self._host.run(partial(self.aresource, wanted))
+            return self._runtime.run(partial(self.aresource, wanted))
         if wanted.scope == "process":
-            return self._host.resources.get(wanted)
+            return self._runtime.resources.get(wanted)
         if wanted not in self._resources:
             self._exits = self._exits or ExitStack()
             self._resources[wanted] = self._exits.enter_context(wanted.manager())
@@ -233,10 +235,10 @@ class Context:
         """`resource` for an async node, whichever kind the resource is."""
         if not getattr(wanted, "is_async", False):
             return self.resource(wanted)
-        if wanted in self._host.fakes:
-            return cast(T, self._host.fakes[wanted])
+        if wanted in self._runtime.fakes:
+            return cast(T, self._runtime.fakes[wanted])
         if wanted.scope == "process":
-            return await self._host.resources.aget(wanted)
+            return await self._runtime.resources.aget(wanted)
         if wanted not in self._resources:
             if not isinstance(self._exits, AsyncExitStack):
                 raise GraphError(f"{wanted!r} is async and opens for one task, so its node must be async.")

@@ -61,7 +61,7 @@ def all_handlers(declared: Sequence[Any], of_call: Sequence[Any]) -> list[Any]:
     return [*_global, *declared, *of_call]
 
 
-class Audience:
+class HandlerGroup:
     """The handlers of one call. Each gets its own copy of every value.
 
     From the first stream on, they are called in turn on another thread, so one may read as the node runs.
@@ -80,29 +80,29 @@ class Audience:
         self._drained = threading.Event()
         self._writers: dict[str, list[StreamWriter[Tree]]] = {}
 
-    def value(self, timing: str, tree: Tree) -> None:
-        self.tell(timing, lambda: (self._decode(tree),))
+    def value(self, hook: str, tree: Tree) -> None:
+        self.tell(hook, lambda: (self._decode(tree),))
 
-    def open(self, timing: str) -> None:
+    def open(self, hook: str) -> None:
         """Hand over a stream, which `chunk` feeds and `end` ends."""
-        writers = self._writers[timing] = []
+        writers = self._writers[hook] = []
 
         def pipe() -> tuple[Stream[Any]]:
             stream, writer = Stream.pipe(sys.maxsize)
             writers.append(writer)
             return (stream.map(self._decode),)
 
-        if self._lane is None and any(hasattr(handler, timing) for handler, _ in self._members):
+        if self._lane is None and any(hasattr(handler, hook) for handler, _ in self._members):
             self._lane = SimpleQueue()
             background.spawn(partial(contextvars.copy_context().run, self._serve, self._lane))
-        self.tell(timing, pipe)
+        self.tell(hook, pipe)
 
-    def chunk(self, timing: str, tree: Tree) -> None:
-        for writer in self._writers.get(timing, ()):
+    def chunk(self, hook: str, tree: Tree) -> None:
+        for writer in self._writers.get(hook, ()):
             writer.send(tree)
 
-    def end(self, timing: str) -> None:
-        for writer in self._writers.pop(timing, ()):
+    def end(self, hook: str) -> None:
+        for writer in self._writers.pop(hook, ()):
             writer.close()
 
     def error(self, error: Exception) -> None:
@@ -113,24 +113,24 @@ class Audience:
             self._members = [member for member in self._members if not hasattr(member[0], "on_end_stream")]
         self.tell("on_error", lambda: (error,))
 
-    def tell(self, timing: str, arguments: Callable[[], tuple[Any, ...]]) -> None:
+    def tell(self, hook: str, arguments: Callable[[], tuple[Any, ...]]) -> None:
         for handler, info in self._members:
-            if method := getattr(handler, timing, None):
-                call = partial(self._call, method, timing, info, *arguments())
+            if method := getattr(handler, hook, None):
+                call = partial(self._call, method, hook, info, *arguments())
                 call() if self._lane is None else self._lane.put(call)
 
     def close(self) -> None:
-        for timing in list(self._writers):
-            self.end(timing)
+        for hook in list(self._writers):
+            self.end(hook)
         if self._lane is not None:
             self._lane.put(None)
             self._drained.wait(PATIENCE_SECONDS)
 
-    def _call(self, method: Callable[..., Any], timing: str, info: RunInfo, *arguments: Any) -> None:
+    def _call(self, method: Callable[..., Any], hook: str, info: RunInfo, *arguments: Any) -> None:
         try:
             self._settle(method(info, *arguments))
         except (Exception, SystemExit):
-            log.exception("handler raised", hook=timing, node=info.node or info.name)
+            log.exception("handler raised", hook=hook, node=info.node or info.name)
 
     def _serve(self, lane: SimpleQueue[Callable[[], None] | None]) -> None:
         while call := lane.get():

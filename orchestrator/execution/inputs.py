@@ -7,21 +7,21 @@ from collections.abc import Callable
 from ..errors import NodeFailed, StreamRetracted
 from ..graph.plan import Plan
 from ..protocol import expressions
-from ..protocol.expressions import Flow
-from ..protocol.messages import Outcome, Record, stream_start
+from ..protocol.expressions import ValueExpr
+from ..protocol.messages import EventRecord, Outcome, stream_start
 from ..store.cache import StoredValues
 from ..store.tail import Tail
-from ..streams.routines import Bell, Script
+from ..streams.routines import Routine, Wakeup
 from ..values.codec import Tree
 from .attempt import Attempt, Stopped
 
 
 def chunks_of(
-    flow: Flow, attempt: Attempt, values: StoredValues, plan: Plan, on_failure: Callable[[], None]
-) -> Script[None]:
+    flow: ValueExpr, attempt: Attempt, values: StoredValues, plan: Plan, on_failure: Callable[[], None]
+) -> Routine[None]:
     """A script whose items are trees. If a producer fails, it calls `on_failure` and raises its error."""
     values.load(expressions.stored(flow))
-    live: dict[str, list[Flow]] = {}
+    live: dict[str, list[ValueExpr]] = {}
     for strand in expressions.strands(flow):
         source = next(expressions.sources(strand))
         if source[0] == "chunks" and attempt.spec.provisional and not values.exists(source[1]):
@@ -31,14 +31,14 @@ def chunks_of(
                 yield expressions.shape_chunk(strand, chunk, plan)
     if not live:
         return
-    bell = Bell()
-    attempt.on_stop(bell.ring)
+    wakeup = Wakeup()
+    attempt.on_stop(wakeup.set)
     start = min(stream_start(stream) or 0 for stream in live)
-    with Tail(attempt.store, attempt.claim.run_id, start, bell) as tail:
+    with Tail(attempt.store, attempt.claim.run_id, start, wakeup) as tail:
         while live:
             stopped = attempt.stopped  # Read first: the failure that stopped it may be in the log.
             try:
-                entries = attempt.patiently(tail.read)
+                entries = attempt.retrying(tail.read)
             except StreamRetracted:  # The store lost entries that were read, so this place is another's now.
                 attempt.end(Outcome("evicted"))
                 attempt.stop()
@@ -46,7 +46,7 @@ def chunks_of(
             shaped: list[Tree] = []
             # The log also has the chunks of every other node, which are not worth parsing.
             texts = {entry.seq: entry.text for stream in live for entry in entries if stream in entry.text}
-            for record in Record.read_all([texts[seq] for seq in sorted(texts)]):
+            for record in EventRecord.read_all([texts[seq] for seq in sorted(texts)]):
                 if record.stream not in live:
                     continue
                 if record.kind == "chunk":

@@ -14,23 +14,23 @@ from ..errors import GraphError, LimitExceeded
 from ..graph.lookups import chosen
 from ..graph.plan import show_path
 from ..protocol import expressions
-from ..protocol.expressions import Flow
-from ..protocol.messages import Outcome, record_of
+from ..protocol.expressions import ValueExpr
+from ..protocol.messages import Outcome, attempt_event
 from ..protocol.records import THREAD_VALUE, Value
 from ..store.cache import StoredValues
 from ..streams import background
 from ..streams.iterators import running_loop
-from ..streams.routines import Script, finish, stream_of
+from ..streams.routines import Routine, run_sync, stream_of
 from ..streams.stream import Stream
 from ..values.codec import Tree, dumps
 from ..values.concat import concat
 from ..values.patches import diff
 from .attempt import Attempt, Stopped
 from .context import UNREAD, Context
-from .handlers import Audience, RunInfo, all_handlers
+from .handlers import HandlerGroup, RunInfo, all_handlers
 from .inputs import chunks_of
-from .resolved_node import Site
-from .runtime import Host
+from .resolved_node import ResolvedNode
+from .runtime import Runtime
 
 _LAST_READ_SECONDS = 0.5
 """How long a stopped async node that reads a live stream has, before it is cancelled wherever it is."""
@@ -40,15 +40,15 @@ class Deferred(BaseException):
     """Unwinds a provisional node that needs the state, and cannot wait for it."""
 
 
-class Performance:
+class NodeInvocation:
     """`run` gives the outcome. What must be written with it is then in `entries` and `stored`."""
 
-    def __init__(self, attempt: Attempt, site: Site, values: StoredValues, host: Host) -> None:
-        self._attempt, self._site, self._values, self._host = attempt, site, values, host
+    def __init__(self, attempt: Attempt, node: ResolvedNode, values: StoredValues, runtime: Runtime) -> None:
+        self._attempt, self._node, self._values, self._runtime = attempt, node, values, runtime
         spec, run_id = attempt.spec, attempt.claim.run_id
-        self._codec = site.codec
-        self._ctx = Context(run_id, spec, site.codec, host, self)
-        self._ctx.graph = site.plan.name if site.plan else None
+        self._codec = node.codec
+        self._ctx = Context(run_id, spec, node.codec, runtime, self)
+        self._ctx.graph = node.plan.name if node.plan else None
         self.entries: list[str] = []
         self.stored: dict[str, Value] = {}
         self.starved = False
@@ -57,21 +57,21 @@ class Performance:
         self._trees: list[Tree] = []
         self._chunk_head = ""
         self._bytes = 0
-        self.audience: Audience | None = None
-        if site.plan and not site.branch and (handlers := all_handlers(site.handlers, host.handlers)):
+        self.handlers: HandlerGroup | None = None
+        if node.plan and not node.branch and (handlers := all_handlers(node.handlers, runtime.handlers)):
             name = spec.path[-1] or spec.path[-2]
-            info = RunInfo(name, self._ctx.node, "node", site.type_name, run_id, spec.step, spec.attempt)
-            self.audience = Audience(handlers, info, site.codec.decode, host.settle)
+            info = RunInfo(name, self._ctx.node, "node", node.type_name, run_id, spec.step, spec.attempt)
+            self.handlers = HandlerGroup(handlers, info, node.codec.decode, runtime.settle)
 
     def run(self) -> Outcome:
-        attempt, call = self._attempt, self._site.call
+        attempt, call = self._attempt, self._node.call
         try:
             argument = self._argument()
             attempt.check()
             if attempt.spec.opens:
                 attempt.post(news=Outcome("opened"))
-            if self.audience and call.gives_stream:
-                self.audience.open("on_end_stream")
+            if self.handlers and call.gives_stream:
+                self.handlers.open("on_end_stream")
             start = (
                 partial(call.fn, argument, ctx=self._ctx) if call.takes_ctx else partial(call.fn, argument)
             )
@@ -87,7 +87,7 @@ class Performance:
         with ExitStack() as self._ctx._exits:
             try:
                 result = start()
-                gives_stream = self._site.call.gives_stream
+                gives_stream = self._node.call.gives_stream
                 if inspect.isawaitable(result) or (gives_stream and _only_async(result)):
                     return self._on_loop(lambda: result)
                 if gives_stream:
@@ -104,7 +104,7 @@ class Performance:
                 try:
                     result = start()
                     result = await result if inspect.isawaitable(result) else result
-                    if self._site.call.gives_stream:
+                    if self._node.call.gives_stream:
                         await self._atake(result)
                     return result
                 except BaseException as error:
@@ -112,7 +112,7 @@ class Performance:
                     raise
             raise failure
 
-        return self._host.run(perform, self._cancel_on_stop)
+        return self._runtime.run(perform, self._cancel_on_stop)
 
     def _cancel_on_stop(self, cancel: Callable[[], None]) -> None:
         # A node that waits for a chunk is ended by its input, which first passes on a producer's error.
@@ -140,13 +140,13 @@ class Performance:
     # Input
 
     def _argument(self) -> Any:
-        spec, site, audience = self._attempt.spec, self._site, self.audience
-        if site.plan is None:
+        spec, node, handlers = self._attempt.spec, self._node, self.handlers
+        if node.plan is None:
             return None
         assert spec.input
-        if site.call.takes_stream and audience:
-            audience.open("on_start_stream")
-        if site.call.takes_stream and spec.stream and not spec.on_state:
+        if node.call.takes_stream and handlers:
+            handlers.open("on_start_stream")
+        if node.call.takes_stream and spec.stream and not spec.on_state:
             self._input = stream_of(self._input_chunks(spec.input)).map(self._admit)
             return self._input
         self._values.load(
@@ -155,40 +155,40 @@ class Performance:
         if spec.on_state:
             tree, value = self._state_tree(), self._ctx.state
         else:
-            tree = expressions.Reader(self._values, site.plan).whole(spec.input)
+            tree = expressions.Reader(self._values, node.plan).whole(spec.input)
             value = self._checked(tree)
-        if audience and site.call.takes_stream:
-            audience.chunk("on_start_stream", tree)
-            audience.end("on_start_stream")
-        elif audience:
-            audience.value("on_start", tree)
-        return Stream([value]) if site.call.takes_stream else value
+        if handlers and node.call.takes_stream:
+            handlers.chunk("on_start_stream", tree)
+            handlers.end("on_start_stream")
+        elif handlers:
+            handlers.value("on_start", tree)
+        return Stream([value]) if node.call.takes_stream else value
 
-    def _input_chunks(self, flow: Flow) -> Script[None]:
-        attempt, site = self._attempt, self._site
-        assert site.plan
+    def _input_chunks(self, flow: ValueExpr) -> Routine[None]:
+        attempt, node = self._attempt, self._node
+        assert node.plan
         starve = partial(setattr, self, "starved", True)
         try:
-            yield from chunks_of(flow, attempt, self._values, site.plan, starve)
-            if self.audience:
-                self.audience.end("on_start_stream")
+            yield from chunks_of(flow, attempt, self._values, node.plan, starve)
+            if self.handlers:
+                self.handlers.end("on_start_stream")
             # An async node cannot wait inside `ctx.state`, so it waits here, in case it goes on to use it.
-            if site.call.is_async and site.call.takes_ctx and attempt.spec.layer:
+            if node.call.is_async and node.call.takes_ctx and attempt.spec.layer:
                 yield from attempt.confirmation()
         except Stopped:
-            if site.call.is_async:
+            if node.call.is_async:
                 raise asyncio.CancelledError from None
             raise
 
     def _admit(self, tree: Tree) -> Any:
-        if self.audience:
-            self.audience.chunk("on_start_stream", tree)
+        if self.handlers:
+            self.handlers.chunk("on_start_stream", tree)
         return self._checked(tree)
 
     def _checked(self, tree: Tree) -> Any:
         value = self._codec.decode(tree)
-        if self._site.checked_type is not Any:
-            self._codec.check(value, self._site.checked_type, chunk=self._input is not None)
+        if self._node.checked_type is not Any:
+            self._codec.check(value, self._node.checked_type, chunk=self._input is not None)
         return value
 
     # Output
@@ -196,7 +196,7 @@ class Performance:
     def _chunk(self, chunk: Any) -> None:
         self._attempt.check()
         spec = self._attempt.spec
-        tree = self._codec.encode(chunk) if self._site.plan else self._codec.encode_input(chunk)
+        tree = self._codec.encode(chunk) if self._node.plan else self._codec.encode_input(chunk)
         text = self._counted(dumps(tree))
         if spec.on_state:
             self._ctx.state = chunk
@@ -205,10 +205,10 @@ class Performance:
         else:
             self._trees.append(tree)
         if spec.chunky:
-            self._chunk_head = self._chunk_head or record_of("chunk", spec, 0).removesuffix("0]")
+            self._chunk_head = self._chunk_head or attempt_event("chunk", spec, 0).removesuffix("0]")
             self._attempt.post(f"{self._chunk_head}{text}]")
-        if self.audience:
-            self.audience.chunk("on_end_stream", tree)
+        if self.handlers:
+            self.handlers.chunk("on_end_stream", tree)
 
     def _counted(self, text: str) -> str:
         self._bytes += (len(text) if text.isascii() else len(text.encode())) + limits.CHUNK_OVERHEAD_BYTES
@@ -220,30 +220,30 @@ class Performance:
         return text
 
     def _outcome(self, result: Any) -> Outcome:
-        spec, site, codec = self._attempt.spec, self._site, self._codec
-        if site.branch:
-            return Outcome("done", ["lit", chosen(site.branch, result, show_path(spec.path))])
-        output: Flow | None = None
+        spec, node, codec = self._attempt.spec, self._node, self._codec
+        if node.branch:
+            return Outcome("done", ["lit", chosen(node.branch, result, show_path(spec.path))])
+        output: ValueExpr | None = None
         tree: Tree = None
         if spec.on_state:
-            if result is not None and not site.call.gives_stream:
+            if result is not None and not node.call.gives_stream:
                 self._ctx.state = result
         elif spec.chunky:
             self.stored[spec.id], output = Value(f"[{','.join(self._texts)}]"), ["chunks", spec.id]
         else:
-            if site.call.gives_stream:
+            if node.call.gives_stream:
                 result = concat([codec.decode(chunk) for chunk in self._trees])
             output = self._output(tree := codec.encode(result))
         version = self._changed_state()
-        if self.audience and not site.call.gives_stream:
-            self.audience.value("on_end", self._state_tree(version) if spec.on_state else tree)
-        self.entries.append(record_of("node_finished", spec))
+        if self.handlers and not node.call.gives_stream:
+            self.handlers.value("on_end", self._state_tree(version) if spec.on_state else tree)
+        self.entries.append(attempt_event("node_finished", spec))
         return Outcome("done", output, version)
 
-    def _output(self, tree: Tree) -> Flow:
+    def _output(self, tree: Tree) -> ValueExpr:
         spec, text = self._attempt.spec, dumps(tree)
         if spec.stream:
-            self.entries.append(record_of("chunk", spec, tree))
+            self.entries.append(attempt_event("chunk", spec, tree))
         # What is built on a provisional result must name its attempt, so that it can be retracted.
         if len(text) <= expressions.INLINE_BYTES and not spec.provisional:
             return ["lit", tree]
@@ -254,10 +254,10 @@ class Performance:
         spec, state = self._attempt.spec, self._ctx._state
         if state is UNREAD or spec.state is None:
             return None
-        if type(state) is not self._site.state_type:
-            self._codec.check(state, self._site.state_type)
+        if type(state) is not self._node.state_type:
+            self._codec.check(state, self._node.state_type)
         old = self._values.tree(spec.state)
-        new = {**old, spec.layer: self._codec.encode(state, self._site.state_type)}
+        new = {**old, spec.layer: self._codec.encode(state, self._node.state_type)}
         if not (patch := diff(old, new)):
             return None
         version = f"{'' if spec.thread is None else THREAD_VALUE}{spec.id}s"
@@ -275,10 +275,10 @@ class Performance:
         attempt = self._attempt
         if attempt.spec.layer is None:
             raise GraphError("ctx.state was used in a graph that has none. Pass state= to its builder.")
-        if attempt.spec.provisional and (running_loop() or not finish(attempt.confirmation())):
+        if attempt.spec.provisional and (running_loop() or not run_sync(attempt.confirmation())):
             raise Deferred
         state = self._codec.decode(self._state_tree())
-        return self._site.cloner(state) if self._site.cloner else state
+        return self._node.cloner(state) if self._node.cloner else state
 
     def _state_tree(self, version: str | None = None) -> Tree:
         spec = self._attempt.spec
@@ -286,7 +286,7 @@ class Performance:
 
     def emit(self, tree: Tree) -> None:
         if not self.stopped:
-            self._attempt.post(self._counted(record_of("progress", self._attempt.spec, tree)))
+            self._attempt.post(self._counted(attempt_event("progress", self._attempt.spec, tree)))
 
     def recall(self, name: str) -> Tree | None:
         self._attempt.check()

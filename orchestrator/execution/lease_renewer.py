@@ -12,12 +12,12 @@ from ..streams import background
 from .attempt import Attempt
 
 
-class Keeper:
+class LeaseRenewer:
     def __init__(self, store: Store, worker: str) -> None:
         self._store, self._worker = store, worker
         self._lock = threading.Lock()
         self._attempts: dict[str, Attempt | None] = {}
-        self._alarm: background.Alarm | None = None
+        self._alarm: background.ScheduledCall | None = None
         self._unsubscribe: Unsubscribe | None = None
 
     def expect(self, claim: Claim) -> None:
@@ -53,7 +53,7 @@ class Keeper:
             if attempt := self._attempts.pop(token, None):
                 attempt.stop()
         elif attempt := self._attempts.get(token):
-            attempt.amended.ring()
+            attempt.amended.set()
 
     def _renew(self) -> None:
         with self._lock:

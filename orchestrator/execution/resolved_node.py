@@ -8,15 +8,15 @@ from typing import Any
 
 from ..graph.lookups import Policy, layer_name, policy_of
 from ..graph.plan import Branch, Call, Plan, Work, show_path
-from ..protocol.messages import Spec
+from ..protocol.messages import TaskSpec
 from ..values.codec import Codec
 from .handlers import declared_handlers
 
 
 @dataclass(frozen=True)
-class Site:
+class ResolvedNode:
     call: Call
-    culprit: str
+    label: str
     """How an error names what raised it."""
     codec: Codec
     plan: Plan | None = None
@@ -32,16 +32,16 @@ class Site:
     """Set if the task evaluates a stream condition."""
 
 
-def site_of(plan: Plan, spec: Spec) -> Site | None:
+def resolve_node(plan: Plan, spec: TaskSpec) -> ResolvedNode | None:
     """None if the plan has nothing there for a worker to run."""
-    key = (Site, spec.branch, spec.stream, spec.layer, *spec.path)
+    key = (ResolvedNode, spec.branch, spec.stream, spec.layer, *spec.path)
     if key not in plan.memo:
         plan.memo[key] = _find(plan, spec)
-    site: Site | None = plan.memo[key]
-    return site
+    node: ResolvedNode | None = plan.memo[key]
+    return node
 
 
-def _find(plan: Plan, spec: Spec) -> Site | None:
+def _find(plan: Plan, spec: TaskSpec) -> ResolvedNode | None:
     trail, name = plan.trail(spec.path[:-1]), show_path(spec.path)
     if trail is None:
         return None
@@ -51,15 +51,15 @@ def _find(plan: Plan, spec: Spec) -> Site | None:
         if spec.branch >= len(branches):
             return None
         branch = branches[spec.branch]
-        call, culprit = branch.condition, f"The branch condition at {name!r}"
-        return Site(call, culprit, plan.codec, plan, checked_type=call.expects, branch=branch)
+        call, label = branch.condition, f"The branch condition at {name!r}"
+        return ResolvedNode(call, label, plan.codec, plan, checked_type=call.expects, branch=branch)
     trail = plan.trail(spec.path)
     if not trail or not isinstance(work := trail[-1].body, Work):
         return None
     bodies = [plan, *(node.body for node in trail)]
     layers = {layer_name(spec.path[:depth]): body for depth, body in enumerate(bodies)}
     owner = layers.get(spec.layer or "")
-    return Site(
+    return ResolvedNode(
         work.forms[work.form_for(spec.stream)],
         f"Node {name!r}",
         plan.codec,

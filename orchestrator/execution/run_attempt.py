@@ -9,14 +9,14 @@ from .. import errors
 from ..errors import Interrupted, NodeFailed, OrchestratorError, error_to_json
 from ..graph.plan import show_path
 from ..protocol.format import write
-from ..protocol.messages import Outcome, record_of
+from ..protocol.messages import Outcome, attempt_event
 from ..store.cache import StoredValues
 from ..streams import background
 from .attempt import Attempt, Stopped
 from .context import Asked, RetryTask
-from .invocation import Deferred, Performance
-from .resolved_node import Site
-from .runtime import Host
+from .invocation import Deferred, NodeInvocation
+from .resolved_node import ResolvedNode
+from .runtime import Runtime
 
 _OURS = (
     errors.ConcatError,
@@ -31,53 +31,53 @@ _OURS = (
 """Raised about a node's values. They reach the client as themselves, and no retry would mend them."""
 
 
-def see_through(
+def run_attempt(
     attempt: Attempt,
-    site: Site,
+    node: ResolvedNode,
     values: StoredValues,
-    host: Host,
+    runtime: Runtime,
     finishing: Callable[[OrchestratorError | None], None] | None = None,
 ) -> OrchestratorError | None:
     """Gives the error of an attempt that failed. `finishing` gets it just before the last write."""
-    performance = Performance(attempt, site, values, host)
+    invocation = NodeInvocation(attempt, node, values, runtime)
     timed_out: list[OrchestratorError] = []
     alarm = None
-    if site.policy.timeout is not None:
-        alarm = background.after(site.policy.timeout, partial(_time_out, attempt, site, timed_out))
+    if node.policy.timeout is not None:
+        alarm = background.after(node.policy.timeout, partial(_time_out, attempt, node, timed_out))
     failure: OrchestratorError | None = None
     try:
-        outcome = _unless_set_aside(performance, site)
+        outcome = _unless_set_aside(invocation, node)
     except BaseException as error:
-        outcome, failure = _failed(attempt, site, error)
+        outcome, failure = _failed(attempt, node, error)
     if alarm:
         alarm.cancel()
-    if performance.starved:
+    if invocation.starved:
         outcome, failure = Outcome("starved"), None
     if attempt.stopped or timed_out:
         failure = timed_out[0] if timed_out else None
-    if audience := performance.audience:
+    if handlers := invocation.handlers:
         if failure:
-            audience.error(failure)
+            handlers.error(failure)
         elif attempt.stopped:
-            audience.error(errors.RunCancelled("The attempt was stopped, and its result does not count."))
+            handlers.error(errors.RunCancelled("The attempt was stopped, and its result does not count."))
         elif outcome.kind != "done":
-            audience.error(Interrupted(f"{site.culprit} was set aside, and will run again."))
-        audience.close()
+            handlers.error(Interrupted(f"{node.label} was set aside, and will run again."))
+        handlers.close()
     if finishing:
         finishing(failure)
     if attempt.stopped or timed_out:
         return failure
     if outcome.kind == "done":
-        attempt.end(outcome, performance.entries, performance.stored)
+        attempt.end(outcome, invocation.entries, invocation.stored)
     else:
         attempt.end(outcome, _entries(attempt, failure))
     return failure
 
 
-def _unless_set_aside(performance: Performance, site: Site) -> Outcome:
+def _unless_set_aside(invocation: NodeInvocation, node: ResolvedNode) -> Outcome:
     try:
         try:
-            return performance.run()
+            return invocation.run()
         except BaseExceptionGroup as group:  # From an `asyncio.TaskGroup`.
             signal: BaseException | None = group.subgroup((Asked, RetryTask, Deferred, Stopped))
             while isinstance(signal, BaseExceptionGroup):
@@ -86,23 +86,23 @@ def _unless_set_aside(performance: Performance, site: Site) -> Outcome:
     except Asked as asked:
         outcome = Outcome("asked", question=asked.question)
     except RetryTask as again:
-        outcome = Outcome("again", delay=again.delay, carry=site.codec.encode(again.carry))
+        outcome = Outcome("again", delay=again.delay, carry=node.codec.encode(again.carry))
     except Deferred:
         outcome = Outcome("deferred")
     write(outcome)  # One that is too large is the node's failure.
     return outcome
 
 
-def _failed(attempt: Attempt, site: Site, error: BaseException) -> tuple[Outcome, OrchestratorError]:
+def _failed(attempt: Attempt, node: ResolvedNode, error: BaseException) -> tuple[Outcome, OrchestratorError]:
     where = {"node": show_path(attempt.spec.path), "step": attempt.spec.step}
     # One that names a run came out of a graph that the node itself called.
     if isinstance(error, _OURS) and error.run_id is None:
-        text = error.args[0] if error.node else f"{site.culprit}: {error.args[0]}"
+        text = error.args[0] if error.node else f"{node.label}: {error.args[0]}"
         failure: OrchestratorError = type(error)(text, **{**where, **vars(error)})
         failure.__traceback__ = error.__traceback__
         return Outcome("failed", error=error_to_json(failure)), failure
-    failure = NodeFailed.wrap(_without_our_frames(error), site.culprit, **where)
-    retry = site.policy.retry
+    failure = NodeFailed.wrap(_without_our_frames(error), node.label, **where)
+    retry = node.policy.retry
     retryable = retry is not None and isinstance(error, retry.on)
     return Outcome("failed", error=error_to_json(failure), retryable=retryable), failure
 
@@ -114,9 +114,9 @@ def _without_our_frames(error: BaseException) -> BaseException:
     return error.with_traceback(trace)
 
 
-def _time_out(attempt: Attempt, site: Site, timed_out: list[OrchestratorError]) -> None:
+def _time_out(attempt: Attempt, node: ResolvedNode, timed_out: list[OrchestratorError]) -> None:
     """A thread cannot be killed, so the failure is reported without waiting for the node."""
-    outcome, failure = _failed(attempt, site, TimeoutError(f"no result within {site.policy.timeout:g} s"))
+    outcome, failure = _failed(attempt, node, TimeoutError(f"no result within {node.policy.timeout:g} s"))
     timed_out.append(failure)
     attempt.end(outcome, _entries(attempt, failure))
     attempt.stop()
@@ -130,4 +130,4 @@ def _entries(attempt: Attempt, failure: OrchestratorError | None) -> list[str]:
         "type": raised["type"] if raised else type(failure).__name__,
         "message": raised["message"] if raised else failure.args[0],
     }
-    return [record_of("node_failed", attempt.spec, data)]
+    return [attempt_event("node_failed", attempt.spec, data)]

@@ -12,17 +12,17 @@ from typing import Any, Protocol
 from ..errors import OrchestratorError, StoreUnavailable, UnreadableRecord, error_to_json
 from ..graph.plan import START, Call, Plan
 from ..protocol.format import read
-from ..protocol.messages import INPUT_TASK, Outcome, Spec
+from ..protocol.messages import INPUT_TASK, Outcome, TaskSpec
 from ..protocol.records import Claim, Dispatch, Value
 from ..store.cache import StoredValues, ValueCache, owner_key
 from ..store.roles import Store
 from ..values.codec import Codec
 from . import tracing
 from .attempt import Attempt
-from .lease_renewer import Keeper
-from .resolved_node import Site, site_of
-from .run_attempt import see_through
-from .runtime import Host
+from .lease_renewer import LeaseRenewer
+from .resolved_node import ResolvedNode, resolve_node
+from .run_attempt import run_attempt
+from .runtime import Runtime
 
 Finishing = Callable[[OrchestratorError | None], None]
 Perform = Callable[[], OrchestratorError | None]
@@ -42,13 +42,13 @@ class TaskRunner:
         plans: Mapping[str, Plan],
         *,
         worker: str,
-        host: Host | None = None,
+        runtime: Runtime | None = None,
         cache: ValueCache | None = None,
         supervisor: Supervisor | None = None,
     ) -> None:
         self._store, self._plans, self._worker = store, plans, worker
-        self._host, self._cache, self._supervisor = host or Host(), cache or ValueCache(), supervisor
-        self._keeper = Keeper(store, worker)
+        self._runtime, self._cache, self._supervisor = runtime or Runtime(), cache or ValueCache(), supervisor
+        self._renewer = LeaseRenewer(store, worker)
         self._tokens = map(f"{secrets.token_hex(6)}.{{}}".format, itertools.count())
 
     def run(self, dispatch: Dispatch, finishing: Finishing | None = None) -> OrchestratorError | None:
@@ -70,19 +70,19 @@ class TaskRunner:
             if attempt is None:
                 return None
             spec = attempt.spec
-            if (site := site_of(self._plans[graph], spec)) is None:
+            if (node := resolve_node(self._plans[graph], spec)) is None:
                 attempt.end(Outcome("unknown"))
                 return None
 
             def work() -> OrchestratorError | None:
-                return see_through(attempt, site, self._values(graph, attempt), self._host, finishing)
+                return run_attempt(attempt, node, self._values(graph, attempt), self._runtime, finishing)
 
             perform = partial(tracing.attempt, graph, claim.run_id, spec, work)
             return self._supervisor(graph, attempt, perform) if self._supervisor else perform()
 
     def hand_back(self, dispatch: Dispatch) -> None:
         """Leave a task for another worker, at the cost of no attempt."""
-        with self._attempt(self._claim(dispatch.run_id, dispatch.task_id), announce=False) as attempt:
+        with self._attempt(self._claim(dispatch.run_id, dispatch.task_id), log_start=False) as attempt:
             if attempt:
                 attempt.end(Outcome("unknown"))
 
@@ -90,49 +90,51 @@ class TaskRunner:
         """Give a run its input stream. False if the run is not ready for it."""
         with self._attempt(self._claim(run_id, INPUT_TASK)) as attempt:
             if attempt:
-                site = Site(Call(lambda _: chunks, gives_stream=True), "The input stream", codec)
-                see_through(attempt, site, self._values("", attempt), self._host, finishing)
+                node = ResolvedNode(Call(lambda _: chunks, gives_stream=True), "The input stream", codec)
+                run_attempt(attempt, node, self._values("", attempt), self._runtime, finishing)
             return attempt is not None
 
     def rest(self) -> None:
         """Free timers and subscriptions until the next task."""
-        self._keeper.rest()
+        self._renewer.rest()
 
     def close(self) -> None:
         """Stop the attempts that are still running, leave their tasks to others, and close the resources."""
-        for attempt in self._keeper.attempts():
+        for attempt in self._renewer.attempts():
             attempt.stop()
             attempt.end(Outcome("evicted"))
-        self._keeper.rest()
-        self._host.resources.close()
+        self._renewer.rest()
+        self._runtime.resources.close()
 
     def _claim(self, run_id: str, task_id: str) -> Claim:
         return Claim(run_id, task_id, next(self._tokens))
 
     @contextmanager
-    def _attempt(self, claim: Claim, announce: bool = True) -> Iterator[Attempt | None]:
-        self._keeper.expect(claim)
+    def _attempt(self, claim: Claim, log_start: bool = True) -> Iterator[Attempt | None]:
+        self._renewer.expect(claim)
         try:
             claimed = attempt = None
             # A task that stays unclaimed is sent again, and one whose claim was applied unheard runs out.
             with suppress(StoreUnavailable, UnreadableRecord):
-                claimed = self._store.claim(claim, self._worker, announce=announce)
+                claimed = self._store.claim(claim, self._worker, log_start=log_start)
             if claimed:
                 try:
-                    self._keeper.add(attempt := Attempt(self._store, claim, read(Spec, claimed[0])))
+                    self._renewer.add(attempt := Attempt(self._store, claim, read(TaskSpec, claimed[0])))
                 except UnreadableRecord as error:
                     outcome = (
                         Outcome("unknown") if error.newer else Outcome("failed", error=error_to_json(error))
                     )
-                    Attempt(self._store, claim, Spec()).end(outcome)
+                    Attempt(self._store, claim, TaskSpec()).end(outcome)
             yield attempt
         finally:
-            self._keeper.remove(claim)
+            self._renewer.remove(claim)
 
     def _values(self, graph: str, attempt: Attempt) -> StoredValues:
         run_id, thread = attempt.claim.run_id, attempt.spec.thread
 
         def fetch(ids: Sequence[str], known: Collection[str]) -> dict[str, Value]:
-            return attempt.patiently(lambda: self._store.values(run_id, ids, known))
+            return attempt.retrying(lambda: self._store.values(run_id, ids, known))
 
-        return StoredValues(fetch, self._cache, owner_key(self._store.era, run_id, graph, thread))
+        return StoredValues(
+            fetch, self._cache, owner_key(self._store.connection_epoch, run_id, graph, thread)
+        )

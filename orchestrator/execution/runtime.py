@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 @dataclass
-class Host:
+class Runtime:
     resources: Resources = field(default_factory=Resources)
     fakes: Mapping[Any, Any] = field(default_factory=dict)
     handlers: Sequence[Any] = ()

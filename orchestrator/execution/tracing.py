@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from ..errors import NodeFailed, OrchestratorError
 from ..graph.plan import show_path
 from ..logs import log
-from ..protocol.messages import Job, Spec
+from ..protocol.messages import RunSpec, TaskSpec
 from ..values.trees import digest
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def flush() -> None:
 
 
 @contextmanager
-def submission(graph: str, run_id: str, job: Job) -> Iterator[None]:
+def submission(graph: str, run_id: str, job: RunSpec) -> Iterator[None]:
     """Cover a submission with a span, and make that the parent of the run's other spans."""
     if _provider() is None:
         yield
@@ -65,14 +65,14 @@ def submission(graph: str, run_id: str, job: Job) -> Iterator[None]:
         span.end()
 
 
-def turn(graph: str, run_id: str, job: Job, step: int, began: int) -> None:
+def transition(graph: str, run_id: str, job: RunSpec, step: int, began: int) -> None:
     """Record a turn of planning that is ending now. `began` is from `time.time_ns`."""
     if _provider() is not None:
         _start(f"advance {graph}", _parent(job), {"run": run_id, "step": step}, "INTERNAL", began).end()
 
 
 def attempt(
-    graph: str, run_id: str, spec: Spec, perform: Callable[[], OrchestratorError | None]
+    graph: str, run_id: str, spec: TaskSpec, perform: Callable[[], OrchestratorError | None]
 ) -> OrchestratorError | None:
     """Call `perform` inside the attempt's span."""
     if _provider() is None:
@@ -108,7 +108,7 @@ def _start(
     return tracer.start_span(name, parent, trace.SpanKind[kind], attributes, start_time=began)
 
 
-def _parent(carrier: Job | Spec) -> Context:
+def _parent(carrier: RunSpec | TaskSpec) -> Context:
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
     return TraceContextTextMapPropagator().extract(carrier.trace or _stand_in(carrier.uid))

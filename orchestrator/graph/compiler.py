@@ -16,7 +16,7 @@ from .each import Failure
 from .hints import union
 from .mappings import TypedEdge, assemble, build_edge, build_statics, check_overlaps
 from .nodes import build_node
-from .plan import END, Assembly, Branch, Edge, Fanout, Node, Parallel, Plan
+from .plan import END, Assembly, Branch, EachBody, Edge, Node, Parallel, Plan
 from .structure import check_structure
 from .wiring import Wiring
 
@@ -171,7 +171,7 @@ def _check_state(draft: Draft, nodes: Mapping[str, Node], cloner: Any, found: Fi
 def _has_cloner(node: Node) -> bool:
     if isinstance(node.body, Plan):
         return node.body.cloner is not None
-    return isinstance(node.body, Fanout) and any(map(_has_cloner, node.body.routes.values()))
+    return isinstance(node.body, EachBody) and any(map(_has_cloner, node.body.routes.values()))
 
 
 def _needs_no_arguments(cls: Any) -> bool:

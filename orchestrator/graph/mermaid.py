@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from .plan import END, START, Edge, Fanout, Node, Plan
+from .plan import END, START, EachBody, Edge, Node, Plan
 
 _Lines = Iterator["str | _Lines"]
 """Lines, and in the place of each box's contents the lines of that."""
@@ -45,9 +45,9 @@ def _node(node: Node, id: str, title: str) -> _Lines:
     body = node.body
     if isinstance(body, Plan):
         yield from _box(id, title, _graph(body, f"{id}_"))
-    elif isinstance(body, Fanout) and "" in body.routes:
+    elif isinstance(body, EachBody) and "" in body.routes:
         yield from _node(body.routes[""], id, f"{title} (each)")
-    elif isinstance(body, Fanout):
+    elif isinstance(body, EachBody):
         routes = enumerate(body.routes.items())
         lines = (line for place, (key, route) in routes for line in _node(route, f"{id}_{place}", key))
         yield from _box(id, f"{title} (each)", lines)

@@ -14,7 +14,7 @@ from .compiled import CompiledGraph
 from .draft import Findings, NodeDraft, NodeOptions, PolicyOptions, as_str, is_key
 from .each import Each, Failure, Route
 from .hints import Names, union
-from .plan import Fanout, Node, Plan, StateUse
+from .plan import EachBody, Node, Plan, StateUse
 from .policies import Limit, Retry
 from .signatures import Signature, read_work
 
@@ -62,7 +62,7 @@ def build_node(draft: NodeDraft, found: Findings) -> TypedNode:
 def checking_input(node: Node) -> Node:
     """The node, checking each input. An `Each` checks item by item, so a wrong one fails on its own."""
     body = node.body
-    if isinstance(body, Fanout):
+    if isinstance(body, EachBody):
         routes = {name: checking_input(route) for name, route in body.routes.items()}
         item = get_args(get_args(node.input_type)[0])[0] if body.routes else Any
         route = body.route and replace(body.route, expects=item)
@@ -105,7 +105,7 @@ def _node(key: str, given: Any, policy: dict[str, Any], names: Names, subject: s
         found.types += takes + gives
         return Node(key, work, _first_known(takes), _first_known(gives), **policy)
     # Checks go on past a broken node, and find nothing more to say about one that takes and gives Any.
-    return Node(key, Fanout({}))
+    return Node(key, EachBody({}))
 
 
 def _stand_in(given: Any) -> Any:
@@ -157,6 +157,6 @@ def _each(key: str, each: Each, policy: dict[str, Any], names: Names, subject: s
     results = [item if node.body is None else node.output_type for node in routes.values()]
     result = union([*results, Failure] if collects else results)
     call = route.call if route else None
-    fanout = Fanout(MappingProxyType(routes), call, each.max_concurrency, collects, each.max_failures)
+    fanout = EachBody(MappingProxyType(routes), call, each.max_concurrency, collects, each.max_failures)
     items = list[item] | tuple[item, ...]  # type: ignore[valid-type]
     return Node(key, fanout, items, list[result], **policy)  # type: ignore[valid-type]

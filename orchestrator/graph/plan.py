@@ -65,7 +65,7 @@ class Work:
 
 
 @dataclass(frozen=True)
-class Fanout:
+class EachBody:
     """The body of an `Each`. Its routes carry the queue, retry, timeout and limits of one item."""
 
     routes: Mapping[str, Node]
@@ -80,7 +80,7 @@ class Node:
     """One node. A body of None passes its input on, and needs no task."""
 
     key: str
-    body: Work | Fanout | Plan | None
+    body: Work | EachBody | Plan | None
     input_type: Any = Any
     """What the body takes (one chunk of it, for a stream), after `input_key`."""
     output_type: Any = Any
@@ -218,7 +218,7 @@ class Plan:
     @cached_property
     def shape(self) -> str:
         """A digest that changes when nodes, links or stored classes do, and not when bodies do."""
-        nodes = [(path, type(node.body).__name__) for path, node in self.walk()]
+        nodes = [(path, _BODY_KINDS[type(node.body)]) for path, node in self.walk()]
         plans = [self, *(node.body for _, node in self.walk() if isinstance(node.body, Plan))]
         outlines = [
             (
@@ -290,10 +290,14 @@ class Plan:
         return groups
 
 
+_BODY_KINDS = {Work: "Work", EachBody: "Fanout", Plan: "Plan", type(None): "NoneType"}
+"""These words go into `Plan.shape`, which stored runs hold, so they must not follow a class's new name."""
+
+
 def _children(node: Node) -> Mapping[str, Node]:
     if isinstance(node.body, Plan):
         return node.body.nodes
-    return node.body.routes if isinstance(node.body, Fanout) else {}
+    return node.body.routes if isinstance(node.body, EachBody) else {}
 
 
 def _members(cls: Any) -> list[tuple[str, str]]:

@@ -1,1 +1,1 @@
-"""Decides what a run does next. It has no clock, no randomness and no I/O but what `World` hands it."""
+"""Decides what a run does next. It has no I/O, clock or randomness of its own."""

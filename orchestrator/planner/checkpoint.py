@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..protocol.expressions import Flow
+from ..protocol.expressions import ValueExpr
 
 
 @dataclass
@@ -29,7 +29,7 @@ class Head:
     superseded: bool = False
     expires: float | None = None
     """Set once it has finished and let go of its thread, so that no later request moves it."""
-    output: dict[str, Flow] = field(default_factory=dict)
+    output: dict[str, ValueExpr] = field(default_factory=dict)
     """The strands that are bound to the output of a streaming run, by id."""
 
 
@@ -50,7 +50,7 @@ class Scope:
     layer: str | None = None
     """The layer of the state that its nodes see."""
 
-    ready: dict[str, dict[str, Flow | None]] = field(default_factory=dict)
+    ready: dict[str, dict[str, ValueExpr | None]] = field(default_factory=dict)
     """Triggered nodes, with what each source sent."""
     running: dict[str, dict[str, Any]] = field(default_factory=dict)
     done: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -68,7 +68,7 @@ class Scope:
     held: list[str] = field(default_factory=list)
     """The ids of the static interrupts that are open."""
 
-    items: Flow | None = None
+    items: ValueExpr | None = None
     size: int = 0
     started: int = 0
     finished: int = 0
@@ -79,14 +79,14 @@ class Scope:
 class Result:
     """What a finished node or item gave. An item's is stored as "item:ID" until its `Each` is over."""
 
-    output: Flow | None = None
+    output: ValueExpr | None = None
     seen: str | None = None
     state: str | None = None
     """`seen` as it left it. None if it changed nothing."""
 
 
 @dataclass
-class Pipes:
+class OpenStreams:
     """The streams of one domain that are not yet committed. Stored as "pipes:DOMAIN"."""
 
     open: dict[str, str] = field(default_factory=dict)

@@ -13,32 +13,32 @@ from typing import Any
 
 from ..errors import MergeConflict
 from ..graph.plan import START, Plan
-from ..protocol.expressions import Flow
+from ..protocol.expressions import ValueExpr
 from . import edges, history, state
 from .checkpoint import Result, Scope
-from .transition import Turn, Unsettled
+from .transition import NeedsCommit, Transition
 
 
-def receive(turn: Turn, scope: Scope, key: str, result: Result) -> None:
-    graph, entry = turn.graph(scope), dict(scope.running[key])
+def receive(transition: Transition, scope: Scope, key: str, result: Result) -> None:
+    graph, entry = transition.graph(scope), dict(scope.running[key])
     seen = entry.pop("seen", scope.base)
-    output, version = edges.leave(turn, scope, key, result.output, result.state or result.seen)
-    entry |= {"output": output, "to": list(edges.triggered(turn, scope, key, output, version))}
+    output, version = edges.leave(transition, scope, key, result.output, result.state or result.seen)
+    entry |= {"output": output, "to": list(edges.triggered(transition, scope, key, output, version))}
     latest = scope.state
-    if key != START and version != seen and not turn.preview:
+    if key != START and version != seen and not transition.preview:
         entry |= {"seen": seen, "state": version}
         done = {**scope.done, key: entry}
         # Edits that conflict are an error only for a node that has both among its ancestors.
         with suppress(MergeConflict):
-            latest = _view(turn, scope, done, [name for name in done if "state" in done[name]])
+            latest = _view(transition, scope, done, [name for name in done if "state" in done[name]])
     del scope.running[key]
     scope.done[key], scope.state = entry, latest
     scope.step += key != START
     scope.stops += [key] if key in graph.interrupt_after else []
-    history.mark(turn, scope, [key], done=scope.done if scope.rewritten else {key: entry})
+    history.mark(transition, scope, [key], done=scope.done if scope.rewritten else {key: entry})
     scope.rewritten = False
     survey(graph, scope, graph.successors[key])
-    turn.push("advance", scope.id)
+    transition.push("advance", scope.id)
 
 
 def survey(graph: Plan, scope: Scope, candidates: Iterable[str]) -> None:
@@ -60,29 +60,29 @@ def survey(graph: Plan, scope: Scope, candidates: Iterable[str]) -> None:
             scope.ready[key] = _received(graph, scope, key)
 
 
-def launch(turn: Turn, scope: Scope) -> None:
-    graph = turn.graph(scope)
+def launch(transition: Transition, scope: Scope) -> None:
+    graph = transition.graph(scope)
     launched = []
     for key in sorted(scope.ready, key=graph.order.__getitem__):
-        with suppress(Unsettled):
-            entry, seen = lineage(turn, scope, key)
-            flow = edges.gather(turn, scope, key, scope.ready[key])
-            launched.append((key, {**entry, "seen": seen}, *edges.arrive(turn, scope, key, flow, seen)))
+        with suppress(NeedsCommit):
+            entry, seen = lineage(transition, scope, key)
+            flow = edges.gather(transition, scope, key, scope.ready[key])
+            launched.append((key, {**entry, "seen": seen}, *edges.arrive(transition, scope, key, flow, seen)))
     for key, entry, flow, version in launched:
         scope.running[key] = entry
         del scope.ready[key]
-        turn.push("start", scope.id, key, flow, version, entry["depth"])
+        transition.push("start", scope.id, key, flow, version, entry["depth"])
 
 
-def lineage(turn: Turn, scope: Scope, key: str) -> tuple[dict[str, Any], str | None]:
+def lineage(transition: Transition, scope: Scope, key: str) -> tuple[dict[str, Any], str | None]:
     """A ready node's depth and ancestors, and the state that they made."""
     # A deploy may have changed its edges since it became ready. It keeps the ancestors that it had then.
-    sources = {*turn.graph(scope).predecessors[key], *scope.ready[key]} & scope.done.keys()
+    sources = {*transition.graph(scope).predecessors[key], *scope.ready[key]} & scope.done.keys()
     if scope.base is not None:
         sources.update(source for source, done in scope.done.items() if key in done.get("to", ()))
     entry = _inherited(scope, sources)
     entry["depth"] += 1
-    return entry, _view(turn, scope, scope.done, entry.get("saw", ()))
+    return entry, _view(transition, scope, scope.done, entry.get("saw", ()))
 
 
 def _inherited(scope: Scope, sources: Collection[str]) -> dict[str, Any]:
@@ -92,7 +92,7 @@ def _inherited(scope: Scope, sources: Collection[str]) -> dict[str, Any]:
     return {"depth": depth, "saw": sorted(saw)} if saw else {"depth": depth}
 
 
-def _received(graph: Plan, scope: Scope, key: str) -> dict[str, Flow | None]:
+def _received(graph: Plan, scope: Scope, key: str) -> dict[str, ValueExpr | None]:
     sources = {edge.source for edge in graph.edges_into[key] if edge.data}
     sources |= {
         branch.source
@@ -102,9 +102,11 @@ def _received(graph: Plan, scope: Scope, key: str) -> dict[str, Flow | None]:
     return {source: scope.done[source].get("output") for source in sorted(sources)}
 
 
-def _view(turn: Turn, scope: Scope, done: dict[str, dict[str, Any]], editors: Collection[str]) -> str | None:
+def _view(
+    transition: Transition, scope: Scope, done: dict[str, dict[str, Any]], editors: Collection[str]
+) -> str | None:
     """The state with these nodes' edits: each after its ancestors', and otherwise in declared order."""
-    order = turn.graph(scope).order
+    order = transition.graph(scope).order
     waiting = {key: set(done[key].get("saw", ())) for key in editors}
     free = sorted((order.get(key, 0), key) for key in editors if not waiting[key])
     places: dict[str, int] = {}
@@ -119,4 +121,4 @@ def _view(turn: Turn, scope: Scope, done: dict[str, dict[str, Any]], editors: Co
                 ancestors.remove(key)
                 if not ancestors:
                     heapq.heappush(free, (order.get(other, 0), other))
-    return state.merged(turn, scope, scope.base, edits)
+    return state.merged(transition, scope, scope.base, edits)

@@ -6,24 +6,26 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ..errors import IncompatibleGraph, InvalidInput, NodeFailed, UnencodableValue
 from ..graph.lookups import layer_types
-from ..graph.plan import END, START, Fanout, Plan, Work, show_path
+from ..graph.plan import END, START, EachBody, Plan, Work, show_path
 from ..protocol import expressions
-from ..protocol.expressions import Flow
-from ..protocol.messages import INPUT_TASK, Spec
+from ..protocol.expressions import ValueExpr
+from ..protocol.messages import INPUT_TASK, TaskSpec
 from ..values.codec import Codec, Tree
-from ..values.hints import fields_of, is_record
+from ..values.hints import fields_of, is_struct
 from ..values.patches import diff
 from ..values.trees import TAG, has_keys, plain_key, spell
 from . import dag, rewrite
 from .checkpoint import Scope
-from .transition import Turn
+from .transition import Transition
 
 
-def adopt(turn: Turn) -> None:
+def adopt(transition: Transition) -> None:
     """Fit the run to a plan of another shape, or raise `IncompatibleGraph` and change nothing."""
-    scopes, codec = turn.scopes(), turn.plan.codec
-    _check(turn, scopes, turn.tasks())
-    types = {layer: kind for scope in scopes for layer, kind in layer_types(turn.plan, scope.path).items()}
+    scopes, codec = transition.scopes(), transition.plan.codec
+    _check(transition, scopes, transition.tasks())
+    types = {
+        layer: kind for scope in scopes for layer, kind in layer_types(transition.plan, scope.path).items()
+    }
 
     def upgraded(layer: str, tree: Tree) -> Tree:
         # No validator runs, because nodes are free to leave what one would refuse.
@@ -37,29 +39,29 @@ def adopt(turn: Turn) -> None:
         return fitted
 
     def with_new_fields(tree: Tree) -> Tree:
-        return _fitting(turn, lambda: {layer: upgraded(layer, tree[layer]) for layer in tree})
+        return _fitting(transition, lambda: {layer: upgraded(layer, tree[layer]) for layer in tree})
 
-    rewrite.rewrite_run(turn, with_new_fields, by_user=False)
+    rewrite.rewrite_run(transition, with_new_fields, by_user=False)
     for scope in scopes:
         if scope.kind == "dag":
-            graph = turn.graph(scope)
+            graph = transition.graph(scope)
             dag.survey(graph, scope, graph.order.keys() - {START})
-    turn.head.shape = turn.plan.shape
+    transition.head.shape = transition.plan.shape
 
 
-def check_fork(turn: Turn, scope: Scope, *, keeps_state: bool) -> None:
+def check_fork(transition: Transition, scope: Scope, *, keeps_state: bool) -> None:
     """Raise `IncompatibleGraph` unless this plan can go on from a past top scope."""
-    _check(turn, [scope], [])
+    _check(transition, [scope], [])
     if keeps_state and scope.state:
-        tree = turn.world.tree(scope.state)
-        _fitting(turn, lambda: turn.plan.codec.decode(tree))
+        tree = transition.reads.tree(scope.state)
+        _fitting(transition, lambda: transition.plan.codec.decode(tree))
 
 
-def _check(turn: Turn, scopes: Sequence[Scope], specs: Sequence[Spec]) -> None:
+def _check(transition: Transition, scopes: Sequence[Scope], specs: Sequence[TaskSpec]) -> None:
     """The nodes that these need must exist, and so must the classes of the values on their way to them."""
-    missing = [name for scope in scopes for name in _missing(turn.plan, scope)]
+    missing = [name for scope in scopes for name in _missing(transition.plan, scope)]
     for spec in specs:
-        trail = turn.plan.trail(spec.path)
+        trail = transition.plan.trail(spec.path)
         if (
             spec.task != INPUT_TASK
             and spec.branch is None
@@ -67,23 +69,23 @@ def _check(turn: Turn, scopes: Sequence[Scope], specs: Sequence[Spec]) -> None:
         ):
             missing.append(f"the node {show_path(spec.path)!r}")
     if missing:
-        raise _incompatible(turn, f"It lacks {', '.join(dict.fromkeys(missing))}")
+        raise _incompatible(transition, f"It lacks {', '.join(dict.fromkeys(missing))}")
     pending = [spec.input for spec in specs if not spec.on_state]
-    pending += [flow for scope in scopes for flow in _pending(turn, scope)]
+    pending += [flow for scope in scopes for flow in _pending(transition, scope)]
     # A stream may still be open, and then has no stored value.
     sources = [
         source for flow in pending if flow for source in expressions.sources(flow) if source[0] != "chunks"
     ]
-    turn.world.load([source[1] for source in sources if source[0] == "ref"])
-    if trees := [turn.reader.whole(source) for source in sources]:
-        _fitting(turn, lambda: turn.plan.codec.decode(trees))
+    transition.reads.load([source[1] for source in sources if source[0] == "ref"])
+    if trees := [transition.reader.whole(source) for source in sources]:
+        _fitting(transition, lambda: transition.plan.codec.decode(trees))
 
 
-def _pending(turn: Turn, scope: Scope) -> Iterator[Flow | None]:
+def _pending(transition: Transition, scope: Scope) -> Iterator[ValueExpr | None]:
     """The values that a scope has yet to pass on."""
     if scope.kind == "each":
         yield scope.items
-    elif not (graph := turn.graph(scope)).on_state:
+    elif not (graph := transition.graph(scope)).on_state:
         for received in scope.ready.values():
             yield from received.values()
         for key, entry in scope.done.items():
@@ -93,7 +95,7 @@ def _pending(turn: Turn, scope: Scope) -> Iterator[Flow | None]:
 
 def _check_fields(codec: Codec, tree: Tree) -> None:
     """Each field of each record in a tree must hold the type that its class now declares."""
-    if has_keys(tree) and is_record(cls := codec.class_of(tree.get(TAG, ""))):
+    if has_keys(tree) and is_struct(cls := codec.class_of(tree.get(TAG, ""))):
         for name, hint in fields_of(cls).items():
             try:
                 if name in tree:
@@ -104,11 +106,11 @@ def _check_fields(codec: Codec, tree: Tree) -> None:
         _check_fields(codec, item)
 
 
-def _fitting(turn: Turn, thunk: Callable[[], Tree]) -> Tree:
+def _fitting(transition: Transition, thunk: Callable[[], Tree]) -> Tree:
     try:
-        return turn.call("A class of the graph", (), thunk)
+        return transition.call("A class of the graph", (), thunk)
     except (InvalidInput, IncompatibleGraph, UnencodableValue, NodeFailed) as error:
-        raise _incompatible(turn, error.args[0].rstrip(".")) from error
+        raise _incompatible(transition, error.args[0].rstrip(".")) from error
 
 
 def _missing(plan: Plan, scope: Scope) -> list[str]:
@@ -116,7 +118,7 @@ def _missing(plan: Plan, scope: Scope) -> list[str]:
     body = None if trail is None else trail[-1].body if trail else plan
     name = repr(show_path(scope.path) or plan.name)
     if scope.kind == "each":
-        return [] if isinstance(body, Fanout) else [f"the Each {name}"]
+        return [] if isinstance(body, EachBody) else [f"the Each {name}"]
     if not isinstance(body, Plan) or body.dag != (scope.kind == "dag"):
         return [f"the {'DAG' if scope.kind == 'dag' else 'Pregel'} graph {name}"]
     if (scope.layer in layer_types(plan, scope.path)) != bool(layer_types(plan, scope.path)):
@@ -137,8 +139,8 @@ def _missing(plan: Plan, scope: Scope) -> list[str]:
     ]
 
 
-def _incompatible(turn: Turn, why: str) -> IncompatibleGraph:
-    run = turn.lease.run
+def _incompatible(transition: Transition, why: str) -> IncompatibleGraph:
+    run = transition.lease.run
     return IncompatibleGraph(
         f"Run {run.id!r} cannot go on under the deployed graph {run.graph!r}. {why}. "
         "The run is unchanged. Deploy the earlier code to finish it, or cancel it."

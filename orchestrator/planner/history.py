@@ -8,25 +8,25 @@ from ..errors import RunConflict
 from ..graph.lookups import ROOT_LAYER
 from ..graph.plan import START
 from ..protocol.format import read, write
-from ..protocol.messages import Milestone
+from ..protocol.messages import HistoryEntry
 from .checkpoint import Scope
-from .transition import Turn
+from .transition import Transition
 
 
-def mark(turn: Turn, scope: Scope, nodes: list[str], **position: dict[str, Any]) -> None:
-    if not scope.id and not turn.preview:
+def mark(transition: Transition, scope: Scope, nodes: list[str], **position: dict[str, Any]) -> None:
+    if not scope.id and not transition.preview:
         nodes = [key for key in nodes if key != START]
-        entry = Milestone(scope.step, round(turn.lease.now, 3), nodes, scope.state, **position)
-        turn.commit.history.append(write(entry))
+        entry = HistoryEntry(scope.step, round(transition.lease.now, 3), nodes, scope.state, **position)
+        transition.commit.history.append(write(entry))
 
 
-def top_scope_at(turn: Turn, step: int) -> Scope:
+def top_scope_at(transition: Transition, step: int) -> Scope:
     """The top scope as it was after a step. In a DAG, which nodes are ready is left to be worked out."""
-    entries = [read(Milestone, text) for text in [*turn.world.history(), *turn.commit.history]]
+    entries = [read(HistoryEntry, text) for text in [*transition.reads.history(), *transition.commit.history]]
     steps = [entry.step for entry in entries]
     if step not in steps:
         known = f"steps {steps[0]} to {steps[-1]}" if steps else "no step yet"
-        raise RunConflict(f"Run {turn.lease.run.id!r} has no step {step}. Its history has {known}.")
+        raise RunConflict(f"Run {transition.lease.run.id!r} has no step {step}. Its history has {known}.")
     entries = entries[: steps.index(step) + 1]
     done = {key: node for entry in entries for key, node in entry.done.items()}
     return Scope(

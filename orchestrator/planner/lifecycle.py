@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..errors import ConcatError, InvalidInput, OrchestratorError, RunCancelled, error_to_json
 from ..graph.lookups import ROOT_LAYER
 from ..graph.plan import START, show_path
-from ..protocol.expressions import Flow
+from ..protocol.expressions import ValueExpr
 from ..protocol.format import write
 from ..protocol.messages import INPUT_TASK, Request
 from ..protocol.records import Status, Timer
@@ -14,39 +14,39 @@ from ..values.merge import next_turn, refuse_unknown_fields
 from ..values.patches import diff
 from . import dag, history, output, scopes, state, tasks
 from .checkpoint import Scope
-from .transition import Notice, Turn
+from .transition import GraphEvent, Transition
 
 
-def begin(turn: Turn, _: str) -> None:
+def begin(transition: Transition, _: str) -> None:
     """The first move of every run."""
-    job, plan = turn.job, turn.plan
-    _check_job(turn)
+    job, plan = transition.job, transition.plan
+    _check_job(transition)
     if job.fork is not None:
-        _continue_fork(turn, Scope(**job.fork))
+        _continue_fork(transition, Scope(**job.fork))
     elif job.input is not None:
-        open_top(turn, "", job.input)
+        open_top(transition, "", job.input)
     else:
         if not plan.on_state:
-            open_top(turn, "", None)
-        spec = tasks.new_spec(turn, Scope(), INPUT_TASK, [START], None, 0)
-        spec.state = top.state if (top := turn.scope("")) else None
+            open_top(transition, "", None)
+        spec = tasks.new_spec(transition, Scope(), INPUT_TASK, [START], None, 0)
+        spec.state = top.state if (top := transition.scope("")) else None
         spec.chunky, spec.opens = True, not plan.on_state
-        turn.head.live += 1
-        tasks.dispatch(turn, spec)
+        transition.head.live += 1
+        tasks.dispatch(transition, spec)
 
 
-def open_top(turn: Turn, _: str, flow: Flow | None) -> None:
+def open_top(transition: Transition, _: str, flow: ValueExpr | None) -> None:
     """Validate the input, make the first state, and enter the top graph."""
-    plan, codec, thread = turn.plan, turn.plan.codec, turn.lease.thread
-    version = state.compacted(turn, thread.state) if thread else None
-    given = None if flow is None else turn.whole(flow, ())
-    if turn.job.update and plan.state_type is None:
+    plan, codec, thread = transition.plan, transition.plan.codec, transition.lease.thread
+    version = state.compacted(transition, thread.state) if thread else None
+    given = None if flow is None else transition.whole(flow, ())
+    if transition.job.update and plan.state_type is None:
         raise InvalidInput(f"Graph {plan.name!r} declares no state, so its threads have none to update.")
 
     def first_state() -> Tree:
-        fresh = version is None or turn.job.update == "replace"
-        carried = None if fresh else codec.encode(state.decoded(turn, _TOP, version))
-        if not plan.on_state and not turn.job.update:
+        fresh = version is None or transition.job.update == "replace"
+        carried = None if fresh else codec.encode(state.decoded(transition, _TOP, version))
+        if not plan.on_state and not transition.job.update:
             return carried or codec.encode(plan.state_type())
         if thread:
             refuse_unknown_fields(given, plan.state_type)
@@ -54,86 +54,88 @@ def open_top(turn: Turn, _: str, flow: Flow | None) -> None:
             return codec.coerce(given, plan.state_type)
         return next_turn(carried, given, plan.state_type, codec)
 
-    if flow is not None and not plan.on_state and not turn.job.update:
-        valid = turn.call("The input's validation", (), lambda: codec.coerce(given, plan.input_type))
-        flow = turn.put(valid) if diff(given, valid) else flow
+    if flow is not None and not plan.on_state and not transition.job.update:
+        valid = transition.call("The input's validation", (), lambda: codec.coerce(given, plan.input_type))
+        flow = transition.put(valid) if diff(given, valid) else flow
     if plan.state_type is None:
-        scopes.enter(turn, Scope(), flow, None)
+        scopes.enter(transition, Scope(), flow, None)
         return
-    version = state.with_layer(turn, version, ROOT_LAYER, turn.call("The state's class", (), first_state))
-    if turn.job.update:
-        turn.push("succeed", "", state.flow_of(_TOP, version), version)
+    version = state.with_layer(
+        transition, version, ROOT_LAYER, transition.call("The state's class", (), first_state)
+    )
+    if transition.job.update:
+        transition.push("succeed", "", state.flow_of(_TOP, version), version)
     else:
         flow = state.flow_of(_TOP, version) if plan.on_state else flow
-        scopes.enter(turn, Scope(layer=ROOT_LAYER), flow, version)
+        scopes.enter(transition, Scope(layer=ROOT_LAYER), flow, version)
 
 
-def succeed(turn: Turn, _: str, flow: Flow, version: str | None, step: int = 0) -> None:
+def succeed(transition: Transition, _: str, flow: ValueExpr, version: str | None, step: int = 0) -> None:
     """The last move."""
-    turn.output = flow
-    if turn.preview:
+    transition.output = flow
+    if transition.preview:
         return
-    result: Flow | None = flow
-    if flow[0] not in ("lit", "ref") and not turn.plan.on_state and not turn.job.chunks_only:
+    result: ValueExpr | None = flow
+    if flow[0] not in ("lit", "ref") and not transition.plan.on_state and not transition.job.chunks_only:
         try:
-            result = turn.put(turn.whole(flow, ()))
+            result = transition.put(transition.whole(flow, ()))
         except (ConcatError, InvalidInput) as error:
             # Chunks that do not join, or that lack a key, are still a good stream.
-            if not turn.job.stream:
+            if not transition.job.stream:
                 raise
-            result, turn.summary.error = None, error_to_json(error)
-    if turn.job.stream:
-        output.bind(turn, flow)
-    turn.summary.result, turn.summary.state, turn.summary.step = result, version, step
-    turn.notices.append(Notice("end", (), flow))
-    end(turn, Status.SUCCEEDED)
+            result, transition.summary.error = None, error_to_json(error)
+    if transition.job.stream:
+        output.bind(transition, flow)
+    transition.summary.result, transition.summary.state, transition.summary.step = result, version, step
+    transition.graph_events.append(GraphEvent("end", (), flow))
+    end(transition, Status.SUCCEEDED)
 
 
-def fail(turn: Turn, error: OrchestratorError) -> None:
-    turn.summary.error = error_to_json(error)
-    turn.notices.append(Notice("error", (), error=error))
-    data = {"error": turn.summary.error["error"], "message": error.args[0]}
-    end(turn, Status.FAILED, data, error.node)
+def fail(transition: Transition, error: OrchestratorError) -> None:
+    transition.summary.error = error_to_json(error)
+    transition.graph_events.append(GraphEvent("error", (), error=error))
+    data = {"error": transition.summary.error["error"], "message": error.args[0]}
+    end(transition, Status.FAILED, data, error.node)
 
 
-def cancel(turn: Turn, why: str) -> None:
-    error = RunCancelled(f"Run {turn.lease.run.id!r} was {why}.")
-    turn.summary.error = error_to_json(error)
-    turn.notices.append(Notice("error", (), error=error))
-    end(turn, Status.CANCELLED)
+def cancel(transition: Transition, why: str) -> None:
+    error = RunCancelled(f"Run {transition.lease.run.id!r} was {why}.")
+    transition.summary.error = error_to_json(error)
+    transition.graph_events.append(GraphEvent("error", (), error=error))
+    end(transition, Status.CANCELLED)
 
 
-def end(turn: Turn, status: Status, data: Tree = None, node: str | None = None) -> None:
-    turn.commit.status = status
-    turn.head.frozen = False
-    turn.log(f"run_{status}", data, node)
+def end(transition: Transition, status: Status, data: Tree = None, node: str | None = None) -> None:
+    transition.commit.status = status
+    transition.head.frozen = False
+    transition.log(f"run_{status}", data, node)
 
 
-def set_timeout(turn: Turn) -> None:
-    if turn.job.timeout is not None:
-        turn.commit.timers["timeout"] = Timer(turn.job.timeout, write(Request("timeout")))
+def set_timeout(transition: Transition) -> None:
+    if transition.job.timeout is not None:
+        transition.commit.timers["timeout"] = Timer(transition.job.timeout, write(Request("timeout")))
 
 
-def _check_job(turn: Turn) -> None:
-    if turn.job.max_steps is not None and turn.plan.dag:
+def _check_job(transition: Transition) -> None:
+    if transition.job.max_steps is not None and transition.plan.dag:
         raise InvalidInput("A DAG runs each node at most once, so it takes no max_steps.")
-    if turn.job.node_options:
-        paths = {show_path(path) for path, _ in turn.plan.walk()}
-        if unknown := sorted(set(turn.job.node_options) - paths):
+    if transition.job.node_options:
+        paths = {show_path(path) for path, _ in transition.plan.walk()}
+        if unknown := sorted(set(transition.job.node_options) - paths):
             raise InvalidInput(
                 f"node_options names {', '.join(map(repr, unknown))}, which the graph does not have. "
                 f"Its nodes are {', '.join(map(repr, sorted(paths)[:30]))}."
             )
 
 
-def _continue_fork(turn: Turn, scope: Scope) -> None:
-    turn.keep("scope:", scope)
-    history.mark(turn, scope, [], ready=scope.ready, done=scope.done)
+def _continue_fork(transition: Transition, scope: Scope) -> None:
+    transition.keep("scope:", scope)
+    history.mark(transition, scope, [], ready=scope.ready, done=scope.done)
     if scope.kind == "dag":
-        dag.survey(turn.plan, scope, turn.plan.order.keys() - {START})
-    turn.job.fork = None
-    del turn.head.job["fork"]
-    turn.push("advance", "")
+        dag.survey(transition.plan, scope, transition.plan.order.keys() - {START})
+    transition.job.fork = None
+    del transition.head.job["fork"]
+    transition.push("advance", "")
 
 
 _TOP = Scope(layer=ROOT_LAYER)

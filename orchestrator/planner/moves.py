@@ -8,11 +8,11 @@ from typing import Any
 from ..errors import OrchestratorError, StoreUnavailable, UnreadableRecord
 from . import each, lifecycle, outcomes, pregel, provisional, scopes
 from .checkpoint import Scope, parent_of
-from .transition import Notice, Turn
+from .transition import GraphEvent, Transition
 
 
-def _receive(turn: Turn, scope: Scope, slot: str, result: dict[str, Any]) -> None:
-    (each if scope.kind == "each" else scopes).receive(turn, scope, slot, result)
+def _receive(transition: Transition, scope: Scope, slot: str, result: dict[str, Any]) -> None:
+    (each if scope.kind == "each" else scopes).receive(transition, scope, slot, result)
 
 
 _ON_A_SCOPE: dict[str, Callable[..., None]] = {
@@ -33,26 +33,26 @@ _ON_AN_ID: dict[str, Callable[..., None]] = {
 }
 
 
-def make(turn: Turn, move: list[Any]) -> None:
+def make(transition: Transition, move: list[Any]) -> None:
     name, subject, *arguments = move
     if name in _ON_AN_ID:
-        _ON_AN_ID[name](turn, subject, *arguments)
-    elif scope := turn.scope(subject):  # A scope that is gone was abandoned.
-        _ON_A_SCOPE[name](turn, scope, *arguments)
+        _ON_AN_ID[name](transition, subject, *arguments)
+    elif scope := transition.scope(subject):  # A scope that is gone was abandoned.
+        _ON_A_SCOPE[name](transition, scope, *arguments)
 
 
-def drain(turn: Turn) -> None:
+def drain(transition: Transition) -> None:
     """Make moves until there are none, or the run is over."""
-    while turn.agenda and not turn.status.finished:
-        move = turn.agenda.popleft()
+    while transition.agenda and not transition.status.finished:
+        move = transition.agenda.popleft()
         try:
-            make(turn, move)
+            make(transition, move)
         except (StoreUnavailable, UnreadableRecord):
             raise
         except OrchestratorError as error:
-            _contain(turn, move, error)
-        turn.moves_made += 1
-        if turn.moves_made >= _MOVES_PER_TURN:
+            _contain(transition, move, error)
+        transition.moves_made += 1
+        if transition.moves_made >= _MOVES_PER_TURN:
             return
 
 
@@ -60,20 +60,20 @@ _MOVES_PER_TURN = 20_000
 """A loop of passthroughs never waits for a task, and must not keep a coordinator to itself."""
 
 
-def _contain(turn: Turn, move: list[Any], error: OrchestratorError) -> None:
+def _contain(transition: Transition, move: list[Any], error: OrchestratorError) -> None:
     """Fail the nearest item that collects errors, or else the run."""
     name, subject = move[:2]
     enclosing, scope_id = [], subject
     while scope_id:
-        enclosing += [scope] if (scope := turn.scope(scope_id)) else []
+        enclosing += [scope] if (scope := transition.scope(scope_id)) else []
         scope_id = parent_of(scope_id)
-    if error.step is None and (nearest := enclosing[0] if enclosing else turn.scope("")):
+    if error.step is None and (nearest := enclosing[0] if enclosing else transition.scope("")):
         error.step = nearest.step
-    collected = each.collect_failure(turn, subject, error)
+    collected = each.collect_failure(transition, subject, error)
     for scope in enclosing:
-        if scope.kind != "each" and not (collected and turn.scope(scope.id)):
-            turn.notices.append(Notice("error", scope.path, error=error, scope=scope.id))
+        if scope.kind != "each" and not (collected and transition.scope(scope.id)):
+            transition.graph_events.append(GraphEvent("error", scope.path, error=error, scope=scope.id))
     if not collected:
         if name != "outcome":  # A failed task is kept by its record, which `retry()` starts again.
-            turn.agenda.appendleft(move)
-        lifecycle.fail(turn, error)
+            transition.agenda.appendleft(move)
+        lifecycle.fail(transition, error)

@@ -7,75 +7,77 @@ from typing import Any
 from ..errors import NodeFailed, RunFailed, error_from_json
 from ..graph.lookups import policy_of
 from ..graph.plan import show_path
-from ..protocol.messages import INPUT_TASK, Outcome, Spec, record_of
+from ..protocol.messages import INPUT_TASK, Outcome, TaskSpec, attempt_event
 from ..values.trees import digest
 from . import provisional, questions, scopes, tasks
 from .checkpoint import Result
-from .transition import Notice, Turn
+from .transition import GraphEvent, Transition
 
 MAX_CRASHES_ALONE = 3
 MAX_CRASHES = 12
 """Also counts crashes that may be a neighbour's fault, in case a node brings down its whole machine."""
 
 
-def settle(turn: Turn, task: str, attempt_id: str, fields: dict[str, Any]) -> None:
+def settle(transition: Transition, task: str, attempt_id: str, fields: dict[str, Any]) -> None:
     """The move that takes in a task's news. Raises the task's error if it has failed for good."""
-    spec = next(iter(turn.tasks([task])), None)
+    spec = next(iter(transition.tasks([task])), None)
     if spec is None or spec.id != attempt_id:
         return
     outcome = Outcome(**fields)
     if spec.stream:
-        turn.stirred[spec.domain] = None
+        transition.stirred[spec.domain] = None
     if outcome.kind == "opened":
-        turn.pipes(spec.domain).open[task] = spec.id
+        transition.pipes(spec.domain).open[task] = spec.id
     elif spec.provisional:
-        provisional.hold(turn, spec, outcome, outcome.kind == "failed" and not _retries(turn, spec, outcome))
+        provisional.hold(
+            transition, spec, outcome, outcome.kind == "failed" and not _retries(transition, spec, outcome)
+        )
     elif outcome.kind == "done":
-        _commit(turn, spec, outcome)
+        _commit(transition, spec, outcome)
     elif task == INPUT_TASK:
         raise error_from_json(outcome.error) if outcome.error else _feeder_gone()
     elif outcome.kind == "failed":
-        _failed(turn, spec, outcome)
+        _failed(transition, spec, outcome)
     elif outcome.kind in ("lost", "crashed"):
-        _crashed(turn, spec, outcome)
+        _crashed(transition, spec, outcome)
     else:
-        provisional.retract(turn, spec)
-        _set_aside(turn, spec, outcome)
+        provisional.retract(transition, spec)
+        _set_aside(transition, spec, outcome)
 
 
-def _commit(turn: Turn, spec: Spec, outcome: Outcome) -> None:
-    tasks.remove(turn, spec.task)
-    turn.head.live -= 1
+def _commit(transition: Transition, spec: TaskSpec, outcome: Outcome) -> None:
+    tasks.remove(transition, spec.task)
+    transition.head.live -= 1
     if spec.opens:
-        turn.pipes(spec.domain).open.pop(spec.task, None)
+        transition.pipes(spec.domain).open.pop(spec.task, None)
     if spec.task != INPUT_TASK:
-        scopes.deliver(turn, spec.task, Result(outcome.output, spec.state, outcome.state))
-    elif turn.plan.on_state:
-        turn.push("open_top", "", ["chunks", spec.id])
+        scopes.deliver(transition, spec.task, Result(outcome.output, spec.state, outcome.state))
+    elif transition.plan.on_state:
+        transition.push("open_top", "", ["chunks", spec.id])
     else:
         flow = ["given", ["chunks", spec.id]]
-        turn.notices.append(Notice("start", (), flow))
-        scopes.deliver(turn, spec.task, Result(flow, spec.state))
+        transition.graph_events.append(GraphEvent("start", (), flow))
+        scopes.deliver(transition, spec.task, Result(flow, spec.state))
 
 
-def _retries(turn: Turn, spec: Spec, outcome: Outcome) -> bool:
-    retry = policy_of(turn.plan, spec.path).retry
+def _retries(transition: Transition, spec: TaskSpec, outcome: Outcome) -> bool:
+    retry = policy_of(transition.plan, spec.path).retry
     return retry is not None and outcome.retryable and spec.failures + 1 < retry.attempts
 
 
-def _failed(turn: Turn, spec: Spec, outcome: Outcome) -> None:
-    retry = policy_of(turn.plan, spec.path).retry
-    if retry is None or not _retries(turn, spec, outcome):
+def _failed(transition: Transition, spec: TaskSpec, outcome: Outcome) -> None:
+    retry = policy_of(transition.plan, spec.path).retry
+    if retry is None or not _retries(transition, spec, outcome):
         assert outcome.error
         raise error_from_json(outcome.error)
-    provisional.retract(turn, spec)
+    provisional.retract(transition, spec)
     spec.failures += 1
     chance = int(digest(spec.uid, spec.task, spec.attempt)[:4], 16) / 0xFFFF
-    tasks.postpone(turn, spec, retry.wait(spec.failures, chance))
+    tasks.postpone(transition, spec, retry.wait(spec.failures, chance))
 
 
-def _crashed(turn: Turn, spec: Spec, outcome: Outcome) -> None:
-    turn.commit.log.append(record_of("attempt_lost", spec))
+def _crashed(transition: Transition, spec: TaskSpec, outcome: Outcome) -> None:
+    transition.commit.log.append(attempt_event("attempt_lost", spec))
     spec.crashes += 1
     spec.crashes_alone += outcome.kind == "crashed"
     if spec.crashes_alone >= MAX_CRASHES_ALONE or spec.crashes >= MAX_CRASHES:
@@ -90,23 +92,23 @@ def _crashed(turn: Turn, spec: Spec, outcome: Outcome) -> None:
             type="WorkerLost",
             message=message,
         )
-    provisional.retract(turn, spec)
-    tasks.next_attempt(turn, spec, urgent=True)
+    provisional.retract(transition, spec)
+    tasks.next_attempt(transition, spec, urgent=True)
 
 
-def _set_aside(turn: Turn, spec: Spec, outcome: Outcome) -> None:
+def _set_aside(transition: Transition, spec: TaskSpec, outcome: Outcome) -> None:
     if outcome.kind == "asked":
         assert outcome.question
-        questions.ask(turn, spec, outcome.question)
+        questions.ask(transition, spec, outcome.question)
     elif outcome.kind == "again":
         spec.carry = outcome.carry
-        tasks.postpone(turn, spec, outcome.delay)
+        tasks.postpone(transition, spec, outcome.delay)
     elif outcome.kind == "unknown":
         spec.attempt -= 1
         spec.handed_back += 1
-        tasks.postpone(turn, spec, turn.off_beat(min(0.05 * 2 ** min(spec.handed_back, 10), 2)))
+        tasks.postpone(transition, spec, transition.off_beat(min(0.05 * 2 ** min(spec.handed_back, 10), 2)))
     else:
-        tasks.next_attempt(turn, spec)
+        tasks.next_attempt(transition, spec)
 
 
 def _feeder_gone() -> RunFailed:

@@ -3,32 +3,34 @@
 from __future__ import annotations
 
 from ..protocol import expressions
-from ..protocol.expressions import Flow
-from .transition import Turn
+from ..protocol.expressions import ValueExpr
+from .transition import Transition
 
 
-def bind(turn: Turn, flow: Flow) -> None:
+def bind(transition: Transition, flow: ValueExpr) -> None:
     """Make the output this flow, keeping the strands that are already bound."""
-    stale = dict(turn.head.output)
-    added: dict[str, Flow] = {}
+    stale = dict(transition.head.output)
+    added: dict[str, ValueExpr] = {}
     for strand in expressions.strands(flow):
         match = next((name for name, bound in stale.items() if bound == strand), None)
         if match is None:
-            added[turn.new_id()] = strand
+            added[transition.new_id()] = strand
         else:
             del stale[match]
-    _change(turn, added, list(stale))
+    _change(transition, added, list(stale))
 
 
-def unbind(turn: Turn, attempt_id: str) -> None:
+def unbind(transition: Transition, attempt_id: str) -> None:
     """Take out what comes from an attempt that is void."""
-    output = turn.head.output
-    _change(turn, {}, [name for name, strand in output.items() if attempt_id in expressions.stored(strand)])
+    output = transition.head.output
+    _change(
+        transition, {}, [name for name, strand in output.items() if attempt_id in expressions.stored(strand)]
+    )
 
 
-def _change(turn: Turn, added: dict[str, Flow], void: list[str]) -> None:
+def _change(transition: Transition, added: dict[str, ValueExpr], void: list[str]) -> None:
     if added or void:
-        kept = {name: strand for name, strand in turn.head.output.items() if name not in void}
-        turn.head.output = kept | added
-        turn.summary.void += void
-        turn.log("output", {"kept": kept, "added": added, "void": void})
+        kept = {name: strand for name, strand in transition.head.output.items() if name not in void}
+        transition.head.output = kept | added
+        transition.summary.void += void
+        transition.log("output", {"kept": kept, "added": added, "void": void})

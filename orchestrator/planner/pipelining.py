@@ -15,22 +15,22 @@ from typing import Any, NoReturn, TypeVar
 
 from ..errors import OrchestratorError
 from ..protocol.format import as_json
-from ..protocol.messages import INPUT_TASK, Spec
+from ..protocol.messages import INPUT_TASK, TaskSpec
 from ..protocol.records import Commit
 from . import moves, output, provisional, scopes, tasks
 from .checkpoint import Result
-from .transition import Turn, Unsettled
+from .transition import NeedsCommit, Transition
 
 T = TypeVar("T")
 
 
-class _Preview(Turn):
+class _Preview(Transition):
     preview = True
 
-    def __init__(self, real: Turn) -> None:
+    def __init__(self, real: Transition) -> None:
         vars(self).update(vars(real))
         self._real = real
-        self.commit, self.agenda, self.notices = Commit(real.status), deque(), []
+        self.commit, self.agenda, self.graph_events = Commit(real.status), deque(), []
         self.wanted, self.output, self._records = {}, None, {}
 
     def record(self, kind: type[T], name: str) -> T | None:
@@ -38,42 +38,44 @@ class _Preview(Turn):
             self._records[name] = copy.deepcopy(self._real.record(kind, name))
         return super().record(kind, name)
 
-    def call(self, culprit: str, path: Sequence[str], thunk: Callable[[], T]) -> NoReturn:
-        raise Unsettled
+    def call(self, label: str, path: Sequence[str], thunk: Callable[[], T]) -> NoReturn:
+        raise NeedsCommit
 
     def whole(self, *_: Any, **__: Any) -> NoReturn:
-        raise Unsettled
+        raise NeedsCommit
 
     def _store(self, *_: Any, **__: Any) -> NoReturn:
-        raise Unsettled
+        raise NeedsCommit
 
 
-def look_ahead(turn: Turn) -> None:
+def look_ahead(transition: Transition) -> None:
     """Bring the provisional tasks and the output up to date, in each domain that this turn touched."""
-    while turn.stirred:
-        domain, _ = turn.stirred.popitem()
-        pipes = turn.pipes(domain)
-        preview = _play(turn, {task: name for task, name in pipes.open.items() if task not in pipes.early})
+    while transition.stirred:
+        domain, _ = transition.stirred.popitem()
+        pipes = transition.pipes(domain)
+        preview = _play(
+            transition, {task: name for task, name in pipes.open.items() if task not in pipes.early}
+        )
         for task, spec in preview.wanted.items():
             if task in pipes.early and pipes.early[task]["input"] != spec.input:
-                provisional.discard(turn, pipes, task)
+                provisional.discard(transition, pipes, task)
             if task not in pipes.early:
                 spec.provisional = True
                 spec.attempt += pipes.attempts.pop(task, 0)
-                tasks.dispatch(turn, spec, urgent=True)
+                tasks.dispatch(transition, spec, urgent=True)
                 pipes.early[task] = as_json(spec)
         for task, fields in pipes.early.items():
-            spec = Spec(**fields)
+            spec = TaskSpec(**fields)
             if spec.stranded == (task in preview.wanted) and task not in pipes.outcomes:
                 spec.stranded = not spec.stranded
                 pipes.early[task] = as_json(spec)
-                tasks.amend(turn, spec)
-        if preview.output is not None and domain not in turn.stirred:
-            output.bind(turn, preview.output)
+                tasks.amend(transition, spec)
+        if preview.output is not None and domain not in transition.stirred:
+            output.bind(transition, preview.output)
 
 
-def _play(turn: Turn, streams: dict[str, str]) -> Turn:
-    preview = _Preview(turn)
+def _play(transition: Transition, streams: dict[str, str]) -> Transition:
+    preview = _Preview(transition)
     for task, stream in streams.items():
         flow = ["chunks", stream]
         scopes.deliver(preview, task, Result(["given", flow] if task == INPUT_TASK else flow))
@@ -81,6 +83,6 @@ def _play(turn: Turn, streams: dict[str, str]) -> Turn:
         if not preview.agenda:
             break
         # An error here will be met again, and reported, by the real move.
-        with suppress(Unsettled, OrchestratorError):
+        with suppress(NeedsCommit, OrchestratorError):
             moves.make(preview, preview.agenda.popleft())
     return preview

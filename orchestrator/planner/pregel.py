@@ -5,30 +5,30 @@ from __future__ import annotations
 from typing import Any
 
 from ..graph.plan import Parallel
-from ..protocol.expressions import Flow
+from ..protocol.expressions import ValueExpr
 from ..protocol.format import as_json
 from . import edges, history, state
 from .checkpoint import Result, Scope
-from .transition import Turn
+from .transition import Transition
 
 _COMPACT_EVERY = 64
 
 
-def receive(turn: Turn, scope: Scope, key: str, result: Result) -> None:
+def receive(transition: Transition, scope: Scope, key: str, result: Result) -> None:
     scope.done[key] = {**scope.running.pop(key), **as_json(result)}
     if not scope.running:
-        turn.push("close", scope.id)
+        transition.push("close", scope.id)
 
 
-def close(turn: Turn, scope: Scope) -> None:
+def close(transition: Transition, scope: Scope) -> None:
     """The move that ends a step: merge the state, run `after` handlers, then follow edges and branches."""
-    graph = turn.graph(scope)
+    graph = transition.graph(scope)
     keys = sorted(scope.done, key=graph.order.__getitem__)
     parallels = {parallel.source: parallel for parallel in graph.parallels}
-    version = state.merged(turn, scope, scope.state, _edits(turn, scope, keys, parallels))
-    outputs: dict[str, Flow] = {}
+    version = state.merged(transition, scope, scope.state, _edits(transition, scope, keys, parallels))
+    outputs: dict[str, ValueExpr] = {}
     for key in keys:
-        outputs[key], version = edges.leave(turn, scope, key, scope.done[key].get("output"), version)
+        outputs[key], version = edges.leave(transition, scope, key, scope.done[key].get("output"), version)
     ready: dict[str, edges.Sent] = {}
     for key in keys:
         if fork := parallels.get(scope.done[key].get("fork", "")):
@@ -36,31 +36,31 @@ def close(turn: Turn, scope: Scope) -> None:
         elif key in parallels:
             sent = dict.fromkeys(parallels[key].targets)
         else:
-            sent = edges.triggered(turn, scope, key, outputs[key], version)
+            sent = edges.triggered(transition, scope, key, outputs[key], version)
         for target, flow in sent.items():
             # No key has a slash, so one marks a source that sent this along its parallel edge.
             forked = key in parallels and not fork
             ready.setdefault(target, {})[f"/{key}" if forked else key] = flow
-    if scope.step % _COMPACT_EVERY == 0 and not scope.id and not turn.preview:
-        version = state.compacted(turn, version)
+    if scope.step % _COMPACT_EVERY == 0 and not scope.id and not transition.preview:
+        version = state.compacted(transition, version)
     scope.state, scope.ready, scope.done = version, ready, {}
     scope.stops = [key for key in keys if key in graph.interrupt_after]
-    history.mark(turn, scope, keys, ready=ready)
-    turn.push("advance", scope.id)
+    history.mark(transition, scope, keys, ready=ready)
+    transition.push("advance", scope.id)
 
 
-def launch(turn: Turn, scope: Scope) -> None:
+def launch(transition: Transition, scope: Scope) -> None:
     """Begin a step: all `before` handlers run, and then every node gets the same state."""
-    graph = turn.graph(scope)
+    graph = transition.graph(scope)
     keys = sorted(scope.ready, key=graph.order.__getitem__)
-    inputs = {key: edges.gather(turn, scope, key, scope.ready[key]) for key in keys}
+    inputs = {key: edges.gather(transition, scope, key, scope.ready[key]) for key in keys}
     version = scope.state
     for key in keys:
-        if turn.preview and graph.nodes[key].before:
+        if transition.preview and graph.nodes[key].before:
             del inputs[key]
             continue
         flow = state.flow_of(scope, version) if graph.on_state else inputs[key]
-        inputs[key], version = edges.arrive(turn, scope, key, flow, version)
+        inputs[key], version = edges.arrive(transition, scope, key, flow, version)
     scope.step += 1
     scope.state = version
     for key in keys:
@@ -68,11 +68,13 @@ def launch(turn: Turn, scope: Scope) -> None:
         scope.running[key] = {"fork": forks[0]} if forks else {}
         if key in inputs:
             flow = state.flow_of(scope, version) if graph.on_state else inputs[key]
-            turn.push("start", scope.id, key, flow, version, scope.step)
+            transition.push("start", scope.id, key, flow, version, scope.step)
     scope.ready = {}
 
 
-def _edits(turn: Turn, scope: Scope, keys: list[str], parallels: dict[str, Parallel]) -> list[state.Edit]:
+def _edits(
+    transition: Transition, scope: Scope, keys: list[str], parallels: dict[str, Parallel]
+) -> list[state.Edit]:
     """What the step changed. A parallel edge's targets go in its order, and are one if it has `merge=`."""
     done = scope.done
     groups: dict[str, list[str]] = {}
@@ -86,7 +88,7 @@ def _edits(turn: Turn, scope: Scope, keys: list[str], parallels: dict[str, Paral
     for name, members in groups.items():
         fork = parallels[name[1:]] if name.startswith("/") else None
         if fork and fork.merge:
-            joined = _joined(turn, scope, fork, members)
+            joined = _joined(transition, scope, fork, members)
             if len(groups) == 1:
                 return [state.Edit(fork.source, "", joined)]
             edits.append(state.Edit(fork.source, scope.state or "", joined))
@@ -95,17 +97,19 @@ def _edits(turn: Turn, scope: Scope, keys: list[str], parallels: dict[str, Paral
     return edits
 
 
-def _joined(turn: Turn, scope: Scope, fork: Parallel, members: list[str]) -> str:
-    merge, codec = fork.merge, turn.plan.codec
+def _joined(transition: Transition, scope: Scope, fork: Parallel, members: list[str]) -> str:
+    merge, codec = fork.merge, transition.plan.codec
     assert merge and scope.layer
 
     def run() -> Any:
-        branches = [state.decoded(turn, scope, scope.done[key].get("state", scope.state)) for key in members]
-        parent = state.decoded(turn, scope, scope.state)
-        result = turn.world.settle(merge.fn(parent, branches))
+        branches = [
+            state.decoded(transition, scope, scope.done[key].get("state", scope.state)) for key in members
+        ]
+        parent = state.decoded(transition, scope, scope.state)
+        result = transition.reads.settle(merge.fn(parent, branches))
         result = parent if result is None else result
-        codec.check(result, turn.graph(scope).state_type)
+        codec.check(result, transition.graph(scope).state_type)
         return codec.encode(result)
 
-    tree = turn.call("The `merge` of the parallel edge", [*scope.path, fork.source], run)
-    return state.with_layer(turn, scope.state, scope.layer, tree)
+    tree = transition.call("The `merge` of the parallel edge", [*scope.path, fork.source], run)
+    return state.with_layer(transition, scope.state, scope.layer, tree)

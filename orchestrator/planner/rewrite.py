@@ -21,19 +21,19 @@ from ..values.patches import Patch, apply, diff
 from ..values.trees import TAG, digest, has_keys, same
 from . import tasks
 from .checkpoint import Result, Scope
-from .transition import Turn
+from .transition import Transition
 
 Rewrite = Callable[[Tree], Tree]
 
 
-def replacing(turn: Turn, version: str | None, given: Tree) -> Rewrite:
+def replacing(transition: Transition, version: str | None, given: Tree) -> Rewrite:
     """The edit that turns this version's top state into `given`, for use on every live version."""
-    plan = turn.plan
+    plan = transition.plan
     if version is None or plan.state_type is None:
         raise InvalidInput(f"Graph {plan.name!r} has no state to replace.")
     refuse_unknown_fields(given, plan.state_type)
-    new = turn.call("The state's validation", (), lambda: plan.codec.coerce(given, plan.state_type))
-    old = turn.world.tree(version)[ROOT_LAYER]
+    new = transition.call("The state's validation", (), lambda: plan.codec.coerce(given, plan.state_type))
+    old = transition.reads.tree(version)[ROOT_LAYER]
     return lambda tree: {**tree, ROOT_LAYER: _edited(old, new, tree[ROOT_LAYER])}
 
 
@@ -54,48 +54,52 @@ def _edited(old: Tree, new: Tree, own: Tree) -> Tree:
     return new
 
 
-def rewrite_run(turn: Turn, rewrite: Rewrite, *, by_user: bool) -> None:
+def rewrite_run(transition: Transition, rewrite: Rewrite, *, by_user: bool) -> None:
     """Rewrite the state of every scope and task. If `rewrite` raises, nothing has changed."""
-    scopes, specs = turn.scopes(), turn.tasks()
+    scopes, specs = transition.scopes(), transition.tasks()
     versions = [version for scope in scopes for version in _versions(scope, by_user)]
     versions += [spec.state for spec in specs if spec.state]
-    finished = [each for each in _unmerged(turn, scopes) if each[2].get("state")] if by_user else []
+    finished = [each for each in _unmerged(transition, scopes) if each[2].get("state")] if by_user else []
     versions += [entry["seen"] for _, _, entry in finished]
-    turn.world.load(versions)
-    patches = {old: diff(tree := turn.world.tree(old), rewrite(tree)) for old in dict.fromkeys(versions)}
+    transition.reads.load(versions)
+    patches = {
+        old: diff(tree := transition.reads.tree(old), rewrite(tree)) for old in dict.fromkeys(versions)
+    }
     results = [
-        (entry, _replayed(turn, rewrite, scope, node, entry["seen"], entry["state"]))
+        (entry, _replayed(transition, rewrite, scope, node, entry["seen"], entry["state"]))
         for scope, node, entry in finished
     ]
-    renamed = {old: turn.put_state(patch, old) if patch else old for old, patch in patches.items()}
+    renamed = {old: transition.put_state(patch, old) if patch else old for old, patch in patches.items()}
     if not any(patches.values()):
         return
     for entry, patch in results:
         entry["seen"] = renamed[entry["seen"]]
-        entry["state"] = turn.put_state(patch, entry["seen"])
+        entry["state"] = transition.put_state(patch, entry["seen"])
     for scope in scopes:
         _rebase(scope, renamed.__getitem__, by_user)
         scope.rewritten = scope.kind == "dag"
     for spec in specs:
         if spec.state and (spec.asking or by_user or not spec.id):
             spec.state = renamed[spec.state]
-            tasks.amend(turn, spec)
+            tasks.amend(transition, spec)
 
 
-def _unmerged(turn: Turn, scopes: list[Scope]) -> Iterator[tuple[Scope, str, dict[str, Any]]]:
+def _unmerged(transition: Transition, scopes: list[Scope]) -> Iterator[tuple[Scope, str, dict[str, Any]]]:
     """The results of nodes and items that are finished, and wait for their siblings."""
     for scope in scopes:
         if scope.kind == "pregel":
             yield from ((scope, show_path([*scope.path, key]), entry) for key, entry in scope.done.items())
-        for name in turn.fetch([f"item:{scope.id}/{index}" for index in range(scope.started)]):
-            yield scope, show_path(scope.path), vars(turn.record(Result, name))
+        for name in transition.fetch([f"item:{scope.id}/{index}" for index in range(scope.started)]):
+            yield scope, show_path(scope.path), vars(transition.record(Result, name))
 
 
-def _replayed(turn: Turn, rewrite: Rewrite, scope: Scope, node: str, seen: str, left: str) -> Patch:
+def _replayed(
+    transition: Transition, rewrite: Rewrite, scope: Scope, node: str, seen: str, left: str
+) -> Patch:
     """What a finished node did, as a patch on the edited state. A field's rule combines it with the edit."""
-    old, done = turn.world.tree(seen), turn.world.patch(seen, left)
+    old, done = transition.reads.tree(seen), transition.reads.patch(seen, left)
     edit = diff(old, new := rewrite(old))
-    types = layer_types(turn.plan, scope.path)
+    types = layer_types(transition.plan, scope.path)
     shared = {tuple(op[1][:2]) for op in edit} & {tuple(op[1][:2]) for op in done}
     for field in sorted(shared):
         changes = [
@@ -103,8 +107,8 @@ def _replayed(turn: Turn, rewrite: Rewrite, scope: Scope, node: str, seen: str, 
             for name, patch in (("the new state", edit), (node, done))
         ]
         with suppress(MergeConflict):  # Then the node's change goes on top of the edit.
-            merge = partial(merge_changes, old, changes, types, turn.plan.codec)
-            both = apply(old, turn.call("A merge rule", scope.path, merge))
+            merge = partial(merge_changes, old, changes, types, transition.plan.codec)
+            both = apply(old, transition.call("A merge rule", scope.path, merge))
             done = [op for op in done if op not in changes[1].patch]
             done += diff(apply(old, changes[0].patch), both)
     try:
@@ -118,15 +122,15 @@ def _replayed(turn: Turn, rewrite: Rewrite, scope: Scope, node: str, seen: str, 
     return done
 
 
-def fork(turn: Turn, request: Request, scope: Scope) -> Submission:
+def fork(transition: Transition, request: Request, scope: Scope) -> Submission:
     """A new run that starts from a past top scope, with its own copy of every value that it needs."""
-    rewrite = replacing(turn, scope.state, request.state[0]) if request.state else None
-    uid = digest(turn.job.uid, request.id)
+    rewrite = replacing(transition, scope.state, request.state[0]) if request.state else None
+    uid = digest(transition.job.uid, request.id)
     values: dict[str, Value] = {}
 
     @cache
     def copied(value_id: str, edited: bool = False) -> str:
-        tree = turn.world.tree(value_id)
+        tree = transition.reads.tree(value_id)
         name = digest(uid, value_id.removeprefix(THREAD_VALUE), edited)
         values[name] = Value(dumps(rewrite(tree) if rewrite and edited else tree))
         return name
@@ -139,9 +143,9 @@ def fork(turn: Turn, request: Request, scope: Scope) -> Submission:
     for entry in scope.done.values():
         if entry.get("output"):
             entry["output"] = expressions.renamed(entry["output"], copied)
-    job = replace(turn.job, uid=uid, input=None, update=None, fork=as_json(scope))
+    job = replace(transition.job, uid=uid, input=None, update=None, fork=as_json(scope))
     text = write(Request("submit", job=as_json(job)))
-    return Submission(request.target, turn.lease.run.graph, uid, text, values)
+    return Submission(request.target, transition.lease.run.graph, uid, text, values)
 
 
 def _entries(scope: Scope, by_user: bool) -> list[dict[str, Any]]:

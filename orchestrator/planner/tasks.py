@@ -4,21 +4,23 @@ from __future__ import annotations
 
 from ..graph.lookups import policy_of
 from ..graph.plan import show_path
-from ..protocol.expressions import Flow
+from ..protocol.expressions import ValueExpr
 from ..protocol.format import write
-from ..protocol.messages import INPUT_TASK, Job, Request, Spec, record_of
-from ..protocol.records import Quota, TaskStart, Timer
+from ..protocol.messages import INPUT_TASK, Request, RunSpec, TaskSpec, attempt_event
+from ..protocol.records import LimitSpec, TaskStart, Timer
 from ..values.codec import Tree
 from .checkpoint import Scope
-from .transition import Turn
+from .transition import Transition
 
 
-def new_spec(turn: Turn, scope: Scope, task: str, path: list[str], flow: Flow | None, step: int) -> Spec:
-    job = turn.job
-    return Spec(
+def new_spec(
+    transition: Transition, scope: Scope, task: str, path: list[str], flow: ValueExpr | None, step: int
+) -> TaskSpec:
+    job = transition.job
+    return TaskSpec(
         task=task,
         uid=job.uid,
-        thread=turn.lease.run.thread,
+        thread=transition.lease.run.thread,
         path=path,
         step=step,
         input=flow,
@@ -30,50 +32,52 @@ def new_spec(turn: Turn, scope: Scope, task: str, path: list[str], flow: Flow | 
     )
 
 
-def dispatch(turn: Turn, spec: Spec, *, urgent: bool = False) -> None:
+def dispatch(transition: Transition, spec: TaskSpec, *, urgent: bool = False) -> None:
     """Begin an attempt."""
-    spec.id = turn.new_id() + (f"@{turn.lease.run.log_length}" if spec.chunky else "")
-    policy = policy_of(turn.plan, spec.path)
+    spec.id = transition.new_id() + (f"@{transition.lease.run.log_length}" if spec.chunky else "")
+    policy = policy_of(transition.plan, spec.path)
     is_node = spec.branch is None and spec.task != INPUT_TASK
-    turn.specs[spec.task] = spec
-    turn.commit.amend.pop(spec.task, None)
-    turn.starts[spec.task] = TaskStart(
+    transition.specs[spec.task] = spec
+    transition.commit.amend.pop(spec.task, None)
+    transition.starts[spec.task] = TaskStart(
         id=spec.task,
         spec=write(spec),
         queue=None if spec.task == INPUT_TASK else policy.queue,
         node=spec.path,
         step=spec.step,
-        started=record_of("node_started", spec, {"queued": round(turn.lease.now, 3)}) if is_node else None,
+        started=attempt_event("node_started", spec, {"queued": round(transition.lease.now, 3)})
+        if is_node
+        else None,
         group=spec.group,
         urgent=urgent,
-        quotas=[Quota(q.name, q.concurrency, q.rate, q.per) for q in policy.limits] if is_node else (),
+        limits=[LimitSpec(q.name, q.concurrency, q.rate, q.per) for q in policy.limits] if is_node else (),
     )
 
 
-def amend(turn: Turn, spec: Spec) -> None:
-    turn.specs[spec.task] = spec
-    turn.commit.amend[spec.task] = write(spec)
+def amend(transition: Transition, spec: TaskSpec) -> None:
+    transition.specs[spec.task] = spec
+    transition.commit.amend[spec.task] = write(spec)
 
 
-def postpone(turn: Turn, spec: Spec, delay: float) -> None:
+def postpone(transition: Transition, spec: TaskSpec, delay: float) -> None:
     """Keep a task, holding no slot, until a timer starts its next attempt."""
-    amend(turn, spec)
-    turn.commit.timers[spec.task] = Timer(delay, write(Request("due", target=spec.task)))
+    amend(transition, spec)
+    transition.commit.timers[spec.task] = Timer(delay, write(Request("due", target=spec.task)))
 
 
-def next_attempt(turn: Turn, spec: Spec, *, urgent: bool = False) -> None:
+def next_attempt(transition: Transition, spec: TaskSpec, *, urgent: bool = False) -> None:
     spec.attempt += 1
-    dispatch(turn, spec, urgent=urgent)
+    dispatch(transition, spec, urgent=urgent)
 
 
-def remove(turn: Turn, task: str) -> None:
-    turn.specs[task] = None
-    turn.starts.pop(task, None)
-    turn.commit.amend.pop(task, None)
-    turn.commit.drop.append(task)
+def remove(transition: Transition, task: str) -> None:
+    transition.specs[task] = None
+    transition.starts.pop(task, None)
+    transition.commit.amend.pop(task, None)
+    transition.commit.drop.append(task)
 
 
-def _options(job: Job, path: list[str]) -> Tree:
+def _options(job: RunSpec, path: list[str]) -> Tree:
     """The run's options, overridden by those of each enclosing node and then by the node's own."""
     options = job.options
     if job.node_options:

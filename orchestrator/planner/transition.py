@@ -16,18 +16,18 @@ from ..errors import (
 )
 from ..graph.plan import Node, Plan, show_path
 from ..protocol import expressions
-from ..protocol.expressions import Flow
+from ..protocol.expressions import ValueExpr
 from ..protocol.format import read, write
-from ..protocol.messages import Job, Record, Spec, Summary
+from ..protocol.messages import EventRecord, RunSpec, Summary, TaskSpec
 from ..protocol.records import THREAD_VALUE, Commit, Lease, Status, Submission, TaskStart, Value
 from ..values.codec import Tree, dumps
 from ..values.trees import digest
-from .checkpoint import Head, Pipes, Scope
+from .checkpoint import Head, OpenStreams, Scope
 
 T = TypeVar("T")
 
 
-class World(expressions.Values, Protocol):
+class PlannerReads(expressions.Values, Protocol):
     """What the planner may ask for. Stored things are as they were when the turn began."""
 
     def add(self, value_id: str, value: Value) -> None:
@@ -37,7 +37,7 @@ class World(expressions.Values, Protocol):
 
     def specs(self, task_ids: Sequence[str] | None) -> dict[str, str]: ...
 
-    def questions(self) -> dict[str, str]: ...
+    def interrupts(self) -> dict[str, str]: ...
 
     def history(self) -> list[str]: ...
 
@@ -48,46 +48,46 @@ class World(expressions.Values, Protocol):
         """Inside `call`, the value of what a user's function returned, which may be a coroutine."""
 
 
-class Notice(NamedTuple):
+class GraphEvent(NamedTuple):
     """A graph started, ended or failed, for its handlers."""
 
-    timing: str
+    hook: str
     path: Sequence[str]
-    flow: Flow | None = None
+    flow: ValueExpr | None = None
     error: OrchestratorError | None = None
     scope: str = ""
 
 
-class Unsettled(Exception):
+class NeedsCommit(Exception):
     """A preview came to something that needs a committed value, state or users' code."""
 
 
-class Turn:
+class Transition:
     preview = False
 
-    def __init__(self, plan: Plan, lease: Lease, world: World) -> None:
-        self.plan, self.lease, self.world = plan, lease, world
-        self.reader = expressions.Reader(world, plan)
+    def __init__(self, plan: Plan, lease: Lease, reads: PlannerReads) -> None:
+        self.plan, self.lease, self.reads = plan, lease, reads
+        self.reader = expressions.Reader(reads, plan)
         self.commit = Commit(lease.run.status)
         self.summary = read(Summary, lease.run.summary) if lease.run.summary else Summary()
         self.head = read(Head, lease.records["head"]) if lease.run.version else Head(shape=plan.shape)
-        self.job = Job(**self.head.job)
+        self.job = RunSpec(**self.head.job)
         self.agenda = deque(self.head.agenda)
         self.later: list[list[Any]] = []
         """Moves for the next turn."""
         self.items_started = 0
         self.moves_made = 0
-        self.notices: list[Notice] = []
+        self.graph_events: list[GraphEvent] = []
         self.forks: dict[str, Submission] = {}
         """By the id of the request for each."""
         self.stirred: dict[str, None] = {}
         """The domains whose pipelining may have changed."""
-        self.wanted: dict[str, Spec] = {}
+        self.wanted: dict[str, TaskSpec] = {}
         """In a preview, the tasks that could start provisionally."""
-        self.output: Flow | None = None
+        self.output: ValueExpr | None = None
         """What reached the END of the top graph."""
         self.starts: dict[str, TaskStart] = {}
-        self.specs: dict[str, Spec | None] = {}
+        self.specs: dict[str, TaskSpec | None] = {}
         """Tasks as this turn knows them. None is one that is gone."""
         self._records: dict[str, Any] = {}
         self._stored: dict[str, str | None] = {"scope:": None, **lease.records}
@@ -102,7 +102,7 @@ class Turn:
         self.agenda.append(list(move))
 
     def log(self, kind: str, data: Tree = None, node: str | None = None, step: int | None = None) -> None:
-        self.commit.log.append(Record(kind, node, step, data=data).text())
+        self.commit.log.append(EventRecord(kind, node, step, data=data).text())
 
     def new_id(self) -> str:
         self._ids += 1
@@ -121,7 +121,7 @@ class Turn:
         """Read these records, or all, in one go. Gives the names of those that exist."""
         wanted = None if names is None else [name for name in names if name not in self._stored]
         if wanted != []:
-            self._stored = {**dict.fromkeys(wanted or ()), **self.world.records(wanted), **self._stored}
+            self._stored = {**dict.fromkeys(wanted or ()), **self.reads.records(wanted), **self._stored}
         known = {**self._stored, **self._records}
         return [name for name in (known if names is None else names) if known[name] is not None]
 
@@ -129,7 +129,7 @@ class Turn:
         """A record to read or to change in place."""
         if name not in self._records:
             if name not in self._stored:
-                self._stored[name] = self.world.records([name]).get(name)
+                self._stored[name] = self.reads.records([name]).get(name)
             text = self._stored[name]
             self._records[name] = None if text is None else read(kind, text)
         found: T | None = self._records[name]
@@ -146,18 +146,18 @@ class Turn:
         names = sorted(name for name in self.fetch(None) if name.startswith("scope:"))
         return [scope for name in names if (scope := self.record(Scope, name))]
 
-    def pipes(self, domain: str) -> Pipes:
+    def pipes(self, domain: str) -> OpenStreams:
         name = f"pipes:{domain}"
-        self.keep(name, pipes := self.record(Pipes, name) or Pipes())
+        self.keep(name, pipes := self.record(OpenStreams, name) or OpenStreams())
         return pipes
 
-    def tasks(self, task_ids: Sequence[str] | None = None) -> list[Spec]:
+    def tasks(self, task_ids: Sequence[str] | None = None) -> list[TaskSpec]:
         """Those of these tasks that exist, or all."""
         wanted = None if task_ids is None else [task for task in task_ids if task not in self.specs]
         if wanted != []:
-            for task, text in self.world.specs(wanted).items():
+            for task, text in self.reads.specs(wanted).items():
                 if task not in self.specs:
-                    self.specs[task] = read(Spec, text)
+                    self.specs[task] = read(TaskSpec, text)
         found = map(self.specs.get, sorted(self.specs) if task_ids is None else task_ids)
         return [spec for spec in found if spec]
 
@@ -175,7 +175,7 @@ class Turn:
 
     # Values and users' code
 
-    def put(self, tree: Tree) -> Flow:
+    def put(self, tree: Tree) -> ValueExpr:
         text = dumps(tree)
         return (
             ["lit", tree] if len(text) <= expressions.INLINE_BYTES else ["ref", self._store("", Value(text))]
@@ -191,30 +191,30 @@ class Turn:
     def _store(self, owner: str, value: Value) -> str:
         value_id = owner + self.new_id()
         self.commit.values[value_id] = value
-        self.world.add(value_id, value)
+        self.reads.add(value_id, value)
         return value_id
 
-    def whole(self, flow: Flow, path: Sequence[str]) -> Tree:
+    def whole(self, flow: ValueExpr, path: Sequence[str]) -> Tree:
         """A flow as one value, for the node at `path`."""
         if flow[0] in ("lit", "ref") or (flow[0] == "pick" and flow[1][0] == "ref"):
             return self.reader.whole(flow)
         return self.call("A merge or concat function", path, lambda: self.reader.whole(flow))
 
-    def call(self, culprit: str, path: Sequence[str], thunk: Callable[[], T]) -> T:
+    def call(self, label: str, path: Sequence[str], thunk: Callable[[], T]) -> T:
         """Run code that is or may call a user's. The thunk must change nothing: it may be abandoned."""
         node = show_path(path) or None
         try:
-            return self.world.call(thunk)
+            return self.reads.call(thunk)
         except (StoreUnavailable, UnreadableRecord):
             raise
         except (Exception, SystemExit) as error:
             # One that extends only the root, such as a `ToolError`, would reach the client without its name.
             if isinstance(error, OrchestratorError) and known_class(error) is not OrchestratorError:
                 if isinstance(error, InvalidInput) and node and not error.node:
-                    error.args = (f"{culprit} at {node!r}: {error}",)
+                    error.args = (f"{label} at {node!r}: {error}",)
                 error.node = error.node or node
                 raise
-            raise NodeFailed.wrap(error, f"{culprit} at {node!r}" if node else culprit, node=node) from error
+            raise NodeFailed.wrap(error, f"{label} at {node!r}" if node else label, node=node) from error
 
     def finish(self) -> Commit:
         """The commit, with every record that this turn changed."""
@@ -227,8 +227,8 @@ class Turn:
                 self.commit.records[name] = text
         self.commit.start = list(self.starts.values())
         self.commit.summary = write(self.summary)
-        self.commit.frozen = self.head.frozen
+        self.commit.suspended = self.head.frozen
         return self.commit
 
 
-_NO_PIPES = Pipes()
+_NO_PIPES = OpenStreams()

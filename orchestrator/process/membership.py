@@ -48,12 +48,12 @@ class Membership:
         self._lock = threading.Lock()
         self._left = threading.Event()
         self._thread = threading.Thread(target=self._renew, name="membership", daemon=True)
-        self._announce()
+        self._register()
         self._thread.start()
 
     def change(self, member: Member) -> None:
         self._member = member
-        self._announce()
+        self._register()
 
     def leave(self) -> None:
         self._left.set()
@@ -63,12 +63,12 @@ class Membership:
 
     def _renew(self) -> None:
         while not self._left.wait(self._store.lease_seconds / 2):
-            self._announce()
+            self._register()
 
-    def _announce(self) -> None:
+    def _register(self) -> None:
         with self._lock:
             try:
-                self._store.announce(self._member)
+                self._store.register(self._member)
                 self.listed = True
             except StoreUnavailable:
                 self.listed = False

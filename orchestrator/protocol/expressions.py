@@ -29,7 +29,7 @@ from ..values.concat import concat
 from ..values.merge import merge_values, mergeable
 from ..values.patches import Patch
 
-Flow = list[Any]
+ValueExpr = list[Any]
 
 INLINE_BYTES = 256
 """An encoded value up to this long travels inside its flow."""
@@ -56,7 +56,7 @@ class Values(Protocol):
         """Roughly the bytes that a process must read to rebuild the value from nothing."""
 
 
-def sources(flow: Flow) -> Iterator[Flow]:
+def sources(flow: ValueExpr) -> Iterator[ValueExpr]:
     """The values and streams that a flow is made of, in declared order."""
     if flow[0] in _SOURCES:
         yield flow
@@ -67,7 +67,7 @@ def sources(flow: Flow) -> Iterator[Flow]:
         yield from sources(flow[1])
 
 
-def depth(flow: Flow) -> int:
+def depth(flow: ValueExpr) -> int:
     """The most steps around any source."""
     if flow[0] in _SOURCES:
         return 0
@@ -75,15 +75,15 @@ def depth(flow: Flow) -> int:
     return 1 + max(map(depth, parts), default=0)
 
 
-def stored(flow: Flow) -> list[str]:
+def stored(flow: ValueExpr) -> list[str]:
     return [source[1] for source in sources(flow) if source[0] != "lit"]
 
 
-def streams(flow: Flow) -> list[str]:
+def streams(flow: ValueExpr) -> list[str]:
     return [source[1] for source in sources(flow) if source[0] == "chunks"]
 
 
-def renamed(flow: Flow, rename: Callable[[str], str]) -> Flow:
+def renamed(flow: ValueExpr, rename: Callable[[str], str]) -> ValueExpr:
     """The same flow over other stored values."""
     kind, inner, *rest = flow
     if kind in _SOURCES:
@@ -93,7 +93,7 @@ def renamed(flow: Flow, rename: Callable[[str], str]) -> Flow:
     return [kind, renamed(inner, rename), *rest]
 
 
-def strands(flow: Flow) -> list[Flow]:
+def strands(flow: ValueExpr) -> list[ValueExpr]:
     """Split a flow into flows of one source each. Their chunks, interleaved, are the flow's chunks."""
     kind, inner, *rest = flow
     if kind in _SOURCES:
@@ -112,7 +112,7 @@ def strands(flow: Flow) -> list[Flow]:
     return [[kind, strand, *rest] for strand in strands(inner)]
 
 
-def splits_record(fill: Flow) -> bool:
+def splits_struct(fill: ValueExpr) -> bool:
     """Whether two fields go into one record, which has no way to leave a field out of a chunk."""
     _, fields, zero = fill
     records = [
@@ -143,7 +143,7 @@ def _without(zero: Tree, path: Sequence[str]) -> Tree:
     return {name: left if name == key else tree for name, tree in zero.items() if left or name != key}
 
 
-def shape_chunk(strand: Flow, chunk: Tree, plan: Plan | None) -> list[Tree]:
+def shape_chunk(strand: ValueExpr, chunk: Tree, plan: Plan | None) -> list[Tree]:
     """What a chunk of a strand's source becomes: one chunk, or none if it lacks a picked key."""
     if strand[0] in _SOURCES:
         return [chunk]
@@ -157,7 +157,7 @@ def shape_chunk(strand: Flow, chunk: Tree, plan: Plan | None) -> list[Tree]:
         return []
 
 
-def source_chunks(source: Flow, values: Values) -> list[Tree]:
+def source_chunks(source: ValueExpr, values: Values) -> list[Tree]:
     """The chunks of a value, which is one, or of a committed stream."""
     tree = source[1] if source[0] == "lit" else values.tree(source[1])
     return list(tree) if source[0] == "chunks" else [tree]
@@ -174,7 +174,7 @@ class Reader:
     def codec(self) -> Codec:
         return self.plan.codec if self.plan else Codec()
 
-    def whole(self, flow: Flow) -> Tree:
+    def whole(self, flow: ValueExpr) -> Tree:
         kind, inner, *rest = flow
         if kind == "lit":
             return inner
@@ -197,7 +197,7 @@ class Reader:
         except _Missing:
             raise _unpickable(flow, "is missing") from None
 
-    def chunks(self, flow: Flow) -> list[Tree]:
+    def chunks(self, flow: ValueExpr) -> list[Tree]:
         self.values.load(stored(flow))
         return [
             shaped
@@ -206,7 +206,7 @@ class Reader:
             for shaped in shape_chunk(strand, chunk, self.plan)
         ]
 
-    def check_interleaving(self, merge: Flow) -> None:
+    def check_interleaving(self, merge: ValueExpr) -> None:
         """Refuse a fan-in of streams that would be refused as a fan-in of values, without merging it."""
         keys: list[tuple[str, Tree]] = []
         for source, part in merge[1]:
@@ -229,7 +229,7 @@ class _Missing(Exception):
     """A picked key is absent, which drops a chunk but is an error in a whole value."""
 
 
-def _wrapped(flow: Flow, tree: Tree, plan: Plan | None, chunk: bool = False) -> Tree:
+def _wrapped(flow: ValueExpr, tree: Tree, plan: Plan | None, chunk: bool = False) -> Tree:
     if flow[0] == "key":
         return trees.wrap(flow[2], tree)
     if flow[0] == "given":
@@ -260,6 +260,6 @@ def _typed(tree: Tree, field: list[str], path: list[str], plan: Plan, chunk: boo
     return tree
 
 
-def _unpickable(pick: Flow, why: str) -> InvalidInput:
+def _unpickable(pick: ValueExpr, why: str) -> InvalidInput:
     _, _, path, node = pick
     return InvalidInput(f"{node!r} needs the key {'.'.join(path)!r} of its input, which {why}.", node=node)

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from ..errors import UnreadableRecord
 from ..graph.plan import show_path
 from ..values.codec import Tree, dumps, loads
-from .expressions import Flow
+from .expressions import ValueExpr
 
 T = TypeVar("T")
 
@@ -18,12 +18,12 @@ INPUT_TASK = "/0:start"
 
 
 @dataclass
-class Job:
+class RunSpec:
     """What a run was submitted with."""
 
     uid: str = ""
     """Unlike a run id, never used again."""
-    input: Flow | None = None
+    input: ValueExpr | None = None
     """None if the client feeds a stream."""
     stream: bool = False
     chunks_only: bool = False
@@ -41,7 +41,7 @@ class Job:
 
 
 @dataclass
-class Spec:
+class TaskSpec:
     """All that a worker needs to run one attempt of a task."""
 
     task: str = ""
@@ -51,7 +51,7 @@ class Spec:
     thread: str | None = None
     path: list[str] = field(default_factory=list)
     step: int = 0
-    input: Flow | None = None
+    input: ValueExpr | None = None
     state: str | None = None
     layer: str | None = None
     on_state: bool = False
@@ -108,7 +108,7 @@ class Outcome:
         "lost",
         "evicted",
     ]
-    output: Flow | None = None
+    output: ValueExpr | None = None
     state: str | None = None
     """The state as the task left it, if it changed anything."""
     error: dict[str, Any] | None = None
@@ -119,7 +119,7 @@ class Outcome:
 
 
 @dataclass
-class Question:
+class InterruptRecord:
     id: str = ""
     node: str = ""
     step: int = 0
@@ -171,7 +171,7 @@ class Summary:
 
     step: int = 0
     state: str | None = None
-    result: Flow | None = None
+    result: ValueExpr | None = None
     error: dict[str, Any] | None = None
     """Why the run failed or, if it succeeded, why its chunks do not join into one value."""
     void: list[str] = field(default_factory=list)
@@ -179,7 +179,7 @@ class Summary:
 
 
 @dataclass
-class Milestone:
+class HistoryEntry:
     """One entry of a run's history."""
 
     step: int = 0
@@ -191,7 +191,7 @@ class Milestone:
     """For a DAG, what this entry adds to the earlier ones."""
 
 
-class Record(NamedTuple):
+class EventRecord(NamedTuple):
     """One entry of a run's log. The kind "output" binds strands to the run's output, and is no event."""
 
     kind: str
@@ -209,11 +209,11 @@ class Record(NamedTuple):
         return dumps(items)
 
     @classmethod
-    def read(cls, text: str) -> Record:
+    def read(cls, text: str) -> EventRecord:
         return cls.read_all([text])[0]
 
     @classmethod
-    def read_all(cls, texts: Sequence[str]) -> list[Record]:
+    def read_all(cls, texts: Sequence[str]) -> list[EventRecord]:
         """Many entries in one call of the parser, which costs more to start than to run."""
         try:
             return [cls(*items) for items, _ in zip(loads(f"[{','.join(texts)}]"), texts, strict=True)]
@@ -221,10 +221,10 @@ class Record(NamedTuple):
             raise UnreadableRecord(f"An entry of the run's log is damaged: {error}") from error
 
 
-def record_of(kind: str, spec: Spec, data: Tree = None) -> str:
+def attempt_event(kind: str, spec: TaskSpec, data: Tree = None) -> str:
     """A log entry about one attempt."""
     stream = spec.id if spec.stream else None
-    return Record(kind, show_path(spec.path), spec.step, spec.attempt, spec.task, stream, data).text()
+    return EventRecord(kind, show_path(spec.path), spec.step, spec.attempt, spec.task, stream, data).text()
 
 
 def stream_start(stream: str) -> int | None:

@@ -31,7 +31,7 @@ class Value(NamedTuple):
     base: str | None = None
 
 
-class Entry(NamedTuple):
+class LogEntry(NamedTuple):
     """One entry of a run's log. `seq` counts from 1 without gaps; `time` is the store's, in seconds."""
 
     seq: int
@@ -87,7 +87,7 @@ class ThreadRecord:
     updated: float
 
 
-class Quota(NamedTuple):
+class LimitSpec(NamedTuple):
     """At most `concurrency` tasks running, and at most `rate` claims in any `per` seconds."""
 
     name: str
@@ -112,7 +112,7 @@ class TaskStart:
     """A quiet result wakes the run only when no other task of this group is unreported."""
     urgent: bool = False
     """Dispatched at once, whatever the window holds, and ahead of the queue's backlog."""
-    quotas: Sequence[Quota] = ()
+    limits: Sequence[LimitSpec] = ()
 
 
 TaskState = Literal["waiting", "sent", "running", "done"]
@@ -125,7 +125,7 @@ class TaskRecord:
     queue: str | None
     state: TaskState
     worker: str | None
-    quota: str | None = None
+    limit: str | None = None
     """The quota that it is waiting for."""
 
 
@@ -153,7 +153,7 @@ class Claim(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class News:
+class InboxMessage:
     """Something that happened to a run, for the planner.
 
     `text` came from `submit`, `post`, `report` or a timer. The store itself makes the other kinds:
@@ -176,7 +176,7 @@ class Lease:
     run: RunRecord
     token: str
     now: float
-    news: Sequence[News]
+    messages: Sequence[InboxMessage]
     consumed: int
     """How much of the run's news a commit clears, counting stale news that was left out."""
     records: Mapping[str, str]
@@ -184,8 +184,8 @@ class Lease:
     running: int
     """Tasks that are claimed and not yet reported."""
     thread: ThreadRecord | None = None
-    era: int = 0
-    """`Store.era` when the turn began."""
+    connection_epoch: int = 0
+    """`Store.connection_epoch` when the turn began."""
 
 
 HOT_RECORDS = ("head", "scope:")
@@ -214,10 +214,10 @@ class Commit:
     """New specs for tasks, which keep their state and claim. Applied after `start`."""
     log: list[str] = field(default_factory=list)
     history: list[str] = field(default_factory=list)
-    questions: dict[str, str | None] = field(default_factory=dict)
+    interrupts: dict[str, str | None] = field(default_factory=dict)
     timers: dict[str, Timer | None] = field(default_factory=dict)
     replies: dict[str, str] = field(default_factory=dict)
-    frozen: bool = False
+    suspended: bool = False
     """While the latest commit says so, nothing is dispatched, a claim puts its task back to waiting and is
     refused, and every report wakes the run."""
     evict: bool = False

@@ -27,9 +27,12 @@ class _Known(NamedTuple):
     patch: Patch
 
 
-def owner_key(era: int, run_id: str, graph: str, thread: str | None) -> Hashable:
-    """In a new `Store.era`, an attempt that the store forgot may run again and give its ids other values."""
-    return (era, run_id) if thread is None else (era, graph, thread)
+def owner_key(connection_epoch: int, run_id: str, graph: str, thread: str | None) -> Hashable:
+    """The key of a run's or a thread's values in the cache.
+
+    It includes the epoch, because after a failover a lost attempt may run again and reuse its values' ids.
+    """
+    return (connection_epoch, run_id) if thread is None else (connection_epoch, graph, thread)
 
 
 class ValueCache:

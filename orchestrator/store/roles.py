@@ -15,8 +15,8 @@ from ..protocol.records import (
     Claim,
     Commit,
     Dispatch,
-    Entry,
     Lease,
+    LogEntry,
     Member,
     RunRecord,
     Status,
@@ -35,7 +35,7 @@ class Store(Protocol):
     """How long a lease taken through this object lasts without renewal."""
 
     @property
-    def era(self) -> int:
+    def connection_epoch(self) -> int:
         """Changes before any reply from a server that may have lost writes, by a restart or a failover."""
 
     # Clients
@@ -92,19 +92,19 @@ class Store(Protocol):
     def tasks(self, run_id: str, ids: Sequence[str] | None = None) -> list[TaskRecord]:
         """Those of the named tasks that exist, or all of them."""
 
-    def questions(self, run_id: str) -> dict[str, str]: ...
+    def interrupts(self, run_id: str) -> dict[str, str]: ...
 
-    def asking(self, *, after: str | None = None, limit: int = 100) -> list[str]:
+    def interrupted_runs(self, *, after: str | None = None, limit: int = 100) -> list[str]:
         """The ids of unfinished runs that have questions, in order."""
 
     def history(self, run_id: str) -> list[str]: ...
 
-    def log(self, run_id: str, after: int, limit: int = 200) -> list[Entry]:
+    def log(self, run_id: str, after: int, limit: int = 200) -> list[LogEntry]:
         """The entries that follow `after`."""
 
     # Watching. Callbacks must be quick. Delivery may fail, so a watcher also reads now and then.
 
-    def watch_log(self, run_id: str, callback: Callable[[Sequence[Entry]], None]) -> Unsubscribe:
+    def watch_log(self, run_id: str, callback: Callable[[Sequence[LogEntry]], None]) -> Unsubscribe:
         """Pass on each entry appended after this returns. An empty call means that some may be missed."""
 
     def watch_run(self, run_id: str, callback: Callable[[], None]) -> Unsubscribe:
@@ -153,11 +153,11 @@ class Store(Protocol):
 
     # Workers
 
-    def claim(self, claim: Claim, worker: str, *, announce: bool = True) -> tuple[str, int] | None:
+    def claim(self, claim: Claim, worker: str, *, log_start: bool = True) -> tuple[str, int] | None:
         """Start an attempt of a sent task under a lease. Gives its spec and the log's length.
 
         None if the task is not claimable. One whose quota is used up waits, unsent, until there is room.
-        Without `announce`, no entry is logged and no quota is used.
+        Without `log_start`, no entry is logged and no quota is used.
         """
 
     def renew(self, claims: Sequence[Claim]) -> list[Claim]:
@@ -170,7 +170,7 @@ class Store(Protocol):
         *,
         log: Sequence[str] = (),
         values: Mapping[str, Value] | None = None,
-        news: str | None = None,
+        message: str | None = None,
         final: bool = False,
         quiet: bool = False,
     ) -> bool:
@@ -183,7 +183,7 @@ class Store(Protocol):
 
     # The fleet
 
-    def announce(self, member: Member) -> None:
+    def register(self, member: Member) -> None:
         """List a process for three leases. A coordinator's graphs are registered for good."""
 
     def retire(self, member_id: str) -> None: ...

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import Self
 
 from ..errors import StreamRetracted
-from ..protocol.records import Entry
-from ..streams.routines import Bell, Wait
+from ..protocol.records import LogEntry
+from ..streams.routines import Wait, Wakeup
 from .roles import Store
 
 PAGE = 500
@@ -23,14 +23,14 @@ RECHECK_SECONDS = 2.0
 class Tail:
     """Gives each entry after `seq` once, in order. Use it in a `with` block."""
 
-    def __init__(self, store: Store, run_id: str, seq: int, bell: Bell | None = None) -> None:
+    def __init__(self, store: Store, run_id: str, seq: int, wakeup: Wakeup | None = None) -> None:
         self._store, self._run_id, self.seq = store, run_id, seq
-        self._bell = bell or Bell()
+        self._wakeup = wakeup or Wakeup()
         self._lock = threading.Lock()
-        self._heard: list[Entry] = []
+        self._heard: list[LogEntry] = []
         self._bytes = 0
         self._trusted_until = 0.0
-        self._era = store.era
+        self._era = store.connection_epoch
         self._last_time: float | None = None
 
     def __enter__(self) -> Self:
@@ -40,16 +40,16 @@ class Tail:
     def __exit__(self, *_: object) -> None:
         self._unsubscribe()
 
-    def _hear(self, entries: Sequence[Entry]) -> None:
+    def _hear(self, entries: Sequence[LogEntry]) -> None:
         with self._lock:
             self._bytes += sum(len(entry.text) + 100 for entry in entries)
             if entries and self._bytes <= BUFFER_BYTES:
                 self._heard += entries
             else:
                 self._trusted_until = 0
-        self._bell.ring()
+        self._wakeup.set()
 
-    def read(self) -> list[Entry]:
+    def read(self) -> list[LogEntry]:
         """The next entries, or none if it has caught up. Raises `StreamRetracted` if those given are gone."""
         entries = []
         with self._lock:
@@ -77,8 +77,8 @@ class Tail:
         return entries
 
     def _check_era(self) -> None:
-        era = self._store.era
-        if era != self._era and self._last_time is not None:
+        connection_epoch = self._store.connection_epoch
+        if connection_epoch != self._era and self._last_time is not None:
             last = self._store.log(self._run_id, self.seq - 1, 1)
             if not last or last[0].time != self._last_time:
                 raise StreamRetracted(
@@ -86,7 +86,7 @@ class Tail:
                     "What was read so far is void: read again from the start.",
                     run_id=self._run_id,
                 )
-        self._era = era
+        self._era = connection_epoch
 
     def wait(self) -> Wait:
-        return Wait(self._bell, RECHECK_SECONDS)
+        return Wait(self._wakeup, RECHECK_SECONDS)

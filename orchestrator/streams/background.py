@@ -16,7 +16,7 @@ from queue import Empty, SimpleQueue
 
 from ..logs import log
 
-Job = Callable[[], object]
+Callback = Callable[[], object]
 
 IDLE_SECONDS = 2.0
 """How long a thread of the pool waits for another job before it ends."""
@@ -24,72 +24,72 @@ IDLE_SECONDS = 2.0
 
 class _Pool:
     def __init__(self) -> None:
-        self._idle: list[SimpleQueue[Job]] = []
+        self._idle: list[SimpleQueue[Callback]] = []
 
-    def spawn(self, job: Job) -> None:
+    def spawn(self, callback: Callback) -> None:
         try:
-            self._idle.pop().put(job)
+            self._idle.pop().put(callback)
         except IndexError:
-            jobs: SimpleQueue[Job] = SimpleQueue()
-            jobs.put(job)
-            threading.Thread(target=self._serve, args=(jobs,), name="orchestrator", daemon=True).start()
+            callbacks: SimpleQueue[Callback] = SimpleQueue()
+            callbacks.put(callback)
+            threading.Thread(target=self._serve, args=(callbacks,), name="orchestrator", daemon=True).start()
 
-    def _serve(self, jobs: SimpleQueue[Job]) -> None:
+    def _serve(self, callbacks: SimpleQueue[Callback]) -> None:
         while True:
             try:
-                job = jobs.get(timeout=IDLE_SECONDS)
+                callback = callbacks.get(timeout=IDLE_SECONDS)
             except Empty:
                 try:
-                    return self._idle.remove(jobs)
+                    return self._idle.remove(callbacks)
                 except ValueError:  # Somebody has just picked this thread.
                     continue
             try:
-                job()
+                callback()
             except Exception:
                 log.exception("background call raised")
-            del job
-            self._idle.append(jobs)
+            del callback
+            self._idle.append(callbacks)
 
 
-class Alarm:
-    def __init__(self, job: Job) -> None:
-        self.job: Job | None = job
+class ScheduledCall:
+    def __init__(self, callback: Callback) -> None:
+        self.callback: Callback | None = callback
 
     def cancel(self) -> None:
-        self.job = None
+        self.callback = None
 
 
 class _Timer:
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._alarms: list[tuple[float, int, Alarm]] = []
+        self._calls: list[tuple[float, int, ScheduledCall]] = []
         self._numbers = itertools.count()
         self._tidy_at = 64
         self._wakes_at: float | None = None
 
-    def after(self, seconds: float, job: Job) -> Alarm:
-        alarm, due = Alarm(job), time.monotonic() + seconds
+    def after(self, seconds: float, callback: Callback) -> ScheduledCall:
+        call, due = ScheduledCall(callback), time.monotonic() + seconds
         with self._changed:
-            if len(self._alarms) >= self._tidy_at:
-                self._alarms = sorted(entry for entry in self._alarms if entry[2].job)
-                self._tidy_at = 2 * len(self._alarms) + 64
-            heapq.heappush(self._alarms, (due, next(self._numbers), alarm))
+            if len(self._calls) >= self._tidy_at:
+                self._calls = sorted(entry for entry in self._calls if entry[2].callback)
+                self._tidy_at = 2 * len(self._calls) + 64
+            heapq.heappush(self._calls, (due, next(self._numbers), call))
             if self._wakes_at is None:
                 self._wakes_at = due
                 threading.Thread(target=self._serve, name="orchestrator-timer", daemon=True).start()
             elif due < self._wakes_at:
                 self._changed.notify()
-        return alarm
+        return call
 
     def _serve(self) -> None:
         with self._changed:
             while True:
                 now = time.monotonic()
-                while self._alarms and (self._alarms[0][0] <= now or not self._alarms[0][2].job):
-                    if job := heapq.heappop(self._alarms)[2].job:
-                        spawn(job)
-                    del job
-                self._wakes_at = min(self._alarms[0][0] if self._alarms else now + 3600, now + 3600)
+                while self._calls and (self._calls[0][0] <= now or not self._calls[0][2].callback):
+                    if callback := heapq.heappop(self._calls)[2].callback:
+                        spawn(callback)
+                    del callback
+                self._wakes_at = min(self._calls[0][0] if self._calls else now + 3600, now + 3600)
                 self._changed.wait(self._wakes_at - now)
 
 
@@ -103,14 +103,14 @@ _shared = _Shared()
 os.register_at_fork(after_in_child=lambda: globals().update(_shared=_Shared()))
 
 
-def spawn(job: Job) -> None:
+def spawn(callback: Callback) -> None:
     """Run a job on another thread, at once."""
-    _shared.pool.spawn(job)
+    _shared.pool.spawn(callback)
 
 
-def after(seconds: float, job: Job) -> Alarm:
+def after(seconds: float, callback: Callback) -> ScheduledCall:
     """Run a job on another thread, later. It may still run if it is cancelled as it falls due."""
-    return _shared.timer.after(seconds, job)
+    return _shared.timer.after(seconds, callback)
 
 
 def event_loop(blocked: asyncio.AbstractEventLoop | None = None) -> asyncio.AbstractEventLoop:

@@ -19,36 +19,36 @@ from .stream import Stream
 T = TypeVar("T")
 
 
-class Bell:
+class Wakeup:
     """Any thread rings it. A ring that comes before the wait is not lost."""
 
-    rung = False
+    is_set = False
     wake: Callable[[], None] | None = None
 
-    def ring(self, *_: object) -> None:
-        self.rung = True
+    def set(self, *_: object) -> None:
+        self.is_set = True
         if wake := self.wake:
             wake()
 
 
 class Wait(NamedTuple):
-    bell: Bell
+    wakeup: Wakeup
     seconds: float | None = None
 
 
-Script = Generator[Wait | list[Any], None, T]
-Spawn = Callable[[background.Job], object]
+Routine = Generator[Wait | list[Any], None, T]
+Spawn = Callable[[background.Callback], object]
 
 
 class _Running:
     """A script as the source of a stream."""
 
-    def __init__(self, script: Script[Any], spawn: Spawn) -> None:
-        self._script, self._spawn = script, spawn
+    def __init__(self, routine: Routine[Any], spawn: Spawn) -> None:
+        self._routine, self._spawn = routine, spawn
         self._lock = threading.RLock()
         self._items: deque[Any] = deque()
-        self._bell: Bell | None = None
-        self._alarm: background.Alarm | None = None
+        self._wakeup: Wakeup | None = None
+        self._alarm: background.ScheduledCall | None = None
         self._wake: Callable[[], None] = lambda: None
         self._stepping = self._over = False
         self.result: Any = None
@@ -58,11 +58,11 @@ class _Running:
         while not self._stepping:
             if self._items:
                 return self._items.popleft()
-            if self._bell and not self._over:
-                self._bell.wake = poller.wake
-                if not self._bell.rung:
+            if self._wakeup and not self._over:
+                self._wakeup.wake = poller.wake
+                if not self._wakeup.is_set:
                     return PENDING
-                self._bell.rung = False
+                self._wakeup.is_set = False
                 self._stop_waiting()
             with self._lock:
                 if self._over:
@@ -76,7 +76,7 @@ class _Running:
 
     def _step(self) -> None:
         try:
-            step = next(self._script)
+            step = next(self._routine)
         except StopIteration as end:
             self.result, self._over = end.value, True
         except BaseException as error:
@@ -84,9 +84,9 @@ class _Running:
             self._over = True
         else:
             if isinstance(step, Wait):
-                self._bell = step.bell
+                self._wakeup = step.wakeup
                 if step.seconds is not None:
-                    self._alarm = background.after(step.seconds, step.bell.ring)
+                    self._alarm = background.after(step.seconds, step.wakeup.set)
             else:
                 self._items.extend(step)
         with self._lock:
@@ -99,7 +99,7 @@ class _Running:
         self._wake()
 
     def _stop_waiting(self) -> None:
-        alarm, self._bell, self._alarm = self._alarm, None, None
+        alarm, self._wakeup, self._alarm = self._alarm, None, None
         if alarm:
             alarm.cancel()
 
@@ -109,33 +109,33 @@ class _Running:
             if not self._stepping:
                 if self._alarm:
                     self._alarm.cancel()
-                self._script.close()
+                self._routine.close()
         return []
 
 
-def stream_of(script: Script[Any], spawn: Spawn = background.spawn) -> Stream[Any]:
+def stream_of(routine: Routine[Any], spawn: Spawn = background.spawn) -> Stream[Any]:
     """A script's items. It starts at the first read, and closing the stream closes it."""
-    return Stream._of(_Running(script, spawn))
+    return Stream._of(_Running(routine, spawn))
 
 
-def finish(script: Script[T]) -> T:
+def run_sync(routine: Routine[T]) -> T:
     """Run a script that has no items, and give what it returns."""
-    running = _Running(script, background.spawn)
+    running = _Running(routine, background.spawn)
     try:
         return cast(T, _outcome(sources.wait(running.poll), running))
     finally:
         running.close()
 
 
-async def afinish(script: Script[T], spawn: Spawn = background.spawn) -> T:
-    running = _Running(script, spawn)
+async def run_async(routine: Routine[T], spawn: Spawn = background.spawn) -> T:
+    running = _Running(routine, spawn)
     try:
         return cast(T, _outcome(await sources.await_(running.poll), running))
     finally:
         running.close()
 
 
-def at_once(call: Callable[[], T]) -> Script[T]:
+def at_once(call: Callable[[], T]) -> Routine[T]:
     """A script that never waits."""
     yield from ()
     return call()

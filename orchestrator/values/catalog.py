@@ -26,7 +26,7 @@ from .hints import (
     class_of,
     fields_of,
     is_named_tuple,
-    is_record,
+    is_struct,
     is_typed_dict,
     reachable,
 )
@@ -58,7 +58,7 @@ def register_type(cls: C) -> C:
 def describes_itself(cls: type) -> bool:
     """Whether the class says enough about its instances for them to be stored."""
     return (
-        is_record(cls)
+        is_struct(cls)
         or is_named_tuple(cls)
         or issubclass(cls, Enum)
         or hasattr(cls, "__get_pydantic_core_schema__")
@@ -77,7 +77,7 @@ def adapter_of(hint: Any) -> TypeAdapter[Any]:
 @lru_cache(maxsize=1024)
 def _adapter(hint: Any) -> TypeAdapter[Any]:
     # In a union nothing has a config of its own, and pydantic refuses one for what does.
-    has_config = any(is_record(cls) or is_typed_dict(cls) for cls in map(class_of, alternatives(hint)))
+    has_config = any(is_struct(cls) or is_typed_dict(cls) for cls in map(class_of, alternatives(hint)))
     return TypeAdapter(hint, config=None if has_config else ConfigDict(arbitrary_types_allowed=True))
 
 

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 from ..errors import MergeConflict, NodeFailed
 from .codec import Codec
-from .hints import child_hint, class_of, is_record, unwrap
+from .hints import child_hint, class_of, is_struct, unwrap
 from .patches import Patch, apply, diff
 from .rules import Merge, has_rules, rule_of
-from .structs import ABSENT, record_of
+from .structs import ABSENT, layout_of
 from .trees import TAG, Tree, has_keys, plain_key, spell
 
 _Path = tuple[str, ...]
@@ -107,7 +107,7 @@ class _Merger:
         merged = dict(tree)
         for key, edits in below.items():
             child = tree.get(key, ABSENT)
-            if child is ABSENT and is_record(cls) and key in record_of(cls).names:
+            if child is ABSENT and is_struct(cls) and key in layout_of(cls).names:
                 child, edits = self._from_default(cls, tree, key, edits)
             if not path:
                 inner = self._ruled.get(key, Any)
@@ -123,7 +123,7 @@ class _Merger:
 
         Each task decoded the default and so seems to have set the field. Only departures from it count.
         """
-        if record_of(cls).is_required(name):
+        if layout_of(cls).is_required(name):
             return ABSENT, edits
         start = self._codec.encode(self._codec.decode(tree)).get(name, ABSENT)
         if start is ABSENT:

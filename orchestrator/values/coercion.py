@@ -27,13 +27,13 @@ from .hints import (
     class_of,
     fields_of,
     is_named_tuple,
-    is_record,
+    is_struct,
     is_typed_dict,
     members,
     required_keys,
     unwrap,
 )
-from .structs import record_of
+from .structs import layout_of
 from .trees import RESERVED, ROOT, TAG, Tree, has_keys, plain, to_text, unescape
 
 _PARSERS: Any = (
@@ -106,7 +106,7 @@ def ignores_other_keys(cls: Any) -> bool:
     aliases = [field.validation_alias for field in cls.model_fields.values()]
     names = [each for alias in aliases for each in getattr(alias, "choices", [alias])]
     has_paths = not all(isinstance(name, str | None) for name in names)
-    return not (has_paths or record_of(cls).root or _validation(cls).parses)
+    return not (has_paths or layout_of(cls).root or _validation(cls).parses)
 
 
 class Coercer(Decoder):
@@ -118,7 +118,7 @@ class Coercer(Decoder):
                 return self.decode(tree["v"])
             return super().tagged(tree)
         cls = self.catalog.classes.get(tree[TAG])
-        return self._instance(tree, cls, ()) if is_record(cls) else self.decode(untagged(tree))
+        return self._instance(tree, cls, ()) if is_struct(cls) else self.decode(untagged(tree))
 
     def _loose(self, tree: Tree, path: Path) -> Any:
         try:
@@ -185,7 +185,7 @@ class Coercer(Decoder):
         tag = _tag(tree)
         if tag == ":ref":
             return self._scalar(tree, hint, path)
-        if is_record(cls):
+        if is_struct(cls):
             return self._record_as(tree, hint, path)
         if tag and has_keys(tree) and tag not in self.catalog.classes:
             tree, tag = untagged(tree), _tag(untagged(tree))
@@ -310,7 +310,7 @@ class Coercer(Decoder):
             actual = cls if tag == short_tag(cls) else self.catalog.classes.get(tag)
             if actual is not None and issubclass(actual, cls):
                 return self._instance(tree, hint if actual is cls else actual, path)
-            if actual is not None and _generic(actual) is not _generic(cls) and not record_of(cls).root:
+            if actual is not None and _generic(actual) is not _generic(cls) and not layout_of(cls).root:
                 raise Mismatch.of(path, hint, tag)
             if actual is None or _generic(actual) is _generic(cls):
                 tree = untagged(tree)
@@ -318,7 +318,7 @@ class Coercer(Decoder):
 
     def _instance(self, tree: Tree, hint: Any, path: Path) -> Any:
         """An instance that the caller made. As in pydantic, its validators do not run a second time."""
-        record = record_of(class_of(hint))
+        record = layout_of(class_of(hint))
         require([name for name in record.names if name in record.required], tree, path)
         fields = {name: self.field(tree[name], hint, name, path) for name in record.names if name in tree}
         return record.build(fields, self.extras(record, tree))
@@ -331,7 +331,7 @@ class Coercer(Decoder):
         try:
             return self.convert(tree, hint, (*path, name), _Rules.CONSTRAINTS)
         except Mismatch:
-            if tree is None and record_of(cls).default(name, {}) is None:  # As in `limit: int = None`.
+            if tree is None and layout_of(cls).default(name, {}) is None:  # As in `limit: int = None`.
                 return None
             raise
 
@@ -352,7 +352,7 @@ class Coercer(Decoder):
         if validation.parses:
             self._screen(tree, hint, path)
             data = self._loose(tree, path)
-        elif record_of(cls).root:
+        elif layout_of(cls).root:
             data = read(tree, "root", path)
         elif type(tree) is dict and TAG not in tree:
             given = {plain(unescape(key)) if key[:2] == '$"' else key: item for key, item in tree.items()}
@@ -362,7 +362,7 @@ class Coercer(Decoder):
         if by_pydantic:
             validate = cls.__pydantic_validator__.validate_python
             return _validate(lambda: validate(data, strict=False, by_alias=True, by_name=True), path)
-        record = record_of(cls)
+        record = layout_of(cls)
         require([name for name in record.names if name in record.required], data, path)
         parameters = inspect.signature(cls).parameters
         for key in data:

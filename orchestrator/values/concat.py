@@ -8,9 +8,9 @@ from decimal import Decimal
 from typing import Any
 
 from ..errors import ConcatError
-from .hints import is_record, name_of
+from .hints import is_struct, name_of
 from .rules import Combiners
-from .structs import record_of
+from .structs import layout_of
 from .trees import spell
 
 _JOINERS = Combiners("register_concat")
@@ -76,9 +76,9 @@ def _concat(chunks: list[Any], path: tuple[Any, ...]) -> Any:
 def _is_blank(chunk: Any) -> bool:
     """Whether the chunk is a record in which no field holds anything."""
     cls: Any = type(chunk)
-    if not is_record(cls):
+    if not is_struct(cls):
         return False
-    record = record_of(cls)
+    record = layout_of(cls)
     fields = (getattr(chunk, name, None) for name in record.names)
     return not record.extras(chunk) and all(
         field is None

@@ -10,8 +10,8 @@ from pydantic import BaseModel
 from ..errors import IncompatibleGraph
 from .builtin_types import LEAVES_BY_TAG
 from .catalog import Catalog, adapter_of
-from .hints import is_named_tuple, is_record
-from .structs import Record, record_of
+from .hints import is_named_tuple, is_struct
+from .structs import StructLayout, layout_of
 from .trees import RESERVED, TAG, VARS, Tree, plain, unescape
 
 _NESTED = (dict, list)
@@ -23,7 +23,7 @@ class Decoder:
     def __init__(self, catalog: Catalog, kept: dict[int, Any] | None) -> None:
         self.catalog = catalog
         self.kept = kept
-        self._records: dict[str, Record] = {}
+        self._records: dict[str, StructLayout] = {}
 
     def decode(self, tree: Tree) -> Any:
         kind = type(tree)
@@ -76,9 +76,9 @@ class Decoder:
         record = self._records.get(tag)
         if record is None:
             cls = self.catalog.classes.get(tag)
-            if not is_record(cls):
+            if not is_struct(cls):
                 raise _unknown(tag) if cls is None else _changed(cls)
-            record = self._records[tag] = record_of(cls)
+            record = self._records[tag] = layout_of(cls)
         decode = self.decode
         fields = {}
         for name in record.names:
@@ -91,7 +91,7 @@ class Decoder:
                 )
         return record.build(fields, self.extras(record, tree) if len(tree) > len(fields) + 1 else {})
 
-    def extras(self, record: Record, tree: dict[str, Tree]) -> dict[str, Any]:
+    def extras(self, record: StructLayout, tree: dict[str, Tree]) -> dict[str, Any]:
         """What a record's tree holds besides its fields, if its class has a place for that."""
         if record.open:
             return self.entries(

@@ -17,13 +17,13 @@ from .hints import (
     class_of,
     fields_of,
     is_named_tuple,
-    is_record,
+    is_struct,
     is_typed_dict,
     members,
     required_keys,
     unwrap,
 )
-from .structs import ABSENT, record_of
+from .structs import ABSENT, layout_of
 from .trees import ROOT, TAG, Tree, escape, has_keys
 
 _ZEROS: tuple[Any, ...] = (
@@ -62,8 +62,8 @@ def skeleton(
         for name, rest in below.items():
             if any(rest):
                 key, held = escape(name), tree.get(escape(name))
-                if held is None and is_record(cls) and name in fields_of(hint):
-                    default = record_of(cls).default(name, {})
+                if held is None and is_struct(cls) and name in fields_of(hint):
+                    default = layout_of(cls).default(name, {})
                     held = None if default is ABSENT else encode(default)
                 tree = {**tree, key: zero(child_hint(hint, name), rest, (*inside, cls), held)}
         return tree
@@ -75,8 +75,8 @@ def skeleton(
         if cls is None:
             return None
         tag = catalog.tags.get(cls) or short_tag(cls)
-        if is_record(cls):
-            record = record_of(cls)
+        if is_struct(cls):
+            record = layout_of(cls)
             head: dict[str, Tree] = {TAG: tag, ROOT: True} if record.root else {TAG: tag}
             return head | {name: zero(fields[name], (), inside) for name in fields if name in record.required}
         if is_typed_dict(cls):

@@ -15,8 +15,8 @@ from orchestrator import limits
 from ..errors import LimitExceeded, UnencodableValue
 from .builtin_types import LEAVES, Leaf
 from .catalog import Catalog, adapter_of, describes_itself, short_tag
-from .hints import class_of, is_named_tuple, is_record, name_of, unwrap
-from .structs import ABSENT, Record, record_of
+from .hints import class_of, is_named_tuple, is_struct, name_of, unwrap
+from .structs import ABSENT, StructLayout, layout_of
 from .trees import ROOT, TAG, VARS, Tree, escape, spell
 
 _SAFE_INT = 2**53
@@ -57,8 +57,8 @@ class Encoder:
         """The tree of a record, with only the fields that its maker set."""
         tree = self.run(value)
         cls: Any = type(value)
-        if is_record(cls):
-            record = record_of(cls)
+        if is_struct(cls):
+            record = layout_of(cls)
             unset = set(record.names) - set(record.given(value))
             tree = {key: item for key, item in tree.items() if key not in unset}
         return tree
@@ -97,8 +97,8 @@ class Encoder:
             tag = short_tag(cls)
         if Enum in cls.__mro__:
             return lambda value, depth: {TAG: ":enum", "t": tag, "v": self._encode(value.value, depth)}
-        if is_record(cls):
-            return partial(self._record, record_of(cls), tag, issubclass(cls, BaseModel))
+        if is_struct(cls):
+            return partial(self._record, layout_of(cls), tag, issubclass(cls, BaseModel))
         if is_named_tuple(cls):
             return lambda value, depth: {
                 TAG: ":namedtuple",
@@ -137,7 +137,7 @@ class Encoder:
             raise
         return tree
 
-    def _record(self, record: Record, tag: str, is_model: bool, value: Any, depth: int) -> Tree:
+    def _record(self, record: StructLayout, tag: str, is_model: bool, value: Any, depth: int) -> Tree:
         if depth >= limits.MAX_NESTING:
             raise _TooDeep
         encode = self._encode
@@ -205,7 +205,7 @@ def _refuse(value: Any, depth: int) -> Tree:
 
 
 def _explain(refusal: _Refused, value: Any, declared: Any) -> Exception:
-    cls = type(value) if is_record(type(value)) else class_of(unwrap(declared)[0])
+    cls = type(value) if is_struct(type(value)) else class_of(unwrap(declared)[0])
     root = name_of(cls) if cls and cls.__module__ != "builtins" and refusal.steps else "value"
     steps = refusal.steps[::-1]
     path = [key for _, key in steps]

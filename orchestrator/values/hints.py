@@ -92,7 +92,7 @@ def is_named_tuple(cls: Any) -> bool:
     return isinstance(cls, type) and issubclass(cls, tuple) and hasattr(cls, "_fields")
 
 
-def is_record(cls: Any) -> bool:
+def is_struct(cls: Any) -> bool:
     """Whether `cls` is a pydantic model or a dataclass."""
     return isinstance(cls, type) and (issubclass(cls, BaseModel) or dataclasses.is_dataclass(cls))
 

@@ -15,7 +15,7 @@ ABSENT: Any = object()
 _set = object.__setattr__
 
 
-class Record:
+class StructLayout:
     """The layout of one class."""
 
     open = False
@@ -56,7 +56,7 @@ class Record:
         return self.assemble(fields, extras)
 
 
-class _Model(Record):
+class _Model(StructLayout):
     def __init__(self, cls: Any) -> None:
         super().__init__(cls)
         self.open = cls.model_config.get("extra") == "allow"
@@ -97,7 +97,7 @@ class _Model(Record):
         return value
 
 
-class _Dataclass(Record):
+class _Dataclass(StructLayout):
     def is_required(self, name: str) -> bool:
         field = self.cls.__dataclass_fields__[name]
         if isinstance(field.default, FieldInfo):
@@ -145,6 +145,6 @@ def _default_of(field: FieldInfo, others: dict[str, Any]) -> Any:
 
 
 @lru_cache(maxsize=4096)
-def record_of(cls: Any) -> Record:
+def layout_of(cls: Any) -> StructLayout:
     """The layout of a pydantic model or a dataclass."""
     return _Model(cls) if issubclass(cls, BaseModel) else _Dataclass(cls)

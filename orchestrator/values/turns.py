@@ -7,9 +7,9 @@ from typing import Any
 from ..errors import InvalidInput
 from .codec import Codec
 from .coercion import field_names, ignores_other_keys, untagged
-from .hints import class_of, fields_of, is_record, unwrap
+from .hints import class_of, fields_of, is_struct, unwrap
 from .rules import Replace, markers
-from .structs import record_of
+from .structs import layout_of
 from .trees import RESERVED, ROOT, TAG, Tree, has_keys
 
 
@@ -55,8 +55,8 @@ def _validate(given: Tree, carried: Tree, state_type: Any, codec: Codec) -> Tree
     """Validate `given` beside the carried fields, which validators that compare fields need to see."""
     cls = class_of(unwrap(state_type)[0])
     context = untagged(carried)
-    if is_record(cls) and not record_of(cls).open:
-        context = {name: item for name, item in context.items() if name in record_of(cls).names}
+    if is_struct(cls) and not layout_of(cls).open:
+        context = {name: item for name, item in context.items() if name in layout_of(cls).names}
     zero = codec.skeleton(state_type)
     suspects = set(context) - set(given)
     while True:

@@ -21,7 +21,7 @@ from ..process.connect import open_store
 from ..process.loading import load_plans
 from ..process.log_output import configure_logging
 from ..process.settings import Settings
-from ..protocol.messages import Outcome, Spec
+from ..protocol.messages import Outcome, TaskSpec
 from ..protocol.records import Claim
 from ..streams import background
 
@@ -84,7 +84,7 @@ def _serve_one() -> None:
         tracing.export("worker")
         with closing(runner):
             # Giving up because Redis is away would count as this task's crash.
-            Attempt(store, Claim(*claim), Spec()).patiently(store.graphs)
+            Attempt(store, Claim(*claim), TaskSpec()).retrying(store.graphs)
             runner.run_claim(graph, Claim(*claim))
 
 

@@ -203,7 +203,7 @@ def test_a_client_is_told_that_no_worker_serves_a_queue(backend):
 
 def test_a_client_is_told_that_no_coordinator_is_alive(redis_url, namespace):
     with Cluster("support.conformance_app", redis_url, namespace) as cluster:
-        cluster.store.announce(Member("gone", "coordinator", [line.name]))
+        cluster.store.register(Member("gone", "coordinator", [line.name]))
         cluster.store.retire("gone")
         with pytest.raises(TimeoutError, match="No coordinator that has the graph"):
             cluster.client().submit(line, "x").result(timeout=0.01)

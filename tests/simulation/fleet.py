@@ -1,4 +1,4 @@
-"""Real advancers, sweepers and task runners on one store, with a network and a broker that fail."""
+"""Real steppers, sweepers and task runners on one store, with a network and a broker that fail."""
 
 from collections import Counter, defaultdict
 from functools import partial
@@ -8,10 +8,10 @@ from simulation.scheduler import Process
 
 from orchestrator import StoreUnavailable
 from orchestrator.coordinator.sweeper import Sweeper
-from orchestrator.engine.stepper import Advancer
+from orchestrator.engine.stepper import RunStepper
 from orchestrator.execution.runner import TaskRunner
 from orchestrator.protocol.format import read
-from orchestrator.protocol.messages import Outcome, Spec
+from orchestrator.protocol.messages import Outcome, TaskSpec
 from orchestrator.protocol.records import Member
 
 LEASE = 2
@@ -36,7 +36,7 @@ class Fleet:
         self._coordinators, self._workers, self._queue, self._sleepers = [], [], [], []
         self._results, self._claimants, self._woken = set(), {}, True
         self.down_until = 0
-        store.announce(Member("coordinator", "coordinator", list(plans)))
+        store.register(Member("coordinator", "coordinator", list(plans)))
         for _ in range(self.rng.choice([1, 2, 2, 3])):
             self._add_coordinator()
         for _ in range(self.rng.choice([1, 2, 2, 3])):
@@ -63,7 +63,7 @@ class Fleet:
 
     def _add_coordinator(self):
         self._coordinators.append(process := self.process("coordinator"))
-        process.advancer = Advancer(process.store, self._plans, callback_seconds=None)
+        process.stepper = RunStepper(process.store, self._plans, callback_seconds=None)
         process.replace = self._add_coordinator
         sweeper = Sweeper(process.store, self, SimpleNamespace(is_set=bool, wait=self.scheduler.sleep))
         process.store.watch_due(lambda: sweeper.sweep_within(0))
@@ -73,7 +73,7 @@ class Fleet:
         def turn():
             self.risk(process)
             try:
-                self.send(process.advancer.advance(lease))
+                self.send(process.stepper.advance(lease))
             except StoreUnavailable:
                 self.tally["abandoned turns"] += 1
 
@@ -137,9 +137,9 @@ class Fleet:
             assert args[0][:2] not in self._results, f"A committed task was claimed again: {args[0]}"
         elif name == "report" and not result:
             self.tally["refused reports"] += 1
-        elif name == "report" and options["final"] and read(Outcome, options["news"]).kind == "done":
+        elif name == "report" and options["final"] and read(Outcome, options["message"]).kind == "done":
             for task in self.store.tasks(args[0].run_id, [args[0].task_id]):
-                if not read(Spec, task.spec).provisional:
+                if not read(TaskSpec, task.spec).provisional:
                     self._results.add(args[0][:2])
         return result
 
@@ -186,7 +186,7 @@ class Fleet:
 class Wire:
     """One process's connection to the store."""
 
-    lease_seconds, era = LEASE, 0
+    lease_seconds, connection_epoch = LEASE, 0
 
     def __init__(self, fleet, process):
         self._fleet, self._process, self._scheduler = fleet, process, fleet.scheduler

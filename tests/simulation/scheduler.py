@@ -17,7 +17,7 @@ from orchestrator.engine import stepper
 from orchestrator.execution import attempt
 from orchestrator.store import tail
 from orchestrator.streams import background, sources
-from orchestrator.streams.routines import Bell
+from orchestrator.streams.routines import Wakeup
 
 TICK = 0.001
 
@@ -59,10 +59,10 @@ class Scheduler:
         heapq.heappush(self._alarms, (self.now + seconds, next(self._order), action))
 
     def after(self, seconds, job):
-        alarm, process = background.Alarm(job), self.process
+        alarm, process = background.ScheduledCall(job), self.process
         # A ring never waits, and threads are most of what a schedule costs.
-        rings = isinstance(getattr(job, "__self__", None), Bell)
-        self.at(seconds, lambda: alarm.job and (job() if rings else self.spawn(job, process)))
+        rings = isinstance(getattr(job, "__self__", None), Wakeup)
+        self.at(seconds, lambda: alarm.callback and (job() if rings else self.spawn(job, process)))
         return alarm
 
     def give_way(self):

@@ -33,7 +33,7 @@ def test_a_pause_takes_hold_when_the_last_running_task_is_dropped():
     hand.advance()
     assert hand.run.status() is Status.RUNNING
     error = {"error": "NodeFailed", "text": "failed", "details": {}}
-    assert hand.store.report(failing, 1, news=write(Outcome("failed", error=error)), final=True)
+    assert hand.store.report(failing, 1, message=write(Outcome("failed", error=error)), final=True)
     hand.advance()
     assert hand.run.status() is Status.PAUSED
 
@@ -51,7 +51,7 @@ def test_a_retry_that_overtakes_a_result_does_not_compute_it_again():
 @pytest.mark.parametrize("news", [Outcome("opened"), Outcome("evicted")], ids=lambda news: news.kind)
 def test_a_retry_restarts_a_task_whose_news_another_release_left_unread(news):
     hand = ByHand(sketch("S>a>E", a=spell).compile("deploying"), "x", stream=True)
-    assert hand.store.report(hand.claim("a"), 1, news=write(news), final=news.kind != "opened")
+    assert hand.store.report(hand.claim("a"), 1, message=write(news), final=news.kind != "opened")
     hand.ask("cancel")
     hand.advance(plan=sketch("S>b>E").compile("deploying").plan)
     hand.ask("retry")

@@ -3,7 +3,7 @@
 from orchestrator import MemoryStore, Run
 from orchestrator.client.session import Session
 from orchestrator.client.submitting import submit
-from orchestrator.engine.stepper import Advancer
+from orchestrator.engine.stepper import RunStepper
 from orchestrator.execution.runner import TaskRunner
 from orchestrator.protocol.format import write
 from orchestrator.protocol.messages import Request
@@ -15,7 +15,7 @@ class ByHand:
 
     def __init__(self, graph, input, store=None, **options):
         self.store, self.plans, self.sent = store or MemoryStore(), {graph.name: graph.plan}, {}
-        self.store.announce(Member("coordinator", "coordinator", [graph.name]))
+        self.store.register(Member("coordinator", "coordinator", [graph.name]))
         self.run = Run(submit(Session(self.store, Run, self.plans), graph.name, None, input, **options))
         self.runner = TaskRunner(self.store, self.plans, worker="worker")
         self.advance()
@@ -24,9 +24,9 @@ class ByHand:
         return self.store.lease(list(self.plans), 0)
 
     def advance(self, lease=None, plan=None):
-        advancer = Advancer(self.store, {plan.name: plan} if plan else self.plans)
+        stepper = RunStepper(self.store, {plan.name: plan} if plan else self.plans)
         while lease := lease or self.lease():
-            self.sent |= {task.node[-1]: task for task in advancer.advance(lease)}
+            self.sent |= {task.node[-1]: task for task in stepper.advance(lease)}
             lease = None
 
     def ask(self, kind):

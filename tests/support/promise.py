@@ -6,7 +6,7 @@ from functools import cache
 from hashlib import sha1
 from unittest.mock import patch
 
-from orchestrator.execution.lease_renewer import Keeper
+from orchestrator.execution.lease_renewer import LeaseRenewer
 from orchestrator.store.redis import store as redis_store
 from orchestrator.store.redis.scripts import Script
 
@@ -55,5 +55,5 @@ def without_fencing():
     """Until it is closed, Redis takes a report from any attempt, and no worker stops one that is over."""
     patches = ExitStack()
     patches.enter_context(rewritten_lua(" or task.token ~= token then return 0", " then return 0"))
-    patches.enter_context(patch.object(Keeper, "_hear", lambda *_: None))
+    patches.enter_context(patch.object(LeaseRenewer, "_hear", lambda *_: None))
     return patches

@@ -20,7 +20,7 @@ def until(condition, seconds=30):
 def opened(url, **options):
     """A store that knows the graph "g", and a plain client of the same server."""
     with closing(RedisStore(url, **options)) as store, connect(url) as client:
-        store.announce(Member("boss", "coordinator", ["g"]))
+        store.register(Member("boss", "coordinator", ["g"]))
         store.retire("boss")
         yield store, client
 
@@ -45,7 +45,7 @@ def claimed(store, run_id, task_id):
 
 def run_to_the_end(store, run_id="r"):
     begin(store, run_id, task("a"))
-    assert store.report(claimed(store, run_id, "a"), 1, values={"v": Value("1")}, news="done", final=True)
+    assert store.report(claimed(store, run_id, "a"), 1, values={"v": Value("1")}, message="done", final=True)
     assert store.commit(store.lease(["g"], 5), Commit(Status.SUCCEEDED)) == []
     assert store.run(run_id).status is Status.SUCCEEDED
     assert store.values(run_id, ["v"]) == {"v": Value("1")}

@@ -11,10 +11,10 @@ from unittest.mock import patch
 from orchestrator import MemoryStore, Run
 from orchestrator.client.session import Session
 from orchestrator.client.submitting import submit
-from orchestrator.engine.stepper import Advancer
+from orchestrator.engine.stepper import RunStepper
 from orchestrator.execution.runner import TaskRunner
 from orchestrator.protocol.format import read
-from orchestrator.protocol.messages import Spec
+from orchestrator.protocol.messages import TaskSpec
 from orchestrator.protocol.records import Member
 from orchestrator.streams import background, sources
 
@@ -85,7 +85,7 @@ class Simulation:
     def run(self, input, **options):
         """Gives the `Run` once it is over."""
         store, name = self._store, self._graph.name
-        store.announce(Member("coordinator", "coordinator", [name]))
+        store.register(Member("coordinator", "coordinator", [name]))
         store.watch_inbox(partial(setattr, self, "_woken", True))
         run = Run(submit(Session(store, Run, self._plans), name, None, input, **options))
         # Uneven odds give runs in which one kind of actor is far behind the others.
@@ -93,7 +93,7 @@ class Simulation:
         with (
             patch.object(sources, "wait", _wait),
             patch.object(background, "spawn", self._jobs.append),
-            patch.object(background, "after", lambda _, job: background.Alarm(job)),
+            patch.object(background, "after", lambda _, job: background.ScheduledCall(job)),
         ):
             while choices := [
                 (kind, weight) for kind, weight in zip(self._moves(), odds, strict=True) if kind
@@ -119,9 +119,9 @@ class Simulation:
         if (lease := self._store.lease(list(self._plans), 0)) is None:
             self._woken = False
             return
-        sent = Advancer(self._store, self._plans, callback_seconds=None).advance(lease)
+        sent = RunStepper(self._store, self._plans, callback_seconds=None).advance(lease)
         records = self._store.tasks(lease.run.id, [task.task_id for task in sent])
-        self.early += sum(read(Spec, record.spec).provisional for record in records)
+        self.early += sum(read(TaskSpec, record.spec).provisional for record in records)
         self._sent += sent + [task for task in sent if self._rng.random() < 0.1]
 
     def _start(self, task):

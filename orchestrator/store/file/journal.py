@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 from ...errors import UnreadableRecord
 from ...protocol.format import FORMAT
-from ...protocol.records import Entry, Member, Quota, Status, Value
+from ...protocol.records import LimitSpec, LogEntry, Member, Status, Value
 from ..memory.rows import Alarm, Fleet, Head, Inbox, Listing, Note, Run, Sheet, Task, Thread, Turns, Use
 
 Change = tuple[str, str | int, Any]
@@ -148,7 +148,7 @@ def _head(row: list[Any]) -> Head:
 
 def _task(row: list[Any]) -> Task:
     task = Task(*row)
-    return task._replace(node=tuple(task.node), quotas=tuple(map(Quota._make, task.quotas)))
+    return task._replace(node=tuple(task.node), quotas=tuple(map(LimitSpec._make, task.quotas)))
 
 
 def _turns(row: list[Any]) -> Turns:
@@ -164,7 +164,7 @@ _ROWS: dict[str, Callable[[Any], object]] = {
     "timers": Alarm._make,
     "news": Note._make,
     "values": Value._make,
-    "log": Entry._make,
+    "log": LogEntry._make,
     "uses": Use._make,
     "members": lambda row: Listing(Member(*row[0]), row[1]),
     **dict.fromkeys(("questions", "records", "history", "replies"), str),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...protocol.records import HOT_RECORDS, Lease, News
+from ...protocol.records import HOT_RECORDS, InboxMessage, Lease
 from .rows import ONLY, Inbox, Note, Run
 from .state import State
 
@@ -42,9 +42,9 @@ def take(state: State, graphs: Sequence[str]) -> Lease | None:
     for key in range(first, first + consumed):
         note = run.news[key]
         if note.task is None:
-            news.append(News(note.kind, note.text))
+            news.append(InboxMessage(note.kind, note.text))
         elif (task := run.tasks.get(note.task)) and task.born == note.born:
-            news.append(News(note.kind, note.text, task.spec, note.token))
+            news.append(InboxMessage(note.kind, note.text, task.spec, note.token))
     records = {name: run.records[name] for name in HOT_RECORDS if name in run.records}
     thread = None if run.thread is None else state.threads.get((run.graph, run.thread))
     return Lease(

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import sys
 
-from ...protocol.records import Quota
+from ...protocol.records import LimitSpec
 from .inbox import wake
 from .rows import Task, Use
 from .state import State
 from .watchers import DUE
 
 
-def room(state: State, quota: Quota) -> int:
+def room(state: State, quota: LimitSpec) -> int:
     gate = state.gate(quota.name)
     _forget_uses(state, quota.name)
     return min(
@@ -20,7 +20,7 @@ def room(state: State, quota: Quota) -> int:
     )
 
 
-def use(state: State, quota: Quota) -> None:
+def use(state: State, quota: LimitSpec) -> None:
     if quota.rate is not None:
         state.put(state.fleet, "uses", state.token(), Use(quota.name, state.now + quota.per))
         gate = state.gate(quota.name)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from typing import ClassVar, Literal, NamedTuple
 
-from ...protocol.records import Entry, Member, Quota, RunRecord, Status, TaskState, ThreadRecord, Value
+from ...protocol.records import LimitSpec, LogEntry, Member, RunRecord, Status, TaskState, ThreadRecord, Value
 
 ONLY = ""
 """The key in a table of one row."""
@@ -45,7 +45,7 @@ class Task(NamedTuple):
     started: str | None
     group: str | None
     urgent: bool
-    quotas: tuple[Quota, ...]
+    quotas: tuple[LimitSpec, ...]
     born: int
     """The version of the run that started it, which tells it from a task that it replaced."""
     state: TaskState = "waiting"
@@ -121,7 +121,7 @@ class Run:
         self.news: dict[int, Note] = {}
         self.values: dict[str, Value] = {}
         self.records: dict[str, str] = {}
-        self.log: dict[int, Entry] = {}
+        self.log: dict[int, LogEntry] = {}
         self.history: dict[int, str] = {}
         self.requests: dict[str, bool] = {}
         self.replies: dict[str, str] = {}

@@ -47,7 +47,7 @@ def commit(state: State, run: Run, lease: Lease, change: Commit) -> list[Dispatc
         change.status,
         head.version + 1,
         head.summary if change.summary is None else change.summary,
-        change.frozen,
+        change.suspended,
         head.cleared + lease.consumed,
         None if change.retention is None else state.now + change.retention,
     )
@@ -64,13 +64,13 @@ def commit(state: State, run: Run, lease: Lease, change: Commit) -> list[Dispatc
         turns.leave(state, run)
     quotas.refill(state)
     inbox.settle(state, run, change.again)
-    return [] if change.frozen else tasks.dispatch(state, run)
+    return [] if change.suspended else tasks.dispatch(state, run)
 
 
 def _write(state: State, run: Run, change: Commit) -> None:
     for name, record in change.records.items():
         state.put(run, "records", name, record)
-    for name, question in change.questions.items():
+    for name, question in change.interrupts.items():
         state.put(run, "questions", name, question)
     for name, reply in change.replies.items():
         state.put(run, "replies", name, reply)

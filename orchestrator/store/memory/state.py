@@ -11,7 +11,7 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import Any, Self
 
-from ...protocol.records import Entry, Status
+from ...protocol.records import LogEntry, Status
 from .indexes import Deadlines, Gate, enrol, keep
 from .rows import ONLY, Alarm, Fleet, Head, Inbox, Run, Sheet, Task, Thread, Turns, Use
 from .watchers import DUE, INBOX, Watchers, deliver
@@ -203,7 +203,7 @@ class State:
         elif task.state in ("sent", "running"):
             self.due.set(("tasks", run.id, task_id), until)
 
-    def _entry(self, run: Run, _: int, old: Entry | None, new: Entry | None) -> None:
+    def _entry(self, run: Run, _: int, old: LogEntry | None, new: LogEntry | None) -> None:
         if new:
             self.watchers.logged(run.id, new)
 

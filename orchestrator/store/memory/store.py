@@ -13,8 +13,8 @@ from ...protocol.records import (
     Claim,
     Commit,
     Dispatch,
-    Entry,
     Lease,
+    LogEntry,
     Member,
     RunRecord,
     Status,
@@ -41,7 +41,7 @@ class MemoryStore:
     store: the entries of two racing writes may reach a watcher out of order.
     """
 
-    era = 0
+    connection_epoch = 0
 
     _look_every = threading.TIMEOUT_MAX
     """How long `lease` may block without looking for writes that signal nothing."""
@@ -155,11 +155,11 @@ class MemoryStore:
             for task_id, task in found.items()
         ]
 
-    def questions(self, run_id: str) -> dict[str, str]:
+    def interrupts(self, run_id: str) -> dict[str, str]:
         with self._state as state:
             return dict(run.questions) if (run := state.run(run_id)) else {}
 
-    def asking(self, *, after: str | None = None, limit: int = 100) -> list[str]:
+    def interrupted_runs(self, *, after: str | None = None, limit: int = 100) -> list[str]:
         with self._state as state:
             return _page(state.asking, after, limit)
 
@@ -167,7 +167,7 @@ class MemoryStore:
         with self._state as state:
             return [run.history[at] for at in range(len(run.history))] if (run := state.run(run_id)) else []
 
-    def log(self, run_id: str, after: int, limit: int = 200) -> list[Entry]:
+    def log(self, run_id: str, after: int, limit: int = 200) -> list[LogEntry]:
         after = max(after, 0)
         with self._state as state:
             log = run.log if (run := state.run(run_id)) else {}
@@ -175,7 +175,7 @@ class MemoryStore:
 
     # Watching
 
-    def watch_log(self, run_id: str, callback: Callable[[Sequence[Entry]], None]) -> Unsubscribe:
+    def watch_log(self, run_id: str, callback: Callable[[Sequence[LogEntry]], None]) -> Unsubscribe:
         return self._watch(("log", run_id), callback)
 
     def watch_run(self, run_id: str, callback: Callable[[], None]) -> Unsubscribe:
@@ -240,10 +240,10 @@ class MemoryStore:
 
     # Workers
 
-    def claim(self, claim: Claim, worker: str, *, announce: bool = True) -> tuple[str, int] | None:
+    def claim(self, claim: Claim, worker: str, *, log_start: bool = True) -> tuple[str, int] | None:
         with self._state as state:
             run = state.run(claim.run_id)
-            claimed = tasks.claim(state, run, claim, worker, announce) if run else None
+            claimed = tasks.claim(state, run, claim, worker, log_start) if run else None
             quotas.refill(state)
             return claimed
 
@@ -267,7 +267,7 @@ class MemoryStore:
         *,
         log: Sequence[str] = (),
         values: Mapping[str, Value] | None = None,
-        news: str | None = None,
+        message: str | None = None,
         final: bool = False,
         quiet: bool = False,
     ) -> bool:
@@ -283,13 +283,13 @@ class MemoryStore:
             tasks.append_log(state, run, task.worker, log)
             if values:
                 turns.write_values(state, run, values)
-            tasks.reported(state, run, claim.task_id, seq, news, final, quiet)
+            tasks.reported(state, run, claim.task_id, seq, message, final, quiet)
             quotas.refill(state)
             return True
 
     # The fleet
 
-    def announce(self, member: Member) -> None:
+    def register(self, member: Member) -> None:
         with self._state as state:
             state.put(state.fleet, "members", member.id, Listing(member, state.now + 3 * state.lease_seconds))
             for graph in member.graphs if member.role == "coordinator" else ():

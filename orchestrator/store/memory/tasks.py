@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ...protocol.records import Claim, Dispatch, Entry, TaskStart
+from ...protocol.records import Claim, Dispatch, LogEntry, TaskStart
 from . import quotas
 from .inbox import tell, wake
 from .rows import NewsKind, Note, Run, Task
@@ -17,7 +17,7 @@ MAX_DOUBLINGS = 5
 def append_log(state: State, run: Run, worker: str | None, texts: Iterable[str]) -> None:
     for text in texts:
         seq = len(run.log) + 1
-        state.put(run, "log", seq, Entry(seq, state.now, worker, text))
+        state.put(run, "log", seq, LogEntry(seq, state.now, worker, text))
 
 
 def start(state: State, run: Run, new: TaskStart) -> None:
@@ -30,7 +30,7 @@ def start(state: State, run: Run, new: TaskStart) -> None:
         new.started,
         new.group,
         new.urgent,
-        tuple(new.quotas),
+        tuple(new.limits),
         run.head.version,
     )
     if new.queue is None:
@@ -95,7 +95,7 @@ def _unsend(state: State, run: Run, task_id: str, task: Task, parked: str | None
     state.put(run, "tasks", task_id, task._replace(state="waiting", parked=parked, owner=None))
 
 
-def claim(state: State, run: Run, attempt: Claim, worker: str, announce: bool) -> tuple[str, int] | None:
+def claim(state: State, run: Run, attempt: Claim, worker: str, log_start: bool) -> tuple[str, int] | None:
     task_id = attempt.task_id
     if task := current(run, attempt):
         return task.spec, len(run.log)
@@ -106,7 +106,7 @@ def claim(state: State, run: Run, attempt: Claim, worker: str, announce: bool) -
         _unsend(state, run, task_id, task, None)
         return None
 
-    needed = task.quotas if announce else ()
+    needed = task.quotas if log_start else ()
     full = next((quota.name for quota in needed if quotas.room(state, quota) <= 0), None)
     if full is not None:
         _unsend(state, run, task_id, task, full)
@@ -117,12 +117,12 @@ def claim(state: State, run: Run, attempt: Claim, worker: str, announce: bool) -
             owner=state.owner,
             token=attempt.token,
             worker=worker,
-            counted=announce,
+            counted=log_start,
         )
         state.put(run, "tasks", task_id, running)
         for quota in needed:
             quotas.use(state, quota)
-        if announce and task.started is not None:
+        if log_start and task.started is not None:
             append_log(state, run, worker, [task.started])
     if task.queue is not None and task.queue in run.ready and run.sent[task.queue] <= state.window // 2:
         wake(state, run)

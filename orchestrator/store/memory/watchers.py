@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...logs import log
-from ...protocol.records import Entry
+from ...protocol.records import LogEntry
 from ..roles import Unsubscribe
 
 Topic = tuple[str, str]
@@ -23,7 +23,7 @@ class Watchers:
         self._lock = threading.RLock()
         self._callbacks: dict[Topic, dict[object, Callable[..., None]]] = {}
         self._signals: dict[tuple[Topic, tuple[Any, ...]], None] = {}
-        self._entries: dict[Topic, list[Entry]] = {}
+        self._entries: dict[Topic, list[LogEntry]] = {}
 
     def add(self, topic: Topic, callback: Callable[..., None]) -> Unsubscribe:
         key = object()
@@ -43,7 +43,7 @@ class Watchers:
         if topic in self._callbacks:
             self._signals[topic, arguments] = None
 
-    def logged(self, run_id: str, entry: Entry) -> None:
+    def logged(self, run_id: str, entry: LogEntry) -> None:
         if (topic := ("log", run_id)) in self._callbacks:
             self._entries.setdefault(topic, []).append(entry)
 

@@ -42,7 +42,7 @@ class Link:
         self._loaded: set[str] = set()
         self._patience = FIRST_PATIENCE
         self._closed = False
-        self.era = 0
+        self.connection_epoch = 0
         """Changes with every new connection, since any may be the first to another server."""
         self._eras = itertools.count(1)
 
@@ -89,7 +89,7 @@ class Link:
             try:
                 if not connection.is_connected:
                     connection.connect()
-                    self.era = next(self._eras)
+                    self.connection_epoch = next(self._eras)
                 replies = _exchange(connection, commands, self._loaded)
             except (redis.ConnectionError, redis.TimeoutError, redis.InvalidResponse, ResponseError) as error:
                 connection.disconnect()

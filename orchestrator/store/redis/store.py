@@ -17,8 +17,8 @@ from ...protocol.records import (
     Claim,
     Commit,
     Dispatch,
-    Entry,
     Lease,
+    LogEntry,
     Member,
     RunRecord,
     Status,
@@ -67,8 +67,8 @@ class RedisStore:
         _STORES.add(self)
 
     @property
-    def era(self) -> int:
-        return self._link.era
+    def connection_epoch(self) -> int:
+        return self._link.connection_epoch
 
     def _open(self) -> None:
         self._link = Link(self._url)
@@ -181,10 +181,10 @@ class RedisStore:
         named = counted(dict.fromkeys(ids or ()))
         return [TaskRecord(*task) for task in self._call_on(run_id, "read_tasks", int(ids is None), *named)]
 
-    def questions(self, run_id: str) -> dict[str, str]:
+    def interrupts(self, run_id: str) -> dict[str, str]:
         return self._read_hash(run_id, "questions")
 
-    def asking(self, *, after: str | None = None, limit: int = 100) -> list[str]:
+    def interrupted_runs(self, *, after: str | None = None, limit: int = 100) -> list[str]:
         return self._page(self._keys.key("asking"), after, limit)
 
     def history(self, run_id: str) -> list[str]:
@@ -194,7 +194,7 @@ class RedisStore:
         """The last entries of `history`. `count` is at least 1."""
         return list(self._read(run_id, "LRANGE", "history", -count, -1))
 
-    def log(self, run_id: str, after: int, limit: int = 200) -> list[Entry]:
+    def log(self, run_id: str, after: int, limit: int = 200) -> list[LogEntry]:
         if limit <= 0:
             return []
         first = min(max(after, 0), 2**62) + 1
@@ -202,7 +202,7 @@ class RedisStore:
 
     # Watching
 
-    def watch_log(self, run_id: str, callback: Callable[[Sequence[Entry]], None]) -> Unsubscribe:
+    def watch_log(self, run_id: str, callback: Callable[[Sequence[LogEntry]], None]) -> Unsubscribe:
         return self._subscriber.watch(
             self._keys.log_channel(run_id),
             lambda message: callback([] if message is None else wire.unpack_log_message(message)),
@@ -248,7 +248,7 @@ class RedisStore:
             reply = (self._link.send(*ring, block, take) if wait > 0 else self._link.send(take))[-1]
             ring, wait = [], deadline - time.monotonic()
             if reply or wait <= 0:
-                return [wire.unpack_lease(lease, self.era) for lease in reply]
+                return [wire.unpack_lease(lease, self.connection_epoch) for lease in reply]
 
     def extend(self, lease: Lease) -> None:
         self._call_on(lease.run.id, "extend", lease.token)
@@ -286,8 +286,8 @@ class RedisStore:
 
     # Workers
 
-    def claim(self, claim: Claim, worker: str, *, announce: bool = True) -> tuple[str, int] | None:
-        reply = self._call_on(claim.run_id, "claim", claim.task_id, claim.token, worker, int(announce))
+    def claim(self, claim: Claim, worker: str, *, log_start: bool = True) -> tuple[str, int] | None:
+        reply = self._call_on(claim.run_id, "claim", claim.task_id, claim.token, worker, int(log_start))
         return (reply[0], reply[1]) if reply else None
 
     def renew(self, claims: Sequence[Claim]) -> list[Claim]:
@@ -303,18 +303,18 @@ class RedisStore:
         *,
         log: Sequence[str] = (),
         values: Mapping[str, Value] | None = None,
-        news: str | None = None,
+        message: str | None = None,
         final: bool = False,
         quiet: bool = False,
     ) -> bool:
-        head = claim.task_id, claim.token, seq, optional(news), int(final), int(quiet)
+        head = claim.task_id, claim.token, seq, optional(message), int(final), int(quiet)
         return bool(
             self._call_on(claim.run_id, "report", *head, *counted(log), *wire.pack_values(values or {}))
         )
 
     # The fleet
 
-    def announce(self, member: Member) -> None:
+    def register(self, member: Member) -> None:
         registered = member.graphs if member.role == "coordinator" else ()
         self._call("announce", member.id, wire.pack_member(member), *counted(registered))
 

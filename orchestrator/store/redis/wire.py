@@ -10,10 +10,10 @@ from ...protocol.records import (
     HOT_RECORDS,
     Commit,
     Dispatch,
-    Entry,
+    InboxMessage,
     Lease,
+    LogEntry,
     Member,
-    News,
     RunRecord,
     Status,
     TaskStart,
@@ -71,7 +71,7 @@ def pack_values(values: Mapping[str, Value]) -> list[Argument]:
 
 
 def _pack_plan(task: TaskStart) -> bytes:
-    quotas = [field for q in task.quotas for field in (q.name, q.concurrency, q.rate, micros(q.per))]
+    quotas = [field for q in task.limits for field in (q.name, q.concurrency, q.rate, micros(q.per))]
     node = json.dumps(list(task.node))
     return _row(task.queue, node, task.step, task.started, task.group, int(task.urgent), *quotas)
 
@@ -80,12 +80,12 @@ def pack_commit(lease: Lease, commit: Commit, call_id: str) -> list[Argument]:
     arguments: list[Argument] = [
         *(lease.run.id, micros(lease.run.created), lease.run.version, lease.token, call_id, lease.consumed),
         *(commit.status.value, optional(commit.summary)),
-        *(int(commit.frozen), int(commit.evict), int(commit.again)),
+        *(int(commit.suspended), int(commit.evict), int(commit.again)),
         optional(commit.thread_state),
         _NONE if commit.hold_thread is None else int(commit.hold_thread),
         _NONE if commit.retention is None else micros(commit.retention),
         *_fields(commit.records),
-        *_fields(commit.questions),
+        *_fields(commit.interrupts),
         *_fields(commit.replies),
         len(commit.timers),
     ]
@@ -129,18 +129,18 @@ def unpack_thread(reply: Sequence[Any]) -> ThreadRecord:
     return ThreadRecord(graph, thread, state, turn, queued, last_turn, seconds(updated))
 
 
-def unpack_lease(reply: Sequence[Any], era: int) -> Lease:
+def unpack_lease(reply: Sequence[Any], connection_epoch: int) -> Lease:
     token, run, now, news, consumed, records, running, thread = reply
     return Lease(
         unpack_run(run),
         token,
         seconds(now),
-        [News(*item) for item in news],
+        [InboxMessage(*item) for item in news],
         consumed,
         {name: text for name, text in zip(HOT_RECORDS, records, strict=True) if text is not None},
         running,
         unpack_thread(thread) if thread else None,
-        era,
+        connection_epoch,
     )
 
 
@@ -155,18 +155,18 @@ def unpack_values(reply: Sequence[Any]) -> dict[str, Value]:
     return {reply[i]: Value(reply[i + 1], reply[i + 2]) for i in range(0, len(reply), 3)}
 
 
-def unpack_log(reply: Sequence[Any]) -> list[Entry]:
+def unpack_log(reply: Sequence[Any]) -> list[LogEntry]:
     entries = []
     for entry_id, (_, worker, _, text) in reply:
         seq, _, time = entry_id.partition("-")
-        entries.append(Entry(int(seq), seconds(time), worker or None, text))
+        entries.append(LogEntry(int(seq), seconds(time), worker or None, text))
     return entries
 
 
-def unpack_log_message(message: bytes) -> list[Entry]:
+def unpack_log_message(message: bytes) -> list[LogEntry]:
     first, at, by, *texts = message.split(_GAP)
     time, worker = seconds(at), decode(by) or None
-    return [Entry(seq, time, worker, decode(text)) for seq, text in enumerate(texts, int(first))]
+    return [LogEntry(seq, time, worker, decode(text)) for seq, text in enumerate(texts, int(first))]
 
 
 def unpack_claim_message(message: bytes) -> list[Any]:

@@ -113,11 +113,11 @@ def test_a_password_is_masked_in_an_error_and_kept_in_a_result(cli):
 
 def test_status_names_a_graph_that_a_deploy_left_behind(cluster):
     store = cluster.store
-    store.announce(Member("old", "coordinator", ["dropped", "unused"]))
+    store.register(Member("old", "coordinator", ["dropped", "unused"]))
     cluster.client().submit("dropped", 1)
     store.retire("old")
-    store.announce(Member("new", "coordinator", ["kept"]))
-    store.announce(Member("busy", "worker", ["kept"], ["default"], 1))
+    store.register(Member("new", "coordinator", ["kept"]))
+    store.register(Member("busy", "worker", ["kept"], ["default"], 1))
     status = in_process("status", "--json", **cluster.settings.environment())
     assert status.returncode == 1
     assert [text.partition(". ")[0] for text in json.loads(status.stdout)["problems"]] == [

@@ -25,7 +25,7 @@ class Bench:
         self._time = 1_000_000.0
         self._serial = itertools.count(1)
         self.store = open_store(self.now)
-        self.store.announce(Member("boss", "coordinator", ["g", "h"]))
+        self.store.register(Member("boss", "coordinator", ["g", "h"]))
 
     def now(self):
         return time.time() if self._real_time else self._time
@@ -70,7 +70,7 @@ class Bench:
         """Commit nothing to every woken run. Gives their news by run, and what was dispatched."""
         news, sent = {}, []
         while lease := self.offered():
-            news.setdefault(lease.run.id, []).extend(item.text or item.kind for item in lease.news)
+            news.setdefault(lease.run.id, []).extend(item.text or item.kind for item in lease.messages)
             status = Status.RUNNING if lease.run.status is Status.PENDING else lease.run.status
             sent += self.store.commit(lease, Commit(status))
         return news, sent
@@ -98,7 +98,7 @@ class Bench:
         return self.store.claim(self.attempt(task_id, run_id), "w") is None
 
     def finish(self, claim, **fields):
-        return self.store.report(claim, 1, news=f"result {claim.task_id}", final=True, **fields)
+        return self.store.report(claim, 1, message=f"result {claim.task_id}", final=True, **fields)
 
     def states(self, run_id="r"):
         return {task.id: task.state for task in self.store.tasks(run_id)}

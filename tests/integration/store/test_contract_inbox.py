@@ -46,7 +46,7 @@ def test_more_news_than_a_lease_carries_comes_in_order(bench):
     bench.begin("a")
     claim = bench.claim("a")
     for seq in range(1, 521):
-        bench.store.report(claim, seq, news=str(seq))
+        bench.store.report(claim, seq, message=str(seq))
     assert bench.settle()[0] == {"r": [str(seq) for seq in range(1, 521)]}
 
 
@@ -83,7 +83,7 @@ def test_a_lease_that_ran_out_passes_on_and_cannot_commit_after_its_successor(ha
     first = hasty.offered()
     second = hasty.sweep_until(hasty.offered)
     assert second.now >= first.now + 0.099
-    assert (second.news, second.run) == (first.news, first.run)
+    assert (second.messages, second.run) == (first.messages, first.run)
     assert second.token != first.token
     assert hasty.store.commit(second, Commit(Status.RUNNING, log=["second"])) == []
     assert hasty.store.commit(first, Commit(Status.FAILED, log=["first"])) is None
@@ -97,7 +97,7 @@ def test_a_late_commit_that_wins_the_race_loses_no_news(hasty):
     second = hasty.sweep_until(hasty.offered)
     assert hasty.store.commit(first, NOTHING) == []
     assert hasty.store.commit(second, NOTHING) is None
-    assert [news.text for news in hasty.sweep_until(hasty.offered).news] == ["later"]
+    assert [news.text for news in hasty.sweep_until(hasty.offered).messages] == ["later"]
 
 
 def test_extend_renews_a_lease(open_bench):
@@ -130,7 +130,7 @@ def test_a_released_run_comes_back_unchanged_after_the_delay(bench):
     bench.store.release(first, 0.1)
     second = bench.sweep_until(bench.offered)
     assert second.now >= first.now + 0.099
-    assert (second.run, second.news) == (first.run, first.news)
+    assert (second.run, second.messages) == (first.run, first.messages)
 
 
 def test_a_timer_fires_once_and_not_early(bench):
@@ -138,7 +138,7 @@ def test_a_timer_fires_once_and_not_early(bench):
     bench.begin(timers={"soon": Timer(0.1, "rang"), "late": Timer(50, "late")})
     lease = bench.sweep_until(bench.offered)
     assert lease.now >= start + 0.099
-    assert [(news.kind, news.text, news.spec) for news in lease.news] == [("text", "rang", None)]
+    assert [(news.kind, news.text, news.spec) for news in lease.messages] == [("text", "rang", None)]
     bench.store.commit(lease, NOTHING)
     assert 20 < bench.store.sweep().next_due <= 50
     assert bench.offered() is None
@@ -147,7 +147,7 @@ def test_a_timer_fires_once_and_not_early(bench):
 def test_a_timer_can_be_replaced_or_deleted(bench):
     bench.begin(timers={"moved": Timer(0, "old"), "deleted": Timer(0, "deleted"), "near": Timer(50, "far")})
     bench.commit(timers={"moved": Timer(50, "new"), "deleted": None, "near": Timer(0, "near"), "no": None})
-    assert [news.text for news in bench.sweep_until(bench.offered).news] == ["near"]
+    assert [news.text for news in bench.sweep_until(bench.offered).messages] == ["near"]
 
 
 def test_next_due_follows_leases_and_is_none_when_idle(bench):

@@ -2,13 +2,13 @@
 
 import pytest
 
-from orchestrator.protocol.records import Quota, Status
+from orchestrator.protocol.records import LimitSpec, Status
 
-ONE = Quota("api", 1, None, 1.0)
+ONE = LimitSpec("api", 1, None, 1.0)
 
 
 def limited(bench, names, *quotas):
-    return [bench.task(name, quotas=quotas) for name in names]
+    return [bench.task(name, limits=quotas) for name in names]
 
 
 def next_sent(bench):
@@ -21,7 +21,7 @@ def test_a_task_over_its_quota_waits_unsent(bench):
     bench.claim("a")
     assert bench.refused("b", "other")
     (task,) = bench.store.tasks("other")
-    assert (task.state, task.quota) == ("waiting", "api")
+    assert (task.state, task.limit) == ("waiting", "api")
     assert bench.texts("other") == []
     assert not any(bench.store.backlog().values())
     bench.store.sweep()
@@ -45,7 +45,7 @@ def test_a_place_is_freed_however_its_task_ends(bench, how):
         )
     assert next_sent(bench) == [("other", "b")]
     bench.claim("b", "other")
-    assert bench.store.tasks("other")[0].quota is None
+    assert bench.store.tasks("other")[0].limit is None
 
 
 def test_a_lost_task_frees_its_place(hasty):
@@ -57,7 +57,7 @@ def test_a_lost_task_frees_its_place(hasty):
 
 def test_concurrency_holds_over_a_wide_step(bench):
     names = [f"t{n}" for n in range(12)]
-    sent, done = bench.begin(*limited(bench, names, Quota("api", 2, None, 1.0))), []
+    sent, done = bench.begin(*limited(bench, names, LimitSpec("api", 2, None, 1.0))), []
     while len(done) < len(names):
         attempts = [bench.attempt(name) for name in sent or [name for _, name in next_sent(bench)]]
         running = [attempt for attempt in attempts if bench.store.claim(attempt, "w")]
@@ -68,7 +68,7 @@ def test_concurrency_holds_over_a_wide_step(bench):
 
 
 def test_a_rate_counts_claims_even_of_finished_tasks(bench):
-    bench.begin(*limited(bench, "abc", Quota("api", None, 2, 50.0)))
+    bench.begin(*limited(bench, "abc", LimitSpec("api", None, 2, 50.0)))
     first = bench.claim("a")
     assert bench.store.claim(first, "w")
     bench.finish(first)
@@ -79,7 +79,7 @@ def test_a_rate_counts_claims_even_of_finished_tasks(bench):
 
 
 def test_a_rate_reopens_when_a_claim_leaves_its_period(bench):
-    bench.begin(*limited(bench, "ab", Quota("api", None, 1, 0.3)))
+    bench.begin(*limited(bench, "ab", LimitSpec("api", None, 1, 0.3)))
     bench.claim("a")
     if bench.refused("b"):  # A stalled machine may have let the period pass already.
         assert next_sent(bench) == [("r", "b")]
@@ -89,7 +89,7 @@ def test_a_rate_reopens_when_a_claim_leaves_its_period(bench):
 
 
 def test_a_refused_claim_uses_none_of_its_other_quotas(bench):
-    spare = Quota("spare", 1, 1, 50.0)
+    spare = LimitSpec("spare", 1, 1, 50.0)
     bench.begin(*limited(bench, "a", ONE), *limited(bench, "b", spare, ONE), *limited(bench, "c", spare))
     bench.claim("a")
     assert bench.refused("b")
@@ -99,9 +99,9 @@ def test_a_refused_claim_uses_none_of_its_other_quotas(bench):
 def test_an_unannounced_claim_neither_needs_nor_uses_nor_frees_a_place(bench):
     bench.begin(*limited(bench, "abcd", ONE))
     before, after = bench.attempt("a"), bench.attempt("c")
-    assert bench.store.claim(before, "w", announce=False)
+    assert bench.store.claim(before, "w", log_start=False)
     bench.claim("b")
-    assert bench.store.claim(after, "w", announce=False)
+    assert bench.store.claim(after, "w", log_start=False)
     bench.finish(before)
     assert bench.refused("d")
 

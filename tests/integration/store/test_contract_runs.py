@@ -21,7 +21,7 @@ def test_submit_creates_a_pending_run_with_its_values_and_wakes_it(bench):
     assert bench.store.values("r", ["v"]) == {"v": Value("1")}
     lease = bench.offered()
     assert lease.run == run
-    assert [(news.kind, news.text, news.spec, news.token) for news in lease.news] == [
+    assert [(news.kind, news.text, news.spec, news.token) for news in lease.messages] == [
         ("text", "input", None, None)
     ]
     assert (lease.consumed, lease.running, lease.thread, dict(lease.records)) == (1, 0, None, {})
@@ -39,10 +39,10 @@ def test_a_repeated_or_conflicting_submission_changes_nothing(bench):
 
 
 def test_only_a_coordinator_registers_a_graph(bench):
-    bench.store.announce(Member("w", "worker", ["new"]))
+    bench.store.register(Member("w", "worker", ["new"]))
     assert bench.submit(graph="new").verdict == "unknown_graph"
     assert bench.store.run("r") is None
-    bench.store.announce(Member("c", "coordinator", ["new"]))
+    bench.store.register(Member("c", "coordinator", ["new"]))
     bench.store.retire("c")
     assert sorted(bench.store.graphs()) == ["g", "h", "new"]
     assert bench.submit(graph="new").verdict == "created"
@@ -51,7 +51,7 @@ def test_only_a_coordinator_registers_a_graph(bench):
 def test_an_absent_run_reads_as_empty(bench):
     store = bench.store
     assert (store.run("r"), store.reply("r", "x")) == (None, None)
-    assert store.values("r", ["v"]) == store.records("r") == store.questions("r") == {}
+    assert store.values("r", ["v"]) == store.records("r") == store.interrupts("r") == {}
     assert store.tasks("r") == store.history("r") == store.log("r", 0) == []
     assert store.post("r", "x", "text") is False
     assert bench.refused("a")
@@ -65,7 +65,7 @@ def test_a_request_is_news_once_and_a_commit_answers_it(bench):
     assert bench.store.post("r", "x", "hello") is True
     assert bench.store.post("r", "x", "hello") is True
     lease = bench.offered()
-    assert [news.text for news in lease.news] == ["hello"]
+    assert [news.text for news in lease.messages] == ["hello"]
     assert bench.store.reply("r", "x") is None
     bench.store.commit(lease, Commit(Status.RUNNING, replies={"x": "answer"}))
     assert bench.store.post("r", "x", "hello") is True
@@ -77,17 +77,17 @@ def test_a_commit_writes_and_none_deletes(bench):
     bench.begin(
         summary="one",
         records={"head": "h", "scope:": "s", "scope:a": "a", "old": "o"},
-        questions={"q1": "?", "q2": "??"},
+        interrupts={"q1": "?", "q2": "??"},
         history=["h1", "h2"],
     )
     bench.commit(status=Status.PAUSED, records={"head": "h2", "old": None, "never": None}, history=["h3"])
-    bench.commit(status=Status.PAUSED, questions={"q1": None})
+    bench.commit(status=Status.PAUSED, interrupts={"q1": None})
     store, run = bench.store, bench.store.run("r")
     assert (run.status, run.version, run.summary) == (Status.PAUSED, 3, "one")
     assert store.records("r") == {"head": "h2", "scope:": "s", "scope:a": "a"}
     assert store.records("r", ["scope:a", "old"]) == {"scope:a": "a"}
     assert store.records("r", []) == {}
-    assert store.questions("r") == {"q2": "??"}
+    assert store.interrupts("r") == {"q2": "??"}
     assert store.history("r") == ["h1", "h2", "h3"]
     assert bench.lease().records == {"head": "h2", "scope:": "s"}
 
@@ -106,17 +106,17 @@ def test_a_commit_moves_updated_but_not_created(bench):
 def test_text_is_opaque(bench, text):
     bench.submit(text=text)
     lease = bench.offered()
-    assert lease.news[0].text == text
+    assert lease.messages[0].text == text
     change = Commit(Status.RUNNING, summary=text, log=[text], history=[text], values={"v": Value(text)})
-    change.records = change.questions = change.replies = {AWKWARD: text}
+    change.records = change.interrupts = change.replies = {AWKWARD: text}
     change.start, change.amend = [bench.task(AWKWARD, started=text)], {AWKWARD: text}
     (sent,) = bench.store.commit(lease, change)
     store, claim = bench.store, bench.attempt(AWKWARD)
     assert (sent.task_id, tuple(sent.node)) == (AWKWARD, ("sub", AWKWARD))
     assert store.claim(claim, AWKWARD) == (text, 2)
-    assert store.report(claim, 1, news=text)
-    assert [(news.text, news.spec) for news in bench.offered().news] == [(text, text)]
-    assert store.records("r") == store.questions("r") == {AWKWARD: text}
+    assert store.report(claim, 1, message=text)
+    assert [(news.text, news.spec) for news in bench.offered().messages] == [(text, text)]
+    assert store.records("r") == store.interrupts("r") == {AWKWARD: text}
     assert store.run("r").summary == store.reply("r", AWKWARD) == text
     assert (store.history("r"), bench.texts()) == ([text], [text, text])
     assert store.values("r", ["v"]) == {"v": Value(text)}
@@ -196,10 +196,10 @@ def test_paging_goes_on_from_a_run_that_was_deleted(bench):
 
 def test_asking_lists_unfinished_runs_with_questions_in_order(bench):
     for run_id in "cadb":
-        bench.begin(run_id=run_id, questions={"q": "?"})
-    asking = bench.store.asking
+        bench.begin(run_id=run_id, interrupts={"q": "?"})
+    asking = bench.store.interrupted_runs
     assert (asking(), asking(limit=2), asking(after="b", limit=1)) == (list("abcd"), ["a", "b"], ["c"])
-    bench.commit("a", questions={"q": None})
+    bench.commit("a", interrupts={"q": None})
     bench.commit("b", Status.FAILED)
     assert asking() == asking(after="b") == ["c", "d"]
     bench.commit("b", Status.RUNNING)
@@ -233,7 +233,7 @@ def test_an_unfinished_run_is_not_deleted(bench, status):
 def test_a_forgotten_run_leaves_nothing_for_the_next_of_its_id(bench, how):
     store = bench.store
     filled = {"x": "x"}
-    bench.begin("a", records=filled, questions=filled, replies=filled, history=["h"], log=["l"])
+    bench.begin("a", records=filled, interrupts=filled, replies=filled, history=["h"], log=["l"])
     bench.commit(status=Status.FAILED, values={"v": Value("1")}, retention=0.01 if how == "expire" else None)
     store.post("r", "x", "unread")
     if how == "delete":
@@ -245,7 +245,7 @@ def test_a_forgotten_run_leaves_nothing_for_the_next_of_its_id(bench, how):
 
     assert bench.submit(digest="other").verdict == "created"
     store.post("r", "x", "fresh")
-    assert store.records("r") == store.questions("r") == store.values("r", ["v"]) == {}
+    assert store.records("r") == store.interrupts("r") == store.values("r", ["v"]) == {}
     assert store.tasks("r") == store.history("r") == store.log("r", 0) == []
     assert store.reply("r", "x") is None
     assert bench.settle()[0] == {"r": ["input", "fresh"]}
@@ -263,8 +263,8 @@ def test_a_commit_without_retention_cancels_an_expiry(bench):
 
 
 def test_members_are_listed_until_they_retire(bench):
-    bench.store.announce(Member("w", "worker", ("g",), ("q", "p"), 8))
-    bench.store.announce(Member("w", "worker", ("g",), ("q", "p"), 4))
+    bench.store.register(Member("w", "worker", ("g",), ("q", "p"), 8))
+    bench.store.register(Member("w", "worker", ("g",), ("q", "p"), 4))
     bench.store.retire("boss")
     bench.store.retire("boss")
     assert [(m.id, m.role, list(m.graphs), list(m.queues), m.slots) for m in bench.store.members()] == [
@@ -274,7 +274,7 @@ def test_members_are_listed_until_they_retire(bench):
 
 def test_a_silent_member_is_listed_for_three_leases(hasty):
     start = hasty.now()
-    hasty.store.announce(Member("w", "worker", ["g"]))
+    hasty.store.register(Member("w", "worker", ["g"]))
     hasty.until(lambda: not hasty.store.members())
     assert hasty.now() >= start + 0.29
     assert sorted(hasty.store.graphs()) == ["g", "h"]

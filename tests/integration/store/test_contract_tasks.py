@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from orchestrator.protocol.records import Commit, News, Status, TaskRecord, Value
+from orchestrator.protocol.records import Commit, InboxMessage, Status, TaskRecord, Value
 
 
 def ids(dispatches):
@@ -29,12 +29,12 @@ def test_a_task_is_sent_claimed_and_reported(bench):
     assert store.report(claim, 1, log=["chunk"]) is True
     assert bench.offered() is None
 
-    assert store.report(claim, 2, values={"v": Value("1")}, news="result", final=True) is True
+    assert store.report(claim, 2, values={"v": Value("1")}, message="result", final=True) is True
     assert bench.states() == {"a": "done"}
     assert store.values("r", ["v"]) == {"v": Value("1")}
     assert [(entry.worker, entry.text) for entry in store.log("r", 1)] == [("w", "started a"), ("w", "chunk")]
     lease = bench.offered()
-    assert list(lease.news) == [News("text", "result", "spec a", claim.token)]
+    assert list(lease.messages) == [InboxMessage("text", "result", "spec a", claim.token)]
     assert (lease.run.version, lease.running) == (1, 0)
 
 
@@ -67,7 +67,7 @@ def test_only_a_sent_task_is_claimable(bench):
 
 def test_a_claim_logs_nothing_if_unannounced_or_there_is_no_entry(bench):
     bench.begin("a", bench.task("b", started=None))
-    assert bench.store.claim(bench.attempt("a"), "w", announce=False) == ("spec a", 0)
+    assert bench.store.claim(bench.attempt("a"), "w", log_start=False) == ("spec a", 0)
     assert bench.store.claim(bench.attempt("b"), "w") == ("spec b", 0)
 
 
@@ -75,7 +75,7 @@ def test_a_repeated_report_succeeds_and_writes_once(bench):
     bench.begin("a")
     claim = bench.claim("a")
     for seq in (1, 1, 2, 1, 3, 3):
-        assert bench.store.report(claim, seq, log=[str(seq)], news=str(seq), final=seq == 3) is True
+        assert bench.store.report(claim, seq, log=[str(seq)], message=str(seq), final=seq == 3) is True
     assert bench.store.report(claim, 4, log=["too late"]) is False
     assert bench.texts() == ["started a", "1", "2", "3"]
     assert bench.settle()[0] == {"r": ["1", "2", "3"]}
@@ -119,7 +119,10 @@ def test_news_of_a_replaced_or_dropped_claim_is_left_out_but_consumed(bench):
     bench.store.commit(lease, Commit(Status.RUNNING, drop=["a"], start=[bench.task("b")], amend={"c": "new"}))
     bench.claim("b")
     lease = bench.offered()
-    assert (list(lease.news), lease.consumed) == ([News("text", "result c", "new", claims[2].token)], 3)
+    assert (list(lease.messages), lease.consumed) == (
+        [InboxMessage("text", "result c", "new", claims[2].token)],
+        3,
+    )
     bench.store.commit(lease, Commit(Status.RUNNING))
     assert bench.offered() is None
 
@@ -215,7 +218,7 @@ def test_a_group_forgets_dropped_tasks_and_counts_replaced_ones_once(bench):
 
 def test_a_frozen_run_starts_nothing_until_a_commit_thaws_it(bench):
     bench.begin("a")
-    assert bench.commit(frozen=True, start=[bench.task("b"), bench.task("u", urgent=True)]) == []
+    assert bench.commit(suspended=True, start=[bench.task("b"), bench.task("u", urgent=True)]) == []
     assert bench.refused("a")
     assert bench.states() == dict.fromkeys("abu", "waiting")
     assert bench.texts() == []
@@ -227,9 +230,9 @@ def test_a_frozen_run_starts_nothing_until_a_commit_thaws_it(bench):
 def test_a_quiet_report_wakes_a_frozen_run(bench):
     bench.begin(*(bench.task(task_id, group="x") for task_id in "ab"))
     claim = bench.claim("a")
-    bench.commit(frozen=True)
+    bench.commit(suspended=True)
     assert bench.finish(claim, quiet=True)
-    assert [news.text for news in bench.offered().news] == ["result a"]
+    assert [news.text for news in bench.offered().messages] == ["result a"]
 
 
 def test_evict_ends_running_claims_with_news(bench):
@@ -238,7 +241,7 @@ def test_evict_ends_running_claims_with_news(bench):
     bench.finish(bench.claim("b"))
     bench.commit(evict=True)
     lease = bench.offered()
-    assert (list(lease.news), lease.running) == ([News("evicted", "", "spec a", claim.token)], 0)
+    assert (list(lease.messages), lease.running) == ([InboxMessage("evicted", "", "spec a", claim.token)], 0)
     assert bench.states() == {"a": "done", "b": "done", "c": "sent"}
 
 
@@ -251,7 +254,7 @@ def test_a_claim_that_is_not_renewed_is_lost_once(hasty):
     assert hasty.finish(claim) is False
     assert hasty.refused("a")
     lease = hasty.offered()
-    assert (list(lease.news), lease.running) == ([News("lost", "", "spec a", claim.token)], 0)
+    assert (list(lease.messages), lease.running) == ([InboxMessage("lost", "", "spec a", claim.token)], 0)
 
 
 def test_renew_extends_current_claims_and_returns_the_others(hasty):
@@ -275,7 +278,7 @@ def test_a_clients_task_is_claimable_at_once_and_never_dispatched(bench):
 
 def test_a_clients_task_that_nobody_claims_is_lost(hasty):
     hasty.begin(hasty.task("a", queue=None))
-    assert list(hasty.sweep_until(hasty.offered).news) == [News("lost", "", "spec a", None)]
+    assert list(hasty.sweep_until(hasty.offered).messages) == [InboxMessage("lost", "", "spec a", None)]
     assert hasty.refused("a")
 
 
@@ -284,7 +287,7 @@ def test_news_of_an_unclaimed_task_that_was_replaced_is_left_out(hasty):
     lease = hasty.offered()
     hasty.sweep_until(lambda: hasty.states() == {"a": "done"})
     assert hasty.store.commit(lease, Commit(Status.RUNNING, start=[hasty.task("a", queue=None)])) == []
-    assert list(hasty.offered().news) == []
+    assert list(hasty.offered().messages) == []
 
 
 def test_a_task_is_not_resent_before_it_is_overdue(bench):

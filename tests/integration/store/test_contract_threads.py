@@ -18,7 +18,7 @@ def test_the_first_turn_is_admitted_at_once(bench):
     assert bench.store.thread("g", "t") is None
     bench.submit(thread="t")
     lease = bench.offered()
-    assert [news.kind for news in lease.news] == ["text", "admitted"]
+    assert [news.kind for news in lease.messages] == ["text", "admitted"]
     assert (lease.run.thread, lease.thread) == ("t", bench.store.thread("g", "t"))
     assert (lease.thread.graph, lease.thread.id, lease.thread.state) == ("g", "t", None)
     assert lease.thread.updated == pytest.approx(bench.now(), abs=60)

@@ -42,7 +42,7 @@ def serving(store, plan):
 
 def test_a_batch_takes_the_oldest_runs_of_all_graphs(own):
     store, _ = own
-    store.announce(Member("other", "coordinator", ["h"]))
+    store.register(Member("other", "coordinator", ["h"]))
     for run_id, graph in zip("edcba", "ghhgh", strict=True):
         submit(store, run_id, graph)
     assert [leased(store, 3), leased(store, 3), leased(store, 3)] == [["e", "d", "c"], ["b", "a"], []]

@@ -11,7 +11,7 @@ from support.redis_store import begin, claimed, opened, run_to_the_end, task, un
 
 from orchestrator.errors import StoreFull, StoreUnavailable, UnreadableRecord
 from orchestrator.protocol.format import FORMAT
-from orchestrator.protocol.records import Claim, Commit, Member, Quota, Status, Submission, Timer, Value
+from orchestrator.protocol.records import Claim, Commit, LimitSpec, Member, Status, Submission, Timer, Value
 from orchestrator.store.redis import link
 
 
@@ -30,9 +30,9 @@ def test_a_restart_keeps_runs_claims_and_a_blocked_lease(own):
         blocked = pool.submit(store.lease, ["g"], 30)
         until(lambda: client.info("clients")["blocked_clients"])
         server.restart()
-        assert store.report(claim, 1, log=["chunk"], news="result", final=True)
+        assert store.report(claim, 1, log=["chunk"], message="result", final=True)
         lease = blocked.result()
-    assert ([news.text for news in lease.news], lease.records) == (["result"], {"head": "1"})
+    assert ([news.text for news in lease.messages], lease.records) == (["result"], {"head": "1"})
     assert [entry.text for entry in store.log("r", 0)] == ["started a", "chunk"]
 
 
@@ -104,11 +104,11 @@ def test_a_write_whose_reply_is_lost_counts_once(own, monkeypatch):
     assert [sent.task_id for sent in repeated(store.commit, store.lease(["g"], 0), commit)] == ["a", "b"]
     claim = Claim("r", "a", "token")
     assert repeated(store.claim, claim, "w") == ("spec a", 2)
-    assert repeated(store.report, claim, 1, log=["chunk"], news="result", final=True)
+    assert repeated(store.report, claim, 1, log=["chunk"], message="result", final=True)
     assert repeated(store.post, "r", "request", "pause")
 
     assert [entry.text for entry in store.log("r", 0)] == ["step", "started a", "chunk"]
-    assert [news.text for news in store.lease(["g"], 0).news] == ["result", "pause"]
+    assert [news.text for news in store.lease(["g"], 0).messages] == ["result", "pause"]
 
 
 def test_a_coordinator_that_dies_holding_the_ring_delays_nobody(own):
@@ -140,14 +140,14 @@ def test_a_full_redis_refuses_whole_writes_and_lets_room_be_made(own):
         lambda: store.post("r", "another", "news"),
         lambda: store.commit(lease, commit),
         lambda: store.claim(Claim("r", "b", "token"), "w"),
-        lambda: store.report(claim, 1, news="result", final=True),
+        lambda: store.report(claim, 1, message="result", final=True),
     ):
         with pytest.raises(StoreFull, match="maxmemory"):
             write()
         assert contents() == before
     assert store.renew([claim]) == []
     assert "no run can advance" in store.warnings()[0]
-    store.announce(Member("w", "worker", ["g"]))
+    store.register(Member("w", "worker", ["g"]))
     assert [member.id for member in store.members()] == ["w"]
     assert store.delete("old")
     assert store.run("old") is None
@@ -171,8 +171,8 @@ def spoil_type(client, key):
 @pytest.mark.parametrize("spoil", [spoil_format, spoil_field, spoil_type])
 def test_an_unreadable_run_is_an_error_for_that_run_alone(redis_url, namespace, spoil):
     with opened(redis_url, namespace=namespace, lease_seconds=0.05) as (store, client):
-        quotas = [Quota("api", 1, None, 1)]
-        tasks = task("a", quotas=quotas), task("b", quotas=quotas), task("c")
+        quotas = [LimitSpec("api", 1, None, 1)]
+        tasks = task("a", limits=quotas), task("b", limits=quotas), task("c")
         begin(store, "bad", *tasks, timers={"t": Timer(0, "ring")})
         claim = claimed(store, "bad", "a")
         assert store.claim(Claim("bad", "b", "parked"), "w") is None
@@ -204,7 +204,11 @@ def test_an_unreadable_run_is_an_error_for_that_run_alone(redis_url, namespace, 
                     use()
             client.hset(f"{namespace}:store:run:bad", "format", FORMAT)
             store.sweep()
-            assert {news.text or news.kind for news in store.lease(["g"], 0).news} == {"news", "ring", "lost"}
+            assert {news.text or news.kind for news in store.lease(["g"], 0).messages} == {
+                "news",
+                "ring",
+                "lost",
+            }
         else:
             assert store.delete("bad")
             assert store.delete("good")

@@ -13,7 +13,7 @@ from support.redis_server import RedisServer
 from support.redis_store import begin, claimed, opened, run_to_the_end, task, until
 
 import orchestrator.store.redis
-from orchestrator.protocol.records import Claim, Commit, Member, Quota, Status, Submission, Timer, Value
+from orchestrator.protocol.records import Claim, Commit, LimitSpec, Member, Status, Submission, Timer, Value
 from orchestrator.store.redis import link
 from orchestrator.store.redis.keys import KINDS
 
@@ -38,18 +38,18 @@ def test_a_run_that_used_every_kind_of_key_leaves_none(request, namespace, serve
     with opened(request.getfixturevalue(server), namespace=namespace, window=4) as (store, client):
         heard = queue.SimpleQueue()
         store.watch_log("r", heard.put)
-        store.announce(Member("w", "worker", ["g"], ["q"], 4))
-        quotas = [Quota("api", 1, 100, 3600)]
+        store.register(Member("w", "worker", ["g"], ["q"], 4))
+        quotas = [LimitSpec("api", 1, 100, 3600)]
         begin(
             store,
             "r",
-            *(task(name, quotas=quotas, group="step") for name in "abcdefgh"),
+            *(task(name, limits=quotas, group="step") for name in "abcdefgh"),
             task("feed", queue=None),
             thread="chat",
             records={"head": "1"},
             values={"v": Value("1"), "~state": Value("patch", "~base"), "~base": Value("whole")},
             history=["step"],
-            questions={"q": "?"},
+            interrupts={"q": "?"},
             timers={"t": Timer(3600, "ring")},
             replies={"request": "yes"},
             thread_state="~state",
@@ -59,7 +59,7 @@ def test_a_run_that_used_every_kind_of_key_leaves_none(request, namespace, serve
             assert store.claim(Claim("r", name, name), "w") is None
         seen = kinds_in(client, namespace)
         assert store.renew([first]) == []
-        assert store.report(first, 1, news="result", final=True)
+        assert store.report(first, 1, message="result", final=True)
         store.post("r", "request", "cancel")
         store.submit(Submission("next", "g", "digest", "input", thread="chat"))
         assert heard.get(timeout=10) == store.log("r", 0)
@@ -124,7 +124,7 @@ def test_namespaces_and_databases_do_not_see_each_other(redis_url, namespace):
 def test_ids_that_join_to_the_same_text_stay_apart(redis_url, namespace):
     pairs = [("a:b", "c"), ("a", "b:c"), ("a", ""), ("a:", ""), ("a", "\0\xff\xfe\ud800*"), ("1:a", "b")]
     with opened(redis_url, namespace=namespace) as (store, _):
-        store.announce(Member("boss", "coordinator", [graph for graph, _ in pairs]))
+        store.register(Member("boss", "coordinator", [graph for graph, _ in pairs]))
         for graph, thread in pairs:
             run_id = repr((graph, thread)) + thread
             store.submit(Submission(run_id, graph, "digest", "input", {"~v": Value(run_id, thread)}, thread))
@@ -147,7 +147,9 @@ def test_a_step_of_one_kilobyte_takes_under_two_and_a_half(redis_url, namespace)
             value = Value(text.randbytes(512).hex(), f"state-{step - 1}")
             claim = claimed(store, "r", str(step))
             values = {f"state-{step}": value}
-            store.report(claim, 1, log=[event("node_finished", step)], values=values, news="ok", final=True)
+            store.report(
+                claim, 1, log=[event("node_finished", step)], values=values, message="ok", final=True
+            )
             commit = Commit(Status.RUNNING, drop=[str(step)], start=[task(str(step + 1))])
             commit.log, commit.history = [event("step_started", step)], [event("checkpoint", step)]
             store.commit(store.lease(["g"], 0), commit)
@@ -171,7 +173,7 @@ def test_hot_operations_take_one_round_trip_whatever_the_width(monkeypatch):
             begin(store, "r", *(task(str(n), group="step") for n in range(width)), log=["entry"] * width)
 
             def one_result():
-                store.report(claimed(store, "r", "0"), 1, log=["chunk"], news="result", final=True)
+                store.report(claimed(store, "r", "0"), 1, log=["chunk"], message="result", final=True)
                 assert len(store.commit(store.lease(["g"], 5), Commit(Status.RUNNING, drop=["0"]))) == 1
 
             trips.clear()
@@ -187,7 +189,7 @@ def test_sweeps_and_pages_cost_the_same_however_many_runs_are_paused():
 
         def costs(first, last):
             for n in range(first, last):
-                begin(store, str(n), status=Status.PAUSED, questions={"q": "?"})
+                begin(store, str(n), status=Status.PAUSED, interrupts={"q": "?"})
             store.sweep()
             middle = store.run(str(last // 2))
             assert len(store.runs(before=middle, limit=10)) == 10
@@ -202,7 +204,7 @@ def test_one_sweep_finishes_more_than_a_batch(redis_url, namespace):
     with opened(redis_url, namespace=namespace) as (store, _):
         begin(store, "r", timers={str(n): Timer(0, str(n)) for n in range(450)})
         assert store.sweep().next_due is None
-        assert len(store.lease(["g"], 0).news) == 450
+        assert len(store.lease(["g"], 0).messages) == 450
 
 
 def test_sweepers_are_called_only_for_what_is_soon_or_first(redis_url, namespace):

@@ -9,7 +9,7 @@ from orchestrator.graph.chain import Chain
 from orchestrator.graph.graph import Graph
 from orchestrator.graph.state_graph import StateGraph
 from orchestrator.graph.workflow import Workflow
-from orchestrator.values.stream import Stream
+from orchestrator.streams.stream import Stream
 
 class State: ...
 

@@ -17,8 +17,8 @@ from orchestrator.protocol.format import FORMAT
 from orchestrator.protocol.records import (
     Claim,
     Commit,
+    LimitSpec,
     Member,
-    Quota,
     Status,
     Submission,
     TaskStart,
@@ -42,7 +42,7 @@ def no_fsync(monkeypatch):
 
 def opened(home, **options):
     store = FileStore(home, **options)
-    store.announce(Member("c", "coordinator", ["g"]))
+    store.register(Member("c", "coordinator", ["g"]))
     return store
 
 
@@ -67,14 +67,14 @@ def contents(store):
             sorted(store.tasks(run.id), key=lambda task: task.id),
             store.log(run.id, 0, 10_000),
             store.records(run.id),
-            store.questions(run.id),
+            store.interrupts(run.id),
             store.history(run.id),
             store.values(run.id, ["v", "~v"]),
         )
         for run in store.runs()
     ]
     threads = [store.thread("g", thread) for thread in store.threads("g")]
-    return runs, threads, store.asking(), store.backlog(), store.counts()
+    return runs, threads, store.interrupted_runs(), store.backlog(), store.counts()
 
 
 def python(code, *arguments):
@@ -86,9 +86,9 @@ def python(code, *arguments):
 BUSY = """
 import sys, threading
 from orchestrator.store.file import FileStore
-from orchestrator.store.records import *
+from orchestrator.protocol.records import *
 store = FileStore(sys.argv[1], lease_seconds=3600)
-store.announce(Member("c", "coordinator", ["g"]))
+store.register(Member("c", "coordinator", ["g"]))
 store.submit(Submission("r", "g", "digest", "input"))
 start = [TaskStart(name, "spec", "q", ["node"], 1, None) for name in ("sent", "running")]
 store.commit(store.lease(["g"], 0), Commit(Status.RUNNING, start=start))
@@ -116,7 +116,7 @@ def test_a_killed_processes_work_is_taken_over_at_once_and_a_live_ones_is_not(ho
     assert (sweep.lost, sweep.stale_queues) == (1, ["q"])
     assert [sent.task_id for sent in store.resend("q", None)] == ["sent"]
     leases = [store.lease(["g"], 0) for _ in range(2)]
-    assert {lease.run.id: lease.news[0].kind for lease in leases} == {"leased": "text", "r": "lost"}
+    assert {lease.run.id: lease.messages[0].kind for lease in leases} == {"leased": "text", "r": "lost"}
     store.close()
     assert not list(home.glob("owner-*"))
 
@@ -210,7 +210,7 @@ def test_a_torn_tail_is_ignored_and_written_over(home):
     store.post("r", "x", "later")
     reopened = FileStore(home)
     assert [entry.text for entry in reopened.log("r", 0)] == ["kept"]
-    assert reopened.lease(["g"], 0).news[0].text == "later"
+    assert reopened.lease(["g"], 0).messages[0].text == "later"
 
 
 # Unreadable files
@@ -380,7 +380,7 @@ def test_an_object_that_fell_far_behind_catches_up(home, no_fsync):
 COUNTING = """
 import sys
 from orchestrator.store.file import FileStore
-from orchestrator.store.records import *
+from orchestrator.protocol.records import *
 store = FileStore(sys.argv[1])
 for _ in range(40):
     lease = store.lease(["g"], 60)
@@ -399,21 +399,21 @@ def test_processes_that_write_at_once_lose_nothing(home):
 
 
 def random_commit(rng, step, limited):
-    quotas = rng.choice([(), (), [Quota("few", 1, None, 1.0)], [Quota("slow", None, 1, 3.0)]])
+    quotas = rng.choice([(), (), [LimitSpec("few", 1, None, 1.0)], [LimitSpec("slow", None, 1, 3.0)]])
     return Commit(
         rng.choice([Status.RUNNING] * 4 + [Status.PAUSED, Status.FAILED]),
         records={"head": rng.choice([None, str(step)])},
         values={rng.choice(["v", "~v"]): Value(str(step))},
         start=[
-            task(name, quotas=quotas if limited else (), group="x")
+            task(name, limits=quotas if limited else (), group="x")
             for name in rng.sample("abcd", rng.randrange(3))
         ],
         drop=rng.sample("abcd", rng.randrange(2)),
         log=[str(step)],
         history=[str(step)],
-        questions={"q": rng.choice([None, "?"])},
+        interrupts={"q": rng.choice([None, "?"])},
         timers={"t": rng.choice([None, Timer(2, "rang")])},
-        frozen=rng.random() < 0.1,
+        suspended=rng.random() < 0.1,
         evict=rng.random() < 0.1,
         hold_thread=rng.choice([None, None, False, True]),
         retention=rng.choice([None, None, None, 4]),
@@ -432,7 +432,7 @@ def test_two_objects_that_take_turns_act_as_one_memory_store(home, monkeypatch, 
     rng, now = random.Random(seed), [100.0]
     options = {"clock": lambda: now[0], "lease_seconds": 5, "window": 4 if rewrites else 2}
     files, memory = [opened(home, **options), FileStore(home, **options)], MemoryStore(**options)
-    memory.announce(Member("c", "coordinator", ["g"]))
+    memory.register(Member("c", "coordinator", ["g"]))
 
     for step in range(300):
         file, other = rng.sample(files, 2)
@@ -450,13 +450,13 @@ def test_two_objects_that_take_turns_act_as_one_memory_store(home, monkeypatch, 
         leases = {lease.run.id: lease for lease in iter(lambda file=file: file.lease(["g"], 0), None)}
         for lease in list(iter(lambda: memory.lease(["g"], 0), None)):
             twin, change = leases.pop(lease.run.id), random_commit(rng, step, limited=not rewrites)
-            assert (twin.run, twin.news, twin.thread) == (lease.run, lease.news, lease.thread)
+            assert (twin.run, twin.messages, twin.thread) == (lease.run, lease.messages, lease.thread)
             assert unordered(other.commit(twin, change)) == unordered(memory.commit(lease, change))
         assert not leases
         for task_id in rng.sample("abcd", 2):
             claim = Claim(run_id, task_id, f"{step}{task_id}")
             if both("claim", claim, "w") and rng.random() < 0.6:
-                both("report", claim, 1, news="result", final=True, quiet=True)
+                both("report", claim, 1, message="result", final=True, quiet=True)
         both(
             *rng.choice([("sweep",), ("resend", "q", None), ("delete", run_id), ("delete_thread", "g", "t")])
         )

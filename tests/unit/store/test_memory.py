@@ -5,7 +5,16 @@ import threading
 
 import pytest
 
-from orchestrator.protocol.records import Claim, Commit, Member, Quota, Status, Submission, TaskStart, Timer
+from orchestrator.protocol.records import (
+    Claim,
+    Commit,
+    LimitSpec,
+    Member,
+    Status,
+    Submission,
+    TaskStart,
+    Timer,
+)
 from orchestrator.store.memory import MemoryStore
 
 
@@ -18,7 +27,7 @@ class Clock:
 
 def opened(**options):
     store = MemoryStore(**options)
-    store.announce(Member("c", "coordinator", ["g", "h"]))
+    store.register(Member("c", "coordinator", ["g", "h"]))
     return store
 
 
@@ -74,7 +83,7 @@ def test_the_inbox_watcher_can_lease_from_its_callback():
     store.post("r", "x", "under the lease")
     assert len(leases) == 1
     store.commit(leases[0], Commit(Status.RUNNING))
-    assert [news.text for news in leases[1].news] == ["under the lease"]
+    assert [news.text for news in leases[1].messages] == ["under the lease"]
     unsubscribe()
     store.release(leases[1], 0)
     assert len(leases) == 2
@@ -83,8 +92,8 @@ def test_the_inbox_watcher_can_lease_from_its_callback():
 def test_the_due_watcher_hears_of_timers_delays_and_quota_waits():
     store, dues = opened(clock=Clock()), []
     store.watch_due(lambda: dues.append(store.sweep().next_due))
-    rate = [Quota("api", None, 1, 2.0)]
-    begin(store, start=[task("a", quotas=rate), task("b", quotas=rate)], again=True)
+    rate = [LimitSpec("api", None, 1, 2.0)]
+    begin(store, start=[task("a", limits=rate), task("b", limits=rate)], again=True)
     store.claim(Claim("r", "a", "1"), "w")
     assert dues == []
     store.commit(store.lease(["g"], 0), Commit(Status.RUNNING, timers={"t": Timer(5, "")}, again=True))
@@ -97,7 +106,7 @@ def test_a_driver_that_sweeps_only_when_told_keeps_to_a_rate():
     clock, alarm, starts = Clock(), [], []
     store = opened(clock=clock)
     store.watch_due(lambda: alarm.append(True))
-    sent = begin(store, start=[task(str(n), quotas=[Quota("api", None, 2, 1.0)]) for n in range(7)])
+    sent = begin(store, start=[task(str(n), limits=[LimitSpec("api", None, 2, 1.0)]) for n in range(7)])
     next_due = None
     while len(starts) < 7:
         if sent:
@@ -113,9 +122,9 @@ def test_a_driver_that_sweeps_only_when_told_keeps_to_a_rate():
 
 
 def test_runs_take_turns_at_a_quota():
-    store, one = opened(), [Quota("api", 1, None, 1.0)]
-    sent = begin(store, "wide", start=[task(str(n), quotas=one) for n in range(20)])
-    sent += begin(store, "small", start=[task("0", quotas=one)])
+    store, one = opened(), [LimitSpec("api", 1, None, 1.0)]
+    sent = begin(store, "wide", start=[task(str(n), limits=one) for n in range(20)])
+    sent += begin(store, "small", start=[task("0", limits=one)])
     order = []
     for turn in range(3):
         claims = [Claim(dispatch.run_id, dispatch.task_id, str(turn)) for dispatch in sent]
@@ -139,7 +148,7 @@ def test_a_frozen_runs_overdue_task_waits_instead_of_being_resent():
     clock = Clock()
     store = opened(clock=clock)
     begin(store, start=[task("a")], again=True)
-    store.commit(store.lease(["g"], 0), Commit(Status.RUNNING, frozen=True))
+    store.commit(store.lease(["g"], 0), Commit(Status.RUNNING, suspended=True))
     clock.time += 10
     assert store.resend("q", None) == []
     assert (store.tasks("r")[0].state, store.sweep().stale_queues) == ("waiting", [])
@@ -182,7 +191,7 @@ def test_the_work_for_one_result_does_not_grow_with_width_or_run_count():
         sys.settrace(trace)
         try:
             store.claim(Claim("r", "0", "token"), "w")
-            store.report(Claim("r", "0", "token"), 1, news="result", final=True)
+            store.report(Claim("r", "0", "token"), 1, message="result", final=True)
             store.commit(store.lease(["g"], 0), Commit(Status.RUNNING, drop=["0"]))
             store.sweep()
         finally:
