@@ -8,6 +8,7 @@ from pydantic import Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from ..errors import OrchestratorError
+from ..protocol.records import DEFAULT_RETENTION_SECONDS
 
 DEFAULT_REDIS_URL = "redis://127.0.0.1:6379/0"
 
@@ -28,7 +29,9 @@ class Settings(BaseSettings):
     )
     lease_seconds: float = Field(10, gt=0, description="How long a silent process keeps its work.")
     window: int = Field(32, ge=1, description="How many tasks one run may have waiting in a queue.")
-    retention_seconds: float = Field(7 * 24 * 3600, gt=0, description="How long a finished run is kept.")
+    retention_seconds: float = Field(
+        DEFAULT_RETENTION_SECONDS, gt=0, description="How long a finished run is kept."
+    )
     callback_seconds: float = Field(5, gt=0, description="The time limit of a condition or a merger.")
     concurrency: int = Field(16, ge=1, description="How many tasks a worker runs at once.")
     queues: str = Field("default", pattern=r"[^\s,]", description="The queues to serve, comma-separated.")

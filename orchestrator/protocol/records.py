@@ -10,6 +10,12 @@ from typing import Literal, NamedTuple
 THREAD_VALUE = "~"
 """A value whose id starts with this belongs to the run's thread, and outlives the run."""
 
+DEFAULT_RETENTION_SECONDS = 7 * 24 * 3600
+"""How long a finished run is kept, unless the settings say otherwise."""
+
+MAX_LEASE_MESSAGES = 500
+"""The most inbox messages that one lease carries."""
+
 
 class Status(StrEnum):
     PENDING = "pending"

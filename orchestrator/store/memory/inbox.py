@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...protocol.records import HOT_RECORDS, InboxMessage, Lease
+from ...protocol.records import HOT_RECORDS, MAX_LEASE_MESSAGES, InboxMessage, Lease
 from .rows import ONLY, Inbox, Note, Run
 from .state import State
-
-MAX_NEWS = 500
-"""How much news one lease carries."""
 
 WOKEN = Inbox(woken=True)
 
@@ -37,7 +34,7 @@ def take(state: State, graphs: Sequence[str]) -> Lease | None:
     token = state.token()
     state.put(run, "inbox", ONLY, Inbox(False, state.now + state.lease_seconds, token, state.owner))
 
-    first, consumed = run.head.cleared, min(len(run.news), MAX_NEWS)
+    first, consumed = run.head.cleared, min(len(run.news), MAX_LEASE_MESSAGES)
     news = []
     for key in range(first, first + consumed):
         note = run.news[key]

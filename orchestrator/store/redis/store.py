@@ -13,6 +13,7 @@ from ...errors import OrchestratorError
 from ...protocol.format import FORMAT
 from ...protocol.records import (
     HOT_RECORDS,
+    MAX_LEASE_MESSAGES,
     Admission,
     Claim,
     Commit,
@@ -36,9 +37,6 @@ from .link import Command, Link, Refused, damaged, newer
 from .scripts import script
 from .subscriber import Subscriber
 from .wire import Argument, counted, micros, optional
-
-MAX_NEWS = 500
-"""How much news one lease carries."""
 
 NEARLY_FULL = 0.9
 
@@ -238,7 +236,7 @@ class RedisStore:
             time.sleep(max(wait, 0))
             return []
         deadline, stem = time.monotonic() + wait, secrets.token_hex(7)
-        take = self._script("lease", stem, most, MAX_NEWS, *counted(graphs), *counted(HOT_RECORDS))
+        take = self._script("lease", stem, most, MAX_LEASE_MESSAGES, *counted(graphs), *counted(HOT_RECORDS))
         bells = [self._keys.key("bell", graph) for graph in graphs]
         # Only the first trip rings, or a run that is left for others would end every wait at once.
         ring = [self._script("ring")]
