@@ -49,38 +49,75 @@ plugins:
 
 nav:
   - Home: index.md
+  - Tutorial: tutorial.md
   - How-to:
-      - how-to/build-a-chain.md
-      - how-to/change-a-graph.md
-      - how-to/deploy.md
-      - how-to/map-fields.md
-      - how-to/monitor.md
-      - how-to/share-state.md
-      - how-to/test-a-graph.md
-      - how-to/troubleshoot.md
-      - how-to/upgrade.md
+      - Build graphs:
+          - how-to/build-a-graph.md
+          - how-to/build-a-chain.md
+          - how-to/share-state.md
+          - how-to/map-fields.md
+          - how-to/run-for-each-item.md
+          - how-to/use-resources.md
+          - how-to/test-a-graph.md
+      - Run graphs:
+          - how-to/submit-runs.md
+          - how-to/stream-results.md
+          - how-to/ask-for-approval.md
+          - how-to/pause-and-fork.md
+          - how-to/keep-a-conversation.md
+          - how-to/keep-runs-in-files.md
+          - how-to/retry-and-time-out.md
+          - how-to/limit-concurrency.md
+          - how-to/make-side-effects-safe.md
+          - how-to/observe-nodes.md
+      - Use models and agents:
+          - how-to/call-a-model.md
+          - how-to/write-tools.md
+          - how-to/build-an-agent.md
+          - how-to/combine-agents.md
+          - how-to/add-middleware.md
+      - Operate a cluster:
+          - how-to/deploy.md
+          - how-to/scale.md
+          - how-to/monitor.md
+          - how-to/troubleshoot.md
+          - how-to/back-up.md
+          - how-to/change-a-graph.md
+          - how-to/upgrade.md
   - Concepts:
+      - concepts/graphs.md
+      - concepts/runs.md
+      - concepts/state.md
+      - concepts/streams.md
       - concepts/guarantees.md
-      - design.md
-      - performance.md
+      - concepts/glossary.md
   - Reference:
-      - reference/agents.md
-      - reference/commands.md
-      - reference/failures.md
-      - reference/graphs.md
-      - reference/handlers.md
-      - reference/interrupts.md
-      - reference/middleware.md
-      - reference/models.md
-      - reference/runs.md
-      - reference/storage.md
-      - reference/streaming.md
-      - reference/threads.md
-      - reference/tools.md
-      - reference/values.md
-      - reference/api/agents.md
-      - reference/api/clients.md
-      - reference/api/errors.md
-      - reference/api/graphs.md
-      - reference/api/models.md
-      - reference/api/testing.md
+      - Graphs and runs:
+          - reference/graphs.md
+          - reference/values.md
+          - reference/runs.md
+          - reference/streaming.md
+          - reference/interrupts.md
+          - reference/threads.md
+          - reference/failures.md
+          - reference/handlers.md
+          - reference/errors.md
+      - Models and agents:
+          - reference/models.md
+          - reference/tools.md
+          - reference/agents.md
+          - reference/middleware.md
+      - Operation:
+          - reference/commands.md
+          - reference/settings.md
+          - reference/monitoring.md
+          - reference/storage.md
+      - Python API:
+          - reference/api/graphs.md
+          - reference/api/clients.md
+          - reference/api/models.md
+          - reference/api/agents.md
+          - reference/api/errors.md
+          - reference/api/testing.md
+  - Performance: performance.md
+  - Design: design.md

@@ -33,6 +33,7 @@ def test_page(page, tmp_path):
         ("```python\na = 1\n```\n```python\nprint(a, 2)\n```\n\n```text\n1 ...\n```\n", ""),
         ("<!-- not run: needs a key -->\n```python\n1 / 0\n```\n", ""),
         ("<!-- not run: needs a key -->\n```python\n1 /\n```\n", "SyntaxError"),
+        ("<!-- file: a.py -->\n```python\nb = 0\n```\n```python\nimport a\n1 / a.b\n```\n", "ZeroDivision"),
         ("# Title\n\n- Item\n  ```python\n  1 / 0\n  ```\n", 'page.md", line 5'),
         ("```python\nprint(1)\n```\n\n```text\n2\n```\n", "the page shows\n2\nbut the block printed\n1"),
     ],

@@ -17,7 +17,8 @@ def test_the_api_reference_has_every_public_name_once_and_no_other():
     public.append("orchestrator.cli.local_cluster.LocalCluster")
     pages = (ROOT / "docs" / "reference" / "api").glob("*.md")
     shown = [name for page in pages for name in re.findall(r"(?m)^::: (\S+)$", page.read_text("utf-8"))]
-    assert sorted(shown) == sorted(public)
+    assert set(shown) == set(public)
+    assert len(shown) == len(public)
 
 
 def test_the_navigation_lists_every_page():

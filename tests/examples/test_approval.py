@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def test_the_commands_in_the_manual_pause_a_refund_and_resume_it(redis_url, namespace):
-    page = (ROOT / "docs" / "reference" / "interrupts.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "how-to" / "ask-for-approval.md").read_text(encoding="utf-8")
     dev, submit, inbox, resume = map(shlex.split, re.findall(r"(?m)^(?:\$ )?orchestrator (.*)", page))
     assert dev[:2] == ["dev", "-A"]
     with Cluster(dev[2], redis_url, namespace, cwd=ROOT) as cluster:

@@ -59,7 +59,9 @@ def test_metrics_count_what_happened_and_name_no_run(live, tmp_path):
     families = {
         re.sub(r"_(bucket|count|sum)$", "", name) for name in exported if not name.endswith("_created")
     }
-    assert set(re.findall(r"orchestrator_\w+", (ROOT / "docs/how-to/monitor.md").read_text())) == families
+    assert (
+        set(re.findall(r"orchestrator_\w+", (ROOT / "docs/reference/monitoring.md").read_text())) == families
+    )
 
 
 def test_a_port_that_is_taken_is_named():
