@@ -11,8 +11,14 @@ from ..values.codec import dumps, loads
 
 T = TypeVar("T")
 
-FORMAT = 1
-"""The version of every stored record and key layout."""
+FORMAT = 2
+"""The version of the records, keys and files that this release writes.
+
+The upgrade steps are in store/redis/lua/lib/upgrade.lua and store/file/formats.py.
+"""
+
+OLDEST_FORMAT = 1
+"""The oldest version that this release reads."""
 
 
 def as_json(message: Any) -> dict[str, Any]:

@@ -158,6 +158,9 @@ class Claim(NamedTuple):
     token: str
 
 
+MessageKind = Literal["text", "lost", "evicted", "admitted", "superseded"]
+
+
 @dataclass(frozen=True, slots=True)
 class InboxMessage:
     """Something that happened to a run, for the planner.
@@ -167,7 +170,7 @@ class InboxMessage:
     and "superseded" (a later turn was submitted with `if_busy="cancel"`).
     """
 
-    kind: Literal["text", "lost", "evicted", "admitted", "superseded"]
+    kind: MessageKind
     text: str = ""
     spec: str | None = None
     """For news of a task, the task's spec as it is now."""

@@ -4,7 +4,7 @@ run-*.journal, thread-*.journal, fleet.journal     see `journal`
 store.lock       locked for each operation; lists the journals that were written last
 store.pending    a write to several journals, kept until all of them have it
 store.scratch    a file on its way to an atomic rename
-owner-*.lock     locked for as long as one store object is open
+owner-*.lock     locked for as long as one store object is open; names the format that the object writes
 """
 
 from __future__ import annotations
@@ -14,11 +14,12 @@ import re
 import uuid
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...errors import UnreadableRecord
+from ...protocol.format import FORMAT
 from . import journal
 
 JOURNAL = re.compile(r"((run|thread)-[0-9a-f]{64}|fleet)\.journal")
@@ -26,6 +27,9 @@ OWNER = re.compile(r"owner-([0-9a-f]{32})\.lock")
 
 RECENT = 32
 """How many journals the lock file lists. A process that is further behind looks at them all."""
+
+SHARED_FORMAT = 1
+"""The format of store.lock and store.pending, which processes of every release must be able to read."""
 
 
 class Write(NamedTuple):
@@ -114,7 +118,7 @@ class Folder:
             return None
 
     def _post(self, board: dict[str, Any]) -> None:
-        text = journal.header(**board)
+        text = journal.header(SHARED_FORMAT, **board)
         os.pwrite(self._descriptor, text, 0)
         os.ftruncate(self._descriptor, len(text))
         self._board, self._seen = board, text
@@ -135,7 +139,7 @@ class Folder:
             self._apply(writes[0])
             return
         plain = [(name, data and data.decode("utf-8", "surrogatepass"), at) for name, data, at in writes]
-        self._apply(Write(self._pending.name, journal.header() + journal.line(plain)))
+        self._apply(Write(self._pending.name, journal.header(SHARED_FORMAT) + journal.line(plain)))
         self._complete(writes)
 
     def _read_pending(self) -> list[Write]:
@@ -185,7 +189,7 @@ class Folder:
             descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
             self._presence = weakref.finalize(self, _depart, path, descriptor, self._pid)
             _flock(descriptor, "LOCK_EX")
-            os.write(descriptor, journal.header())
+            os.write(descriptor, journal.header(FORMAT))
         return self._owner
 
     def alive(self, owner: str) -> bool:
@@ -202,6 +206,17 @@ class Folder:
         except FileNotFoundError:
             pass
         return False
+
+    def older_owners(self) -> dict[str, int]:
+        """The live store objects of older releases, with the format that each writes."""
+        formats = {}
+        for name in os.listdir(self.path):
+            if (match := OWNER.fullmatch(name)) and match[1] != self._owner and self.alive(match[1]):
+                # An owner leaves without the folder's lock, and a newer owner's header does not parse.
+                with suppress(FileNotFoundError, UnreadableRecord):
+                    path = self.path / name
+                    formats[match[1]] = journal.parse_header(path.read_bytes(), path)["format"]
+        return {owner: format for owner, format in formats.items() if format < FORMAT}
 
     def leave(self) -> None:
         if self._presence:

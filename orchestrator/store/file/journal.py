@@ -1,6 +1,6 @@
 """The format of a journal, which is the file of one run, one thread or the fleet.
 
-    {"format":1,"generation":"..."}     changes whenever the file is rewritten
+    {"format":2,"generation":"..."}     changes whenever the file is rewritten
     CRC ["run",id,graph,thread,created] whose journal it is
     CRC [[table,key,row],...]           every row at the time of the rewrite
     CRC [[table,key,row],...]           one line for each operation since; a null row deletes
@@ -20,11 +20,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...errors import UnreadableRecord
-from ...protocol.format import FORMAT
-from ...protocol.records import LimitSpec, LogEntry, Member, Status, Value
-from ..memory.rows import Alarm, Fleet, Head, Inbox, Listing, Note, Run, Sheet, Task, Thread, Turns, Use
+from ...protocol.format import FORMAT, OLDEST_FORMAT
+from ..memory.rows import Fleet, Run, Sheet, Thread
+from . import formats
+from .formats import Change, NewerContent
 
-Change = tuple[str, str | int, Any]
 Identity = list[Any]
 
 FLEET = "fleet.journal"
@@ -34,6 +34,7 @@ class Position(NamedTuple):
     """How far a journal has been read or written."""
 
     header: bytes
+    format: int
     base: int
     """Its size when it was last rewritten."""
     end: int
@@ -65,17 +66,20 @@ def identity_of(sheet: Sheet) -> Identity:
 
 def blank(identity: Identity) -> Sheet:
     kinds: dict[str, Callable[..., Sheet]] = {"run": Run, "thread": Thread, "fleet": Fleet}
-    return kinds[identity[0]](*identity[1:])
+    kind, *ids = identity
+    if len(ids) > {"run": 4, "thread": 2, "fleet": 0}[kind]:
+        raise NewerContent("a longer identity")
+    return kinds[kind](*ids)
 
 
-def header(**fields: Any) -> bytes:
-    return json.dumps({"format": FORMAT, **fields}, separators=(",", ":")).encode() + b"\n"
+def header(format: int, /, **fields: Any) -> bytes:
+    return json.dumps({"format": format, **fields}, separators=(",", ":")).encode() + b"\n"
 
 
 def parse_header(text: bytes, path: Path) -> dict[str, Any]:
     try:
         fields: dict[str, Any] = json.loads(text)
-        if fields["format"] == FORMAT:
+        if fields["format"] in range(OLDEST_FORMAT, FORMAT + 1):
             return fields
         newer = fields["format"] > FORMAT
     except (ValueError, TypeError, KeyError):
@@ -83,7 +87,7 @@ def parse_header(text: bytes, path: Path) -> dict[str, Any]:
     if not newer:
         raise damaged(path)
     raise UnreadableRecord(
-        f"{path} is in format {fields['format']}, and this release reads format {FORMAT}. "
+        f"{path} is in format {fields['format']}, and this release reads up to {FORMAT}. "
         "Upgrade Orchestrator to open it.",
         newer=True,
     )
@@ -106,18 +110,21 @@ def parse_line(text: bytes) -> Any:
     return json.loads(body)
 
 
-def snapshot(sheet: Sheet) -> tuple[bytes, Position]:
+def rows_of(sheet: Sheet) -> list[Change]:
+    return [(table, key, row) for table in sheet.TABLES for key, row in getattr(sheet, table).items()]
+
+
+def snapshot(sheet: Sheet, format: int) -> tuple[bytes, Position]:
     """A whole new journal."""
-    first = header(generation=uuid.uuid4().hex)
-    rows = [(table, key, row) for table in sheet.TABLES for key, row in getattr(sheet, table).items()]
-    data = first + line(identity_of(sheet)) + line(rows)
-    return data, Position(first, len(data), len(data))
+    first = header(format, generation=uuid.uuid4().hex)
+    data = first + line(identity_of(sheet)) + line(formats.encode(rows_of(sheet), format))
+    return data, Position(first, format, len(data), len(data))
 
 
 def read(path: Path, since: Position | None) -> Reading:
     with path.open("rb") as file:
         first = file.readline()
-        parse_header(first, path)
+        format = parse_header(first, path)["format"]
         try:
             identity, changes = None, []
             if since and since.header == first and since.end <= path.stat().st_size:
@@ -126,47 +133,17 @@ def read(path: Path, since: Position | None) -> Reading:
                 identity = parse_line(file.readline())
                 if name_of(blank(identity)) != path.name:
                     raise ValueError("The file has another's name.")
-                changes = _decode(file.readline())
+                changes = formats.decode(parse_line(file.readline()), format)
                 base = end = file.tell()
             for text in file:
                 if text.endswith(b"\n"):
-                    changes += _decode(text)
+                    changes += formats.decode(parse_line(text), format)
                     end += len(text)
+        except NewerContent as error:
+            raise UnreadableRecord(
+                f"{path} has {error}, which a newer release wrote. Upgrade Orchestrator to open it.",
+                newer=True,
+            ) from None
         except (ValueError, TypeError, LookupError) as error:
             raise damaged(path) from error
-    return Reading(Position(first, base, end), changes, identity)
-
-
-def _decode(text: bytes) -> list[Change]:
-    return [(table, key, None if row is None else _ROWS[table](row)) for table, key, row in parse_line(text)]
-
-
-def _head(row: list[Any]) -> Head:
-    head = Head(*row)
-    return head._replace(status=Status(head.status))
-
-
-def _task(row: list[Any]) -> Task:
-    task = Task(*row)
-    return task._replace(node=tuple(task.node), quotas=tuple(map(LimitSpec._make, task.quotas)))
-
-
-def _turns(row: list[Any]) -> Turns:
-    turns = Turns(*row)
-    return turns._replace(queued=tuple(turns.queued))
-
-
-_ROWS: dict[str, Callable[[Any], object]] = {
-    "heads": _head,
-    "tasks": _task,
-    "turns": _turns,
-    "inbox": Inbox._make,
-    "timers": Alarm._make,
-    "news": Note._make,
-    "values": Value._make,
-    "log": LogEntry._make,
-    "uses": Use._make,
-    "members": lambda row: Listing(Member(*row[0]), row[1]),
-    **dict.fromkeys(("questions", "records", "history", "replies"), str),
-    **dict.fromkeys(("requests", "graphs"), bool),
-}
+    return Reading(Position(first, format, base, end), changes, identity)

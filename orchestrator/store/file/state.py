@@ -8,13 +8,16 @@ from pathlib import Path
 from typing import Any, Self
 
 from ...errors import StoreUnavailable, UnreadableRecord
+from ...protocol.format import FORMAT
 from ..memory.inbox import WOKEN
 from ..memory.rows import Fleet, Run, Sheet, Thread
 from ..memory.state import State
+from ..memory.turns import thread_of
 from ..memory.watchers import Call, deliver
-from . import journal
+from . import formats, journal
 from .folder import Folder, Write
-from .journal import Change, Position
+from .formats import Change
+from .journal import Position
 
 SLACK = 2**16
 """A journal is rewritten once it is this many bytes past twice its size after the last rewrite."""
@@ -84,6 +87,18 @@ class FileState(State):
                 row = getattr(sheet, table)[key]
                 self.put(sheet, table, key, WOKEN if table == "inbox" else row._replace(until=0, owner=None))
 
+    def is_older(self, owner: str | None) -> bool:
+        return owner != self.owner and owner in self._older_owners()
+
+    def _older_owners(self) -> dict[str, int]:
+        """Once the fleet's journal is upgraded no older process can register, so none has any work."""
+        return {} if self._format_of(self.fleet) == FORMAT else self._folder.older_owners()
+
+    def _format_of(self, sheet: Sheet) -> int:
+        """The format of the journal on disk, or 0 if there is none."""
+        at = self._positions.get(journal.name_of(sheet))
+        return at.format if at else 0
+
     # Finding sheets
 
     def run(self, run_id: str) -> Run | None:
@@ -116,12 +131,32 @@ class FileState(State):
         super().put(sheet, table, key, row)
 
     def _save(self) -> None:
-        writes = [self._plan(sheet, changes) for sheet, changes in self._unsaved.items()]
-        if writes:
-            self._folder.write(writes)
-        self._unsaved.clear()
+        if self._unsaved:
+            chosen = self._choose_formats()
+            self._folder.write([self._plan(sheet, format) for sheet, format in chosen.items()])
+            self._unsaved.clear()
 
-    def _plan(self, sheet: Sheet, changes: list[Change]) -> Write:
+    def _choose_formats(self) -> dict[Sheet, int]:
+        """The journals to write, each with its format. Writing to a journal upgrades it.
+
+        A process of an older release cannot see an upgraded journal: it would lose its claims, and miscount
+        limits. So while one has the folder open, whatever fits its format is written in its format.
+        """
+        shared = min(self._older_owners().values(), default=FORMAT)
+        if shared == FORMAT and self._format_of(self.fleet) < FORMAT and journal.FLEET not in self._faults:
+            self._unsaved.setdefault(self.fleet, [])  # Keeps older releases out from here on.
+        chosen: dict[Sheet, int] = {}
+        for sheet, changes in self._unsaved.items():
+            format = max(shared, self._format_of(sheet))
+            chosen[sheet] = format if formats.fits(changes, format) else FORMAT
+        # An older process that could read a thread, but not one of its turns, would drop that turn.
+        for sheet, format in list(chosen.items()):
+            thread = thread_of(self, sheet) if isinstance(sheet, Run) else None
+            if thread and chosen.get(thread, self._format_of(thread)) < format:
+                chosen[thread] = format
+        return chosen
+
+    def _plan(self, sheet: Sheet, format: int) -> Write:
         name = journal.name_of(sheet)
         if fault := self._faults.get(name):
             raise UnreadableRecord(str(fault), newer=fault.newer)
@@ -131,12 +166,14 @@ class FileState(State):
             return Write(name, None)
         self._sheets[name] = sheet
         at = self._positions.get(name)
+        if at and at.format != format:
+            at = None
         # A file of another size has a torn tail, or was changed by something other than a store.
         if at and at.end <= 2 * at.base + SLACK and at.end == self._folder.size(name):
-            data = journal.line(changes)
+            data = journal.line(formats.encode(self._unsaved.get(sheet, []), format))
             self._positions[name] = at._replace(end=at.end + len(data))
             return Write(name, data, at.end)
-        data, self._positions[name] = journal.snapshot(sheet)
+        data, self._positions[name] = journal.snapshot(sheet, format)
         return Write(name, data)
 
     def _abandon(self) -> None:
@@ -165,7 +202,8 @@ class FileState(State):
         try:
             for name in names:
                 self._read(name)
-            if any(name.startswith("thread-") for name in self._faults):
+            if self._faults:
+                self._set_aside_threads()
                 self._set_aside_turns()
         except BaseException:
             self._positions.clear()
@@ -202,8 +240,20 @@ class FileState(State):
         if sheet := self._sheets.pop(name, None):
             self.remove(sheet)
 
+    def _set_aside_threads(self) -> None:
+        """A thread with a turn of a newer format is left alone, or that turn would be taken for missing."""
+        if not any(fault.newer for fault in self._faults.values()):
+            return
+        for thread in list(self.threads.values()):
+            for turn in filter(None, (thread.head.turn, *thread.head.queued)):
+                if (fault := self._faults.get(journal.file_name("run", turn))) and fault.newer:
+                    self._unload(journal.name_of(thread))
+                    self._faults[journal.name_of(thread)] = fault
+
     def _set_aside_turns(self) -> None:
         """A run whose thread cannot be read has lost its state, and must not be advanced without it."""
+        if not any(name.startswith("thread-") for name in self._faults):
+            return
         for run in [run for run in self.runs.values() if run.thread is not None]:
             if fault := self._faults.get(journal.file_name("thread", run.graph, run.thread or "")):
                 self._unload(journal.name_of(run))

@@ -1,19 +1,27 @@
 """All that a store in this process knows: sheets, which hold tables of immutable rows.
 
-The file store writes rows by position and tables by name, so a change to either needs a new `FORMAT`.
+The file store writes rows by position and tables by name, so read file/formats.py before changing either.
 """
 
 from __future__ import annotations
 
 from collections import OrderedDict
-from typing import ClassVar, Literal, NamedTuple
+from typing import ClassVar, NamedTuple
 
-from ...protocol.records import LimitSpec, LogEntry, Member, RunRecord, Status, TaskState, ThreadRecord, Value
+from ...protocol.records import (
+    LimitSpec,
+    LogEntry,
+    Member,
+    MessageKind,
+    RunRecord,
+    Status,
+    TaskState,
+    ThreadRecord,
+    Value,
+)
 
 ONLY = ""
 """The key in a table of one row."""
-
-NewsKind = Literal["text", "lost", "evicted", "admitted", "superseded"]
 
 
 class Head(NamedTuple):
@@ -68,7 +76,7 @@ class Task(NamedTuple):
 class Note(NamedTuple):
     """News as it is stored."""
 
-    kind: NewsKind
+    kind: MessageKind
     text: str = ""
     task: str | None = None
     born: int = 0

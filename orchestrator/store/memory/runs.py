@@ -90,6 +90,10 @@ def _change_tasks(state: State, run: Run, change: Commit) -> None:
     for task_id, spec in change.amend.items():
         if task := run.tasks.get(task_id):
             state.put(run, "tasks", task_id, task._replace(spec=spec))
+            by_worker = task.state == "running" and task.queue is not None
+            # A worker of an older release would fail the task on reading the new spec.
+            if by_worker and task.spec != spec and state.is_older(task.owner):
+                tasks.fence(state, run, task_id, "evicted")
     for task_id in sorted(run.running) if change.evict else ():
         tasks.fence(state, run, task_id, "evicted")
 

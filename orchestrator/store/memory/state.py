@@ -75,6 +75,10 @@ class State:
         self._serial += 1
         return f"{self.owner or ''}#{self._serial}"
 
+    def is_older(self, owner: str | None) -> bool:
+        """Whether this owner is a process of an older release."""
+        return False
+
     # Finding sheets. The file store raises here for one that it cannot read.
 
     def run(self, run_id: str) -> Run | None:

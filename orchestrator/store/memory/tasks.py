@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ...protocol.records import Claim, Dispatch, LogEntry, TaskStart
+from ...protocol.records import Claim, Dispatch, LogEntry, MessageKind, TaskStart
 from . import quotas
 from .inbox import tell, wake
-from .rows import NewsKind, Note, Run, Task
+from .rows import Note, Run, Task
 from .state import State
 
 MAX_DOUBLINGS = 5
@@ -45,7 +45,7 @@ def drop(state: State, run: Run, task_id: str) -> None:
         state.put(run, "tasks", task_id, None)
 
 
-def fence(state: State, run: Run, task_id: str, news: NewsKind | None = None) -> None:
+def fence(state: State, run: Run, task_id: str, news: MessageKind | None = None) -> None:
     """End a task that has not reported."""
     task = run.tasks[task_id]
     quotas.vacate(state, task)

@@ -112,6 +112,8 @@ class Link:
         text = str(error)
         if "unreadable run: newer" in text:
             return newer(run_id)
+        if "unreadable thread: newer" in text:
+            return newer(run_id, of_thread=True)
         if "unreadable run: damaged" in text:
             return damaged(run_id, "a field that is missing or malformed")
         if "when used memory >" in text:
@@ -169,8 +171,11 @@ def _pack(*arguments: Any) -> bytes:
     return cast(bytes, hiredis.pack_command(cast(Any, tuple(ready))))
 
 
-def newer(run_id: str | None) -> UnreadableRecord:
-    subject = "A run" if run_id is None else f"Run {run_id!r}"
+def newer(run_id: str | None, *, of_thread: bool = False) -> UnreadableRecord:
+    if of_thread:
+        subject = "The thread" if run_id is None else f"The thread of run {run_id!r}"
+    else:
+        subject = "A run" if run_id is None else f"Run {run_id!r}"
     return UnreadableRecord(
         f"{subject} was written by a newer release of Orchestrator. Upgrade this process to read it.",
         run_id=run_id,

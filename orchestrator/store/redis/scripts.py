@@ -6,15 +6,19 @@ import hashlib
 import re
 from functools import cache
 from importlib.resources import files
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
-from ...protocol.format import FORMAT
-from ...protocol.records import THREAD_VALUE
+from ...protocol.format import FORMAT, OLDEST_FORMAT
+from ...protocol.records import THREAD_VALUE, MessageKind
 from .keys import KINDS
 
-_CONSTANTS = (
-    f"local FORMAT, THREAD_VALUE, RUN_KINDS = {FORMAT}, '{THREAD_VALUE}', '{' '.join(KINDS['run',])}'"
-)
+_CONSTANTS = {
+    "FORMAT": FORMAT,
+    "OLDEST_FORMAT": OLDEST_FORMAT,
+    "THREAD_VALUE": THREAD_VALUE,
+    "RUN_KINDS": " ".join(KINDS["run",]),
+    "MESSAGE_KINDS": " ".join(get_args(MessageKind)),
+}
 
 
 class Script(NamedTuple):
@@ -35,5 +39,6 @@ def script(name: str) -> Script:
 
     add("lib/base")
     add(name)
-    source = "\n".join([_CONSTANTS, *parts.values()])
+    constants = [f"local {constant} = {value!r}" for constant, value in _CONSTANTS.items()]
+    source = "\n".join([*constants, *parts.values()])
     return Script(hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest(), source)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal
 
 from ...errors import OrchestratorError
-from ...protocol.format import FORMAT
+from ...protocol.format import FORMAT, OLDEST_FORMAT
 from ...protocol.records import (
     HOT_RECORDS,
     MAX_LEASE_MESSAGES,
@@ -88,11 +88,13 @@ class RedisStore:
         format, reply = self._link.send(
             ("HGET", key("run", run_id), "format"), (command, key(kind, run_id), *arguments), run_id=run_id
         )
-        if format is None or format == str(FORMAT):
+        if format is None:
             return reply
-        if format.isdecimal() and int(format) > FORMAT:
+        if not format.isdecimal() or int(format) < OLDEST_FORMAT:
+            raise damaged(run_id, "no valid format version")
+        if int(format) > FORMAT:
             raise newer(run_id)
-        raise damaged(run_id, "no valid format version")
+        return reply
 
     def _read_hash(self, run_id: str, kind: str) -> dict[str, str]:
         flat = self._read(run_id, "HGETALL", kind)
@@ -280,7 +282,13 @@ class RedisStore:
 
     def resend(self, queue: str, sent_before: float | None) -> list[Dispatch]:
         before = optional(None if sent_before is None else micros(sent_before))
-        return wire.unpack_dispatches(self._call("resend", queue, before))
+        # A worker of an older release drops the message of every task whose run it cannot read. If the wait
+        # doubled each time, a run would stand still for minutes beside workers that could take it.
+        older_worker = any(
+            queue in wire.unpack_member(text).queues and wire.member_format(text) < FORMAT
+            for text in self._call("read_members")
+        )
+        return wire.unpack_dispatches(self._call("resend", queue, before, int(not older_worker)))
 
     # Workers
 

@@ -6,6 +6,7 @@ import json
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from ...protocol.format import FORMAT
 from ...protocol.records import (
     HOT_RECORDS,
     Commit,
@@ -102,7 +103,16 @@ def pack_commit(lease: Lease, commit: Commit, call_id: str) -> list[Argument]:
 
 
 def pack_member(member: Member) -> str:
-    return json.dumps([member.id, member.role, list(member.graphs), list(member.queues), member.slots])
+    """A list, to which a later release may add fields."""
+    return json.dumps(
+        [member.id, member.role, list(member.graphs), list(member.queues), member.slots, FORMAT]
+    )
+
+
+def member_format(text: str) -> int:
+    """The format that a listed process writes. Those of format 1 do not say."""
+    fields = json.loads(text)
+    return int(fields[5]) if len(fields) > 5 else 1
 
 
 def unpack_member(text: str) -> Member:
@@ -157,7 +167,7 @@ def unpack_values(reply: Sequence[Any]) -> dict[str, Value]:
 
 def unpack_log(reply: Sequence[Any]) -> list[LogEntry]:
     entries = []
-    for entry_id, (_, worker, _, text) in reply:
+    for entry_id, (_, worker, _, text, *_) in reply:
         seq, _, time = entry_id.partition("-")
         entries.append(LogEntry(int(seq), seconds(time), worker or None, text))
     return entries
@@ -170,4 +180,4 @@ def unpack_log_message(message: bytes) -> list[LogEntry]:
 
 
 def unpack_claim_message(message: bytes) -> list[Any]:
-    return [decode(field) for field in message.split(_GAP)]
+    return [decode(field) for field in message.split(_GAP)[:2]]

@@ -11,11 +11,14 @@ from support.cluster import Cluster
 from support.samples import GRAPHS, Ledger, carry_on, dag, pregel
 
 from orchestrator import Client, FileStore, Status, UnknownRun, UnreadableRecord
-from orchestrator.protocol.format import FORMAT
+from orchestrator.protocol.format import FORMAT, OLDEST_FORMAT
 from orchestrator.store.file.journal import file_name
 
 SAMPLES = Path(__file__).with_name("samples")
-VERSIONS = [f"v{version}" for version in range(1, FORMAT + 1)]
+VERSIONS = sorted(
+    {*(f"v{n}" for n in range(OLDEST_FORMAT, FORMAT)), *(path.name for path in SAMPLES.glob("v*"))}
+)
+"""Every older format has samples. The current one gets its own when it is released."""
 
 
 @pytest.fixture(scope="module")

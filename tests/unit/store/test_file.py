@@ -303,7 +303,7 @@ def test_ids_stay_in_the_folder_and_every_file_has_the_format(home, tmp_path):
         begin(store, name, name, log=[name])
     files = [path for path in tmp_path.rglob("*") if path.is_file()]
     assert {path.parent for path in files} == {home}
-    assert all(path.name.islower() and path.read_bytes().startswith(b'{"format":1') for path in files)
+    assert all(path.name.islower() and path.read_bytes().startswith(b'{"format":') for path in files)
     assert contents(FileStore(home)) == contents(store)
     assert store.threads("g") == sorted(names)
 

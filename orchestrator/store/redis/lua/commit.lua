@@ -65,6 +65,7 @@ end
 
 -- The record
 
+upgrade(run, token)
 local updated = digits(math.max(now, tonumber(run.updated)))
 call(
   'HSET', run.key, 'version', tonumber(version) + 1, 'status', status, 'updated', updated,
@@ -128,7 +129,12 @@ for _ = 1, tonumber(take()) do
   local task, spec = find_task(run, take()), take()
   if task and call('HGET', key('specs', run.id), task.id) ~= spec then
     call('HSET', key('specs', run.id), task.id, spec)
-    if task.state == 'running' then publish('claims', task.worker, row{task.token, 'amended'}) end
+    if task.state == 'running' and task.queue and run.format < FORMAT then
+      -- The worker may be of an older release, which would fail the task on reading the new spec.
+      fence(run, task, 'evicted')
+    elseif task.state == 'running' then
+      publish('claims', task.worker, row{task.token, 'amended'})
+    end
   end
 end
 
@@ -139,6 +145,7 @@ if evict then
   for _, task in ipairs(running) do fence(run, task, 'evicted') end
 end
 if FINISHED[status] then halt(run) end
+upgrade(run, token) -- This commit may have ended the last claim that put the upgrade off.
 reopen_quotas()
 
 local last_commit = {call_id}

@@ -1,5 +1,5 @@
 -- Add a client's request to a run's news, and wake the run.
--- Uses: inbox
+-- Uses: inbox upgrade
 -- Keys: the run's requests and news, the inbox.
 -- Arguments: run, request id, text.
 -- Replies: 1, or 0 if there is no such run.
@@ -7,5 +7,8 @@
 
 local run = open_run(take())
 if not run then return 0 end
-if call('SADD', key('requests', run.id), take()) == 1 then tell(run, 'text', take()) end
+if call('SADD', key('requests', run.id), take()) == 1 then
+  upgrade(run)
+  tell(run, 'text', take())
+end
 return 1

@@ -6,4 +6,5 @@
 -- A repeat: is harmless, because nothing is written.
 
 local graph, thread = take(), take()
+check_thread(graph, thread)
 return read_values({graph = graph, thread = thread}, take_list(), {})

@@ -1,5 +1,5 @@
 -- Write on behalf of an attempt whose claim is current.
--- Uses: log values quotas
+-- Uses: log values quotas upgrade
 -- Keys: the run's, its thread's values, the task's quotas', the inbox.
 -- Arguments: run, task, token, number of this report, news?, final, quiet, [log], [value id, value].
 -- Replies: 1, or 0 if the claim is no longer current.
@@ -24,6 +24,7 @@ end
 task.reports = seq
 local last_of_group = final and make_done(run, task)
 save_task(run, task)
+upgrade(run)
 append_log(run, task.worker, take_list())
 take_values(run)
 

@@ -1,11 +1,11 @@
 -- Mark as sent again a queue's tasks that are overdue for a claim. A frozen run's go back to waiting.
 -- Uses: quotas
 -- Keys: the queue's, its runs' tasks.
--- Arguments: queue, sent before?.
+-- Arguments: queue, sent before?, whether to lengthen the wait before the next re-send.
 -- Replies: the dispatches.
 -- A repeat: leaves out the tasks of the first reply, until they are overdue again.
 
-local queue, sent_before = take(), take()
+local queue, sent_before, back_off = take(), take(), take_flag()
 local sent, overdue = key('sent', queue), key('overdue', queue)
 
 -- Behind a deep backlog many tasks are overdue, but few are older than the queue's next message.
@@ -18,17 +18,18 @@ for _, ref in ipairs(refs) do
     local ids = split(ref)
     local run, problem = find_run(ids[1])
     local readable, task = pcall(find_task, run, ids[2])
-    if readable and task then
+    local newer = problem == 'newer' or #ids > 2 or (not readable and refused_as_newer(task))
+    if readable and task and not newer then
       unfile(run, task)
       if run.frozen then
         withdraw_from_quotas(task)
         make_waiting(run, task)
       else
-        task.resends = task.resends + 1
+        task.resends = back_off and task.resends + 1 or 0
         make_sent(run, task)
         dispatches[#dispatches + 1] = dispatch_reply(run, task, NOW)
       end
-    elseif problem ~= 'newer' then
+    elseif not newer then
       call('ZREM', sent, ref)
       call('ZREM', overdue, ref)
     end

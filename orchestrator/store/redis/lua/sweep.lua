@@ -9,14 +9,15 @@
 local BATCH = 200
 local lost, more = 0, false
 
--- Calls `handle` for a batch of entries whose time has come. One that returns true is left where it is.
+-- Calls `handle` for a batch of entries whose time has come. An entry that `handle` refuses as newer is
+-- left for a process that can read it.
 local function drain(sorted_set, handle)
   local left, handled = 0, 0
   while handled < BATCH do
     local entry = call('ZRANGEBYSCORE', sorted_set, '-inf', NOW, 'LIMIT', left, 1)[1]
     if not entry then return end
-    local ok, leave = pcall(handle, entry)
-    if ok and leave then
+    local ok, caught = pcall(handle, entry)
+    if not ok and refused_as_newer(caught) then
       left = left + 1
     else
       handled = handled + 1
@@ -29,27 +30,31 @@ end
 
 drain(key('expiry'), function(id)
   local _, problem = find_run(id)
-  if problem == 'newer' then return true end
+  if problem == 'newer' then refuse(problem) end
   forget(id)
 end)
+
+-- How many fields each kind of entry in `due` has.
+local DUE_FIELDS = {quota = 2, timer = 3, task = 3}
 
 drain(key('due'), function(entry)
   local f = split(entry)
   local kind, name = f[1], f[3]
+  if #f > (DUE_FIELDS[kind] or 0) then refuse('newer') end
   if kind == 'quota' then
     call('ZREM', key('due'), entry)
     touched_quotas[f[2]] = true
     return
   end
-  local run, problem = find_run(f[2])
-  if problem == 'newer' then return true end
+  local run = open_run(f[2])
+  local task = run and kind == 'task' and find_task(run, name)
   call('ZREM', key('due'), entry)
   if not run then return end
   if kind == 'timer' then
     tell(run, 'text', call('HGET', key('timers', run.id), name) or refuse('damaged'))
     drop_timer(run, name)
   else
-    fence(run, find_task(run, name), 'lost')
+    fence(run, task, 'lost')
     lost = lost + 1
   end
 end)

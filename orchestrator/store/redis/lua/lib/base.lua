@@ -74,6 +74,9 @@ local FINISHED = {
   pending = false, running = false, paused = false, succeeded = true, failed = true, cancelled = true,
 }
 
+-- Takes the `format` field of a run's or a thread's hash.
+local function is_newer(format) return (tonumber(format or '') or 0) > FORMAT end
+
 -- Gives the run. Or nil and, unless the run is absent, 'newer' or 'damaged'.
 local function find_run(id)
   local hash = key('run', id)
@@ -81,19 +84,30 @@ local function find_run(id)
     'HMGET', hash, 'format', 'graph', 'thread', 'status', 'created', 'updated', 'version', 'frozen'
   )
   if f.err then return nil, 'damaged' end
-  local format = tonumber(f[1] or '')
-  if format and format > FORMAT then return nil, 'newer' end
+  if is_newer(f[1]) then return nil, 'newer' end
+  local format = tonumber(string.match(f[1] or '', '^%d+$') or 0)
   local numbers = f[5] and f[6] and f[7] and string.find(f[5] .. ' ' .. f[6] .. ' ' .. f[7], '^%d+ %d+ %d+$')
-  if format ~= FORMAT or not f[2] or FINISHED[f[4]] == nil or not numbers then
+  if format < OLDEST_FORMAT or not f[2] or FINISHED[f[4]] == nil or not numbers then
     return nil, call('EXISTS', hash) == 1 and 'damaged' or nil
   end
   return {
     id = id, key = hash, graph = f[2], thread = f[3], status = f[4], created = f[5], updated = f[6],
-    version = f[7], frozen = f[8] == '1',
+    version = f[7], frozen = f[8] == '1', format = format,
   }
 end
 
+-- These end the script. The Python side turns their texts into `UnreadableRecord`.
 local function refuse(problem) error('unreadable run: ' .. problem) end
+local function refuse_thread() error('unreadable thread: newer') end
+
+-- Takes the error that `pcall` caught.
+local function refused_as_newer(caught)
+  return type(caught) == 'string' and string.find(caught, 'unreadable %a+: newer') ~= nil
+end
+
+local function check_thread(graph, thread)
+  if is_newer(call('HGET', key('thread', graph, thread), 'format')) then refuse_thread() end
+end
 
 -- Call this before any write: it ends the script if the run cannot be read.
 local function open_run(id)
@@ -102,7 +116,7 @@ local function open_run(id)
   return run
 end
 
-local function refuse_if_full(run) call('HSET', run.key, 'format', FORMAT) end
+local function refuse_if_full(run) call('HSET', run.key, 'format', run.format) end
 
 local function run_reply(run)
   local summary, length = call('HGET', run.key, 'summary'), call('XLEN', key('log', run.id))

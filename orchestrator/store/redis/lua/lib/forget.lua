@@ -8,9 +8,10 @@ local function forget_in_graph(run)
 end
 
 local function forget(id)
-  call('ZREM', key('expiry'), id)
   local f = redis.pcall('HMGET', key('run', id), 'graph', 'thread')
   local run = {id = id, key = key('run', id), graph = f[1], thread = f[1] and f[2]}
+  if run.thread then check_thread(run.graph, run.thread) end
+  call('ZREM', key('expiry'), id)
   pcall(halt, run)
   if run.thread then
     leave_thread(run)

@@ -9,6 +9,7 @@ local MAX_DOUBLINGS = 5
 
 local function with_plan(task, plan)
   local f = split(plan)
+  if #f < 6 then refuse('damaged') elseif (#f - 6) % 4 ~= 0 then refuse('newer') end
   task.plan, task.quotas = plan, {}
   task.queue, task.node, task.step, task.started, task.group = f[1], f[2], f[3], f[4], f[5]
   task.urgent = f[6] == '1'

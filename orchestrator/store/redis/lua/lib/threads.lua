@@ -1,23 +1,29 @@
--- Whose turn it is on a thread.
--- Uses: inbox
+-- Which run holds a thread, and which runs are queued behind it.
+-- Uses: inbox upgrade
 
+-- Gives the `ThreadRecord`, or false. Ends the script if the thread is of a newer format.
 local function thread_reply(graph, thread)
-  local f = call('HMGET', key('thread', graph, thread), 'state', 'turn', 'last_turn', 'updated')
+  local f = call('HMGET', key('thread', graph, thread), 'state', 'turn', 'last_turn', 'updated', 'format')
+  if is_newer(f[5]) then refuse_thread() end
   if not f[4] then return false end
   return {graph, thread, f[1], f[2], call('LRANGE', key('turns', graph, thread), 0, -1), f[3], f[4]}
 end
 
--- A holder whose hash was removed by hand must not block its thread for ever.
+-- Gives the id of the run that holds the thread, or false. Ends the script if the thread is of a newer
+-- format. A holder whose hash was removed by hand must not block its thread for ever.
 local function holder_of(graph, thread)
-  local id = call('HGET', key('thread', graph, thread), 'turn')
-  return id and call('EXISTS', key('run', id)) == 1 and id
+  local f = call('HMGET', key('thread', graph, thread), 'turn', 'format')
+  if is_newer(f[2]) then refuse_thread() end
+  return f[1] and call('EXISTS', key('run', f[1])) == 1 and f[1]
 end
 
+-- Sends an inbox message to a turn of any format, so that a thread's queue can mix formats.
 local function tell_turn(id, graph, kind)
   local hash = key('run', id)
   if redis.pcall('HGET', hash, 'graph') == graph then tell({id = id, key = hash, graph = graph}, kind, '') end
 end
 
+-- Gives a free thread to the first run in its queue.
 local function admit_next(graph, thread)
   local hash = key('thread', graph, thread)
   call('HSET', hash, 'updated', NOW)
@@ -26,6 +32,9 @@ local function admit_next(graph, thread)
     if not id then return call('HDEL', hash, 'turn') end
     call('HSET', hash, 'turn', id, 'last_turn', id)
     tell_turn(id, graph, 'admitted')
+    local run = find_run(id)
+    if run then upgrade(run) end
+    if run and run.format == FORMAT then upgrade_thread(graph, thread) end
   end
 end
 

@@ -25,6 +25,7 @@ local function read_values(run, ids, known_ids)
       local stored = hash and call('HGET', hash, id)
       if not stored then break end
       local value, at = split(stored), #reply
+      if #value > 2 then refuse('newer') end
       reply[at + 1], reply[at + 2], reply[at + 3] = id, value[1], value[2] or false
       id = value[2] and not known[value[2]] and value[2]
     end
