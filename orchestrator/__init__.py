@@ -1,6 +1,6 @@
 """Durable AI graphs and agents across a fleet of Celery workers."""
 
-from importlib import import_module
+from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
 from .errors import (
@@ -61,10 +61,11 @@ if TYPE_CHECKING:
     from .store.file import FileStore
     from .store.memory import MemoryStore
 else:
-    # A client needs this, and Python refuses to import it once the main thread has ended.
-    import_module("concurrent.futures.thread")
+    # A client needs this module, which Python refuses to import once the main thread has ended.
+    _import_module("concurrent.futures.thread")
 
-    # Defining a graph needs no client and no store, and they would add a third to the time of the import.
+    # These are imported on first use. Defining a graph needs no client and no store, and loading them would
+    # make `import orchestrator` a third slower.
     _DEFERRED = {
         **dict.fromkeys(["AsyncClient", "Client"], ".client.client"),
         **dict.fromkeys(["AsyncRun", "AsyncThread", "Run", "Thread"], ".client.runs"),
@@ -77,11 +78,13 @@ else:
     def __getattr__(name: str) -> object:
         if name not in _DEFERRED:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(_DEFERRED[name], __name__), name)
+        return getattr(_import_module(_DEFERRED[name], __name__), name)
 
     def __dir__() -> list[str]:
         return [*globals(), *_DEFERRED]
 
+
+del TYPE_CHECKING
 
 __all__ = [
     "END",
