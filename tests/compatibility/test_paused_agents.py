@@ -1,0 +1,43 @@
+"""Agents that a release paused can be read and resumed. `paused_agents.py` wrote the samples."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from compatibility.paused_agents import AGENTS, outline, summarizer
+
+from orchestrator import FileStore, Status
+from orchestrator.ai import Runner
+
+SAMPLES = Path(__file__).with_name("agents")
+ANSWERS = {
+    "approval": "paid 5",
+    "team": "For context: [clerk] said: paid 5",
+    "loop": "Hello\n\npaid 5",
+    "plan": "All paid",
+    "deep": "paid 5",
+    "summary": "A summary of the conversation so far:\nEarlier talk.",
+}
+
+
+@pytest.mark.parametrize("version", sorted(path.name for path in SAMPLES.iterdir()))
+@pytest.mark.parametrize("name", AGENTS)
+def test_an_agent_that_a_release_paused_resumes(version, name, tmp_path):
+    seen = json.loads((SAMPLES / version / "seen.json").read_text())[name]
+    folder = shutil.copytree(SAMPLES / version / name, tmp_path / name)
+    assert AGENTS[name].plan.shape == seen["shape"]
+
+    with Runner(AGENTS[name], store=FileStore(folder)) as runner:
+        run = runner.attach(name)
+        assert run.status() is Status.PAUSED
+        assert outline(run) == seen["events"]
+        assert run.usage().total_tokens == seen["tokens"]
+
+        run = runner.resume(name, True)
+        assert run.result(timeout=30).text == ANSWERS[name]
+        state = run.state()
+
+    assert state.values == ({} if name == "summary" else {"paid": 5})
+    assert [todo.content for todo in state.todos] == (["Pay"] if name == "deep" else [])
+    assert summarizer.calls == [], "the stored summary was not found under its ctx.once key"
