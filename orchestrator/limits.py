@@ -1,4 +1,4 @@
-"""The sizes past which Orchestrator raises `LimitExceeded`."""
+"""The size limits, past which Orchestrator raises `LimitExceeded`."""
 
 MAX_VALUE_BYTES = 64 * 2**20
 """One encoded input, output or state change."""

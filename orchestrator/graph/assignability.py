@@ -10,21 +10,28 @@ import collections.abc
 import enum
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from types import NoneType, UnionType
-from typing import Annotated, Any, Final, Literal, NewType, NoReturn, TypeVar, Union, get_args, get_origin
+from types import NoneType
+from typing import Any, Literal, Never, NewType, NoReturn, get_args, get_origin
 
-import typing_extensions as extensions
-from pydantic import BaseModel
-from typing_extensions import is_protocol, is_typeddict
+from typing_extensions import is_protocol
 
-from .hints import Scope, fields_of, show_type, substitute, union
+from ..values.checking import PROMOTIONS
+from ..values.hints import (
+    alternatives,
+    class_of,
+    fields_of,
+    generic_parts,
+    is_struct,
+    is_typed_dict,
+    required_keys,
+    show_type,
+    substitute,
+    union,
+    unwrap,
+)
 
 Verdict = bool | None
 _Seen = tuple[tuple[Any, Any], ...]
-
-_OPTIONALITY = (extensions.Required, extensions.NotRequired)
-_WRAPPERS = (Annotated, Final, extensions.ReadOnly, *_OPTIONALITY)
-_PROMOTIONS: Mapping[type, tuple[type, ...]] = {float: (int,), complex: (int, float)}
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,7 @@ class Keyed:
 
 
 def show(hint: Any) -> str:
+    """`show_type` for a type that may be `Keyed`."""
     return f"{{{hint.key!r}: {show(hint.value)}}}" if isinstance(hint, Keyed) else show_type(hint)
 
 
@@ -56,54 +64,36 @@ def either(verdicts: Iterable[Verdict]) -> Verdict:
     return found.pop() if len(found) == 1 else None
 
 
-def bare(hint: Any) -> Any:
-    """The type without aliases and qualifiers."""
-    if isinstance(hint, type):
-        return hint
-    origin = get_origin(hint)
-    if origin in _WRAPPERS:
-        return bare(get_args(hint)[0])
-    alias = origin or hint
-    if type(alias).__name__ == "TypeAliasType":
-        bound = dict(zip(alias.__type_params__, get_args(hint), strict=False))
-        return bare(substitute(Scope(alias).resolve(alias.__value__), bound))
-    return NoneType if hint is None else str if hint is extensions.LiteralString else hint
-
-
-def members(hint: Any) -> list[Any]:
-    """The alternatives of a union, or else the type alone."""
-    hint = bare(hint)
-    if isinstance(hint, type):
-        return [hint]
-    if get_origin(hint) in (Union, UnionType):
-        return [member for arg in get_args(hint) for member in members(arg)]
-    if get_origin(hint) is Literal:
-        return [NoneType if value is None else Literal[value] for value in get_args(hint)]
-    if isinstance(hint, TypeVar):
-        return members(Scope(hint).resolve(hint.__bound__ or union(hint.__constraints__)))
-    return [hint]
+def cases(hint: Any) -> list[Any]:
+    """The types to judge one by one: each member of a union, and each value of a `Literal`."""
+    found: list[Any] = []
+    for option in alternatives(hint, keep_new_type=True, keep_none=True):
+        if get_origin(option) is Literal:
+            found += [NoneType if value is None else Literal[value] for value in get_args(option)]
+        else:
+            found.append(option)
+    return found
 
 
 def keys_of(hint: Any) -> Mapping[str, Any] | None:
-    """The keys of a dict type that lists them."""
-    hint = bare(hint)
+    """The type under each key of a dict type that lists its keys, or None for any other type."""
+    hint, _ = unwrap(hint, keep_new_type=True)
     if isinstance(hint, Keyed):
         return {hint.key: hint.value}
-    return fields_of(hint) if is_typeddict(get_origin(hint) or hint) else None
+    return fields_of(hint) if is_typed_dict(class_of(hint)) else None
 
 
-def required_keys(hint: Any) -> set[str]:
-    """The keys that every value of a TypedDict has."""
-    hint = bare(hint)
+def named_fields(hint: Any) -> Mapping[str, Any] | None:
+    """The fields that a path can step into. A NamedTuple has none, because it is stored as one value."""
+    return fields_of(hint) if is_struct(class_of(hint)) else keys_of(hint)
+
+
+def certain_keys(hint: Any) -> set[str]:
+    """The keys that every value of a dict type has."""
+    hint, _ = unwrap(hint, keep_new_type=True)
     if isinstance(hint, Keyed):
         return {hint.key}
-    # The class cannot see Required and NotRequired inside string annotations.
-    listed = getattr(get_origin(hint) or hint, "__required_keys__", ())
-    return {
-        key
-        for key, value in (keys_of(hint) or {}).items()
-        if (get_origin(value) is extensions.Required if get_origin(value) in _OPTIONALITY else key in listed)
-    }
+    return set(required_keys(class_of(hint))) if is_typed_dict(class_of(hint)) else set()
 
 
 def fits(given: Any, wanted: Any, seen: _Seen = ()) -> Verdict:
@@ -113,13 +103,13 @@ def fits(given: Any, wanted: Any, seen: _Seen = ()) -> Verdict:
     if len(seen) > 40:
         return None
     seen = (*seen, (given, wanted))
-    choices = members(wanted)
+    choices = cases(wanted)
 
     def fits_a_choice(member: Any) -> Verdict:
         verdicts = {_fits(member, choice, seen) for choice in choices}
         return True if True in verdicts else None if None in verdicts else False
 
-    return either(map(fits_a_choice, members(given)))
+    return either(map(fits_a_choice, cases(given)))
 
 
 def fits_as_part(given: Any, wanted: Any) -> Verdict:
@@ -131,34 +121,32 @@ def fits_as_part(given: Any, wanted: Any) -> Verdict:
             return fits(member, choice)
         return every(fits(has[key], needs[key]) for key in has if key in needs)
 
-    found = [{verdict(member, choice) for choice in members(wanted)} for member in members(given)]
+    found = [{verdict(member, choice) for choice in cases(wanted)} for member in cases(given)]
     return either(True if True in each else None if None in each else False for each in found)
 
 
-def field_type(hint: Any, key: str, *, models: bool = True) -> Any | None:
+def field_type(hint: Any, key: str) -> Any | None:
     """The type under a key of a dict or a field of a model, or None if no value of this type has it."""
-    found = [each for member in members(hint) if (each := _field_type(member, key, models)) is not None]
+    found = [each for member in cases(hint) if (each := _field_type(member, key)) is not None]
     return None if not found else found[0] if len(found) == 1 else union(map(annotation, found))
 
 
-def _field_type(hint: Any, key: str, models: bool) -> Any | None:
+def _field_type(hint: Any, key: str) -> Any | None:
     if isinstance(hint, NewType):
-        return field_type(hint.__supertype__, key, models=models)
-    fields = keys_of(hint)
-    if fields is None and models:
-        fields = fields_of(hint)
+        return field_type(hint.__supertype__, key)
+    fields = named_fields(hint)
     if fields is not None:
         is_open = getattr(hint, "model_config", {}).get("extra") == "allow"
         return fields.get(key, Any if is_open else None)
-    cls, _ = _parts(hint)
+    cls, _ = generic_parts(hint)
     if isinstance(cls, type) and issubclass(cls, Mapping):
         keys, values = _arguments_as(hint, Mapping) or (Any, Any)
         return None if fits(Literal[key], keys) is False else values
-    return Any if hint in (Any, object) or not isinstance(cls, type) or is_protocol(cls) else None
+    return Any if hint is Any or not isinstance(cls, type) or is_protocol(cls) else None
 
 
 def _fits(given: Any, wanted: Any, seen: _Seen) -> Verdict:
-    if wanted in (Any, object) or given in (NoReturn, extensions.Never) or given == wanted:
+    if wanted is Any or given in (NoReturn, Never) or given == wanted:
         return True
     if given is Any:
         return None
@@ -191,21 +179,21 @@ def _derives(child: Any, parent: NewType) -> bool:
 def _fits_keys(
     given: Any, has: Mapping[str, Any] | None, wanted: Any, needs: Mapping[str, Any], seen: _Seen
 ) -> Verdict:
-    required = required_keys(wanted)
+    required = certain_keys(wanted)
     if has is None:
         entries: list[Any] = [dict[Literal[key], needs[key]] for key in required]  # type: ignore[valid-type]
         return every([None, *(fits(given, entry, seen) for entry in entries or [dict])])
     if not required <= has.keys():
         return False
-    present = True if required <= required_keys(given) else None
+    present = True if required <= certain_keys(given) else None
     return every([present, *(fits(has[key], needs[key], seen) for key in needs if key in has)])
 
 
 def _fits_class(given: Any, wanted: Any, seen: _Seen) -> Verdict:
-    (have, have_args), (want, want_args) = _parts(given), _parts(wanted)
+    (have, have_args), (want, want_args) = generic_parts(given), generic_parts(wanted)
     if not isinstance(have, type) or not isinstance(want, type):
         return None
-    if issubclass(have, _PROMOTIONS.get(want, ())):
+    if issubclass(have, PROMOTIONS.get(want, ())):
         return True
     if want in have.__mro__ or (not is_protocol(want) and issubclass(have, want)):
         if not want_args:
@@ -240,17 +228,9 @@ def _fits_tuple(have: tuple[Any, ...], cls: type, want: tuple[Any, ...], seen: _
     return len(have) == len(want) and _fits_arguments(have, want, tuple, seen)
 
 
-def _parts(hint: Any) -> tuple[Any, tuple[Any, ...]]:
-    if isinstance(hint, type) and get_origin(hint) is None and issubclass(hint, BaseModel):
-        generic = getattr(hint, "__pydantic_generic_metadata__", None)
-        if generic and generic["origin"]:
-            return generic["origin"], generic["args"]
-    return get_origin(hint) or hint, get_args(hint)
-
-
 def _arguments_as(hint: Any, base: type) -> tuple[Any, ...]:
     """The type arguments that `hint` has when seen as its base class. Empty if they are not known."""
-    cls, args = _parts(hint)
+    cls, args = generic_parts(hint)
     if cls is base:
         return args
     if cls is str:
@@ -261,7 +241,7 @@ def _arguments_as(hint: Any, base: type) -> tuple[Any, ...]:
         return args if issubclass(base, Mapping) else args[:1]
     bound = dict(zip(getattr(cls, "__parameters__", ()), args, strict=False))
     for parent in vars(cls).get("__orig_bases__", cls.__bases__):
-        origin, _ = _parts(parent)
+        origin, _ = generic_parts(parent)
         if isinstance(origin, type) and (base in origin.__mro__ or _registered(origin, base)):
             return _arguments_as(substitute(parent, bound), base)
     return ()

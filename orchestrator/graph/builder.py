@@ -7,10 +7,10 @@ from contextvars import ContextVar
 from typing import Any, ClassVar, Generic, Literal, Self, TypedDict, Unpack
 
 from ..errors import GraphError
+from ..values.namespaces import Namespace, is_type
 from .compiled import CompiledGraph
 from .compiler import compile_plan
-from .draft import BranchDraft, Draft, NodeDraft, NodeOptions, as_str, label
-from .hints import Scope, caller_names, is_type
+from .draft import BranchDraft, Draft, NodeDraft, NodeOptions, as_str, caller_names, label
 from .runnable import In, Out
 
 Trigger = Literal["any", "all"]
@@ -20,6 +20,8 @@ _compiling: ContextVar[tuple[object, ...]] = ContextVar("compiling", default=())
 
 
 class CompileOptions(TypedDict, total=False):
+    """The keyword arguments of `compile`."""
+
     trigger: Trigger | None
     eager: bool
     max_steps: int | None
@@ -32,26 +34,33 @@ class Builder(Generic[In, Out]):
     """Takes nodes and links in any order. Mistakes are kept until `compile`, which reports them all."""
 
     _triggers: ClassVar[tuple[Trigger, ...]] = ("any",)
-    """The first is the default."""
+    """The triggers that this builder allows. The first is the default."""
 
     def __init__(self, input: Any, output: Any, state: Any) -> None:
-        scope = Scope(names=caller_names())
-        self._draft = Draft(scope.resolve(input), scope.resolve(output), state)
+        namespace = Namespace(names=caller_names())
+        self._draft = Draft(namespace.resolve(input), namespace.resolve(output), state)
         for role, hint in {"input": input, "output": output}.items():
             if not (hint is None or isinstance(hint, str) or is_type(hint)):
                 self._draft.problems.append(f"The graph's {role} is {hint!r}. Pass a type, such as str.")
 
     def compile(self, name: str | None = None, **options: Unpack[CompileOptions]) -> CompiledGraph[In, Out]:
-        """Check the graph and freeze it. Raises `GraphError`, whose `problems` lists every mistake.
+        """Check the graph, and return a `CompiledGraph` that can run. The builder stays unchanged.
 
-        A cluster serves the graph under `name`. With `trigger="any"` a node runs in each step in which it
-        has input, for at most `max_steps` steps. With `"all"` it runs once, when all its predecessors are
-        done: at once if `eager`, else when the step is over.
+        Raises `GraphError`, whose `problems` lists every mistake. A cluster serves the graph under `name`.
+
+        With `trigger="any"`, a node runs in each step in which it has input, so the graph may loop. A run
+        fails after `max_steps` steps, by default ten more than the graph has nodes. With `trigger="all"`, a
+        node runs once, when all its predecessors are done: at once if `eager`, and otherwise when the whole
+        step is over. A `Graph` takes either and defaults to `"any"`. A `Workflow` is always `"all"`, and the
+        other builders `"any"`.
+
+        `interrupt_before` and `interrupt_after` list the keys of nodes at which a run pauses until it is
+        resumed. `handlers` observe the graph and its nodes in every run.
         """
         return self._compile(name, None, **options)
 
     def as_node(self) -> CompiledGraph[In, Out]:
-        """A builder can be a node of another. It is compiled with it, with the default options."""
+        """Compile with the default options. This is what lets a builder be a node of another graph."""
         return self.compile()
 
     def _compile(
@@ -99,10 +108,18 @@ class KeyedBuilder(Builder[In, Out]):
     """A builder whose links name nodes by their keys."""
 
     def add_node(self, key: str, node: Any, **options: Unpack[NodeOptions]) -> Self:
-        """Add a function, a graph, an `Each`, a `Passthrough`, or an object with call forms or `as_node`.
+        """Add a node under `key`, which is unique in the graph and has no `/`. Returns the builder.
 
-        `queue`, `retry`, `timeout` (seconds per attempt) and `limits` say how its tasks run. A value goes
-        through `before(value, state)`, `input_key`, the node, `output_key` and `after(value, state)`.
+        `node` is a function, a graph, an `Each` or a `Passthrough`. It may also be an object with
+        `as_node()`, or with any of the methods `invoke`, `stream`, `collect` and `transform`.
+
+        `queue` names the queue whose workers run the node. `retry` is a `Retry`, `timeout` is the seconds
+        that one attempt may take, and `limits` is a list of `Limit`s. `handlers` observe this node.
+
+        `input_key` gives the node one key of its input, and `output_key` wraps its output in a dict with that
+        key. `before` and `after` are state functions: each is called as `fn(value, state)` and returns the
+        value to pass on. A value goes through `before`, `input_key`, the node, `output_key` and `after`, in
+        that order.
         """
         self._draft.nodes.append(NodeDraft(key, node, options, caller_names()))
         return self

@@ -6,8 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from .builder import Builder
-from .draft import BranchDraft, Draft, EdgeDraft, NodeDraft, NodeOptions, as_str
-from .hints import caller_names
+from .draft import BranchDraft, Draft, EdgeDraft, NodeDraft, NodeOptions, as_str, caller_names
 from .plan import END, START
 from .runnable import In, Out
 
@@ -16,7 +15,13 @@ if TYPE_CHECKING:
 
 
 class Chain(Builder[In, Out]):
-    """A line of stages from `input` to `output`. The key of stage i, from 0, is `node_i` by default."""
+    """Builds a line of stages, each of which feeds the next.
+
+    `input` and `output` are the types that the chain takes and gives. `state` is a class that each run calls
+    with no arguments, to make the state that its nodes share.
+
+    The stages have the keys `node_0`, `node_1` and so on, unless they are given a `key`.
+    """
 
     def __init__(self, input: TypeForm[In], output: TypeForm[Out], *, state: type[Any] | None = None) -> None:
         super().__init__(input, output, state)
@@ -24,7 +29,7 @@ class Chain(Builder[In, Out]):
         self._last = [START]
 
     def append(self, node: Any, *, key: str | None = None, **options: Unpack[NodeOptions]) -> Self:
-        """Add a stage of one node. It takes what `Graph.add_node` does."""
+        """Add a stage of one node. `node` and `options` are as for `Graph.add_node`. Returns the builder."""
         key = self._next_key(key)
         self._draft.nodes.append(NodeDraft(key, node, options, caller_names()))
         self._link([key])
@@ -33,9 +38,11 @@ class Chain(Builder[In, Out]):
     def append_parallel(
         self, nodes: Mapping[str, Any], *, key: str | None = None, **options: Unpack[NodeOptions]
     ) -> Self:
-        """Run all `nodes` on the same input, and give a dict of their outputs under the same keys.
+        """Add a stage that runs all `nodes` on the same input. Returns the builder.
 
-        `options` apply to each of them, and member j has the node key `KEY_parallel_j`.
+        `nodes` is a dict of at least two nodes, and the stage gives a dict of their outputs under the same
+        keys. `options` are as for `Graph.add_node`, and apply to each node. The node keys are the stage's
+        `key` followed by `_parallel_0`, `_parallel_1` and so on.
         """
         key = self._next_key(key)
         if not self._can_fork("parallel", key, nodes):
@@ -58,9 +65,12 @@ class Chain(Builder[In, Out]):
         key: str | None = None,
         **options: Unpack[NodeOptions],
     ) -> Self:
-        """Run the one of `nodes`, or the list of them, that `condition` names. All feed the next stage.
+        """Add a stage that runs only the nodes that `condition` chooses. Returns the builder.
 
-        `options` apply to each of them, and the arm NAME has the node key `KEY_branch_NAME`.
+        `nodes` is a dict of at least two nodes. `condition(value)` or `condition(value, state)` returns one
+        of its keys, or a list of them. Every chosen node feeds the next stage. `options` are as for
+        `Graph.add_node`, and apply to each node. The node keys are the stage's `key` followed by `_branch_`
+        and the key in `nodes`.
         """
         key, names = self._next_key(key), caller_names()
         if not self._can_fork("branch", key, nodes):
@@ -87,7 +97,7 @@ class Chain(Builder[In, Out]):
         self._last = targets
 
     def _can_fork(self, kind: str, key: str, nodes: Any) -> bool:
-        """Whether the stage can be added. If not, a stand-in keeps its neighbours from being compared."""
+        """Whether the stage can be added. If not, an untyped node takes its place for the later checks."""
         if not isinstance(nodes, Mapping) or len(nodes) < 2:
             problem = "needs a dict of at least two nodes. For one node, use append."
         elif len(self._last) > 1:

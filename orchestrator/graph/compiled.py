@@ -12,7 +12,7 @@ from .runnable import CallOptions, In, Out, Runnable
 
 
 class CompiledGraph(Runnable[In, Out]):
-    """What `compile` returns. It never changes, and its call forms run it in this process."""
+    """What `compile` returns. It never changes. `invoke` and the other calls run it in this process."""
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
@@ -22,6 +22,7 @@ class CompiledGraph(Runnable[In, Out]):
 
     @property
     def plan(self) -> Plan:
+        """The checked structure of the graph, which the planner and the task runner read."""
         return self._plan
 
     @property

@@ -10,10 +10,10 @@ from typing import Any, Literal, get_origin
 
 from ..errors import GraphError
 from ..values.codec import Codec
+from ..values.hints import union
 from .assignability import fits, show
 from .draft import Draft, Findings, as_str, label
 from .each import Failure
-from .hints import union
 from .mappings import TypedEdge, assemble, build_edge, build_statics, check_overlaps
 from .nodes import build_node
 from .plan import END, Assembly, Branch, EachBody, Edge, Node, Parallel, Plan
@@ -36,7 +36,7 @@ def compile_plan(
     handlers: Sequence[Any],
     cloner: Callable[[Any], Any] | None,
 ) -> Plan:
-    """Raises `GraphError` with all `problems`. The draft is used up."""
+    """The plan for a draft, which this changes. Raises `GraphError` with every mistake in `problems`."""
     found = Findings(draft.problems, [draft.input_type, draft.output_type, Failure])
     found.check_name(name, "The graph name")
     found.check_count(max_steps, 1, "max_steps")
@@ -146,8 +146,8 @@ def _check_state(draft: Draft, nodes: Mapping[str, Node], cloner: Any, found: Fi
             found.add(f"Node {key!r} was compiled with cloner=, which only the outermost graph can have.")
         if draft.on_state and (node.input_key is not None or node.output_key is not None):
             found.add(f"Node {key!r} takes and gives the whole state. Remove input_key and output_key.")
-        handlers = [call for call in (node.before, node.after) if call]
-        if draft.on_state and any(call.takes_stream or call.gives_stream for call in handlers):
+        functions = [call for call in (node.before, node.after) if call]
+        if draft.on_state and any(call.takes_stream or call.gives_stream for call in functions):
             found.add(f"Node {key!r} has a handler that streams. In a StateGraph it gets the whole state.")
         inner = node.body.state_type if isinstance(node.body, Plan) and node.body.on_state else state
         if draft.on_state and inner != state and fits(state, inner) is not False:
@@ -208,5 +208,5 @@ def _interrupts(given: Iterable[str], option: str, keys: Collection[str], found:
 
 
 def _distinct(types: Iterable[Any]) -> list[Any]:
-    """By identity, because an annotation need not be hashable."""
+    """The types without repeats, compared by identity because an annotation need not be hashable."""
     return list({id(each): each for each in types}.values())

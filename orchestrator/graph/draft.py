@@ -10,13 +10,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypedDict
 
 from ..errors import GraphError
-from .hints import Names
+from ..values.namespaces import Names, frames
 from .plan import END, START, StateUse
 from .policies import Limit, Retry
 from .signatures import Role, Signature, check_handler, read_call
 
 
 class PolicyOptions(TypedDict, total=False):
+    """The options of `add_node` that say how a node's tasks are run."""
+
     queue: str | None
     retry: Retry | None
     timeout: float | None
@@ -24,6 +26,8 @@ class PolicyOptions(TypedDict, total=False):
 
 
 class NodeOptions(PolicyOptions, total=False):
+    """All options of `add_node`."""
+
     input_key: str | None
     output_key: str | None
     before: Callable[..., Any] | None
@@ -33,6 +37,8 @@ class NodeOptions(PolicyOptions, total=False):
 
 @dataclass(frozen=True)
 class NodeDraft:
+    """One call of `add_node`. `names` are the caller's local names."""
+
     key: str
     node: Any
     options: Mapping[str, Any]
@@ -41,6 +47,8 @@ class NodeDraft:
 
 @dataclass(frozen=True)
 class EdgeDraft:
+    """One call of `add_edge`."""
+
     source: str
     target: str
     control: bool = True
@@ -51,6 +59,8 @@ class EdgeDraft:
 
 @dataclass(frozen=True)
 class BranchDraft:
+    """One call of `add_branch`. Without `targets`, the condition may choose any node."""
+
     source: str
     condition: Any
     targets: Mapping[str, str] | None
@@ -60,6 +70,8 @@ class BranchDraft:
 
 @dataclass(frozen=True)
 class ParallelDraft:
+    """One call of `add_parallel`."""
+
     source: str
     targets: tuple[str, ...]
     then: str
@@ -69,6 +81,8 @@ class ParallelDraft:
 
 @dataclass(frozen=True)
 class StaticDraft:
+    """One call of `set_static`."""
+
     target: str
     path: Any
     value: Any
@@ -76,6 +90,8 @@ class StaticDraft:
 
 @dataclass
 class Draft:
+    """Everything that a builder has been told."""
+
     input_type: Any
     output_type: Any
     state_type: Any = None
@@ -90,13 +106,14 @@ class Draft:
     problems: list[str] = field(default_factory=list)
 
     def copy(self) -> Draft:
+        """A draft with its own lists, which one compile is free to change."""
         lists: dict[str, Any] = {name: list(each) for name, each in vars(self).items() if type(each) is list}
         return replace(self, **lists)
 
 
 @dataclass
 class Findings:
-    """What one compile has come across."""
+    """The mistakes, annotations and uses of the state that one compile has come across."""
 
     problems: list[str] = field(default_factory=list)
     types: list[Any] = field(default_factory=list)
@@ -104,6 +121,7 @@ class Findings:
     state_uses: list[StateUse] = field(default_factory=list)
 
     def add(self, problem: str) -> None:
+        """Note a mistake."""
         self.problems.append(problem)
 
     @contextmanager
@@ -131,14 +149,17 @@ class Findings:
         return f" Did you mean {close[0]!r}?" if close else ""
 
     def check_name(self, name: Any, subject: str) -> None:
+        """Note a graph's or a queue's name that has characters which are not allowed."""
         if name is not None and not (isinstance(name, str) and re.fullmatch(r"[A-Za-z0-9_.-]+", name)):
             self.add(f"{subject} {name!r} is not allowed. Use only letters, digits and the signs _ . -")
 
     def check_count(self, number: Any, least: int, subject: str) -> None:
+        """Note a `number` that is neither None nor a whole number of at least `least`."""
         if number is not None and (type(number) is not int or number < least):
             self.add(f"{subject} is {number!r}. Pass a whole number of at least {least}.")
 
     def handlers(self, given: Any, subject: str) -> tuple[Any, ...]:
+        """The handlers in `given`, after noting any that would never be called."""
         handlers = self.listed(given, subject)
         for handler in handlers:
             with self.about(subject):
@@ -146,11 +167,18 @@ class Findings:
         return handlers
 
     def listed(self, given: Any, subject: str) -> tuple[Any, ...]:
+        """The items of an option that takes a list, or none after noting that it is no list."""
         if isinstance(given, Iterable) and not isinstance(given, str):
             return tuple(given)
         if given is not None:
             self.add(f"{subject} is a {type(given).__name__}. Pass a list.")
         return ()
+
+
+def caller_names() -> Names:
+    """The local names of the user's function that called a builder, for annotations that are strings."""
+    frame = next(frame for frame in frames() if frame.f_globals.get("__package__") != __package__)
+    return {} if frame.f_locals is frame.f_globals else dict(frame.f_locals)
 
 
 def label(key: Any) -> str:
@@ -159,9 +187,10 @@ def label(key: Any) -> str:
 
 
 def is_key(key: Any) -> bool:
+    """Whether `key` can be the key of a node or of a route."""
     return isinstance(key, str) and bool(key) and "/" not in key
 
 
 def as_str(key: Any) -> Any:
-    """A member of a `(str, Enum)` class equals its value but prints as its name, so it is replaced."""
+    """A key as a plain `str`. A member of a `(str, Enum)` class equals its value but prints as its name."""
     return str.__str__(key) if isinstance(key, str) else key

@@ -1,4 +1,4 @@
-"""`Each`, which maps a list to a list with one task or subgraph for each item."""
+"""`Each`, which runs one task or subgraph for each item of a list."""
 
 from __future__ import annotations
 
@@ -7,14 +7,19 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
 from ..values.codec import register_type
-from .hints import Names, caller_names
+from ..values.namespaces import Names
+from .draft import caller_names
 from .policies import Limit, Retry
 
 
 @register_type
 @dataclass(frozen=True)
 class Failure:
-    """Stands in the result of `Each(on_error="collect")` for an item that failed."""
+    """Takes the place of a failed item in the result of `Each(on_error="collect")`.
+
+    `index` is the item's position in the list. `type` is the name of the exception's class, and `message` is
+    its text.
+    """
 
     index: int
     type: str
@@ -23,7 +28,11 @@ class Failure:
 
 @dataclass(frozen=True)
 class Route:
-    """One of several nodes, with its own policy. What is left out here comes from the enclosing call."""
+    """One of the nodes of an `Each`, with its own settings.
+
+    `queue`, `retry`, `timeout` and `limits` are as for `Graph.add_node`. A setting that is left out here
+    comes from the call that adds the `Each`.
+    """
 
     node: Any
     _: KW_ONLY
@@ -35,10 +44,14 @@ class Route:
 
 @dataclass(frozen=True, eq=False)
 class Each:
-    """Runs `node` on every item of a list, side by side, and gives the results in the items' order.
+    """A node that runs `node` on every item of a list, side by side, and gives the results in the same order.
 
-    With a dict of nodes, `route(item)` or `route(item, state)` returns the key of the one to use. With
-    `on_error="collect"` a failed item becomes a `Failure`, until more than `max_failures` have failed.
+    `node` may be a dict of nodes. Then `route(item)` or `route(item, state)` returns the key of the node to
+    use. At most `max_concurrency` items run at once.
+
+    By default the first failed item fails the `Each`. With `on_error="collect"` a failed item becomes a
+    `Failure` in the result, until more than `max_failures` items have failed.
+
     The queue, retry, timeout and limits given to `add_node` apply to each item.
     """
 

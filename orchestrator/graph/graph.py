@@ -14,7 +14,11 @@ if TYPE_CHECKING:
 
 
 class Graph(KeyedBuilder[In, Out]):
-    """A graph from `input` to `output`. Each run calls `state()` for the state that its nodes share."""
+    """Builds a graph of any nodes, edges, branches and loops.
+
+    `input` and `output` are the types that the graph takes and gives. `state` is a class that each run calls
+    with no arguments, to make the state that its nodes share.
+    """
 
     _triggers = ("any", "all")
 
@@ -22,14 +26,18 @@ class Graph(KeyedBuilder[In, Out]):
         super().__init__(input, output, state)
 
     def add_edge(self, source: str, target: str) -> Self:
-        """Give the output of `source` to `target`. Outputs that arrive together are merged."""
+        """Give the output of `source` to `target`. Returns the builder.
+
+        Each is a node's key, or `START` or `END`. Outputs that reach a node together are merged.
+        """
         self._draft.edges.append(EdgeDraft(source, target))
         return self
 
     def add_branch(self, source: str, condition: Callable[..., Any], targets: Targets) -> Self:
-        """Give the output of `source` to the target, or the list of targets, that `condition` returns.
+        """Give the output of `source` to the nodes that `condition` chooses. Returns the builder.
 
-        It is called as `condition(output)` or `condition(output, state)`. A dict of `targets` leads from
-        what it returns to a node's key.
+        `condition(output)` or `condition(output, state)` returns one of `targets`, or a list of them.
+        `targets` is a list of node keys, which may include `END`, or a dict from what the condition returns
+        to such a key.
         """
         return self._add_branch(source, condition, targets or ())

@@ -10,9 +10,8 @@ from typing import Any
 
 from ..errors import GraphError, OrchestratorError
 from ..values.codec import Codec
-from .assignability import annotation, field_type, fits, keys_of, members, show
+from .assignability import annotation, cases, field_type, fits, named_fields, show
 from .draft import EdgeDraft, Findings, StaticDraft, label
-from .hints import fields_of
 from .plan import Assembly, Edge, FieldMap, FieldPath
 from .signatures import Signature
 
@@ -26,6 +25,7 @@ class TypedEdge:
 
 
 def build_edge(draft: EdgeDraft, found: Findings) -> TypedEdge:
+    """The edge for a draft, after noting what is wrong with its fields."""
     subject = f"The edge {label(draft.source)} -> {label(draft.target)}"
     if not draft.data and (draft.fields or not draft.control):
         found.add(f"{subject} has data=False, so it can have neither fields nor control=False.")
@@ -50,6 +50,7 @@ def build_edge(draft: EdgeDraft, found: Findings) -> TypedEdge:
 
 
 def build_statics(drafts: Sequence[StaticDraft], found: Findings) -> dict[str, list[tuple[FieldPath, Any]]]:
+    """The path and value of each static value, by the key of its node."""
     statics: dict[str, list[tuple[FieldPath, Any]]] = {}
     for draft in drafts:
         with found.about(f"A static value of {label(draft.target)}"):
@@ -75,7 +76,7 @@ def selected(edge: TypedEdge, index: int, given: Any, found: Findings) -> Any:
 
 
 def with_checked_extractors(edge: TypedEdge, given: Any) -> Edge:
-    """The edge, in which each extractor checks its argument unless an output of type `given` must fit."""
+    """The edge, with a run-time check on each extractor that an output of type `given` may not fit."""
     fields = list(edge.edge.fields)
     for index, (field, extractor) in enumerate(zip(fields, edge.extractors, strict=True)):
         if extractor:
@@ -105,6 +106,7 @@ def check_fields(edge: TypedEdge, given: Any, wanted: Any, found: Findings) -> d
 def check_overlaps(
     key: str, edges: Sequence[Edge], statics: Sequence[tuple[FieldPath, Any]], found: Findings
 ) -> None:
+    """Note any two edges or static values that fill the same part of the input of `key`."""
     writers = [(path, "a static value") for path, _ in statics]
     for edge in edges:
         writers += [(path, label(edge.source)) for path in [field.target for field in edge.fields] or [()]]
@@ -148,7 +150,7 @@ def _type_at(hint: Any, path: FieldPath, found: Findings) -> Any:
     for key in path:
         inner = field_type(hint, key)
         if inner is None:
-            known = [name for each in members(hint) for name in keys_of(each) or fields_of(each) or ()]
+            known = [name for each in cases(hint) for name in named_fields(each) or ()]
             remedy = f" Use one of {known}." if known else " Only dicts, models and dataclasses have fields."
             raise GraphError(f"{show(hint)} has no field {key!r}.{found.guess(key, known) or remedy}")
         hint = inner

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from .plan import END, START, EachBody, Edge, Node, Plan
 
 _Lines = Iterator["str | _Lines"]
-"""Lines, and in the place of each box's contents the lines of that."""
+"""Lines of a chart. A nested iterator gives the lines inside a box."""
 
 
 def to_mermaid(plan: Plan) -> str:
-    """Ids are made from positions and names appear only as escaped labels, so any name stays text."""
+    """The flowchart's text. Ids come from positions and names are only escaped labels, so names stay text."""
     lines, boxes = ["flowchart TD"], [_graph(plan, "n")]
     while boxes:  # A stack, since subgraphs may nest deeper than Python recurses.
         line = next(boxes[-1], None)

@@ -9,11 +9,12 @@ from types import MappingProxyType
 from typing import Any, get_args
 
 from ..errors import GraphError
+from ..values.hints import union
+from ..values.namespaces import Names
 from .assignability import fits, show
 from .compiled import CompiledGraph
 from .draft import Findings, NodeDraft, NodeOptions, PolicyOptions, as_str, is_key
 from .each import Each, Failure, Route
-from .hints import Names, union
 from .plan import EachBody, Node, Plan, StateUse
 from .policies import Limit, Retry
 from .signatures import Signature, read_work
@@ -26,7 +27,7 @@ class Passthrough:
 
 @dataclass(frozen=True)
 class TypedNode:
-    """A node with the signatures of its state handlers."""
+    """A node with the signatures of its state functions."""
 
     node: Node
     before: Signature | None = None
@@ -34,6 +35,7 @@ class TypedNode:
 
 
 def build_node(draft: NodeDraft, found: Findings) -> TypedNode:
+    """The node for a draft, after noting what is wrong with it."""
     subject, options = f"Node {draft.key!r}", draft.options
     for name in options:
         if name not in NodeOptions.__annotations__:
@@ -44,7 +46,7 @@ def build_node(draft: NodeDraft, found: Findings) -> TypedNode:
     before, after = (
         None
         if options.get(name) is None
-        else found.read(options[name], "handler", draft.names, f"The {name} handler of {draft.key!r}")
+        else found.read(options[name], "state function", draft.names, f"The {name} handler of {draft.key!r}")
         for name in ("before", "after")
     )
     node = replace(
@@ -60,7 +62,7 @@ def build_node(draft: NodeDraft, found: Findings) -> TypedNode:
 
 
 def checking_input(node: Node) -> Node:
-    """The node, checking each input. An `Each` checks item by item, so a wrong one fails on its own."""
+    """The node with a run-time check of its input. In an `Each`, a wrong item fails on its own."""
     body = node.body
     if isinstance(body, EachBody):
         routes = {name: checking_input(route) for name, route in body.routes.items()}
@@ -87,7 +89,7 @@ def _policy(options: Mapping[str, Any], subject: str, found: Findings) -> dict[s
 
 def _node(key: str, given: Any, policy: dict[str, Any], names: Names, subject: str, found: Findings) -> Node:
     with found.about(subject):
-        given = _stand_in(given)
+        given = _as_node(given)
         if isinstance(given, Route):
             own = _policy(vars(given), subject, found)
             return _node(key, given.node, policy | own, names, subject, found)
@@ -104,11 +106,11 @@ def _node(key: str, given: Any, policy: dict[str, Any], names: Names, subject: s
         takes, gives = [each.takes for each in signatures], [each.gives for each in signatures]
         found.types += takes + gives
         return Node(key, work, _first_known(takes), _first_known(gives), **policy)
-    # Checks go on past a broken node, and find nothing more to say about one that takes and gives Any.
+    # The node is broken. Its placeholder takes and gives Any, so later checks report nothing more about it.
     return Node(key, EachBody({}))
 
 
-def _stand_in(given: Any) -> Any:
+def _as_node(given: Any) -> Any:
     """What an object with `as_node()` stands for."""
     if isinstance(given, type) and (given is Passthrough or hasattr(given, "as_node")):
         raise GraphError(f"it is the class {given.__name__}. Pass an instance: {given.__name__}(...).")
@@ -157,6 +159,6 @@ def _each(key: str, each: Each, policy: dict[str, Any], names: Names, subject: s
     results = [item if node.body is None else node.output_type for node in routes.values()]
     result = union([*results, Failure] if collects else results)
     call = route.call if route else None
-    fanout = EachBody(MappingProxyType(routes), call, each.max_concurrency, collects, each.max_failures)
+    body = EachBody(MappingProxyType(routes), call, each.max_concurrency, collects, each.max_failures)
     items = list[item] | tuple[item, ...]  # type: ignore[valid-type]
-    return Node(key, fanout, items, list[result], **policy)  # type: ignore[valid-type]
+    return Node(key, body, items, list[result], **policy)  # type: ignore[valid-type]

@@ -10,14 +10,18 @@ from enum import EnumMeta
 from functools import cached_property
 from typing import Any, Final, Literal
 
+from pydantic import BaseModel
+
 from ..errors import GraphError
 from ..values.codec import Codec, Tree
-from ..values.hints import reachable
-from .hints import fields_of, show_type
+from ..values.hints import class_of, is_named_tuple, reachable, show_type, with_arguments, written_fields
+from ..values.namespaces import Namespace
 from .policies import Limit, Retry
 
 START: Final = "start"
+"""The source of the edges that carry a graph's input."""
 END: Final = "end"
+"""The target of the edges that carry a graph's output."""
 DEFAULT_QUEUE: Final = "default"
 
 Form = Literal["invoke", "stream", "collect", "transform"]
@@ -43,19 +47,19 @@ class Call:
     takes_ctx: bool = False
     takes_state: bool = False
     expects: Any = Any
-    """What each value must be checked to be, where compile could not prove it. A node has `check_input`."""
+    """The type to check each argument against, if compile could not prove it. Nodes use `check_input`."""
 
 
 @dataclass(frozen=True)
 class Work:
-    """A node body that runs on a worker, in the call forms that it implements itself."""
+    """A node body that runs on a worker. `forms` holds the call forms that the user's node implements."""
 
     forms: Mapping[Form, Call]
     type_name: str
     """The function's or the object's class name, for handlers."""
 
     def form_for(self, streaming: bool) -> Form:
-        """The form that serves a run which streams, or one which does not."""
+        """The best of the node's forms for a run that streams, or for a run that does not."""
         order: tuple[Form, ...] = (
             ("transform", "stream", "collect", "invoke")
             if streaming
@@ -87,7 +91,7 @@ class Node:
     check_input: bool = False
     """Compile could not prove the input's type, so each value is checked."""
     queue: str | None = None
-    """None inherits from the enclosing subgraph node, as do `retry`, `timeout` and `limits`."""
+    """If None, the enclosing subgraph node's applies. So it is for `retry`, `timeout` and `limits`."""
     retry: Retry | None = None
     timeout: float | None = None
     limits: tuple[Limit, ...] = ()
@@ -112,6 +116,8 @@ class FieldMap:
 
 @dataclass(frozen=True)
 class Edge:
+    """A link that lets `target` run after `source` (`control`), brings it the output (`data`), or both."""
+
     source: str
     target: str
     control: bool = True
@@ -122,6 +128,8 @@ class Edge:
 
 @dataclass(frozen=True)
 class Branch:
+    """After `source`, `condition` chooses which targets run. With `data`, they get the source's output."""
+
     source: str
     condition: Call
     targets: Mapping[str, str]
@@ -144,7 +152,7 @@ class Assembly:
     """How an input is put together from mapped fields."""
 
     skeleton: Tree
-    """The input's zero value, with a container at every mapped path."""
+    """The input's empty value, with a container at every mapped path."""
     statics: tuple[tuple[FieldPath, Tree], ...] = ()
     expects: Mapping[FieldPath, Any] = field(default_factory=dict)
     """The type of each mapped field that compile could not prove."""
@@ -152,7 +160,7 @@ class Assembly:
 
 @dataclass(frozen=True)
 class StateUse:
-    """A handler, a condition or a route that takes the state, and the type that it expects."""
+    """A state function, a condition or a route that takes the state, and the type that it expects."""
 
     user: str
     type: Any
@@ -172,7 +180,7 @@ class Plan:
     output_type: Any = Any
     check_output: bool = False
     state_type: Any = None
-    """None if the graph has no state of its own. Else `state_type()` makes a fresh one, unless `on_state`."""
+    """The class of the graph's own state, if any. A run calls it for a fresh state, unless `on_state`."""
     on_state: bool = False
     """A StateGraph: the input, every edge and the output are the state."""
     parallels: tuple[Parallel, ...] = ()
@@ -196,14 +204,17 @@ class Plan:
 
     @cached_property
     def edges_from(self) -> Mapping[str, Sequence[Edge]]:
+        """The edges that leave each key."""
         return self._grouped((edge.source, edge) for edge in self.edges)
 
     @cached_property
     def edges_into(self) -> Mapping[str, Sequence[Edge]]:
+        """The edges that enter each key."""
         return self._grouped((edge.target, edge) for edge in self.edges)
 
     @cached_property
     def branches_from(self) -> Mapping[str, Sequence[Branch]]:
+        """The branches that leave each key."""
         return self._grouped((branch.source, branch) for branch in self.branches)
 
     @cached_property
@@ -213,6 +224,7 @@ class Plan:
 
     @cached_property
     def successors(self) -> Mapping[str, Sequence[str]]:
+        """Every node that an edge or a branch leads to from each key."""
         return self._grouped(iter(self._links))
 
     @cached_property
@@ -231,7 +243,7 @@ class Plan:
         ]
         classes = {
             json.dumps([show_type(cls), members])
-            for cls, _ in reachable(self.codec.types)
+            for cls, _ in reachable(self.codec.types, indirect=False)
             if (members := _members(cls))
         }
         return hashlib.sha256(json.dumps([nodes, outlines, sorted(classes)]).encode()).hexdigest()[:12]
@@ -244,7 +256,7 @@ class Plan:
 
     @cached_property
     def memo(self) -> dict[Any, Any]:
-        """For what others work out from this plan alone, so that it lasts as long as the plan."""
+        """A cache for what other layers work out from this plan alone. It lasts as long as the plan."""
         return {}
 
     def check_runs_alone(self) -> None:
@@ -300,8 +312,17 @@ def _children(node: Node) -> Mapping[str, Node]:
     return node.body.routes if isinstance(node.body, EachBody) else {}
 
 
-def _members(cls: Any) -> list[tuple[str, str]]:
-    """The fields of a record, or the members of an enum."""
-    if isinstance(cls, EnumMeta):
-        return [(name, "") for name in sorted(cls.__members__)]
-    return sorted((name, show_type(hint)) for name, hint in (fields_of(cls) or {}).items())
+def _members(hint: Any) -> list[tuple[str, str]]:
+    """The fields of a struct or a TypedDict, or the members of an enum, as they go into `Plan.shape`."""
+    if isinstance(hint, EnumMeta):
+        return [(name, "") for name in sorted(hint.__members__)]
+    cls = class_of(hint)
+    if cls is None or is_named_tuple(cls):
+        return []
+    # Not `fields_of`, which finds more names: in stored shapes those names read "Any".
+    resolved = getattr(cls, "__pydantic_complete__", False) and issubclass(cls, BaseModel)
+    fields = {
+        name: field if resolved else Namespace(owner).resolve(field)
+        for name, (owner, field) in written_fields(cls).items()
+    }
+    return sorted((name, show_type(field)) for name, field in with_arguments(fields, hint).items())

@@ -10,10 +10,10 @@ from ..errors import GraphError
 
 @dataclass(frozen=True)
 class Retry:
-    """Run a node up to `attempts` times in all, while it raises one of `on`.
+    """Runs a node up to `attempts` times in all, for as long as it raises an exception of a class in `on`.
 
-    The wait after failure n is `delay * backoff ** (n - 1)` seconds, at most `max_delay`, and `jitter`
-    takes up to that fraction off it. Waiting holds no worker slot.
+    The wait after failure n is `delay * backoff ** (n - 1)` seconds, and at most `max_delay`. `jitter` is the
+    largest fraction that is taken off a wait at random. Waiting holds no worker slot.
     """
 
     attempts: int = 3
@@ -24,23 +24,23 @@ class Retry:
     on: type[BaseException] | tuple[type[BaseException], ...] = Exception
 
     def __post_init__(self) -> None:
-        if not (_from(1, self.attempts, self.backoff) and _from(0, self.delay, self.max_delay)):
+        if not (_at_least(1, self.attempts, self.backoff) and _at_least(0, self.delay, self.max_delay)):
             raise GraphError(f"{self} needs attempts >= 1, backoff >= 1 and finite delays >= 0.")
-        if not _from(0, self.jitter) or self.jitter > 1:
+        if not _at_least(0, self.jitter) or self.jitter > 1:
             raise GraphError(f"{self} needs a jitter between 0 and 1.")
         kinds = self.on if isinstance(self.on, tuple) else (self.on,)
         if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
             raise GraphError(f"{self} needs an exception class, or a tuple of them, for on=.")
 
     def wait(self, failures: int, chance: float) -> float:
-        """Seconds to wait after that many failures, given a random `chance` between 0 and 1."""
+        """Seconds to wait after `failures` failed attempts, given a random `chance` between 0 and 1."""
         growth = self.backoff ** min(failures - 1, 64)
         return min(self.delay * growth, self.max_delay) * (1 - self.jitter * chance)
 
 
 @dataclass(frozen=True)
 class Limit:
-    """A quota that all nodes naming it share, across runs and workers.
+    """A limit on concurrency or rate. All nodes whose limits have the same `name` share it, across runs.
 
     At most `concurrency` tasks run at once, and at most `rate` start in any `per` seconds. A task that
     waits for a limit holds no worker slot.
@@ -54,9 +54,9 @@ class Limit:
     def __post_init__(self) -> None:
         given = [number for number in (self.concurrency, self.rate) if number is not None]
         whole = given and all(isinstance(number, int) and number >= 1 for number in given)
-        if not (isinstance(self.name, str) and self.name and whole and _from(0, self.per) and self.per):
+        if not (isinstance(self.name, str) and self.name and whole and _at_least(0, self.per) and self.per):
             raise GraphError(f"{self} needs a name, a whole concurrency or rate of at least 1, and per > 0.")
 
 
-def _from(least: float, *numbers: object) -> bool:
+def _at_least(least: float, *numbers: object) -> bool:
     return all(isinstance(number, int | float) and least <= number < math.inf for number in numbers)

@@ -18,7 +18,7 @@ class CallOptions(TypedDict, total=False):
     options: Mapping[str, Any] | None
     """For every node, as `ctx.options`."""
     node_options: Mapping[str, Mapping[str, Any]] | None
-    """The same by node path, such as `sub/model`."""
+    """Options for single nodes, by a path such as `sub/model`."""
     max_steps: int | None
     timeout: float | None
     """Seconds for the whole run."""
@@ -29,24 +29,35 @@ class CallOptions(TypedDict, total=False):
 
 
 class Runnable(ABC, Generic[In, Out]):
-    """Takes a value or chunks, and gives a value or chunks."""
+    """Something that can be run: a compiled graph in this process, or a graph on a client.
+
+    The four calls differ in whether they take a whole value or chunks, and give a whole value or chunks. Each
+    has an async twin.
+    """
 
     def invoke(self, input: In, **options: Unpack[CallOptions]) -> Out:
-        """Run on a value, and return the result."""
+        """Run on the value `input`, wait for the run to end, and return its result.
+
+        Every call takes the same keyword arguments. `options` is a dict that every node reads as
+        `ctx.options`, and `node_options` holds such dicts by node path, such as `sub/model`. `max_steps`
+        replaces the graph's own maximum, and `timeout` is the seconds that the whole run may take. `run_id`
+        names the run. `handlers` observe this call alone, and `resources` gives objects to use in place of
+        `@resource` functions.
+        """
         return self._result(input, False, _checked(options))
 
     def stream(self, input: In, **options: Unpack[CallOptions]) -> Stream[Out]:
-        """Run on a value, and give the result's chunks as they are made."""
+        """Run on the value `input`, and give the result's chunks as they come. Options as for `invoke`."""
         return self._chunks(input, False, _checked(options), False)
 
     def collect(self, chunks: Iterable[In] | AsyncIterable[In], **options: Unpack[CallOptions]) -> Out:
-        """Run on chunks, and return the result."""
+        """Run on an input that arrives as `chunks`, and return the result. Options as for `invoke`."""
         return self._result(chunks, True, _checked(options))
 
     def transform(
         self, chunks: Iterable[In] | AsyncIterable[In], **options: Unpack[CallOptions]
     ) -> Stream[Out]:
-        """Run on chunks, and give the result's chunks as they are made."""
+        """Run on an input that arrives as `chunks`, and give the result's chunks. Options as for `invoke`."""
         return self._chunks(chunks, True, _checked(options), False)
 
     async def ainvoke(self, input: In, **options: Unpack[CallOptions]) -> Out:

@@ -12,11 +12,12 @@ from typing import Any, Literal, get_args, get_origin
 
 from ..errors import GraphError
 from ..streams.stream import Stream
-from .assignability import bare
-from .hints import Names, Scope
+from ..values.hints import unwrap
+from ..values.namespaces import Names, Namespace
+from .foreign import unsafe_forms
 from .plan import Call, Form, Work
 
-Role = Literal["node", "handler", "condition", "route", "merge", "extractor"]
+Role = Literal["node", "state function", "condition", "route", "merge", "extractor"]
 
 _STREAMS = (abc.Iterator, abc.AsyncIterator, abc.Generator, abc.AsyncGenerator, Stream)
 _ITERABLES = (*_STREAMS, abc.Iterable, abc.AsyncIterable)
@@ -27,10 +28,10 @@ _FORMS: dict[tuple[bool, bool], Form] = {
     (True, False): "collect",
     (True, True): "transform",
 }
-_TIMINGS = ("on_start", "on_end", "on_error", "on_start_stream", "on_end_stream", "on_pause")
+_HOOKS = ("on_start", "on_end", "on_error", "on_start_stream", "on_end_stream", "on_pause")
 _USAGE: dict[Role, str] = {
     "node": "(value) or (value, ctx)",
-    "handler": "(value, state) or (value)",
+    "state function": "(value, state) or (value)",
     "condition": "(value) or (value, state)",
     "route": "(item) or (item, state)",
     "merge": "(parent, branches)",
@@ -40,7 +41,7 @@ _USAGE: dict[Role, str] = {
 
 @dataclass(frozen=True)
 class Signature:
-    """A call with its types. Those of a stream are the types of one chunk."""
+    """A call with the types that it takes and gives. For a stream, these are the types of one chunk."""
 
     call: Call
     takes: Any = Any
@@ -49,14 +50,17 @@ class Signature:
     """The type of the second argument: the state, or a merge's branches."""
 
     def call_given(self, proven: bool | None) -> Call:
-        """The call, checking its argument unless that is proven to fit."""
+        """The call, with a run-time check of its argument unless that is `proven` to fit."""
         return self.call if proven else replace(self.call, expects=self.takes)
 
 
 def read_work(node: Any, names: Names) -> tuple[Work, list[Signature]]:
     """The forms of a function or an object, and their signatures. Raises `GraphError` if it has none."""
+    unsafe = unsafe_forms(node)
     methods = {
-        streams: method for streams, form in _FORMS.items() if callable(method := getattr(node, form, None))
+        streams: method
+        for streams, form in _FORMS.items()
+        if form not in unsafe and callable(method := getattr(node, form, None))
     }
     if methods and isinstance(node, type):
         raise GraphError(f"it is the class {node.__name__}. Pass an instance: {node.__name__}(...).")
@@ -72,31 +76,31 @@ def read_work(node: Any, names: Names) -> tuple[Work, list[Signature]]:
 
 
 def read_call(fn: Any, role: Role, names: Names, streams: tuple[bool, bool] | None = None) -> Signature:
-    """Raises `GraphError` if `fn` cannot be called as that role is.
+    """The signature of `fn`. Raises `GraphError` if `fn` cannot be called in this role.
 
-    `streams` says whether it takes and gives one, where a method's name has settled that.
+    `streams` says whether `fn` takes a stream and whether it gives one, if its name as a method decides that.
     """
     if not callable(fn):
         raise GraphError(f"a {type(fn).__name__} is not a function. Pass one that takes {_USAGE[role]}.")
     outer = _function_of(fn)
     inner = _function_of(inspect.unwrap(outer))
-    scope = Scope(inner, names)
+    namespace = Namespace(inner, names)
     try:
         signature = inspect.signature(fn)
     except (TypeError, ValueError):  # Many builtins have none.
         signature = inspect.Signature([Parameter("value", Parameter.POSITIONAL_ONLY)])
     call, arguments = _bind(fn, signature, role)
-    takes, second = (scope.resolve(parameter.annotation) for parameter in arguments)
-    gives = inner if isinstance(inner, type) else scope.resolve(signature.return_annotation)
+    takes, second = (namespace.resolve(parameter.annotation) for parameter in arguments)
+    gives = inner if isinstance(inner, type) else namespace.resolve(signature.return_annotation)
 
     is_async = inspect.iscoroutinefunction(outer) or inspect.isasyncgenfunction(outer)
     if _origin(gives) in (abc.Awaitable, abc.Coroutine) and not is_async:
-        is_async, gives = True, (get_args(bare(gives)) or (Any,))[-1]
+        is_async, gives = True, (get_args(_bare(gives)) or (Any,))[-1]
     yields = inspect.isgeneratorfunction(outer) or inspect.isasyncgenfunction(outer)
     takes_stream, gives_stream = streams or (_origin(takes) in _STREAMS, yields or _origin(gives) in _STREAMS)
     if yields and not gives_stream:
         raise GraphError(f"{name_of(fn)} yields chunks. Name it {_FORMS[takes_stream, True]} instead.")
-    if role not in ("node", "handler") and (gives_stream or (takes_stream and role != "condition")):
+    if role not in ("node", "state function") and (gives_stream or (takes_stream and role != "condition")):
         verb = "gives" if gives_stream else "takes"
         raise GraphError(f"{name_of(fn)} {verb} a stream, which no {role} can. Use a whole value.")
     return Signature(
@@ -111,13 +115,12 @@ def check_handler(handler: Any) -> None:
     """Raise `GraphError` for a handler that would never be called."""
     if isinstance(handler, type):
         raise GraphError(f"{handler.__name__} is a class. Pass an instance: {handler.__name__}(...).")
-    if not any(hasattr(handler, timing) for timing in _TIMINGS):
-        raise GraphError(
-            f"{name_of(handler)} is no handler. Give it one of the methods {', '.join(_TIMINGS)}."
-        )
+    if not any(hasattr(handler, hook) for hook in _HOOKS):
+        raise GraphError(f"{name_of(handler)} is no handler. Give it one of the methods {', '.join(_HOOKS)}.")
 
 
 def name_of(fn: Any) -> str:
+    """A function's name for messages, or the class name of a callable object."""
     while isinstance(fn, functools.partial):
         fn = fn.func
     return str(getattr(fn, "__name__", type(fn).__name__))
@@ -130,10 +133,10 @@ def _bind(fn: Callable[..., Any], signature: inspect.Signature, role: Role) -> t
     positional = [each for each in signature.parameters.values() if each.kind in _POSITIONAL]
     first, second = [*positional, absent, absent][:2]
     # A second parameter with a default is usually a captured value, as in `lambda value, key=key: ...`.
-    takes_state = role in ("handler", "condition", "route") and (
+    takes_state = role in ("state function", "condition", "route") and (
         second.name == "state"
         or (second.default is Parameter.empty and second.kind is not Parameter.VAR_POSITIONAL)
-        or (role == "handler" and Parameter.VAR_POSITIONAL in (first.kind, second.kind))
+        or (role == "state function" and Parameter.VAR_POSITIONAL in (first.kind, second.kind))
     )
     if takes_state and second.name == "ctx":
         raise GraphError(f"{name_of(fn)} asks for ctx, which only nodes get. Make it take {_USAGE[role]}.")
@@ -156,9 +159,13 @@ def _function_of(fn: Any) -> Any:
     return method if inspect.isfunction(method) and not isinstance(fn, type) else fn
 
 
+def _bare(hint: Any) -> Any:
+    return unwrap(hint, keep_new_type=True)[0]
+
+
 def _origin(hint: Any) -> Any:
-    return get_origin(bare(hint)) or bare(hint)
+    return get_origin(_bare(hint)) or _bare(hint)
 
 
 def _chunk(hint: Any) -> Any:
-    return (get_args(bare(hint)) or (Any,))[0] if _origin(hint) in _ITERABLES else Any
+    return (get_args(_bare(hint)) or (Any,))[0] if _origin(hint) in _ITERABLES else Any

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 from .builder import CompileOptions, KeyedBuilder, Targets
 from .compiled import CompiledGraph
-from .draft import EdgeDraft, ParallelDraft, label
-from .hints import caller_names
+from .draft import EdgeDraft, ParallelDraft, caller_names, label
 from .plan import END
 
 if TYPE_CHECKING:
@@ -18,10 +17,10 @@ State = TypeVar("State")
 
 
 class StateGraph(KeyedBuilder[State, State]):
-    """A graph whose input, output and edges are the state.
+    """Builds a graph whose input, output and edges are all one state, of the type `state`.
 
-    A node returns the state, or None for the one that it was given, as it has changed it. It has at most
-    one exit: an edge, a branch or a parallel. With none it leads to END.
+    A node takes the state and returns the new one. It may instead change the state in place and return None.
+    A node has at most one exit: an edge, a branch or a parallel. A node with no exit leads to `END`.
     """
 
     def __init__(self, state: TypeForm[State]) -> None:
@@ -30,12 +29,16 @@ class StateGraph(KeyedBuilder[State, State]):
         self._draft.on_state = True
 
     def add_edge(self, source: str, target: str) -> Self:
-        """Run `target` after `source`. The edge from START says where a run begins."""
+        """Run `target` after `source`. The edge from `START` says where a run begins. Returns the builder."""
         self._draft.edges.append(EdgeDraft(source, target))
         return self
 
     def add_branch(self, source: str, condition: Callable[..., Any], targets: Targets | None = None) -> Self:
-        """After `source`, run the node that `condition(state)` names: by default any node, or END."""
+        """After `source`, run the node that `condition(state)` names. Returns the builder.
+
+        `targets` lists the keys that the condition may return, or is a dict from what it returns to a key. By
+        default the condition may name any node, or `END`.
+        """
         return self._add_branch(source, condition, targets)
 
     def add_parallel(
@@ -46,9 +49,11 @@ class StateGraph(KeyedBuilder[State, State]):
         then: str = END,
         merge: Callable[[State, list[State]], Any] | None = None,
     ) -> Self:
-        """After `source`, run `targets` side by side, each on its own copy of the state, and go to `then`.
+        """After `source`, run `targets` side by side and then go to `then`. Returns the builder.
 
-        Their changes are merged field by field, unless `merge(parent, branches)` returns the new state.
+        Each target gets its own copy of the state, and their changes are merged field by field. If `merge` is
+        given, `merge(parent, branches)` returns the new state instead. It gets the state from before the
+        targets ran, and a list of the state that each target left.
         """
         keys = self._keys(targets, f"The parallel from {label(source)}")
         self._draft.parallels.append(ParallelDraft(source, keys, then, merge, caller_names()))
@@ -61,9 +66,12 @@ class StateGraph(KeyedBuilder[State, State]):
         cloner: Callable[[State], State] | None = None,
         **options: Unpack[CompileOptions],
     ) -> CompiledGraph[State, State]:
-        """Check the graph and freeze it. Raises `GraphError`, whose `problems` lists every mistake.
+        """Check the graph, and return a `CompiledGraph` that can run.
 
-        `cloner` replaces the deep copy, so the state may hold what cannot be stored. Such a graph runs
-        only in this process.
+        Raises `GraphError`, whose `problems` lists every mistake. `name` and `options` are as for
+        `Graph.compile`.
+
+        `cloner(state)` returns a copy of the state. It replaces the usual deep copy, so the state may hold
+        objects that cannot be stored. Such a graph runs only in this process.
         """
         return self._compile(name, cloner, **options)

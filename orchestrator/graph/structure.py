@@ -20,7 +20,7 @@ def check_structure(draft: Draft, dag: bool, found: Findings) -> None:
     links = list(_control_links(draft, keys))
     _check_ends(draft, keys, found)
     if draft.on_state:
-        _settle_exits(draft, keys, found)
+        _check_exits(draft, keys, found)
     if not any(source == START for source, _ in links):
         found.add("Nothing leaves START. Add an edge from START to the first node.")
     else:
@@ -109,8 +109,8 @@ def _check_ends(draft: Draft, keys: Collection[str], found: Findings) -> None:
     draft.statics = [static for static in draft.statics if known(static.target, END, "A static value")]
 
 
-def _settle_exits(draft: Draft, keys: Collection[str], found: Findings) -> None:
-    """In a StateGraph a node has one exit, which is END if it was given none."""
+def _check_exits(draft: Draft, keys: Collection[str], found: Findings) -> None:
+    """Note each node of a StateGraph that has several exits, and link each node that has none to END."""
     exits = Counter(edge.source for edge in draft.edges)
     exits.update(branch.source for branch in draft.branches)
     exits.update(parallel.source for parallel in draft.parallels)

@@ -1,4 +1,4 @@
-"""Follows types along edges, branches, keys and handlers, and decides what is left to check in a run."""
+"""Follows types along edges, branches, keys and state functions, and decides what a run must still check."""
 
 from __future__ import annotations
 
@@ -9,22 +9,22 @@ from dataclasses import dataclass, replace
 from types import NoneType
 from typing import Any
 
+from ..values.hints import union
 from .assignability import (
     Keyed,
     Verdict,
     annotation,
+    cases,
+    certain_keys,
     either,
     every,
     field_type,
     fits,
     fits_as_part,
     keys_of,
-    members,
-    required_keys,
     show,
 )
 from .draft import Draft, Findings, label
-from .hints import union
 from .mappings import TypedEdge, check_fields, selected, with_checked_extractors
 from .nodes import TypedNode, checking_input
 from .plan import END, START, Edge, FieldPath, Node, Work
@@ -36,7 +36,7 @@ _DEEPEST_KEY = 20
 
 
 @dataclass(frozen=True)
-class Flow:
+class Arrival:
     """The types of the values that can arrive from one place, which `source` names for messages."""
 
     source: str
@@ -49,7 +49,7 @@ class Flow:
 
 
 class Wiring:
-    """The types of one graph. `links` are its edges, and one more for each way that a value can go."""
+    """The types of one graph. `links` holds its edges, and an edge for each way a branch or parallel goes."""
 
     def __init__(
         self, draft: Draft, nodes: Mapping[str, TypedNode], links: Sequence[TypedEdge], found: Findings
@@ -64,6 +64,7 @@ class Wiring:
         self._infer()
 
     def edges_into(self, key: str) -> list[Edge]:
+        """The links that bring data to `key`."""
         return [link.edge for link in self._into[key]]
 
     def entry_type(self, key: str) -> Any:
@@ -77,38 +78,39 @@ class Wiring:
 
     def check_reader(self, source: str, wanted: Any, reader: str) -> Verdict:
         """Whether the output of `source` is what `reader` takes."""
-        return self._check([self._flow(source)], wanted, reader)
+        return self._check([self._arrival_from(source)], wanted, reader)
 
     def checked_edge(self, link: TypedEdge) -> Edge:
+        """The link's edge, with the run-time checks that its extractors need."""
         if not any(link.extractors):
             return link.edge
-        return with_checked_extractors(link, self._flow(link.edge.source).type)
+        return with_checked_extractors(link, self._arrival_from(link.edge.source).type)
 
     def check_output(self) -> bool:
         """Whether a run must check its result."""
         return not self._check(self._arrivals(END), self._draft.output_type, "the graph's output", "is")
 
     def check_node(self, key: str) -> Node:
-        """The node, with what has been learnt about its input."""
+        """The node with the run-time checks that it needs, after noting the types that cannot fit."""
         typed = self._nodes[key]
         node, before, after = typed.node, typed.before, typed.after
-        flows = self._arrivals(key)
+        arrivals = self._arrivals(key)
         if before:
-            handler = f"the before handler of {key!r}"
-            node = replace(node, before=before.call_given(self._check(flows, before.takes, handler)))
-            flows = [Flow(handler, [self._as_state(before.gives)])]
+            function = f"the before handler of {key!r}"
+            node = replace(node, before=before.call_given(self._check(arrivals, before.takes, function)))
+            arrivals = [Arrival(function, [self._as_state(before.gives)])]
         if node.input_key is not None:
-            flows = self._unwrap(flows, node.input_key, key)
+            arrivals = self._unwrap(arrivals, node.input_key, key)
         if node.body is None:
             passed = union(annotation(each) for each in self._passes(key))
             node = replace(node, input_type=passed, output_type=passed)
         else:
             if self._draft.on_state and node.input_type is Any:
                 node = replace(node, input_type=self._draft.state_type)
-            if not self._check(flows, node.input_type, repr(key)):
+            if not self._check(arrivals, node.input_type, repr(key)):
                 node = checking_input(node)
         if after:
-            results = [Flow(repr(key), self._results(key))]
+            results = [Arrival(repr(key), self._results(key))]
             verdict = self._check(results, after.takes, f"the after handler of {key!r}")
             node = replace(node, after=after.call_given(verdict))
         if self._draft.on_state:
@@ -143,7 +145,7 @@ class Wiring:
             elif fields[0].target:
                 types.append(dict[str, Any])
             else:
-                types.append(selected(link, 0, self._flow(link.edge.source).type, Findings()))
+                types.append(selected(link, 0, self._arrival_from(link.edge.source).type, Findings()))
         if before:
             types = [before.gives]
         if node.input_key is not None:
@@ -151,7 +153,7 @@ class Wiring:
         return [each for place, each in enumerate(types) if each not in types[:place]] or [Any]
 
     def _results(self, key: str) -> list[Any]:
-        """What a node gives before its after handler."""
+        """What a node gives before its `after` function runs."""
         node = self._nodes[key].node
         types = self._passes(key) if node.body is None else [node.output_type]
         if self._draft.on_state:
@@ -165,7 +167,7 @@ class Wiring:
         return [self._as_state(after.gives)] if after else self._results(key)
 
     def _as_state(self, hint: Any) -> Any:
-        """In a StateGraph, None stands for the state, and anything doubtful is checked by its reader."""
+        """In a StateGraph, None stands for the state, and a doubtful type is Any so that a run checks it."""
         if not self._draft.on_state:
             return hint
         return self._draft.state_type if self._is_state(hint) else Any
@@ -176,61 +178,63 @@ class Wiring:
     def _check_returns_state(self, key: str) -> None:
         typed = self._nodes[key]
         givers = {f"Node {key!r}": typed.node.output_type}
-        for when, handler in (("before", typed.before), ("after", typed.after)):
-            givers[f"The {when} handler of {key!r}"] = handler.gives if handler else Any
+        for when, function in (("before", typed.before), ("after", typed.after)):
+            givers[f"The {when} handler of {key!r}"] = function.gives if function else Any
         for giver, hint in givers.items():
             if self._is_state(hint) is False:
                 state = show(self._draft.state_type)
                 self._found.add(f"{giver} returns {show(hint)}. In this StateGraph, return {state} or None.")
 
-    def _flow(self, source: str) -> Flow:
+    def _arrival_from(self, source: str) -> Arrival:
         node = None if source == START else self._nodes[source].node
         if node and node.after:
-            return Flow(f"the after handler of {source!r}", self._gives[source])
+            return Arrival(f"the after handler of {source!r}", self._gives[source])
         yields = node and isinstance(node.body, Work) and "stream" in node.body.forms
-        return Flow(label(source), self._gives[source], bool(yields))
+        return Arrival(label(source), self._gives[source], bool(yields))
 
-    def _arrivals(self, key: str) -> list[Flow]:
+    def _arrivals(self, key: str) -> list[Arrival]:
         """The whole values that arrive. Mapped fields are checked on the way."""
         links = self._into[key]
         for link in links:
             if link.edge.fields:
-                given = self._flow(link.edge.source).type
+                given = self._arrival_from(link.edge.source).type
                 self.unproven_fields[key] |= check_fields(link, given, self.entry_type(key), self._found)
         sources = dict.fromkeys(link.edge.source for link in links if not link.edge.fields)
-        return [self._flow(source) for source in sources]
+        return [self._arrival_from(source) for source in sources]
 
-    def _unwrap(self, flows: Sequence[Flow], name: str, key: str) -> list[Flow]:
-        """What `input_key` takes from these flows. It is enough that one of the merged dicts has it."""
+    def _unwrap(self, arrivals: Sequence[Arrival], name: str, key: str) -> list[Arrival]:
+        """What `input_key` takes from these arrivals. It is enough that one of the merged dicts has it."""
         inner, dicts = [], []
-        for flow in flows:
-            types = [field_type(each, name) for each in flow.types]
+        for arrival in arrivals:
+            types = [field_type(each, name) for each in arrival.types]
             if found := [each for each in types if each is not None]:
-                inner.append(Flow(f"the key {name!r} from {flow.source}", found))
-            elif any(fits(each, Mapping) is not False for each in flow.types):
-                dicts.append(flow)
+                inner.append(Arrival(f"the key {name!r} from {arrival.source}", found))
+            elif any(fits(each, Mapping) is not False for each in arrival.types):
+                dicts.append(arrival)
             else:
                 self._found.add(
-                    f"Node {key!r} has input_key={name!r}, but {flow.source} gives {show(flow.type)}, which "
-                    f"has no such key. Give the source output_key={name!r}, or remove input_key."
+                    f"Node {key!r} has input_key={name!r}, but {arrival.source} gives {show(arrival.type)}, "
+                    f"which has no such key. Give the source output_key={name!r}, or remove input_key."
                 )
         if dicts and not inner:
-            given = " and ".join(f"{flow.source} gives {show(flow.type)}" for flow in dicts)
+            given = " and ".join(f"{arrival.source} gives {show(arrival.type)}" for arrival in dicts)
             self._found.add(f"Node {key!r} has input_key={name!r}, but {given}. Use a key that is there.")
         return inner
 
-    def _check(self, flows: Sequence[Flow], wanted: Any, reader: str, verb: str = "takes") -> Verdict:
+    def _check(self, arrivals: Sequence[Arrival], wanted: Any, reader: str, verb: str = "takes") -> Verdict:
         if wanted is Any:
             return True
-        types = [each for flow in flows for each in flow.types]
-        merges = len(types) > 1 and any(keys_of(choice) is not None for choice in members(wanted))
-        verdicts = [either((fits_as_part if merges else fits)(t, wanted) for t in f.types) for f in flows]
-        for flow, verdict in zip(flows, verdicts, strict=True):
+        types = [each for arrival in arrivals for each in arrival.types]
+        merges = len(types) > 1 and any(keys_of(choice) is not None for choice in cases(wanted))
+        verdicts = [
+            either((fits_as_part if merges else fits)(t, wanted) for t in each.types) for each in arrivals
+        ]
+        for arrival, verdict in zip(arrivals, verdicts, strict=True):
             if verdict is False:
-                as_items = flow.yielded and fits(list[flow.type], wanted)  # type: ignore[name-defined]
+                as_items = arrival.yielded and fits(list[arrival.type], wanted)  # type: ignore[name-defined]
                 self._found.add(
-                    f"{flow.source[0].upper()}{flow.source[1:]} gives {show(flow.type)}, but {reader} "
-                    f"{verb} {show(wanted)}. {_YIELDED if as_items else _REMEDY}"
+                    f"{arrival.source[0].upper()}{arrival.source[1:]} gives {show(arrival.type)}, but "
+                    f"{reader} {verb} {show(wanted)}. {_YIELDED if as_items else _REMEDY}"
                 )
         if merges and every(verdicts) and not all(fits(each, wanted) for each in types):
             return self._check_complete(types, wanted, reader, verb)
@@ -241,13 +245,13 @@ class Wiring:
         listed = [keys_of(part) for part in parts]
         if None in listed or keys_of(wanted) is None:
             return None
-        if missing := required_keys(wanted).difference(*(keys or () for keys in listed)):
+        if missing := certain_keys(wanted).difference(*(keys or () for keys in listed)):
             self._found.add(
                 f"Nothing gives the keys {sorted(missing)}, but {reader} {verb} {show(wanted)}. "
                 "Add an edge from a node that has that output_key."
             )
             return False
-        return None if required_keys(wanted).difference(*map(required_keys, parts)) else True
+        return None if certain_keys(wanted).difference(*map(certain_keys, parts)) else True
 
 
 def _depth(hint: Any) -> int:

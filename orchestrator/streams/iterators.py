@@ -39,6 +39,7 @@ class _Demand:
 
 
 def running_loop() -> asyncio.AbstractEventLoop | None:
+    """The event loop that is running on this thread, if any."""
     try:
         return asyncio.get_running_loop()
     except RuntimeError:
@@ -58,7 +59,7 @@ def _close(iterator: Iterator[Any]) -> None:
 
 
 class FromIterator:
-    """Reads on the reader's thread when that may block, and otherwise on one thread of its own."""
+    """Reads a sync iterator: on the reader's thread if that may block, and otherwise on its own thread."""
 
     def __init__(self, iterator: Iterator[Any], in_memory: bool) -> None:
         self._iterator = iterator
@@ -120,7 +121,7 @@ def _serve(iterator: Iterator[Any], requests: SimpleQueue[Future[Any] | None], c
 
 
 class FromAsyncIterator:
-    """Reads in one task, on the first reader's event loop, or on its own if that reader has none."""
+    """Reads an async iterator in one task: on the first reader's event loop, or else on a new loop."""
 
     def __init__(self, iterator: AsyncIterator[Any]) -> None:
         self._pump = _Pump(iterator)
@@ -156,7 +157,10 @@ class FromAsyncIterator:
 
 
 class _Pump:
-    """One task does all the reading and the closing, as timeouts and cancel scopes in a generator require."""
+    """The asyncio task that reads and closes an async iterator.
+
+    Timeouts and cancel scopes inside a generator work only if a single task does both.
+    """
 
     def __init__(self, iterator: AsyncIterator[Any]) -> None:
         self._iterator = iterator
@@ -171,7 +175,7 @@ class _Pump:
 
     @property
     def stalled(self) -> bool:
-        """Whether it sits on a reader's loop that is not running, so that waiting for it would never end."""
+        """Whether the task is on a reader's loop that is not running, so that a wait would never end."""
         return self._borrowed and self.loop is not None and not self.loop.is_running()
 
     def start(self, loop: asyncio.AbstractEventLoop | None) -> None:

@@ -19,7 +19,7 @@ END: Any = object()
 SKIP: Any = object()
 
 Cleanups = list["Future[None]"]
-"""What is still to finish after a `close`."""
+"""The cleanups that are still running after a `close`."""
 
 
 class Failed(NamedTuple):
@@ -29,17 +29,21 @@ class Failed(NamedTuple):
 
 
 class Poller(NamedTuple):
+    """The reader that polls: how to wake it, its event loop if any, and whether a source may block it."""
+
     wake: Callable[[], None]
     loop: asyncio.AbstractEventLoop | None
     may_block: bool
 
 
 class Source(Protocol):
+    """What a stream reads from."""
+
     def poll(self, poller: Poller) -> Any:
         """A chunk, `Failed`, `END` or `PENDING`. One thread at a time calls this."""
 
     def close(self) -> Cleanups:
-        """Safe to repeat, and to call from any thread."""
+        """Stop giving chunks. Safe to repeat, and to call from any thread."""
 
 
 _NO_WAKE = Poller(lambda: None, None, True)
@@ -69,28 +73,34 @@ async def await_(poll: Callable[[Poller], Any]) -> Any:
 
 
 def call_soon(loop: asyncio.AbstractEventLoop, fn: Callable[..., Any], *arguments: Any) -> None:
+    """Have `loop` call `fn`, from any thread."""
     with contextlib.suppress(RuntimeError):  # The loop has closed, and nobody on it is waiting any more.
         loop.call_soon_threadsafe(fn, *arguments)
 
 
 class Waiters:
-    """Those to wake at the next change."""
+    """The pollers to wake at the next change."""
 
     def __init__(self) -> None:
         self._wakes: set[Callable[[], None]] = set()
 
     def add(self, poller: Poller) -> Any:
+        """Wake this poller at the next change. Returns `PENDING`."""
         self._wakes.add(poller.wake)
         return PENDING
 
     def wake(self, *_: object) -> None:
+        """Wake and forget every poller."""
         with contextlib.suppress(KeyError):
             while self._wakes:
                 self._wakes.pop()()
 
 
 class Relay:
-    """One `wake` for all of a stream's reads, so that a silent source does not collect one for each."""
+    """Passes a wake-up to a stream's current reader.
+
+    All reads of the stream share one relay, so a silent source does not collect a callback for each read.
+    """
 
     target: Callable[[], None] | None = None
 
@@ -121,6 +131,7 @@ class Pipe:
             return True
 
     def end(self, *last: Any) -> None:
+        """Take no more items after `last`. The reader still gets those that are queued."""
         with self._lock:
             if not self.ended:
                 self._items.extend(last)
@@ -144,6 +155,8 @@ class Pipe:
 
 
 class Mapped:
+    """A source whose chunks go through a function."""
+
     def __init__(self, source: Source, fn: Callable[[Any], Any]) -> None:
         self._source = source
         self._fn = fn
@@ -165,6 +178,8 @@ class Mapped:
 
 
 class Merged:
+    """Several sources, polled in rotation."""
+
     def __init__(self, sources: Sequence[Source]) -> None:
         self._sources = sources
         self._live = deque(sources)
@@ -197,6 +212,7 @@ class Tee:
         self._polling = self._ended = False
 
     def poll(self, index: int, poller: Poller) -> Any:
+        """The next item for the copy with this index."""
         with self._lock:
             if backlog := self._backlogs.get(index):
                 return backlog.popleft()
@@ -221,6 +237,7 @@ class Tee:
         return item
 
     def close(self, index: int) -> Cleanups:
+        """Close one copy, and the source with the last copy."""
         with self._lock:
             self._backlogs.pop(index, None)
             last = not self._backlogs
@@ -228,6 +245,8 @@ class Tee:
 
 
 class Copy(NamedTuple):
+    """One reader of a `Tee`."""
+
     tee: Tee
     number: int
 

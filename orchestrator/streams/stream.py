@@ -19,10 +19,12 @@ U = TypeVar("U")
 
 
 class Stream(Generic[T]):
-    """Chunks that one reader takes once, with `for` or `async for`, whichever kind the source is.
+    """Chunks that one reader takes once, with `for` or `async for`.
 
-    Reading to the end closes the source. To stop early, call `close` or use `with`. `copy`, `merge` and `map`
-    take over a stream: it can no longer be read, and closing it does nothing.
+    `chunks` is an iterable or an async iterable, and either kind can be read either way. Reading to the end
+    closes it. To stop early, call `close` or use `with`.
+
+    `copy`, `merge` and `map` take over a stream: it can no longer be read, and closing it does nothing.
     """
 
     SKIP: ClassVar[Any] = sources.SKIP
@@ -44,7 +46,7 @@ class Stream(Generic[T]):
         self._wake = sources.Relay()
         self._poller = Poller(self._wake, None, True)
         self._refusal: str | None = None
-        """Why it cannot be read, unless it simply ended."""
+        """Why the stream cannot be read. None while it is open, and after it has been read to the end."""
 
     @staticmethod
     def _of(source: Source) -> Stream[Any]:
@@ -68,16 +70,17 @@ class Stream(Generic[T]):
 
     @staticmethod
     def pipe(capacity: int = 1) -> tuple[Stream[Any], StreamWriter[Any]]:
-        """A stream and its writer, which waits while `capacity` chunks are unread."""
+        """Return a new stream and its `StreamWriter`, which waits while `capacity` chunks are unread."""
         if type(capacity) is not int or capacity < 1:
             raise ValueError(f"A pipe's capacity must be a whole number, at least 1, not {capacity!r}.")
         pipe = sources.Pipe(capacity)
         return Stream._of(pipe), StreamWriter(pipe)
 
     def copy(self, count: int) -> list[Stream[T]]:
-        """Streams that each give all remaining chunks, at their own pace, sharing the chunk objects.
+        """Return `count` streams that each give all remaining chunks, at their own pace.
 
-        What a slow copy has not read stays in memory. The source closes when all copies have.
+        The copies share the chunk objects, and what a slow copy has not read stays in memory. The source
+        closes when all the copies have closed.
         """
         if type(count) is not int or count < 1:
             raise ValueError(f"The number of copies must be a whole number, at least 1, not {count!r}.")
@@ -85,11 +88,14 @@ class Stream(Generic[T]):
         return [Stream._of(sources.Copy(tee, index)) for index in range(count)]
 
     def merge(*streams: Iterable[Any] | AsyncIterable[Any]) -> Stream[Any]:
-        """All the streams' chunks as they arrive, each stream's in order. Closing it closes them all."""
+        """Return one stream of the chunks of all `streams`, as they arrive.
+
+        Each stream's chunks keep their order. Closing the merged stream closes them all.
+        """
         return Stream._of(sources.Merged([Stream(stream)._take() for stream in streams]))
 
     def map(self, fn: Callable[[T], U]) -> Stream[U]:
-        """`fn` of each chunk, called as the chunk is read. It returns `Stream.SKIP` to drop one."""
+        """Return a stream of `fn(chunk)`, called as each chunk is read. `Stream.SKIP` from `fn` drops one."""
         if not callable(fn) or inspect.iscoroutinefunction(fn):
             raise TypeError("Stream.map takes a plain function. To await, pass an async generator to Stream.")
         return Stream._of(sources.Mapped(self._take(), fn))
@@ -136,7 +142,7 @@ class Stream(Generic[T]):
         _finish(self._close())
 
     async def aclose(self) -> None:
-        """Like `close`, which on an event loop cannot wait for the source's cleanup. This does."""
+        """Like `close`, but also waits for the source's cleanup, which `close` cannot do on an event loop."""
         await _afinish(self._close())
 
     def __enter__(self) -> Self:

@@ -20,59 +20,63 @@ from pydantic import SecretBytes, SecretStr
 from .trees import Tree, to_text
 
 
-class Leaf(NamedTuple):
-    """`write(value, encode)` gives the leaf's keys or raises `ValueError`; `read(leaf, decode)` undoes it."""
+class BuiltinType(NamedTuple):
+    """How one standard type is stored.
+
+    `write(value, encode)` gives the keys of the value's tree besides the tag, or raises `ValueError`.
+    `read(tree, decode)` gives the value back.
+    """
 
     tag: str
     write: Callable[[Any, Callable[[Any], Tree]], dict[str, Tree]]
     read: Callable[[dict[str, Tree], Callable[[Tree], Any]], Any]
 
 
-def _via(tag: str, simplify: Callable[[Any], Any], restore: Callable[[Any], Any]) -> Leaf:
-    """A leaf that holds a simpler value in its stead."""
-    return Leaf(
+def _via(tag: str, simplify: Callable[[Any], Any], restore: Callable[[Any], Any]) -> BuiltinType:
+    """A type that is stored as a simpler value."""
+    return BuiltinType(
         tag,
         lambda value, encode: {"v": encode(simplify(value))},
-        lambda leaf, decode: restore(decode(leaf["v"])),
+        lambda tree, decode: restore(decode(tree["v"])),
     )
 
 
-def _set(cls: Any) -> Leaf:
+def _set(cls: Any) -> BuiltinType:
     # Sorted, so that equal sets have equal trees in every process.
-    return Leaf(
+    return BuiltinType(
         f":{cls.__name__}",
         lambda value, encode: {"v": sorted(encode(list(value)), key=to_text)},
-        lambda leaf, decode: cls(decode(leaf["v"])),
+        lambda tree, decode: cls(decode(tree["v"])),
     )
 
 
-def _binary(cls: Any) -> Leaf:
+def _binary(cls: Any) -> BuiltinType:
     return _via(
         f":{cls.__name__}", lambda value: b64encode(value).decode(), lambda text: cls(b64decode(text))
     )
 
 
-def _clock(cls: Any) -> Leaf:
+def _clock(cls: Any) -> BuiltinType:
     def write(value: Any, _: Any) -> dict[str, Tree]:
-        leaf = {"v": value.isoformat()}
+        tree = {"v": value.isoformat()}
         zone = value.tzinfo
         if isinstance(zone, ZoneInfo) and zone.key:
-            leaf["zone"] = zone.key
+            tree["zone"] = zone.key
         elif zone is not None and zone.utcoffset(None) is None:
             raise ValueError(
                 f"its time zone is a {type(zone).__name__}. Use zoneinfo.ZoneInfo or a fixed offset"
             )
         if value.fold:
-            leaf["fold"] = 1
-        return leaf
+            tree["fold"] = 1
+        return tree
 
-    def read(leaf: dict[str, Tree], _: Any) -> Any:
-        value = cls.fromisoformat(leaf["v"])
-        if "zone" in leaf:
-            value = value.replace(tzinfo=ZoneInfo(leaf["zone"]))
-        return value.replace(fold=1) if "fold" in leaf else value
+    def read(tree: dict[str, Tree], _: Any) -> Any:
+        value = cls.fromisoformat(tree["v"])
+        if "zone" in tree:
+            value = value.replace(tzinfo=ZoneInfo(tree["zone"]))
+        return value.replace(fold=1) if "fold" in tree else value
 
-    return Leaf(f":{cls.__name__}", write, read)
+    return BuiltinType(f":{cls.__name__}", write, read)
 
 
 _FACTORIES: dict[str, Any] = {cls.__name__: cls for cls in (list, dict, set, int, float, str, bool, tuple)}
@@ -94,9 +98,9 @@ _AS_TEXT = (
     *(ipaddress.IPv6Address, ipaddress.IPv6Network, ipaddress.IPv6Interface),
 )
 
-LEAVES: dict[type, Leaf] = {
+BUILTIN_TYPES: dict[type, BuiltinType] = {
     **{cls: _via(f":{cls.__name__.lower()}", str, cls) for cls in _AS_TEXT},
-    # Only numbers that JSON parsers would mangle become leaves.
+    # Only the numbers that JSON parsers would mangle are stored with a tag.
     int: _via(":int", hex, lambda text: int(text, 16)),
     float: _via(":float", repr, float),
     tuple: _via(":tuple", list, tuple),
@@ -114,20 +118,20 @@ LEAVES: dict[type, Leaf] = {
     SecretBytes: _via(":secretbytes", SecretBytes.get_secret_value, SecretBytes),
     OrderedDict: _via(":ordereddict", dict, OrderedDict),
     Counter: _via(":counter", dict, Counter),
-    defaultdict: Leaf(
+    defaultdict: BuiltinType(
         ":defaultdict",
         _write_defaultdict,
-        lambda leaf, decode: defaultdict(_FACTORIES[leaf["factory"]], decode(leaf["v"])),
+        lambda tree, decode: defaultdict(_FACTORIES[tree["factory"]], decode(tree["v"])),
     ),
-    deque: Leaf(
+    deque: BuiltinType(
         ":deque",
         lambda value, encode: {"v": encode(list(value)), "maxlen": value.maxlen},
-        lambda leaf, decode: deque(decode(leaf["v"]), leaf["maxlen"]),
+        lambda tree, decode: deque(decode(tree["v"]), tree["maxlen"]),
     ),
-    re.Pattern: Leaf(
+    re.Pattern: BuiltinType(
         ":pattern",
         lambda value, encode: {"v": encode(value.pattern), "flags": value.flags},
-        lambda leaf, decode: re.compile(decode(leaf["v"]), leaf["flags"]),
+        lambda tree, decode: re.compile(decode(tree["v"]), tree["flags"]),
     ),
 }
-LEAVES_BY_TAG = {leaf.tag: leaf for leaf in LEAVES.values()}
+BUILTIN_TYPES_BY_TAG = {tree.tag: tree for tree in BUILTIN_TYPES.values()}

@@ -19,32 +19,37 @@ from pydantic import (
     WrapValidator,
 )
 
-from .builtin_types import LEAVES
+from .builtin_types import BUILTIN_TYPES
 from .hints import (
-    REGISTERED,
     alternatives,
     class_of,
     fields_of,
+    generic_parts,
     is_named_tuple,
     is_struct,
     is_typed_dict,
     reachable,
 )
+from .namespaces import REGISTERED
 
 C = TypeVar("C", bound=type)
 
-_BUILT_IN = {str, bool, list, dict, type(None), *LEAVES}
+_ALWAYS_KNOWN = {str, bool, list, dict, type(None), *BUILTIN_TYPES}
 _VALIDATORS: dict[str, Any] = {"before": BeforeValidator, "plain": PlainValidator, "wrap": WrapValidator}
 
 
 def register_type(cls: C) -> C:
-    """Let instances of `cls` travel where no annotation names it: as `Any`, or in place of a base class.
+    """Let instances of `cls` be stored where no annotation names the class: as `Any`, or in place of a base.
 
-    Every process that handles them must make the same call, so make it when the module is imported.
+    `cls` is a pydantic model, a dataclass, a NamedTuple, an enum, or a class with a
+    `__get_pydantic_core_schema__` method. Any other class raises `TypeError`. The class is returned, so this
+    function works as a decorator.
+
+    Every process that handles the instances must make the same call, so make it when the module is imported.
     """
     if not isinstance(cls, type):
         raise TypeError(f"register_type takes a class, not {cls!r}.")
-    if not (describes_itself(cls) or is_typed_dict(cls) or cls in _BUILT_IN):
+    if not (describes_itself(cls) or is_typed_dict(cls) or cls in _ALWAYS_KNOWN):
         raise TypeError(
             f"{cls.__qualname__} cannot be stored. Make it a pydantic model, a dataclass, a NamedTuple or "
             "an enum, or give it a __get_pydantic_core_schema__ method."
@@ -82,7 +87,7 @@ def _adapter(hint: Any) -> TypeAdapter[Any]:
 
 
 class Catalog:
-    """The classes reachable from some annotations, and from those registered so far."""
+    """The classes reachable from some annotations, and from the classes registered so far."""
 
     def __init__(self, types: Iterable[Any]) -> None:
         self.registered = len(REGISTERED)
@@ -107,7 +112,7 @@ class Catalog:
                 full = f"{_module_of(cls)}:{name}"
                 tag = stem = full if collides else name
                 count = 1
-                while tag in self.classes:  # One function made several classes.
+                while tag in self.classes:  # A function that is called twice makes two classes with one name.
                     count += 1
                     tag = f"{stem}#{count}"
                 self.tags[cls] = tag
@@ -120,7 +125,7 @@ def short_tag(cls: Any) -> str:
     name: str = cls.__qualname__
     if "[" in name:
         # Pydantic spells some type arguments with their module, which may be `__main__`.
-        for hint, _ in reachable(getattr(cls, "__pydantic_generic_metadata__", {}).get("args", ())):
+        for hint, _ in reachable(generic_parts(cls)[1]):
             if inner := class_of(hint):
                 name = name.replace(f"{inner.__module__}.{inner.__qualname__}", inner.__qualname__)
     return name
@@ -136,9 +141,9 @@ def _module_of(cls: type) -> str:
 def _storable(types: Iterable[Any]) -> Iterator[tuple[type, Any]]:
     for hint, metadata in reachable(types):
         cls = class_of(hint)
-        if cls and cls not in _BUILT_IN and describes_itself(cls):
+        if cls and cls not in _ALWAYS_KNOWN and describes_itself(cls):
             yield cls, cls
-            if issubclass(cls, BaseModel):
+            if issubclass(cls, BaseModel) and cls is not BaseModel:
                 yield from _serialized_fields(cls)
         elif any(hasattr(item, "__get_pydantic_core_schema__") for item in metadata):
             for foreign in _foreign(hint):
@@ -148,7 +153,7 @@ def _storable(types: Iterable[Any]) -> Iterator[tuple[type, Any]]:
 def _foreign(hint: Any) -> list[type]:
     """The classes in a hint, such as an array type, that only a user's serializer can store."""
     classes = map(class_of, alternatives(hint))
-    return [cls for cls in classes if cls and cls not in _BUILT_IN and not describes_itself(cls)]
+    return [cls for cls in classes if cls and cls not in _ALWAYS_KNOWN and not describes_itself(cls)]
 
 
 def _serialized_fields(model: type[BaseModel]) -> Iterator[tuple[type, Any]]:

@@ -1,8 +1,9 @@
 """Merging the state patches of tasks that ran in parallel, or in any partial order.
 
-The merge descends the state. At each place it looks only at the changes that touch that place, and cuts them
-into groups that follow one another. A group of one applies. A larger group unites by key, concatenates its
-appends, goes to the field's rule, or conflicts.
+The merge descends the state. At each place it takes the edits that touch that place, and splits them into
+consecutive groups, in which every edit saw all edits of the earlier groups. A group of one edit is applied.
+In a larger group the field's `Merge` rule decides if there is one. Otherwise edits of a dict or a struct are
+merged key by key, appends to a list are concatenated, and anything else is a conflict.
 """
 
 from __future__ import annotations
@@ -79,13 +80,13 @@ class _Merger:
             elif type(tree) is list and all(map(_appends, group)):
                 tree = [*tree, *(item for edit in group for _, _, tail in edit.patch for item in tail)]
             else:
-                culprit = next(e for e in group if (_replaces(e) if has_keys(tree) else not _appends(e)))
+                blamed = next(e for e in group if (_replaces(e) if has_keys(tree) else not _appends(e)))
                 remedy = "Give the field a Merge rule, or in a StateGraph pass merge= to add_parallel."
                 if tree is ABSENT:
                     remedy = (
                         f"Each created it: for a list or a dict that both add to, create it first. {remedy}"
                     )
-                raise _conflict(culprit, group, path, remedy)
+                raise _conflict(blamed, group, path, remedy)
         return tree
 
     def _by_key(self, tree: dict[str, Tree], group: list[_Edit], hint: Any, path: _Path) -> Tree:
@@ -119,9 +120,10 @@ class _Merger:
         return apply(merged, orders)
 
     def _from_default(self, cls: Any, tree: Tree, name: str, edits: list[_Edit]) -> tuple[Tree, list[_Edit]]:
-        """Restate edits of a field that was stored before the class had it.
+        """The base and the edits for a field that the stored struct lacks, because the class gained it later.
 
-        Each task decoded the default and so seems to have set the field. Only departures from it count.
+        Each task decoded the field's default, so each patch seems to set the field. The edits are restated as
+        changes to the default.
         """
         if layout_of(cls).is_required(name):
             return ABSENT, edits
@@ -142,9 +144,9 @@ class _Merger:
             if any(found is ABSENT for found in trees):
                 if len(trees) == 1:
                     return ABSENT
-                culprit = edits[trees.index(ABSENT) if len(trees) == len(edits) else -1]
+                blamed = edits[trees.index(ABSENT) if len(trees) == len(edits) else -1]
                 raise _conflict(
-                    culprit, edits, path, "One of them deleted it, which no Merge rule can combine."
+                    blamed, edits, path, "One of them deleted it, which no Merge rule can combine."
                 )
             start = None if base is ABSENT else self._codec.decode(base)
             values = [self._codec.decode(found) for found in trees]
@@ -178,6 +180,7 @@ class _History:
         """The value that each edit left."""
 
     def result(self) -> Tree:
+        """The value after all the edits."""
         for edit, ancestors in zip(self._edits, self._ancestors, strict=True):
             self._left.append(_patched(self._value(ancestors), edit.patch))
         return self._value((1 << len(self._edits)) - 1)
@@ -207,7 +210,7 @@ class _History:
         return heads[::-1]
 
     def _split(self, heads: list[int]) -> tuple[int, int]:
-        """The base to merge from, and the set to merge before the last head (none if all can go at once)."""
+        """The common ancestors of `heads`, and the edits to merge before the last head (0 if none)."""
         common = -1
         for head in heads:
             common &= self._ancestors[head]
@@ -258,21 +261,22 @@ def _field(path: _Path) -> str:
 
 
 def _conflict(
-    culprit: _Edit, group: list[_Edit], path: _Path, remedy: str, left: Sequence[Tree] = ()
+    blamed: _Edit, group: list[_Edit], path: _Path, remedy: str, left: Sequence[Tree] = ()
 ) -> Exception:
-    """Name `culprit` and an edit parallel to it, by preference one that `left` another value."""
-    # From the end, because with fewer values than edits the last edit was being merged into the others.
+    """The error that names `blamed` and an edit parallel to it.
+
+    `left` holds the values that the edits left. An edit that left a different value is named by preference.
+    """
+    # Pair from the end: when there are fewer values than edits, the last value is still the last edit's.
     dissenters = [edit for edit, tree in zip(group[::-1], left[::-1], strict=False) if tree != left[0]]
     rivals = [
         edit
         for edit in (*dissenters, *group)
-        if edit is not culprit and edit.number not in culprit.after and culprit.number not in edit.after
+        if edit is not blamed and edit.number not in blamed.after and blamed.number not in edit.after
     ]
     if not rivals:
-        return MergeConflict(
-            f"Node {culprit.name!r} changed {_field(path)!r}. {remedy}", nodes=[culprit.name]
-        )
-    first, second = (edit.name for edit in sorted([culprit, rivals[0]], key=lambda edit: edit.number))
+        return MergeConflict(f"Node {blamed.name!r} changed {_field(path)!r}. {remedy}", nodes=[blamed.name])
+    first, second = (edit.name for edit in sorted([blamed, rivals[0]], key=lambda edit: edit.number))
     return MergeConflict(
         f"Nodes {first!r} and {second!r} both changed {_field(path)!r}. {remedy}", nodes=[first, second]
     )

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal, get_args, get_origin
 
-from pydantic import BaseModel
-
 from ..errors import InvalidInput
 from .hints import (
     class_of,
     fields_of,
+    generic_parts,
     is_typed_dict,
     members,
     name_of,
@@ -20,6 +19,9 @@ from .hints import (
 from .trees import spell
 
 Path = tuple[Any, ...]
+
+PROMOTIONS: Mapping[type, tuple[type, ...]] = {float: (int,), complex: (int, float)}
+"""The other classes that an annotation of a number accepts."""
 
 
 class Mismatch(Exception):
@@ -31,6 +33,7 @@ class Mismatch(Exception):
 
     @classmethod
     def of(cls, path: Path, hint: Any, found: type | str) -> Mismatch:
+        """A value of the type `found` stands where a `hint` is declared."""
         return cls(
             path, f"expected {name_of(hint)}, got {found if isinstance(found, str) else name_of(found)}"
         )
@@ -42,13 +45,14 @@ class Mismatch(Exception):
         return fallback if best.path == fallback.path and best.problem.startswith("expected") else best
 
     def explain(self, declared: Any) -> InvalidInput:
+        """The error for users, about a whole value of the type `declared`."""
         where = f" at {spell(self.path)}" if self.path else ""
         field = str(self.path[0]) if self.path else None
         return InvalidInput(f"Not a valid {name_of(declared)}{where}: {self.problem}.", field=field)
 
 
 def check(value: Any, declared: Any, path: Path = (), chunk: bool = False) -> None:
-    """Raise `Mismatch` unless the value has the type. Containers are searched; records go by their class.
+    """Raise `Mismatch` unless the value has the type. Containers are searched; structs go by their class.
 
     A `chunk` of a dict may lack keys that other chunks bring.
     """
@@ -90,15 +94,13 @@ def check(value: Any, declared: Any, path: Path = (), chunk: bool = False) -> No
 
 def is_instance(value: Any, cls: Any) -> bool:
     """`isinstance` as annotations mean it: an int is a float, and a bool is no number."""
-    if cls is int or cls is float:
-        return isinstance(value, cls | int) and not isinstance(value, bool)
+    if cls is int or cls in PROMOTIONS:
+        return isinstance(value, (cls, *PROMOTIONS.get(cls, ()))) and not isinstance(value, bool)
     if is_typed_dict(cls):
         return isinstance(value, dict)
     if getattr(cls, "_is_protocol", False) and not getattr(cls, "_is_runtime_protocol", False):
         return True
-    if issubclass(cls, BaseModel) and cls is not BaseModel:
-        return isinstance(value, cls) or type(value) is cls.__pydantic_generic_metadata__["origin"]
-    return isinstance(value, cls)
+    return isinstance(value, cls) or type(value) is generic_parts(cls)[0]
 
 
 def item_hints(hint: Any, count: int, path: Path) -> Sequence[Any]:
@@ -112,6 +114,7 @@ def item_hints(hint: Any, count: int, path: Path) -> Sequence[Any]:
 
 
 def require(names: Collection[str], present: Collection[str], path: Path) -> None:
+    """Raise `Mismatch` for the first of `names` that is not `present`."""
     for name in names:
         if name not in present:
             raise Mismatch((*path, name), "this field is required")

@@ -12,6 +12,7 @@ from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Mapping
 from enum import Enum
 from functools import lru_cache
+from types import NoneType
 from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
 import pydantic
@@ -20,12 +21,12 @@ from pydantic.fields import FieldInfo
 
 from ..errors import IncompatibleGraph
 from .catalog import adapter_of, short_tag
-from .checking import Mismatch, Path, is_instance, item_hints, require
+from .checking import PROMOTIONS, Mismatch, Path, is_instance, item_hints, require
 from .decoding import Decoder
 from .hints import (
-    NoneType,
     class_of,
     fields_of,
+    generic_parts,
     is_named_tuple,
     is_struct,
     is_typed_dict,
@@ -51,11 +52,11 @@ _MAPPING_TAGS = {":ordereddict", ":counter", ":defaultdict"}
 
 
 class _Rules(Enum):
-    """Who runs what an `Annotated` hint asks for."""
+    """Which of an `Annotated` hint's constraints and validators the coercer runs itself."""
 
-    ALL = "this walk"
-    NONE = "the model that is being validated round it"
-    CONSTRAINTS = "this walk, but for validators, which ran when the caller made the instance"
+    ALL = "all of them"
+    NONE = "none, because the enclosing model's validation runs them"
+    CONSTRAINTS = "only constraints, because validators ran when the caller made the instance"
 
 
 class _Validation(NamedTuple):
@@ -66,8 +67,9 @@ class _Validation(NamedTuple):
     parsed: frozenset[str]
     """Fields whose validator reads the raw input."""
     validated: frozenset[str]
+    """Fields that have any validator."""
     parses: bool
-    """Whether a validator reads the raw input of the whole."""
+    """Whether a validator reads the raw input of the whole struct."""
 
 
 @lru_cache(maxsize=4096)
@@ -100,7 +102,7 @@ def field_names(cls: Any) -> Mapping[str, str]:
 
 
 def ignores_other_keys(cls: Any) -> bool:
-    """Whether it is a model that drops each key not in `field_names`, without having been told to."""
+    """Whether `cls` is a model that drops each key not in `field_names`, without having been told to."""
     if not (isinstance(cls, type) and issubclass(cls, BaseModel)) or "extra" in cls.model_config:
         return False
     aliases = [field.validation_alias for field in cls.model_fields.values()]
@@ -110,7 +112,11 @@ def ignores_other_keys(cls: Any) -> bool:
 
 
 class Coercer(Decoder):
-    """As a decoder it reads `Any` positions, where a record of an unknown class becomes a dict."""
+    """Validates trees into declared types.
+
+    Where the declared type is `Any` it works as a decoder, except that a struct of an unknown class becomes a
+    dict.
+    """
 
     def tagged(self, tree: dict[str, Tree]) -> Any:
         if not has_keys(tree):
@@ -120,7 +126,7 @@ class Coercer(Decoder):
         cls = self.catalog.classes.get(tree[TAG])
         return self._instance(tree, cls, ()) if is_struct(cls) else self.decode(untagged(tree))
 
-    def _loose(self, tree: Tree, path: Path) -> Any:
+    def _as_any(self, tree: Tree, path: Path) -> Any:
         try:
             return self.decode(tree)
         except Mismatch as failure:
@@ -141,7 +147,7 @@ class Coercer(Decoder):
         if rules is _Rules.CONSTRAINTS and any(isinstance(item, _VALIDATORS) for item in flat):
             return self._validated_before(tree, hint, path)
         if any(isinstance(item, _PARSERS) for item in flat):
-            value = self._loose(tree, path)
+            value = self._as_any(tree, path)
         else:
             value = self._bare(tree, hint, path, rules)
         # Markers such as `Merge` mean nothing to pydantic.
@@ -157,11 +163,11 @@ class Coercer(Decoder):
         return value if rules is _Rules.CONSTRAINTS else checked
 
     def _validated_before(self, tree: Tree, hint: Any, path: Path) -> Any:
-        """A field of an instance whose validator may have left anything there."""
+        """A field of an instance, whose validator may have left a value of any type there."""
         try:
             return self.convert(tree, hint, path, _Rules.NONE)
         except Mismatch:
-            return self._loose(tree, path)
+            return self._as_any(tree, path)
 
     def _bare(self, tree: Tree, hint: Any, path: Path, rules: _Rules) -> Any:
         if options := members(hint):
@@ -173,7 +179,7 @@ class Coercer(Decoder):
                     failures.append(failure)
             raise Mismatch.among(failures, Mismatch.of(path, hint, _kind(tree)))
         if get_origin(hint) is Literal:
-            value = self._loose(tree, path)
+            value = self._as_any(tree, path)
             for option in get_args(hint):
                 forms = (option, option.value) if isinstance(option, Enum) else (option,)
                 if any(type(value) is type(form) and value == form for form in forms):
@@ -181,12 +187,12 @@ class Coercer(Decoder):
             raise Mismatch.of(path, hint, f"another {_kind(tree)}")
         cls = class_of(hint)
         if cls is None:
-            return self._loose(tree, path)
+            return self._as_any(tree, path)
         tag = _tag(tree)
         if tag == ":ref":
             return self._scalar(tree, hint, path)
         if is_struct(cls):
-            return self._record_as(tree, hint, path)
+            return self._struct_as(tree, hint, path)
         if tag and has_keys(tree) and tag not in self.catalog.classes:
             tree, tag = untagged(tree), _tag(untagged(tree))
         if is_named_tuple(cls):
@@ -203,7 +209,7 @@ class Coercer(Decoder):
         return self._scalar(tree, hint, path)
 
     def _affinity(self, tree: Tree, option: Any) -> float:
-        """How little converting a union's member needs. Among records, more matching keys are better."""
+        """A score for trying a union's member first. An exact match is best, then the most matching keys."""
         hint, _ = unwrap(option)
         cls, tag = class_of(hint), _tag(tree)
         if cls is None:
@@ -219,9 +225,9 @@ class Coercer(Decoder):
         return 0
 
     def _scalar(self, tree: Tree, hint: Any, path: Path) -> Any:
-        cls, value = class_of(hint), self._loose(tree, path)
+        cls, value = class_of(hint), self._as_any(tree, path)
         if is_instance(value, cls):
-            return _validate(lambda: float(value), path) if cls is float and type(value) is int else value
+            return _validate(lambda: cls(value), path) if type(value) in PROMOTIONS.get(cls, ()) else value
         wrong = Mismatch.of(path, hint, _kind(tree))
         if (
             cls in (str, int, float, bool, NoneType, *_COLLECTIONS, *_MAPPINGS)
@@ -245,7 +251,7 @@ class Coercer(Decoder):
         items = tree if type(tree) is list else tree["v"]
         hints = item_hints(hint, len(items), path)
         values = [self.convert(item, hints[index], (*path, index), rules) for index, item in enumerate(items)]
-        if type(tree) is dict and isinstance(given := self._loose(tree, path), class_of(hint)):
+        if type(tree) is dict and isinstance(given := self._as_any(tree, path), class_of(hint)):
             if isinstance(given, deque):
                 return deque(values, given.maxlen)
             concrete = given._make if is_named_tuple(type(given)) else type(given)
@@ -254,7 +260,7 @@ class Coercer(Decoder):
     def _mapping(self, tree: Tree, hint: Any, path: Path, rules: _Rules) -> Any:
         cls = class_of(hint)
         key_hint, item_hint = (*get_args(hint), Any, Any)[:2]
-        if TAG in tree and isinstance(given := self._loose({**tree, "v": {}}, path), cls):
+        if TAG in tree and isinstance(given := self._as_any({**tree, "v": {}}, path), cls):
             result = given
         elif cls is defaultdict:
             result = defaultdict(class_of(unwrap(item_hint)[0]))
@@ -282,7 +288,7 @@ class Coercer(Decoder):
 
     def _typed_dict(self, tree: Tree, hint: Any, path: Path, rules: _Rules) -> Any:
         fields = fields_of(hint)
-        given = {self._loose(unescape(key), path): item for key, item in tree.items()}
+        given = {self._as_any(unescape(key), path): item for key, item in tree.items()}
         require(required_keys(class_of(hint)), given, path)
         return {
             key: self.convert(item, fields.get(key, Any), (*path, key), rules) for key, item in given.items()
@@ -303,7 +309,7 @@ class Coercer(Decoder):
         }
         return _validate(lambda: cls(**values), path)
 
-    def _record_as(self, tree: Tree, hint: Any, path: Path) -> Any:
+    def _struct_as(self, tree: Tree, hint: Any, path: Path) -> Any:
         cls, tag = class_of(hint), _tag(tree)
         if tag and has_keys(tree):
             # A client cannot know that a name collides here, and sends the short tag.
@@ -318,10 +324,10 @@ class Coercer(Decoder):
 
     def _instance(self, tree: Tree, hint: Any, path: Path) -> Any:
         """An instance that the caller made. As in pydantic, its validators do not run a second time."""
-        record = layout_of(class_of(hint))
-        require([name for name in record.names if name in record.required], tree, path)
-        fields = {name: self.field(tree[name], hint, name, path) for name in record.names if name in tree}
-        return record.build(fields, self.extras(record, tree))
+        layout = layout_of(class_of(hint))
+        require([name for name in layout.names if name in layout.required], tree, path)
+        fields = {name: self.field(tree[name], hint, name, path) for name in layout.names if name in tree}
+        return layout.build(fields, self.extras(layout, tree))
 
     def field(self, tree: Tree, owner: Any, name: str, path: Path) -> Any:
         """One field of an instance that the caller made."""
@@ -336,7 +342,7 @@ class Coercer(Decoder):
             raise
 
     def _validated(self, tree: Tree, hint: Any, path: Path) -> Any:
-        """A new record from plain data, made by its class."""
+        """A new struct from plain data, made by its class."""
         cls, fields = class_of(hint), fields_of(hint)
         validation = _validation(cls)
         by_pydantic = hasattr(cls, "__pydantic_validator__")
@@ -344,14 +350,14 @@ class Coercer(Decoder):
 
         def read(item: Tree, name: str | None, where: Path) -> Any:
             if name is None or name in validation.parsed:
-                return self._loose(item, where)
+                return self._as_any(item, where)
             return self.convert(item, fields[name], where, rules)
 
         if cls is BaseModel:
             raise Mismatch.of(path, hint, _kind(tree))
         if validation.parses:
-            self._screen(tree, hint, path)
-            data = self._loose(tree, path)
+            self._refuse_text_for_numbers(tree, hint, path)
+            data = self._as_any(tree, path)
         elif layout_of(cls).root:
             data = read(tree, "root", path)
         elif type(tree) is dict and TAG not in tree:
@@ -362,8 +368,8 @@ class Coercer(Decoder):
         if by_pydantic:
             validate = cls.__pydantic_validator__.validate_python
             return _validate(lambda: validate(data, strict=False, by_alias=True, by_name=True), path)
-        record = layout_of(cls)
-        require([name for name in record.names if name in record.required], data, path)
+        layout = layout_of(cls)
+        require([name for name in layout.names if name in layout.required], data, path)
         parameters = inspect.signature(cls).parameters
         for key in data:
             if key not in parameters and key not in fields:
@@ -373,25 +379,25 @@ class Coercer(Decoder):
             object.__setattr__(value, key, data[key])
         return value
 
-    def _screen(self, tree: Tree, hint: Any, path: Path) -> None:
+    def _refuse_text_for_numbers(self, tree: Tree, hint: Any, path: Path) -> None:
         """Refuse text for a number in a model that parses its own input, unless its validator converts it."""
-        cls, suspects = class_of(hint), {}
+        cls, doubtful = class_of(hint), {}
         for key, item in tree.items() if type(tree) is dict else ():
             name = _validation(cls).keys.get(key)
             if name and type(item) in (str, int, float, bool):
                 try:
                     self.convert(item, fields_of(hint)[name], (*path, key), _Rules.NONE)
                 except Mismatch as failure:
-                    suspects[key] = failure
-        if not suspects:
+                    doubtful[key] = failure
+        if not doubtful:
             return
         try:
             validate = cls.__pydantic_validator__.validate_python
-            validate(self._loose(tree, path), strict=True, by_alias=True, by_name=True)
+            validate(self._as_any(tree, path), strict=True, by_alias=True, by_name=True)
         except ValidationError as error:
             for found in error.errors():
-                if found["type"] in ("int_type", "float_type", "bool_type") and found["loc"][0] in suspects:
-                    raise suspects[found["loc"][0]] from None
+                if found["type"] in ("int_type", "float_type", "bool_type") and found["loc"][0] in doubtful:
+                    raise doubtful[found["loc"][0]] from None
 
 
 def _validate(call: Callable[[], Any], path: Path) -> Any:
@@ -409,13 +415,13 @@ def _tag(tree: Tree) -> str:
     return str(tree.get(TAG, "")) if type(tree) is dict else ""
 
 
-def untagged(record: Tree) -> Tree:
-    """A record as the plain data that would be validated into it."""
-    return record.get("root") if ROOT in record else {k: v for k, v in record.items() if k not in RESERVED}
+def untagged(tree: Tree) -> Tree:
+    """A struct as the plain data that would be validated into it."""
+    return tree.get("root") if ROOT in tree else {k: v for k, v in tree.items() if k not in RESERVED}
 
 
 def _generic(cls: Any) -> Any:
-    return getattr(cls, "__pydantic_generic_metadata__", {}).get("origin") or cls
+    return generic_parts(cls)[0]
 
 
 def _kind(tree: Tree) -> str:

@@ -18,7 +18,12 @@ _LAST_WINS = (bool, int, float, Decimal, date, time, timedelta)
 
 
 def register_concat(type: Any, fn: Callable[[list[Any]], Any]) -> None:
-    """Have `fn(chunks)` join two or more chunks of this type, which is a class or `list[Class]`."""
+    """Say how the chunks of a stream are joined for a node that takes a whole value.
+
+    `type` is the chunks' class, which covers its subclasses, or `list[Class]`. `fn` gets a list of two or
+    more chunks, in order, and returns the whole value. Every process must make the same call, so make it when
+    the module is imported.
+    """
     _JOINERS.register(type, fn)
 
 
@@ -74,13 +79,13 @@ def _concat(chunks: list[Any], path: tuple[Any, ...]) -> Any:
 
 
 def _is_blank(chunk: Any) -> bool:
-    """Whether the chunk is a record in which no field holds anything."""
+    """Whether the chunk is a struct in which no field holds anything."""
     cls: Any = type(chunk)
     if not is_struct(cls):
         return False
-    record = layout_of(cls)
-    fields = (getattr(chunk, name, None) for name in record.names)
-    return not record.extras(chunk) and all(
+    layout = layout_of(cls)
+    fields = (getattr(chunk, name, None) for name in layout.names)
+    return not layout.extras(chunk) and all(
         field is None
         or (isinstance(field, str | bytes | int | float | list | dict) and not field)
         or _is_blank(field)

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from ..errors import IncompatibleGraph
-from .builtin_types import LEAVES_BY_TAG
+from .builtin_types import BUILTIN_TYPES_BY_TAG
 from .catalog import Catalog, adapter_of
 from .hints import is_named_tuple, is_struct
 from .structs import StructLayout, layout_of
@@ -18,14 +18,15 @@ _NESTED = (dict, list)
 
 
 class Decoder:
-    """Raises `IncompatibleGraph` for what the catalog's classes cannot hold."""
+    """Turns trees into values. Raises `IncompatibleGraph` for what the catalog's classes cannot hold."""
 
     def __init__(self, catalog: Catalog, kept: dict[int, Any] | None) -> None:
         self.catalog = catalog
         self.kept = kept
-        self._records: dict[str, StructLayout] = {}
+        self._layouts: dict[str, StructLayout] = {}
 
     def decode(self, tree: Tree) -> Any:
+        """A new value for any tree."""
         kind = type(tree)
         if kind is list:
             decode = self.decode
@@ -35,6 +36,7 @@ class Decoder:
         return self.tagged(tree) if TAG in tree else self.entries(tree)
 
     def entries(self, tree: dict[str, Tree]) -> dict[Any, Any]:
+        """The dict for a tree that has no tag."""
         decode = self.decode
         return {
             (key if key[:1] != "$" else decode(unescape(key))): decode(item)
@@ -44,11 +46,12 @@ class Decoder:
         }
 
     def tagged(self, tree: dict[str, Tree]) -> Any:
+        """The value for a struct's tree or an atom."""
         tag = tree[TAG]
         if tag[:1] != ":":
-            return self._record(tag, tree)
-        if leaf := LEAVES_BY_TAG.get(tag):
-            return leaf.read(tree, self.decode)
+            return self._struct(tag, tree)
+        if builtin := BUILTIN_TYPES_BY_TAG.get(tag):
+            return builtin.read(tree, self.decode)
         if tag == ":ref":
             if self.kept is None or tree["v"] not in self.kept:
                 raise IncompatibleGraph(
@@ -72,32 +75,32 @@ class Decoder:
             raise _changed(cls) from error
         raise _changed(cls)
 
-    def _record(self, tag: str, tree: dict[str, Tree]) -> Any:
-        record = self._records.get(tag)
-        if record is None:
+    def _struct(self, tag: str, tree: dict[str, Tree]) -> Any:
+        layout = self._layouts.get(tag)
+        if layout is None:
             cls = self.catalog.classes.get(tag)
             if not is_struct(cls):
                 raise _unknown(tag) if cls is None else _changed(cls)
-            record = self._records[tag] = layout_of(cls)
+            layout = self._layouts[tag] = layout_of(cls)
         decode = self.decode
         fields = {}
-        for name in record.names:
+        for name in layout.names:
             if name in tree:
                 item = tree[name]
                 fields[name] = decode(item) if type(item) in _NESTED else item
-            elif name in record.required:
+            elif name in layout.required:
                 raise IncompatibleGraph(
                     f"A stored {tag} has no {name!r}, which the class now requires. Give the field a default."
                 )
-        return record.build(fields, self.extras(record, tree) if len(tree) > len(fields) + 1 else {})
+        return layout.build(fields, self.extras(layout, tree) if len(tree) > len(fields) + 1 else {})
 
-    def extras(self, record: StructLayout, tree: dict[str, Tree]) -> dict[str, Any]:
-        """What a record's tree holds besides its fields, if its class has a place for that."""
-        if record.open:
+    def extras(self, layout: StructLayout, tree: dict[str, Tree]) -> dict[str, Any]:
+        """What a struct's tree holds besides its fields, if its class has a place for that."""
+        if layout.open:
             return self.entries(
-                {k: v for k, v in tree.items() if k not in RESERVED and k not in record.names}
+                {k: v for k, v in tree.items() if k not in RESERVED and k not in layout.names}
             )
-        return self.entries(tree[VARS]) if VARS in tree and not issubclass(record.cls, BaseModel) else {}
+        return self.entries(tree[VARS]) if VARS in tree and not issubclass(layout.cls, BaseModel) else {}
 
 
 class LenientDecoder(Decoder):
@@ -106,7 +109,7 @@ class LenientDecoder(Decoder):
     def tagged(self, tree: dict[str, Tree]) -> Any:
         try:
             return super().tagged(tree)
-        except (IncompatibleGraph, TypeError):  # A set cannot hold the dicts that stand in for records.
+        except (IncompatibleGraph, TypeError):  # A set cannot hold the dicts that stand in for structs.
             return plain(tree)
 
     def entries(self, tree: dict[str, Tree]) -> dict[Any, Any]:

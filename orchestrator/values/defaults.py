@@ -1,4 +1,4 @@
-"""The zero value of a type: what a node gets when nothing, or only some fields, are mapped to it."""
+"""The empty value of a type: what a node gets when nothing, or only some fields, are mapped to it."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from types import NoneType
 from typing import Any, Literal, get_args, get_origin
 from uuid import UUID
 
 from .catalog import Catalog, short_tag
 from .hints import (
-    NoneType,
     alternatives,
     child_hint,
     class_of,
@@ -26,11 +26,11 @@ from .hints import (
 from .structs import ABSENT, layout_of
 from .trees import ROOT, TAG, Tree, escape, has_keys
 
-_ZEROS: tuple[Any, ...] = (
+_EMPTY_VALUES: tuple[Any, ...] = (
     *("", 0, 0.0, False, b"", [], {}, (), set(), frozenset()),
     *(Decimal(0), timedelta(0), datetime.min, date.min, time.min, UUID(int=0)),
 )
-_BY_CLASS = {type(zero): zero for zero in _ZEROS}
+_BY_CLASS = {type(value): value for value in _EMPTY_VALUES}
 _FOR_ABSTRACT: tuple[type, ...] = (list, dict, set)
 
 
@@ -39,7 +39,7 @@ def skeleton(
 ) -> Tree:
     """See `Codec.skeleton`."""
 
-    def zero(
+    def default_of(
         declared: Any, paths: Sequence[Sequence[str]], inside: tuple[Any, ...], start: Tree = None
     ) -> Tree:
         below: dict[str, list[Sequence[str]]] = {}
@@ -54,9 +54,9 @@ def skeleton(
                 (choice for choice in choices if below.keys() <= fields_of(choice).keys()), choices[0]
             )
         cls = class_of(hint)
-        if cls in inside and not below:  # A class that requires itself has no finite zero.
+        if cls in inside and not below:  # A class that requires itself has no finite empty value.
             return None
-        tree = start if has_keys(start) else empty(hint, (*inside, cls))
+        tree = start if has_keys(start) else empty_of(hint, (*inside, cls))
         if below and not has_keys(tree):
             tree = {}
         for name, rest in below.items():
@@ -65,10 +65,10 @@ def skeleton(
                 if held is None and is_struct(cls) and name in fields_of(hint):
                     default = layout_of(cls).default(name, {})
                     held = None if default is ABSENT else encode(default)
-                tree = {**tree, key: zero(child_hint(hint, name), rest, (*inside, cls), held)}
+                tree = {**tree, key: default_of(child_hint(hint, name), rest, (*inside, cls), held)}
         return tree
 
-    def empty(hint: Any, inside: tuple[Any, ...]) -> Tree:
+    def empty_of(hint: Any, inside: tuple[Any, ...]) -> Tree:
         cls, arguments, fields = class_of(hint), get_args(hint), fields_of(hint)
         if get_origin(hint) is Literal:
             return encode(arguments[0])
@@ -76,17 +76,19 @@ def skeleton(
             return None
         tag = catalog.tags.get(cls) or short_tag(cls)
         if is_struct(cls):
-            record = layout_of(cls)
-            head: dict[str, Tree] = {TAG: tag, ROOT: True} if record.root else {TAG: tag}
-            return head | {name: zero(fields[name], (), inside) for name in fields if name in record.required}
+            layout = layout_of(cls)
+            head: dict[str, Tree] = {TAG: tag, ROOT: True} if layout.root else {TAG: tag}
+            return head | {
+                name: default_of(fields[name], (), inside) for name in fields if name in layout.required
+            }
         if is_typed_dict(cls):
-            return {escape(name): zero(fields[name], (), inside) for name in required_keys(cls)}
+            return {escape(name): default_of(fields[name], (), inside) for name in required_keys(cls)}
         if is_named_tuple(cls):
             names = [name for name in fields if name not in cls._field_defaults]
-            items = [zero(fields[name], (), inside) for name in names]
+            items = [default_of(fields[name], (), inside) for name in names]
             return {TAG: ":namedtuple", "t": tag, "fields": names, "v": items}
         if cls is tuple and arguments and arguments[-1] is not ...:
-            return {TAG: ":tuple", "v": [zero(item, (), inside[:-1]) for item in arguments]}
+            return {TAG: ":tuple", "v": [default_of(item, (), inside[:-1]) for item in arguments]}
         if issubclass(cls, Enum):
             return encode(next(iter(cls), None))
         if cls.__module__ == "collections":
@@ -95,4 +97,4 @@ def skeleton(
             cls = next((kind for kind in _FOR_ABSTRACT if issubclass(kind, cls)), None)
         return encode(_BY_CLASS.get(cls))
 
-    return zero(declared, paths, ())
+    return default_of(declared, paths, ())

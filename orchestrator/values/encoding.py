@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from orchestrator import limits
 
 from ..errors import LimitExceeded, UnencodableValue
-from .builtin_types import LEAVES, Leaf
+from .builtin_types import BUILTIN_TYPES, BuiltinType
 from .catalog import Catalog, adapter_of, describes_itself, short_tag
 from .hints import class_of, is_named_tuple, is_struct, name_of, unwrap
 from .structs import ABSENT, StructLayout, layout_of
@@ -24,7 +24,7 @@ _AS_IS = frozenset({str, bool, type(None)})
 
 
 class _Refused(Exception):
-    """Collects the path on its way up, so that values which encode pay nothing for it."""
+    """A value cannot be stored. The path is collected as this is raised, so success pays nothing for it."""
 
     def __init__(self, reason: str = "") -> None:
         self.reason = reason
@@ -37,15 +37,20 @@ class _TooDeep(_Refused):
 
 
 class Encoder:
-    """`kept`, if given, takes what cannot be encoded. With `strangers`, unknown classes go by their name."""
+    """Turns values into trees.
 
-    def __init__(self, catalog: Catalog, kept: dict[int, Any] | None, strangers: bool = False) -> None:
+    An object that cannot be encoded goes into `kept` if that is given, and is refused otherwise. With
+    `by_name`, a class that the catalog lacks is tagged with its name.
+    """
+
+    def __init__(self, catalog: Catalog, kept: dict[int, Any] | None, by_name: bool = False) -> None:
         self._catalog = catalog
         self._kept = kept
-        self._strangers = strangers
+        self._by_name = by_name
         self._writers: dict[type, Callable[[Any, int], Tree]] = {list: self._list, dict: self._dict}
 
     def run(self, value: Any, declared: Any = Any) -> Tree:
+        """The tree of a value. Raises `UnencodableValue` or `LimitExceeded`."""
         try:
             return self._encode(value, 0)
         except _Refused as refusal:
@@ -54,12 +59,12 @@ class Encoder:
             raise _explain(refusal, value, declared) from refusal.__cause__
 
     def run_given(self, value: Any) -> Tree:
-        """The tree of a record, with only the fields that its maker set."""
+        """The tree of a struct, with only the fields that its maker set."""
         tree = self.run(value)
         cls: Any = type(value)
         if is_struct(cls):
-            record = layout_of(cls)
-            unset = set(record.names) - set(record.given(value))
+            layout = layout_of(cls)
+            unset = set(layout.names) - set(layout.given(value))
             tree = {key: item for key, item in tree.items() if key not in unset}
         return tree
 
@@ -77,7 +82,7 @@ class Encoder:
         try:
             return writer(value, depth)
         except _Refused as refusal:
-            # A cycle is kept from as high up as leaves the top value's other fields apart.
+            # For a cycle, keep the whole top-level field that holds it. The other fields are still encoded.
             if self._kept is None or (isinstance(refusal, _TooDeep) and depth != 1):
                 raise
             return self._keep(value)
@@ -88,17 +93,17 @@ class Encoder:
         return {TAG: ":ref", "v": id(value)}
 
     def _writer(self, cls: Any) -> Callable[[Any, int], Tree]:
-        if cls in LEAVES:
-            return partial(self._leaf, LEAVES[cls])
+        if cls in BUILTIN_TYPES:
+            return partial(self._builtin, BUILTIN_TYPES[cls])
         tag = self._catalog.tags.get(cls)
         if tag is None:
-            if not (self._strangers and describes_itself(cls)):
+            if not (self._by_name and describes_itself(cls)):
                 return _refuse
             tag = short_tag(cls)
         if Enum in cls.__mro__:
             return lambda value, depth: {TAG: ":enum", "t": tag, "v": self._encode(value.value, depth)}
         if is_struct(cls):
-            return partial(self._record, layout_of(cls), tag, issubclass(cls, BaseModel))
+            return partial(self._struct, layout_of(cls), tag, issubclass(cls, BaseModel))
         if is_named_tuple(cls):
             return lambda value, depth: {
                 TAG: ":namedtuple",
@@ -137,32 +142,32 @@ class Encoder:
             raise
         return tree
 
-    def _record(self, record: StructLayout, tag: str, is_model: bool, value: Any, depth: int) -> Tree:
+    def _struct(self, layout: StructLayout, tag: str, is_model: bool, value: Any, depth: int) -> Tree:
         if depth >= limits.MAX_NESTING:
             raise _TooDeep
         encode = self._encode
-        tree: dict[str, Tree] = {TAG: tag, ROOT: True} if record.root else {TAG: tag}
+        tree: dict[str, Tree] = {TAG: tag, ROOT: True} if layout.root else {TAG: tag}
         read = value.__dict__.get if is_model else partial(getattr, value)
         try:
-            for name in record.names:
+            for name in layout.names:
                 item = read(name, ABSENT)
                 if type(item) in _AS_IS:
                     tree[name] = item
                 elif item is not ABSENT:
                     tree[name] = encode(item, depth + 1)
-                elif name in record.required:
+                elif name in layout.required:
                     raise _Refused("this required field has no value. Set it")
         except _Refused as refusal:
             refusal.steps.append((value, name))
             raise
-        if extras := record.extras(value):
+        if extras := layout.extras(value):
             held = self._dict(extras, depth)
             tree |= held if is_model else {VARS: held}
         return tree
 
-    def _leaf(self, leaf: Leaf, value: Any, depth: int) -> Tree:
+    def _builtin(self, builtin: BuiltinType, value: Any, depth: int) -> Tree:
         try:
-            return {TAG: leaf.tag, **leaf.write(value, lambda content: self._encode(content, depth))}
+            return {TAG: builtin.tag, **builtin.write(value, lambda content: self._encode(content, depth))}
         except ValueError as error:
             raise _Refused(f"it is a {type(value).__name__}, and {error}") from None
 

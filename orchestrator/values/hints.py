@@ -1,26 +1,33 @@
-"""Reading annotations: what a hint means, and which fields a class declares."""
+"""Reads annotations: what a hint means, and which fields a class declares.
+
+The checks at compile time, the checks at run time and the codec all read hints here, so they agree.
+"""
 
 from __future__ import annotations
 
 import dataclasses
-import inspect
-import sys
-import types
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
-from typing import Annotated, Any, ForwardRef, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from types import NoneType, UnionType
+from typing import Annotated, Any, ForwardRef, Literal, LiteralString, TypeVar, Union, get_args, get_origin
 
 from pydantic import BaseModel
+from typing_extensions import Format, get_annotations
 
-NoneType = type(None)
+from .namespaces import FieldNamespace, Namespace, subscript
+
 _QUALIFIERS = {"Required", "NotRequired", "ReadOnly", "Final"}
 
-REGISTERED: list[type] = []
-"""The classes given to `register_type`, in order. It only grows."""
+_INDIRECT = object()
+"""Metadata on a type that an annotation names only indirectly: as a constraint of a type variable, in a
+string that is an alias's value or a variable's bound, or in a string that resolves only in part."""
 
 
-def unwrap(hint: Any) -> tuple[Any, tuple[Any, ...]]:
-    """The type under any aliases and qualifiers, and its `Annotated` metadata. What is unknown is `Any`."""
+def unwrap(hint: Any, keep_new_type: bool = False) -> tuple[Any, tuple[Any, ...]]:
+    """The type under any aliases, type variables and qualifiers, and its `Annotated` metadata.
+
+    What is unknown is `Any`. A `NewType` gives way to its base unless `keep_new_type` is set.
+    """
     metadata: tuple[Any, ...] = ()
     while type(hint) is not type:
         origin = get_origin(hint)
@@ -28,21 +35,20 @@ def unwrap(hint: Any) -> tuple[Any, tuple[Any, ...]]:
             hint, metadata = hint.__origin__, (*hint.__metadata__, *metadata)
         elif _qualifier(hint):
             hint = get_args(hint)[0]
-        elif type(hint).__name__ == "TypeAliasType":
-            hint = hint.__value__
-        elif type(origin).__name__ == "TypeAliasType":
-            hint = _substitute(
-                origin.__value__, dict(zip(origin.__type_params__, get_args(hint), strict=False))
-            )
-        elif isinstance(hint, TypeVar):
-            hint = hint.__bound__ or Any
+        elif _is_alias(hint) or isinstance(hint, TypeVar):
+            hint = _meaning(hint)
+        elif _is_alias(origin):
+            variables = dict(zip(origin.__type_params__, get_args(hint), strict=False))
+            hint = substitute(_meaning(origin), variables)
         elif isinstance(hint, dataclasses.InitVar):
             hint = hint.type
-        elif hasattr(hint, "__supertype__"):
+        elif hasattr(hint, "__supertype__") and not keep_new_type:
             hint = hint.__supertype__
         elif hint is None:
             hint = NoneType
-        elif isinstance(hint, str | ForwardRef):
+        elif hint is LiteralString:
+            hint = str
+        elif isinstance(hint, str | ForwardRef) or (origin is Literal and Any in get_args(hint)):
             hint = Any
         else:
             break
@@ -55,62 +61,115 @@ def _qualifier(hint: Any) -> str | None:
     return name if name in _QUALIFIERS else None
 
 
+def _is_alias(hint: Any) -> bool:
+    return type(hint).__name__ == "TypeAliasType"
+
+
+@lru_cache(maxsize=4096)
+def _meaning(name: Any) -> Any:
+    """The type that an alias or a type variable stands for."""
+    if isinstance(name, TypeVar) and name.__constraints__:
+        return Annotated[Namespace(name).resolve(union(name.__constraints__)), _INDIRECT]
+    written = (name.__bound__ or Any) if isinstance(name, TypeVar) else name.__value__
+    hint = Namespace(name).resolve(written)
+    return Annotated[hint, _INDIRECT] if isinstance(written, str | ForwardRef) else hint
+
+
 def members(hint: Any) -> tuple[Any, ...]:
-    """The alternatives of an unwrapped union, or nothing if it is not one."""
-    return get_args(hint) if get_origin(hint) in (Union, types.UnionType) else ()
+    """The members of an unwrapped union. Any other hint has none."""
+    return get_args(hint) if get_origin(hint) in (Union, UnionType) else ()
 
 
-def alternatives(hint: Any) -> list[Any]:
-    """The unwrapped types that a value may have, leaving out `None`."""
-    hint, _ = unwrap(hint)
+def alternatives(hint: Any, keep_new_type: bool = False, keep_none: bool = False) -> list[Any]:
+    """The unwrapped types that a value may have. `None` is left out unless `keep_none` is set."""
+    hint, _ = unwrap(hint, keep_new_type)
     if options := members(hint):
-        return [found for option in options for found in alternatives(option)]
-    return [] if hint is NoneType else [hint]
+        return [found for option in options for found in alternatives(option, keep_new_type, keep_none)]
+    return [] if hint is NoneType and not keep_none else [hint]
+
+
+def union(hints: Iterable[Any]) -> Any:
+    """The type that holds the values of all these types. With no types it is `Any`."""
+    listed = tuple(hints)
+    return Any if not listed or Any in listed else subscript(Union, listed)
+
+
+def substitute(hint: Any, variables: Mapping[Any, Any]) -> Any:
+    """`hint` with its type variables replaced."""
+    if isinstance(hint, TypeVar):
+        return variables.get(hint, hint)
+    if variables and get_origin(hint) and (parameters := getattr(hint, "__parameters__", ())):
+        return subscript(hint, tuple(variables.get(parameter, parameter) for parameter in parameters))
+    return hint
 
 
 def class_of(hint: Any) -> Any:
-    """The class of an unwrapped hint's values, such as `list` for `list[int]`. `None` if there is not one."""
+    """The class of an unwrapped hint's values, such as `list` for `list[int]`, or `None` if it has none."""
     cls = get_origin(hint) or hint
     return cls if isinstance(cls, type) and cls is not Any and not members(hint) else None
 
 
-def name_of(hint: Any) -> str:
-    """A hint as a message shows it."""
-    hint, _ = unwrap(hint)
-    if options := members(hint):
-        return " | ".join(map(name_of, options))
-    if hint is NoneType:
+def generic_parts(hint: Any) -> tuple[Any, tuple[Any, ...]]:
+    """A hint's origin and type arguments. A generic model with arguments is a class, but has them too."""
+    if isinstance(hint, type) and get_origin(hint) is None and issubclass(hint, BaseModel):
+        generic = getattr(hint, "__pydantic_generic_metadata__", None)  # BaseModel itself has none.
+        if generic and generic["origin"]:
+            return generic["origin"], generic["args"]
+    return get_origin(hint) or hint, get_args(hint)
+
+
+def show_type(hint: Any) -> str:
+    """A type as users write it. The text goes into `Plan.shape`, which is stored, so it must not change."""
+    origin, args = get_origin(hint), get_args(hint)
+    if origin is Annotated:
+        return show_type(args[0])
+    if origin in (Union, UnionType):
+        return " | ".join(sorted(map(show_type, args), key=lambda text: (text == "None", text)))
+    if origin is Literal:
+        return f"Literal[{', '.join(sorted(map(repr, args)))}]"
+    if origin is not None and args:
+        return f"{show_type(origin)}[{', '.join(map(show_type, args))}]"
+    if hint is None or hint is NoneType:
         return "None"
-    return hint.__name__ if isinstance(hint, type) else str(hint).replace("typing.", "")
+    return "..." if hint is ... else str(getattr(hint, "__name__", type(hint).__name__))
+
+
+def name_of(hint: Any) -> str:
+    """What a hint means, for a message about a value: `show_type` with the outer aliases spelt out."""
+    return " | ".join(map(show_type, alternatives(hint, keep_none=True)))
 
 
 def is_typed_dict(cls: Any) -> bool:
+    """Whether `cls` is a TypedDict, from `typing` or from `typing_extensions`."""
     return isinstance(cls, type) and issubclass(cls, dict) and hasattr(cls, "__required_keys__")
 
 
 def is_named_tuple(cls: Any) -> bool:
+    """Whether `cls` is a named tuple, typed or not."""
     return isinstance(cls, type) and issubclass(cls, tuple) and hasattr(cls, "_fields")
 
 
 def is_struct(cls: Any) -> bool:
-    """Whether `cls` is a pydantic model or a dataclass."""
+    """Whether `cls` is a struct: a pydantic model or a dataclass."""
     return isinstance(cls, type) and (issubclass(cls, BaseModel) or dataclasses.is_dataclass(cls))
 
 
 def fields_of(hint: Any) -> Mapping[str, Any]:
-    """The hint of each field of a record, TypedDict or NamedTuple, with type arguments filled in."""
+    """The hint of each field of a struct, TypedDict or NamedTuple, with type arguments filled in."""
     cls = class_of(hint)
-    if cls is None:
-        return {}
-    fields = _declared_fields(cls)
-    if fields and (arguments := get_args(hint)):
-        bound = dict(zip(getattr(cls, "__parameters__", ()), arguments, strict=False))
-        return {name: _substitute(field, bound) for name, field in fields.items()}
-    return fields
+    return {} if cls is None else with_arguments(_declared_fields(cls), hint)
+
+
+def with_arguments(fields: Mapping[str, Any], hint: Any) -> Mapping[str, Any]:
+    """The fields of a generic class, with the type arguments of `hint` in place of the class's variables."""
+    if not (fields and (arguments := get_args(hint))):
+        return fields
+    variables = dict(zip(getattr(class_of(hint), "__parameters__", ()), arguments, strict=False))
+    return {name: substitute(field, variables) for name, field in fields.items()}
 
 
 def child_hint(hint: Any, key: Any) -> Any:
-    """The hint of what a record or a mapping of this type holds under `key`."""
+    """The hint of what a struct or a mapping of this type holds under `key`."""
     options = alternatives(hint)
     if len(options) != 1:
         return Any
@@ -121,7 +180,7 @@ def child_hint(hint: Any, key: Any) -> Any:
 
 
 def required_keys(cls: Any) -> list[str]:
-    """The keys that a TypedDict must have. Its own record of them is wrong under postponed annotations."""
+    """The keys that a TypedDict must have. Its `__required_keys__` is wrong under postponed annotations."""
     required = []
     for name, hint in _declared_fields(cls).items():
         while get_origin(hint) is Annotated or _qualifier(hint) == "ReadOnly":
@@ -131,79 +190,61 @@ def required_keys(cls: Any) -> list[str]:
     return required
 
 
-def reachable(hints: Iterable[Any]) -> Iterator[tuple[Any, tuple[Any, ...]]]:
-    """Every unwrapped hint in or under these, with its metadata, in an order that never varies."""
+def reachable(hints: Iterable[Any], indirect: bool = True) -> Iterator[tuple[Any, tuple[Any, ...]]]:
+    """Every unwrapped hint in or under `hints`, with its metadata, in an order that never varies.
+
+    Without `indirect`, the types that `_INDIRECT` describes are left out.
+    """
     queue = list(hints)
-    seen: set[int] = set()
+    seen: set[object] = set()
     for wrapped in queue:
-        if id(wrapped) in seen:
+        # Each expansion of a recursive generic alias is a new object, so its parts identify it.
+        origin = get_origin(wrapped)
+        identity = (origin, *map(id, get_args(wrapped))) if _is_alias(origin) else id(wrapped)
+        if identity in seen:
             continue
-        seen.add(id(wrapped))
+        seen.add(identity)
         hint, metadata = unwrap(wrapped)
+        if not indirect and any(item is _INDIRECT for item in metadata):
+            continue
         yield hint, metadata
         arguments = get_args(hint)
         queue.extend(map(type, arguments) if get_origin(hint) is Literal else arguments)
         if cls := class_of(hint):
             queue.extend(_declared_fields(cls).values())
-            if issubclass(cls, BaseModel) and (origin := cls.__pydantic_generic_metadata__["origin"]):
-                queue.append(origin)
+            if (generic := generic_parts(cls)[0]) is not cls:
+                queue.append(generic)
 
 
-def _substitute(hint: Any, bound: Mapping[Any, Any]) -> Any:
-    if isinstance(hint, TypeVar):
-        return bound.get(hint, hint)
-    if get_origin(hint) and (parameters := getattr(hint, "__parameters__", ())):
-        return hint[tuple(bound.get(parameter, parameter) for parameter in parameters)]
-    return hint
+def written_fields(cls: Any) -> dict[str, tuple[type, Any]]:
+    """For each field of a struct, TypedDict or NamedTuple: the class that declares it, and its annotation."""
+    if issubclass(cls, BaseModel):
+        fields = {} if cls is BaseModel else cls.model_fields
+        return {name: (cls, field.rebuild_annotation()) for name, field in fields.items()}
+    if not (is_struct(cls) or is_named_tuple(cls) or is_typed_dict(cls)):
+        return {}
+    written = {
+        name: (base, annotation)
+        for base in reversed(cls.__mro__)
+        for name, annotation in get_annotations(base, format=Format.FORWARDREF).items()
+    }
+    if is_typed_dict(cls):
+        return written
+    names = [field.name for field in dataclasses.fields(cls)] if is_struct(cls) else cls._fields
+    return {name: written.get(name, (cls, Any)) for name in names}
 
 
 @lru_cache(maxsize=4096)
 def _declared_fields(cls: Any) -> Mapping[str, Any]:
-    if issubclass(cls, BaseModel):
-        if cls is BaseModel:
-            return {}
+    """Cached also because a local class's annotations resolve only while the function round it runs."""
+    if issubclass(cls, BaseModel) and cls is not BaseModel:
         if not cls.__pydantic_complete__:
-            cls.model_rebuild(raise_errors=False, _types_namespace=_local_names(cls))
-        return {name: field.rebuild_annotation() for name, field in cls.model_fields.items()}
-    if dataclasses.is_dataclass(cls):
-        names = [field.name for field in dataclasses.fields(cls)]
-    elif is_named_tuple(cls):
-        names = cls._fields
-    elif is_typed_dict(cls):
-        names = list(cls.__annotations__)
-    else:
-        return {}
-    return {name: _resolve(cls, name) for name in names}
-
-
-def _resolve(cls: Any, field: str) -> Any:
-    """One field's hint. A name that cannot be found, such as one imported for type checkers, means `Any`."""
-    owner = next((base for base in cls.__mro__ if field in inspect.get_annotations(base)), None)
-    if owner is None:
-        return Any
-    holder = type("Holder", (), {"__annotations__": {field: inspect.get_annotations(owner)[field]}})
-    module = getattr(sys.modules.get(owner.__module__), "__dict__", {})
-    names = _local_names(owner)
-    while True:
-        try:
-            return get_type_hints(holder, module, names, include_extras=True)[field]
-        except NameError as error:
-            if not error.name or error.name in names:
-                return Any
-            names[error.name] = next((known for known in REGISTERED if known.__name__ == error.name), Any)
-        except (AttributeError, TypeError, SyntaxError):
-            return Any
-
-
-def _local_names(cls: Any) -> dict[str, Any]:
-    """What a class's annotations can see besides its module: the functions round it, while they still run."""
-    names: dict[str, Any] = {}
-    frame = inspect.currentframe() if "<locals>" in cls.__qualname__ else None
-    while frame:
-        encloses = cls.__qualname__.startswith(f"{frame.f_code.co_qualname}.<locals>.")
-        if encloses and frame.f_globals.get("__name__") == cls.__module__:
-            names = {**frame.f_locals, **names}
-        frame = frame.f_back
-    names |= {name: inner for name, inner in vars(cls).items() if isinstance(inner, type)}
-    names |= {parameter.__name__: parameter for parameter in getattr(cls, "__type_params__", ())}
-    return names | {cls.__name__: cls}
+            cls.model_rebuild(raise_errors=False, _types_namespace=FieldNamespace(cls).local_names())
+        if cls.__pydantic_complete__:
+            return {name: hint for name, (_, hint) in written_fields(cls).items()}
+    fields = {}
+    for name, (owner, annotation) in written_fields(cls).items():
+        namespace = FieldNamespace(owner)
+        hint = namespace.resolve(annotation)
+        fields[name] = subscript(Annotated, (hint, _INDIRECT)) if namespace.incomplete else hint
+    return fields

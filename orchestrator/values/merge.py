@@ -30,9 +30,11 @@ _MERGERS = Combiners("register_merge")
 
 
 def register_merge(type: Any, fn: Callable[[list[Any]], Any]) -> None:
-    """Have `fn(values)` combine outputs of this type that reach one node together, in declared order.
+    """Say how outputs of one type are combined when they reach a node together.
 
-    `type` is a class or `list[Class]`. `fn` runs on the coordinator, so it must be quick and safe to repeat.
+    `type` is the outputs' class, which covers its subclasses, or `list[Class]`. `fn` gets a list of the
+    outputs, in the order in which their nodes were added, and returns the node's input. `fn` runs on the
+    coordinator, so it must be quick and safe to repeat.
     """
     _MERGERS.register(type, fn)
 

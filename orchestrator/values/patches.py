@@ -84,7 +84,7 @@ def _diff_lists(old: list[Tree], new: list[Tree], path: list[Any], patch: Patch)
 
 
 def _dropped(old: list[Tree], new: list[Tree], start: int) -> int:
-    """How many items a sliding window, such as a trimmed chat, lost at `start`. Zero if it is not one."""
+    """How many items a list lost at `start` while it grew at its end, as a trimmed chat does. Else zero."""
     if start >= min(len(old), len(new)):
         return 0
     try:

@@ -22,9 +22,9 @@ class Merge:
     fn: Callable[[Any, list[Any]], Any]
 
     same: ClassVar[Merge]
-    """Nodes may all change the field, to equal values."""
+    """Parallel nodes may all change the field, as long as they leave equal values."""
     sum: ClassVar[Merge]
-    """What each node added to the number is added."""
+    """The number grows by the sum of what the parallel nodes added to it."""
 
     def __post_init__(self) -> None:
         if not callable(self.fn):
@@ -58,7 +58,8 @@ class Replace:
 class Shared:
     """Marks a state field that a subgraph has in common with the enclosing state: `Annotated[int, Shared]`.
 
-    If both mark it, the subgraph's field starts with the outer value, and replaces that when it ends.
+    If both state classes mark the field, the subgraph starts with the enclosing state's value. When the
+    subgraph ends, its own value replaces the enclosing one.
     """
 
 
@@ -76,6 +77,7 @@ def markers(hint: Any) -> list[Any]:
 
 
 def rule_of(hint: Any) -> Merge | None:
+    """The outermost `Merge` marker of a hint, if it has one."""
     return next((marker for marker in reversed(markers(hint)) if isinstance(marker, Merge)), None)
 
 
@@ -97,6 +99,7 @@ class Combiners:
         self._by_item: dict[type, Combine] = {}
 
     def register(self, hint: Any, fn: Combine) -> None:
+        """Use `fn` for values of the type `hint`. Raises `TypeError` if values do not show that type."""
         table, cls = self._by_class, hint
         if get_origin(hint) is list and get_args(hint):
             items = [item for item in members(get_args(hint)[0]) or get_args(hint) if item is not type(None)]

@@ -16,11 +16,12 @@ _set = object.__setattr__
 
 
 class StructLayout:
-    """The layout of one class."""
+    """The fields of one struct class, and how to read and build its instances."""
 
     open = False
-    """Whether it keeps keys that are not fields."""
+    """Whether the class keeps keys that are not fields."""
     root = False
+    """Whether the class is a `RootModel`."""
 
     def __init__(self, cls: Any) -> None:
         self.cls = cls
@@ -28,6 +29,7 @@ class StructLayout:
         self.required = frozenset(name for name in self.names if self.is_required(name))
 
     def is_required(self, name: str) -> bool:
+        """Whether the field has no default."""
         raise NotImplementedError
 
     def default(self, name: str, others: dict[str, Any]) -> Any:
@@ -43,7 +45,7 @@ class StructLayout:
         raise NotImplementedError
 
     def assemble(self, fields: dict[str, Any], extras: dict[str, Any]) -> Any:
-        """An instance that holds exactly this."""
+        """An instance that holds exactly these fields and extras."""
         raise NotImplementedError
 
     def build(self, fields: dict[str, Any], extras: dict[str, Any]) -> Any:

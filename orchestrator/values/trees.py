@@ -1,8 +1,8 @@
 """Trees: the self-describing JSON in which values are stored.
 
-Lists, scalars and dicts are themselves. A record (a model or a dataclass) is a dict whose `"$"` key holds
-its class's tag. A leaf is a dict whose tag starts with a colon, and nothing looks inside it. Nobody changes a
-tree once it is made, so trees share their parts freely.
+Lists, scalars and dicts are themselves. A struct (a model or a dataclass) is a dict whose `"$"` key holds
+its class's tag. Any other value is an atom: a dict whose tag starts with a colon. Patches, merges and field
+paths never look inside an atom. Nobody changes a tree once it is made, so trees share their parts freely.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ Tree: TypeAlias = Any
 
 TAG = "$"
 ROOT = "$root"
-"""Marks the record of a `RootModel`, whose plain form is its one field."""
+"""Marks the struct of a `RootModel`, whose plain form is its one field."""
 VARS = "$vars"
 """Holds the attributes of a dataclass that are not fields."""
 RESERVED = frozenset({TAG, ROOT, VARS})
@@ -60,7 +60,7 @@ def loads(text: str | bytes) -> Tree:
     """The tree that `dumps` wrote."""
     try:
         return from_json(text, cache_strings="keys")
-    except (ValueError, TypeError):  # As in `dumps`.
+    except (ValueError, TypeError):  # The fast parser refuses lone surrogates and very deep trees.
         return json.loads(text)
 
 
@@ -80,7 +80,7 @@ def unescape(key: str) -> Tree:
 
 
 def has_keys(tree: Tree) -> bool:
-    """Whether the tree is a dict or a record."""
+    """Whether the tree is a dict or a struct."""
     return type(tree) is dict and tree.get(TAG, "")[:1] != ":"
 
 
@@ -131,7 +131,7 @@ def plain(tree: Tree) -> Any:
     if type(tree) is not dict:
         return tree
     if not has_keys(tree):
-        return _plain_leaf(tree[TAG], tree["v"])
+        return _plain_atom(tree[TAG], tree["v"])
     if TAG not in tree:
         return {plain_key(key): plain(item) for key, item in tree.items()}
     if ROOT in tree:
@@ -145,7 +145,7 @@ def plain_key(key: str) -> str:
     return value if type(value) is str else to_text(value)
 
 
-def _plain_leaf(tag: str, content: Tree) -> Any:
+def _plain_atom(tag: str, content: Tree) -> Any:
     match tag:
         case ":int":
             return int(content, 16)

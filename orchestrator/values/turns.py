@@ -57,17 +57,17 @@ def _validate(given: Tree, carried: Tree, state_type: Any, codec: Codec) -> Tree
     context = untagged(carried)
     if is_struct(cls) and not layout_of(cls).open:
         context = {name: item for name, item in context.items() if name in layout_of(cls).names}
-    zero = codec.skeleton(state_type)
-    suspects = set(context) - set(given)
+    skeleton = codec.skeleton(state_type)
+    doubtful = set(context) - set(given)
     while True:
         try:
             return codec.coerce(context | given, state_type)
         except InvalidInput as error:
             # Nodes are free to leave what a validator would refuse, and that must not block the thread.
             name = getattr(error, "field", None)
-            if name not in suspects:
+            if name not in doubtful:
                 raise
-            suspects.remove(name)
+            doubtful.remove(name)
             del context[name]
-            if has_keys(zero) and name in zero:
-                context[name] = zero[name]
+            if has_keys(skeleton) and name in skeleton:
+                context[name] = skeleton[name]

@@ -133,8 +133,8 @@ def test_local_classes_are_found_in_the_closure():
         ("condition", lambda value, state=None: 0, True),
         ("condition", lambda value, key="captured": 0, False),
         ("route", lambda item, state: 0, True),
-        ("handler", lambda value: 0, False),
-        ("handler", lambda *args: 0, True),
+        ("state function", lambda value: 0, False),
+        ("state function", lambda *args: 0, True),
     ],
 )
 def test_who_takes_the_state(role, fn, takes_state):
