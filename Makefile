@@ -41,6 +41,8 @@ bench: $(VENV)/.installed-bench
 docs: $(VENV)/.installed-docs
 	$(BIN)/python tests/docs/check_nav.py mkdocs.yml
 	$(BIN)/zensical build --strict --clean
+	@# The API reference must not show the engine's own members.
+	! grep -rEo 'id="orchestrator\.[A-Za-z.]+(Store\.commit|\.plan)"' build/site/reference/api
 
 ## Check format, lint, types and the layers.
 lint: $(VENV)/.installed-dev

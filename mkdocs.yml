@@ -3,6 +3,7 @@ site_name: Orchestrator
 site_description: Durable AI graphs and agents across a fleet of Celery workers
 site_dir: build/site
 use_directory_urls: false  # So that the links also work when the site is opened from a folder.
+extra_css: [site.css]
 
 theme:
   font: false  # System fonts, so that no page asks another host for them.
@@ -34,12 +35,14 @@ plugins:
         python:
           paths: [.]
           options:
-            filters: ["!^_"]
+            extensions: [unpack_typeddict]  # Spells out `**options`.
+            filters: ["!^_", "!^(plan|plans|model_config)$"]  # These belong to the engine and to pydantic.
             heading_level: 3
             inherited_members: true
             members_order: source
             merge_init_into_class: true
             separate_signature: true
+            show_bases: false  # Most are private.
             show_if_no_docstring: true
             show_root_full_path: false
             show_root_heading: true
