@@ -36,7 +36,7 @@ def concat_messages(chunks: Iterable[Message]) -> Message:
         raise ConcatError(f"Chunks with the roles {' and '.join(roles)} cannot be joined into one message.")
     finish = next((part.finish_reason for part in reversed(parts) if part.finish_reason), None)
     blocks = join_blocks(block for part in parts for block in part.blocks)
-    _settle_calls(blocks, cut_off=finish in ("length", "content_filter"))
+    _finalize_calls(blocks, cut_off=finish in ("length", "content_filter"))
     if finish:
         for block in blocks:
             block.index = None
@@ -61,7 +61,7 @@ def join_blocks(fragments: Iterable[Block]) -> list[Block]:
         if isinstance(fragment, ToolCall):
             call = _call_for(fragment, calls)
             call.add(fragment)
-            if call not in calls and (call.id or call.name or call.pieces):
+            if call not in calls and (call.id or call.name or call.argument_parts):
                 calls.append(call)
                 groups.append(call)
         elif (key := _key(fragment)) in keyed:
@@ -127,15 +127,15 @@ class _Call:
     index: int | None
     id: str = ""
     name: str = ""
-    pieces: list[str] = field(default_factory=list)
+    argument_parts: list[str] = field(default_factory=list)
     extra: dict[str, Any] = field(default_factory=dict)
     invalid: bool = False
-    announced: bool = False
+    awaits_arguments: bool = False
     """Whether the last fragment named the tool and brought no arguments."""
 
     @property
     def arguments(self) -> str:
-        return "".join(self.pieces)
+        return "".join(self.argument_parts)
 
     @property
     def complete(self) -> bool:
@@ -145,15 +145,15 @@ class _Call:
         self.id, self.name = self.id or fragment.id, self.name or fragment.name
         self.index = fragment.index if self.index is None else self.index
         self.extra |= fragment.extra
-        self.announced = bool(fragment.name and not fragment.arguments)
+        self.awaits_arguments = bool(fragment.name and not fragment.arguments)
         text = fragment.arguments
         # Some servers open or close a call with `{}`, and some close it with all its arguments once more.
-        if text.startswith("{") and self.pieces == ["{}"]:
-            self.pieces.clear()
+        if text.startswith("{") and self.argument_parts == ["{}"]:
+            self.argument_parts.clear()
         elif text.startswith("{") and text in ("{}", self.arguments) and self.complete:
             return
         if text:
-            self.pieces.append(text)
+            self.argument_parts.append(text)
         if text or fragment.invalid:
             self.invalid = fragment.invalid
 
@@ -180,7 +180,11 @@ def _call_for(fragment: ToolCall, calls: list[_Call]) -> _Call:
     call = placed[-1]
     if fragment.name and call.name and fragment.name != call.name:
         return new
-    if (fragment.name or call.announced) and fragment.arguments.lstrip().startswith("{") and call.complete:
+    if (
+        (fragment.name or call.awaits_arguments)
+        and fragment.arguments.lstrip().startswith("{")
+        and call.complete
+    ):
         # The tool was named again and a second object opens: another call, with no id or index to say so.
         opener = call.arguments == "{}" and (fragment.id or not fragment.name)
         if not opener and not (fragment.id and fragment.arguments == call.arguments):
@@ -188,7 +192,7 @@ def _call_for(fragment: ToolCall, calls: list[_Call]) -> _Call:
     return call
 
 
-def _settle_calls(blocks: list[Block], cut_off: bool) -> None:
+def _finalize_calls(blocks: list[Block], cut_off: bool) -> None:
     taken: set[str] = set()
     for place, call in enumerate(blocks):
         if not isinstance(call, ToolCall):

@@ -86,13 +86,15 @@ class ChatModel(ABC):
         self, messages: list[Message] | str, ctx: Context | None = None, **options: Unpack[ModelOptions]
     ) -> Message:
         """The whole reply. With a `ctx`, a rate limit makes the task run again later; without, it sleeps."""
-        return concat_messages(self._chunks(as_messages(messages), self._settle(ctx, options), ctx, False))
+        return concat_messages(
+            self._chunks(as_messages(messages), self._resolve_options(ctx, options), ctx, False)
+        )
 
     def stream(
         self, messages: list[Message] | str, ctx: Context | None = None, **options: Unpack[ModelOptions]
     ) -> Iterator[Message]:
         """The reply in chunks, which `concat_messages` joins."""
-        yield from self._chunks(as_messages(messages), self._settle(ctx, options), ctx, True)
+        yield from self._chunks(as_messages(messages), self._resolve_options(ctx, options), ctx, True)
 
     async def ainvoke(
         self, messages: list[Message] | str, ctx: Context | None = None, **options: Unpack[ModelOptions]
@@ -106,7 +108,7 @@ class ChatModel(ABC):
         """`stream` for `async for`."""
         return Stream(self.stream(messages, ctx, **options))
 
-    def _settle(self, ctx: Context | None, given: ModelOptions) -> ModelOptions:
+    def _resolve_options(self, ctx: Context | None, given: ModelOptions) -> ModelOptions:
         options = _overlay(_overlay(self.options, run_options(ctx) if ctx else {}), given)
         if (allowed := allowed_names(options)) is not None:
             del options["allowed_tools"]

@@ -17,7 +17,7 @@ from .models import ChatModel, ModelOptions
 __all__ = ["ModelCall", "ScriptedModel", "tool_call"]
 
 Reply = str | Block | Message | BaseException | Sequence[str | Block | BaseException]
-Script = Callable[[list[Message], ModelOptions], Reply]
+ReplyFunction = Callable[[list[Message], ModelOptions], Reply]
 
 _SPLIT = {Text: "text", Reasoning: "text", ToolCall: "arguments"}
 
@@ -47,7 +47,7 @@ class ScriptedModel(ChatModel):
 
     def __init__(
         self,
-        script: Sequence[Reply | Script] | Script,
+        script: Sequence[Reply | ReplyFunction] | ReplyFunction,
         *,
         by: Literal["call", "turn"] = "call",
         **options: Unpack[ModelOptions],
@@ -60,9 +60,9 @@ class ScriptedModel(ChatModel):
         self._by, self._lock = by, threading.Lock()
 
     def generate(self, messages: list[Message], options: ModelOptions, stream: bool) -> Iterator[Message]:
-        turn = sum(message.role == "assistant" for message in messages)
+        earlier_replies = sum(message.role == "assistant" for message in messages)
         with self._lock:
-            place = len(self.calls) if self._by == "call" else turn
+            place = len(self.calls) if self._by == "call" else earlier_replies
             self.calls.append(ModelCall([each.model_copy(deep=True) for each in messages], options, stream))
         if not callable(self._script) and place >= len(self._script):
             raise ModelError(
@@ -78,7 +78,7 @@ class ScriptedModel(ChatModel):
                 raise part
             block = Text(text=part) if isinstance(part, str) else part
             if isinstance(block, ToolCall) and not block.id:
-                block = block.model_copy(update={"id": f"call_{turn}_{index}"})
+                block = block.model_copy(update={"id": f"call_{earlier_replies}_{index}"})
             for fragment in _fragments(block.model_copy(update={"index": index}, deep=True)):
                 written += 1
                 yield Message(role="assistant", blocks=[fragment])

@@ -14,7 +14,7 @@ from .blocks import ToolCall, ToolResult
 from .errors import ToolError
 from .tools import Tool, allowed_names, as_result, is_async
 
-Handler = Callable[[ToolCall, Context], Any]
+AnswerFunction = Callable[[ToolCall, Context], Any]
 """Answers a call. It may be async, as may a wrapper."""
 Wrapper = Callable[[ToolCall, Context, Callable[[ToolCall], Any]], Any]
 
@@ -25,11 +25,11 @@ def node_for(tool: Tool, middleware: Sequence[Any], strict: bool) -> Any:
     """A node from `ToolCall` to `ToolResult`. Unless `strict`, a `ToolError` becomes an error result."""
     if tool.then is not None:
         return _graph_for(tool, middleware, strict)
-    handler = _running(tool, lambda call, value: as_result(value))
-    return _task(tool.name, _inside(middleware, HOOKS, handler), strict)
+    answer = _run_then(tool, lambda call, value: as_result(value))
+    return _task(tool.name, _with_hooks(middleware, HOOKS, answer), strict)
 
 
-def addressed(result: Any, call: ToolCall) -> Any:
+def as_answer_to(result: Any, call: ToolCall) -> Any:
     """A result as the answer to `call`."""
     names = {"call_id": call.id, "name": call.name}
     return result.model_copy(update=names) if isinstance(result, ToolResult) else result
@@ -50,7 +50,7 @@ def _check_allowed(call: ToolCall, ctx: Context) -> None:
 
 def _graph_for(tool: Tool, middleware: Sequence[Any], strict: bool) -> Any:
     """The function, `then` and the `after_tool` hooks run as separate tasks, so none waits for another."""
-    start = _running(tool, lambda call, value: {"call": call, "input": value})
+    start = _run_then(tool, lambda call, value: {"call": call, "input": value})
 
     def end(call: ToolCall, ctx: Context) -> Any:
         return call.extra.pop("result")
@@ -63,63 +63,67 @@ def _graph_for(tool: Tool, middleware: Sequence[Any], strict: bool) -> Any:
         call.extra["result"] = as_result(parts["output"])
         return call
 
-    first = _task(tool.name, _inside(middleware, ["before_tool"], start), strict, Any)
+    first = _task(tool.name, _with_hooks(middleware, ["before_tool"], start), strict, Any)
     graph = Graph(ToolCall, ToolResult)
     graph.add_node("begin", first)
     graph.add_node("run", tool.then, input_key="input", output_key="output")
     graph.add_node("call", Passthrough(), input_key="call", output_key="call")
-    graph.add_node("finish", _task(tool.name, _inside(middleware, ["after_tool"], end), strict), before=ran)
+    graph.add_node(
+        "finish", _task(tool.name, _with_hooks(middleware, ["after_tool"], end), strict), before=ran
+    )
     graph.add_edge(START, "begin").add_branch("begin", route, ["run", "call", END])
     return graph.add_edge("run", "finish").add_edge("call", "finish").add_edge("finish", END)
 
 
-def _running(tool: Tool, finish: Callable[[ToolCall, Any], Any]) -> Handler:
+def _run_then(tool: Tool, finish: Callable[[ToolCall, Any], Any]) -> AnswerFunction:
     async def run(call: ToolCall, ctx: Context) -> Any:
         return finish(call, await tool.arun(call, ctx))
 
     return run if tool.is_async else lambda call, ctx: finish(call, tool.run(call, ctx))
 
 
-def _task(name: str, handler: Handler, strict: bool, gives: Any = ToolResult) -> Callable[..., Any]:
+def _task(name: str, answer: AnswerFunction, strict: bool, gives: Any = ToolResult) -> Callable[..., Any]:
     caught = () if strict else ToolError
 
     def run(call: ToolCall, ctx: Context) -> Any:
         try:
             _check_allowed(call, ctx)
-            return addressed(handler(call, ctx), call)
+            return as_answer_to(answer(call, ctx), call)
         except caught as error:
-            return addressed(ToolResult.error(str(error)), call)
+            return as_answer_to(ToolResult.error(str(error)), call)
 
     async def arun(call: ToolCall, ctx: Context) -> Any:
         try:
             _check_allowed(call, ctx)
-            return addressed(await handler(call, ctx), call)
+            return as_answer_to(await answer(call, ctx), call)
         except caught as error:
-            return addressed(ToolResult.error(str(error)), call)
+            return as_answer_to(ToolResult.error(str(error)), call)
 
-    task = arun if is_async(handler) else run
+    task = arun if is_async(answer) else run
     task.__name__, task.__annotations__["return"] = name, gives
     return task
 
 
-def _inside(middleware: Sequence[Any], hooks: Sequence[str], handler: Handler) -> Handler:
+def _with_hooks(middleware: Sequence[Any], hooks: Sequence[str], answer: AnswerFunction) -> AnswerFunction:
     """The handler within those hooks of the middleware. The first is outermost."""
     layers = {"before_tool": _before, "wrap_tool": _around, "after_tool": _after}
     for each in reversed(middleware):
         for name in ("wrap_tool", "after_tool", "before_tool"):
             if name in hooks and (hook := getattr(each, name, None)):
-                handler = _compose(layers[name](hook), handler)
-    return handler
+                answer = _compose(layers[name](hook), answer)
+    return answer
 
 
 def _before(hook: Callable[..., Any]) -> Wrapper:
     def wrap(call: ToolCall, ctx: Context, proceed: Callable[[ToolCall], Any]) -> Any:
-        said = hook(call, ctx)
-        return proceed(said or call) if isinstance(said, ToolCall | None) else as_result(said)
+        returned = hook(call, ctx)
+        return proceed(returned or call) if isinstance(returned, ToolCall | None) else as_result(returned)
 
     async def awrap(call: ToolCall, ctx: Context, proceed: Callable[[ToolCall], Any]) -> Any:
-        said = await hook(call, ctx)
-        return await proceed(said or call) if isinstance(said, ToolCall | None) else as_result(said)
+        returned = await hook(call, ctx)
+        return (
+            await proceed(returned or call) if isinstance(returned, ToolCall | None) else as_result(returned)
+        )
 
     return awrap if is_async(hook) else wrap
 
@@ -133,23 +137,23 @@ def _around(hook: Callable[..., Any]) -> Wrapper:
 
 def _after(hook: Callable[..., Any]) -> Wrapper:
     def wrap(call: ToolCall, ctx: Context, proceed: Callable[[ToolCall], Any]) -> Any:
-        said = hook(call, result := proceed(call), ctx)
-        return result if said is None else as_result(said)
+        returned = hook(call, result := proceed(call), ctx)
+        return result if returned is None else as_result(returned)
 
     async def awrap(call: ToolCall, ctx: Context, proceed: Callable[[ToolCall], Any]) -> Any:
-        said = await hook(call, result := await proceed(call), ctx)
-        return result if said is None else as_result(said)
+        returned = await hook(call, result := await proceed(call), ctx)
+        return result if returned is None else as_result(returned)
 
     return awrap if is_async(hook) else wrap
 
 
-def _compose(wrapper: Wrapper, inner: Handler) -> Handler:
+def _compose(wrapper: Wrapper, inner: AnswerFunction) -> AnswerFunction:
     """An async wrapper awaits `proceed` and a sync one calls it, whichever kind `inner` is."""
     outer_async, inner_async = is_async(wrapper), is_async(inner)
     if not outer_async and not inner_async:
         return lambda call, ctx: wrapper(call, ctx, lambda edited: inner(edited, ctx))
 
-    async def handler(call: ToolCall, ctx: Context) -> Any:
+    async def answer(call: ToolCall, ctx: Context) -> Any:
         if outer_async:
             return await wrapper(
                 call, ctx, lambda edited: inner(edited, ctx) if inner_async else _off_loop(inner, edited, ctx)
@@ -173,7 +177,7 @@ def _compose(wrapper: Wrapper, inner: Handler) -> Handler:
         finally:
             stopped.set()
 
-    return handler
+    return answer
 
 
 async def _off_loop(fn: Callable[..., Any], *args: Any) -> Any:

@@ -93,8 +93,8 @@ class Tool:
             value = asyncio.run(value)
         if not isinstance(value, Iterator | AsyncIterator):
             return value
-        with Stream(value) as pieces:
-            return _joined([_shown(piece, call, ctx) for piece in pieces])
+        with Stream(value) as chunks:
+            return _joined([_emit_chunk(chunk, call, ctx) for chunk in chunks])
 
     async def arun(self, call: ToolCall, ctx: Context) -> Any:
         """`run` for an async function."""
@@ -102,8 +102,8 @@ class Tool:
         value = await value if inspect.isawaitable(value) else value
         if not isinstance(value, Iterator | AsyncIterator):
             return value
-        async with Stream(value) as pieces:
-            return _joined([_shown(piece, call, ctx) async for piece in pieces])
+        async with Stream(value) as chunks:
+            return _joined([_emit_chunk(chunk, call, ctx) async for chunk in chunks])
 
     def _start(self, call: ToolCall, ctx: Context) -> Any:
         arguments = self.validate(call.parse_arguments())
@@ -172,7 +172,7 @@ def is_async(fn: Callable[..., Any]) -> bool:
     return any(inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each) for each in inner)
 
 
-def settled(result: Any, ctx: Context) -> Any:
+def await_if_needed(result: Any, ctx: Context) -> Any:
     """What a callback gave, whether it is sync or async."""
     return ctx.wait(result) if inspect.isawaitable(result) else result
 
@@ -205,15 +205,15 @@ def _infer(options: ToolOptions, names: Mapping[str, Any], fn: Callable[..., Any
     return Tool(name, description, parameters, fn, validate=validate).with_options(**options)
 
 
-def _shown(piece: Any, call: ToolCall, ctx: Context) -> ToolResult:
+def _emit_chunk(chunk: Any, call: ToolCall, ctx: Context) -> ToolResult:
     """Tell the run's readers of one piece of a result."""
-    result = as_result(piece)
-    if not isinstance(piece, str | Text | Media | ToolResult | Message):
+    result = as_result(chunk)
+    if not isinstance(chunk, str | Text | Media | ToolResult | Message):
         result.content.append(Text(text="\n"))
     ctx.emit(Message.tool(call, *result.content, is_error=result.is_error))
     return result
 
 
-def _joined(pieces: list[ToolResult]) -> ToolResult:
-    content: list[Any] = join_blocks(part for piece in pieces for part in piece.content)
-    return ToolResult(content=content, is_error=any(piece.is_error for piece in pieces))
+def _joined(chunks: list[ToolResult]) -> ToolResult:
+    content: list[Any] = join_blocks(part for chunk in chunks for part in chunk.content)
+    return ToolResult(content=content, is_error=any(chunk.is_error for chunk in chunks))

@@ -10,8 +10,8 @@ from orchestrator import END, START, Context, Each, Failure, Graph, GraphError, 
 from .blocks import ToolCall, ToolResult
 from .errors import ToolError
 from .messages import Message
-from .tool_tasks import HOOKS, addressed, node_for, unknown_tool
-from .tools import Tool, as_result, as_tools, settled
+from .tool_tasks import HOOKS, as_answer_to, node_for, unknown_tool
+from .tools import Tool, as_result, as_tools, await_if_needed
 
 _OTHER = "(other)"
 """The route of calls that no tool may run. No tool can have this name."""
@@ -101,7 +101,7 @@ class ToolsNode:
             skipped = ToolResult.error("Not run, because an earlier call failed.")
             results += [skipped] * (len(calls) - len(results))
         answers = [
-            Message(role="tool", blocks=[addressed(result, call)])
+            Message(role="tool", blocks=[as_answer_to(result, call)])
             for call, result in zip(calls, results, strict=False)
         ]
         return {"open": calls[len(results) :], "done": round["done"] + answers}
@@ -122,12 +122,12 @@ class ToolsNode:
         try:
             self._check(call)
             assert self._fallback
-            result = as_result(settled(self._fallback(call), ctx))
+            result = as_result(await_if_needed(self._fallback(call), ctx))
         except ToolError as error:
             if self._strict:
                 raise
             result = ToolResult.error(str(error))
-        return cast(ToolResult, addressed(result, call))
+        return cast(ToolResult, as_answer_to(result, call))
 
 
 def _as_answer(result: ToolResult | Failure) -> ToolResult:

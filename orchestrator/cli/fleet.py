@@ -42,7 +42,7 @@ def status(settings: Settings, json: Json = False) -> None:
     with closing(open_store(settings)) as store:
         members = sorted(store.members(), key=lambda member: (member.role, member.id))
         backlog, counts, warnings = store.backlog(), store.counts(), store.warnings()
-        problems = _problems(members, backlog) + _stranded(store, members)
+        problems = _problems(members, backlog) + _graphs_without_process(store, members)
     runs = {each.value: counts.get(each, 0) for each in Status}
     queues = [load._asdict() for load in queue_loads(members, backlog)]
     if json:
@@ -61,8 +61,8 @@ def status(settings: Settings, json: Json = False) -> None:
         )
         say("")
         say_table(["QUEUE", "WAITING", "SLOTS"], (list(queue.values()) for queue in queues))
-        notes = [f"Problem: {text}" for text in problems] + [f"Warning: {text}" for text in warnings]
-        for line in ["", *notes] if notes else ():
+        remarks = [f"Problem: {text}" for text in problems] + [f"Warning: {text}" for text in warnings]
+        for line in ["", *remarks] if remarks else ():
             say(one_line(line))
     raise typer.Exit(1 if problems else 0)
 
@@ -80,7 +80,7 @@ def _problems(members: Sequence[Member], backlog: dict[str, int]) -> list[str]:
     return found
 
 
-def _stranded(store: Store, members: Sequence[Member]) -> list[str]:
+def _graphs_without_process(store: Store, members: Sequence[Member]) -> list[str]:
     """Graphs with runs under way that the live processes lack, as after a deploy that dropped one."""
     found = []
     for role in sorted({member.role for member in members}):

@@ -57,8 +57,8 @@ def start_redis(group: ProcessGroup, cleanup: ExitStack, port: int, data: Path |
                 redis.ping()
                 return url
             time.sleep(0.01)
-    last_words = " ".join(log.read_text(errors="replace").splitlines()[-2:])
-    raise OrchestratorError(f"{program or 'fakeredis'} did not start. {last_words}")
+    log_tail = " ".join(log.read_text(errors="replace").splitlines()[-2:])
+    raise OrchestratorError(f"{program or 'fakeredis'} did not start. {log_tail}")
 
 
 def _reserve(data: Path, cleanup: ExitStack) -> Path:

@@ -65,7 +65,7 @@ def list_runs(
         raise OrchestratorError("A thread belongs to a graph. Give --graph as well.")
     found: list[RunRecord] = []
     with closing(open_store(settings)) as store:
-        last = None if before is None else _record(store, before)
+        last = None if before is None else _find_run(store, before)
         while len(found) <= limit:
             size = min(PAGE, limit + 1 - len(found))
             if not (page := store.runs(status=status, graph=graph, thread=thread, before=last, limit=size)):
@@ -74,7 +74,7 @@ def list_runs(
             last = page[-1]
     shown = found[:limit]
     if json:
-        say_json([_facts(run) for run in shown])
+        say_json([_run_fields(run) for run in shown])
         return
     say_table(
         ["RUN", "GRAPH", "STATUS", "CREATED", "TOOK", "THREAD"],
@@ -88,15 +88,15 @@ def list_runs(
 def show(settings: Settings, run_id: RunId, limit: Limit = 100, json: Json = False) -> None:
     """Show a run's timeline, and its result or what it is waiting for."""
     with closing(open_store(settings)) as store, _client(settings) as client:
-        record = _record(store, run_id)
+        record = _find_run(store, run_id)
         attempts = timeline.attempts(store, record)
         waits = timeline.waits(store, record)
         run = client.run(run_id)
-        questions = run.interrupts()
+        open_interrupts = run.interrupts()
         outcome = _outcome(run) if record.status.finished else {}
     if json:
-        details = {"waiting_for": waits, "interrupts": [_question(each) for each in questions]}
-        say_json(_facts(record) | outcome | details | {"attempts": [asdict(each) for each in attempts]})
+        details = {"waiting_for": waits, "interrupts": [_interrupt_fields(each) for each in open_interrupts]}
+        say_json(_run_fields(record) | outcome | details | {"attempts": [asdict(each) for each in attempts]})
         return
     thread = "" if record.thread is None else f", thread {record.thread}"
     say(
@@ -114,8 +114,8 @@ def show(settings: Settings, run_id: RunId, limit: Limit = 100, json: Json = Fal
         )
     for wait in waits:
         say(one_line(f"Waiting for {wait}"))
-    for question in questions:
-        say(one_line(f"Waiting for an answer to {question.id} at {question.node}: {as_json(question.info)}"))
+    for each in open_interrupts:
+        say(one_line(f"Waiting for an answer to {each.id} at {each.node}: {as_json(each.info)}"))
     if "result" in outcome:
         say(f"Result: {as_json(outcome['result'])}")
     elif outcome:
@@ -191,7 +191,7 @@ def delete(
     """Remove finished runs, with their events and values. Stops at the first that cannot be removed."""
     with closing(open_store(settings)) as store, _client(settings) as client:
         for run_id in run_ids:
-            _record(store, run_id)
+            _find_run(store, run_id)
             client.run(run_id).delete()
             say(as_json({"id": run_id, "status": "deleted"}) if json else f"Run {run_id} is deleted.")
 
@@ -200,13 +200,16 @@ def delete(
 def interrupts(settings: Settings, limit: Limit = 100, json: Json = False) -> None:
     """List the questions that runs are waiting on."""
     with _client(settings) as client:
-        questions = list(client.interrupts(limit=limit))
+        open_interrupts = list(client.interrupts(limit=limit))
     if json:
-        say_json([_question(each) for each in questions])
+        say_json([_interrupt_fields(each) for each in open_interrupts])
     else:
         say_table(
             ["RUN", "INTERRUPT", "NODE", "DEADLINE", "INFO"],
-            ([q.run_id, q.id, q.node, q.deadline and moment(q.deadline), as_json(q.info)] for q in questions),
+            (
+                [i.run_id, i.id, i.node, i.deadline and moment(i.deadline), as_json(i.info)]
+                for i in open_interrupts
+            ),
         )
 
 
@@ -214,7 +217,7 @@ def _client(settings: Settings) -> Client:
     return Client(settings.url, namespace=settings.namespace)
 
 
-def _record(store: Store, run_id: str) -> RunRecord:
+def _find_run(store: Store, run_id: str) -> RunRecord:
     record = store.run(run_id)
     if record is None:
         raise UnknownRun(f"There is no run {run_id!r}. It may have expired, or be in another --namespace.")
@@ -236,7 +239,7 @@ def _report(run: Run[Any], follow: bool, json: bool, *, new: bool = False) -> No
         say(run.id if new else f"Run {run.id} is {run.status()}.")
 
 
-def _facts(run: RunRecord) -> dict[str, Any]:
+def _run_fields(run: RunRecord) -> dict[str, Any]:
     return {name: getattr(run, name) for name in ("id", "graph", "thread", "status", "created", "updated")}
 
 
@@ -244,7 +247,7 @@ def _took(run: RunRecord) -> str | None:
     return duration(run.updated - run.created) if run.status.finished else None
 
 
-def _question(interrupt: Any) -> dict[str, Any]:
+def _interrupt_fields(interrupt: Any) -> dict[str, Any]:
     return {name: getattr(interrupt, name) for name in ("id", "run_id", "node", "info", "deadline")}
 
 

@@ -31,12 +31,12 @@ def follow_run(run: Run[Any], json: bool) -> None:
     with Progress(
         *columns, TimeElapsedColumn(), console=console, redirect_stdout=False, disable=not console.is_terminal
     ) as progress:
-        maps = _Maps(progress)
+        bars = _EachBars(progress)
         began = None
         for event in run.events():
             began = began or event.time
             # On a terminal a map's bar stands for its items, of which there may be thousands.
-            if not (maps.count(event) and console.is_terminal) or event.kind == "node_failed":
+            if not (bars.count(event) and console.is_terminal) or event.kind == "node_failed":
                 console.print(_line(event, event.time - began))
     say_json(run.result())
 
@@ -58,7 +58,7 @@ def _line(event: Event, elapsed: float) -> str:
     return one_line("  ".join(filter(None, words))).rstrip()
 
 
-class _Maps:
+class _EachBars:
     """A progress bar for each `Each`, which grows if the run comes to that node again."""
 
     def __init__(self, progress: Progress) -> None:

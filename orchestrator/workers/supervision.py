@@ -45,7 +45,7 @@ class Supervision:
         where = {"run": attempt.claim.run_id, "step": spec.step, "node": show_path(spec.path)}
         with structlog.contextvars.bound_contextvars(**where, attempt=spec.attempt):
             if spec.alone and self._isolates:
-                return self._alone(graph, attempt)
+                return self._run_in_subprocess(graph, attempt)
             if self._disposable:
                 attempt.on_stop(lambda: background.after(GRACE_SECONDS, lambda: over.is_set() or os._exit(0)))
             try:
@@ -59,7 +59,7 @@ class Supervision:
                 log.debug("task stopped" if attempt.stopped else "task finished")
             return failure
 
-    def _alone(self, graph: str, attempt: Attempt) -> OrchestratorError | None:
+    def _run_in_subprocess(self, graph: str, attempt: Attempt) -> OrchestratorError | None:
         log.warning("task outlived two workers, running it in a process of its own")
         # -P keeps files in the current folder from standing in for modules.
         command = [sys.executable, "-P", "-m", __name__]

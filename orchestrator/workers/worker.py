@@ -58,7 +58,7 @@ class Worker(worker.Worker):  # type: ignore[misc]
     def __init__(self, app: WorkerApp | None = None, hostname: str | None = None, **options: Any) -> None:
         app = app or self.app
         settings = app.settings
-        if _typed("loglevel"):
+        if _on_command_line("loglevel"):
             level = {10: "debug", 20: "info", 30: "warning"}.get(options["loglevel"], "error")
             settings = settings.model_copy(update={"log_level": level})
         configure_logging(settings, options.get("logfile"))
@@ -73,7 +73,7 @@ class Worker(worker.Worker):  # type: ignore[misc]
         self._store.members()  # A wrong URL or password is an error now, and not a retry for ever.
         self._membership: Membership | None = None
 
-        name = member_id("worker", None if _typed("hostname") is False else hostname)
+        name = member_id("worker", None if _on_command_line("hostname") is False else hostname)
         self._runners = Runners(settings, self._plans, name)
         app.register_task(NodeTask(self._runners))
         take_over_commands()
@@ -81,7 +81,7 @@ class Worker(worker.Worker):  # type: ignore[misc]
         signals.worker_process_init.connect(self._on_child_started)
         signals.worker_process_shutdown.connect(self._on_child_stopped)
 
-        if not _typed("pool"):
+        if not _on_command_line("pool"):
             options["pool"] = ThreadPool if settings.pool == "threads" else "prefork"
         elif options["pool"] is thread.TaskPool:
             options["pool"] = ThreadPool
@@ -144,7 +144,7 @@ class Worker(worker.Worker):  # type: ignore[misc]
         tracing.flush()
 
 
-def _typed(option: str) -> bool | None:
+def _on_command_line(option: str) -> bool | None:
     """Whether an option of `celery worker` was on its command line. None under any other command."""
     context = click.get_current_context(silent=True)
     if context is None or "pool_start_method" not in context.params:

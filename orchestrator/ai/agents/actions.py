@@ -11,7 +11,7 @@ from ..tools import Tool, tool
 Action = Literal["exit", "break", "transfer", "plan"]
 
 
-def acting(action: Action, fn: Callable[..., Any], **options: Any) -> Tool:
+def action_tool(action: Action, fn: Callable[..., Any], **options: Any) -> Tool:
     """A tool that returns directly. The answer's `extra` gets the `action`, and the call's `arguments`."""
     vars(fn)["action"] = action
     made: Tool = tool(fn, **options)
@@ -32,5 +32,5 @@ def _break(final_result: str) -> str:
     return final_result
 
 
-exit_tool = acting("exit", _exit, name="exit")
-break_loop_tool = acting("break", _break, name="break_loop")
+exit_tool = action_tool("exit", _exit, name="exit")
+break_loop_tool = action_tool("break", _break, name="break_loop")

@@ -15,13 +15,13 @@ from ..models import ChatModel
 from ..tools import Tool, as_tools
 from ..tools_node import ToolsNode
 from .actions import action_of
-from .base import BaseAgent, Seat, check_count
-from .desk import Desk
+from .base import AgentPlacement, BaseAgent, check_count
 from .middleware import Hooks
-from .model_call import ModelCall
+from .model_node import ModelNode
 from .retry import Failover, ModelRetry
-from .state import admit
-from .steps import Steps, Usher
+from .state import add_input
+from .state_view import AgentStateView
+from .steps import Steps, ToolGuard
 
 Tools = Sequence[Tool | BaseAgent | Callable[..., Any]]
 
@@ -111,27 +111,27 @@ class Agent(BaseAgent):
         most = max(self._policies, key=lambda policy: policy.max_retries)
         return Retry(most.max_retries + 1, most.delay, max_delay=most.max_delay, on=ModelUnavailable)
 
-    def _build(self, seat: Seat) -> CompiledGraph[Any, Any]:
+    def _build(self, placement: AgentPlacement) -> CompiledGraph[Any, Any]:
         options, hooks = self._options, self._hooks
         limit = check_count(options.get("max_iterations", 20), "max_iterations")
         output, queue = options.get("output"), options.get("queue")
         actions = {each.name: action for each in self.tools if (action := action_of(each))}
-        desk = Desk(
+        view = AgentStateView(
             self.name,
             "\n\n".join(filter(None, [self.instruction, *hooks.given("instruction")])),
             [each.name for each in self.tools],
             [*options.get("return_directly", ()), *actions],
-            seat.in_parallel,
+            placement.in_parallel,
         )
-        steps = Steps(desk, seat, hooks, actions, output, options.get("output_key"))
+        steps = Steps(view, placement, hooks, actions, output, options.get("output_key"))
         failover = options.get("failover") or Failover(())
-        model = ModelCall(desk, self.model, self.tools, output, hooks, self._policies, failover)
+        model = ModelNode(view, self.model, self.tools, output, hooks, self._policies, failover)
         tools = ToolsNode(
             self.tools,
             on_error=options.get("on_tool_error", "result"),
             sequential=options.get("sequential_tools", False),
             fallback=options.get("unknown_tool"),
-            middleware=[Usher(), *hooks.for_tools()],
+            middleware=[ToolGuard(), *hooks.for_tools()],
         )
 
         def within_limit(iteration: int) -> int:
@@ -146,7 +146,8 @@ class Agent(BaseAgent):
             return steps.finish(answer, ctx)
 
         # The annotation makes the type known to the codec, even where it is only a session value.
-        finish.__annotations__["return"] = (output or Message) if seat.alone else Union[Message, output]  # noqa: UP007
+        gives = (output or Message) if placement.standalone else Union[Message, output]  # noqa: UP007
+        finish.__annotations__["return"] = gives
 
         preparers = hooks.having("before_model")
         head = "prepare" if preparers else "model"
@@ -154,8 +155,8 @@ class Agent(BaseAgent):
         def onward(value: Message | int) -> str:
             return head if isinstance(value, int) else "tools" if value.tool_calls else "finish"
 
-        graph = seat.graph(output)
-        graph.add_node("begin", steps.begin, queue=queue, before=admit if seat.alone else None)
+        graph = placement.graph(output)
+        graph.add_node("begin", steps.begin, queue=queue, before=add_input if placement.standalone else None)
         if preparers:
             pinned = next((each.queue for each in preparers if getattr(each, "queue", None)), queue)
             graph.add_node(
@@ -168,4 +169,4 @@ class Agent(BaseAgent):
         graph.add_edge(START, "begin").add_edge("begin", head).add_edge("model", "review")
         graph.add_branch("review", onward, [head, "tools", "finish"]).add_edge("tools", "record")
         graph.add_branch("record", onward, [head, "finish"]).add_edge("finish", END)
-        return seat.compile(graph, max_steps=2 + limit * (5 if preparers else 4))
+        return placement.compile(graph, max_steps=2 + limit * (5 if preparers else 4))

@@ -12,7 +12,7 @@ from orchestrator import Context, GraphError
 
 from ..blocks import Text, ToolCall, ToolResult
 from ..errors import ToolError
-from ..tools import Tool, settled
+from ..tools import Tool, await_if_needed
 
 
 class Approval(BaseModel):
@@ -66,7 +66,7 @@ class ToolApproval:
     def before_tool(self, call: ToolCall, ctx: Context) -> ToolCall | ToolResult | None:
         if self.tool_names is not None and call.name not in self.tool_names:
             return None
-        if self._when and not settled(self._when(call), ctx):
+        if self._when and not await_if_needed(self._when(call), ctx):
             return None
         answer = ctx.interrupt(
             {"tool": call.name, "arguments": call.parse_arguments(), "call_id": call.id},

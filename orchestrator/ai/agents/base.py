@@ -19,23 +19,23 @@ from .state import AgentState, Input
 
 
 @dataclass(frozen=True)
-class Seat:
+class AgentPlacement:
     """Where an agent works. Alone it owns the state; in a team it works on the team's, so none is copied."""
 
     path: tuple[str, ...]
     in_parallel: bool = False
 
     @property
-    def alone(self) -> bool:
+    def standalone(self) -> bool:
         return len(self.path) == 1
 
     def graph(self, output: Any = None) -> Graph[Any, Any]:
-        takes: Any = Input if self.alone else Any
-        gives = output if self.alone and output is not None else Message
-        return Graph(takes, gives, state=AgentState if self.alone else None)
+        takes: Any = Input if self.standalone else Any
+        gives = output if self.standalone and output is not None else Message
+        return Graph(takes, gives, state=AgentState if self.standalone else None)
 
     def compile(self, graph: Graph[Any, Any], max_steps: int) -> CompiledGraph[Any, Any]:
-        return graph.compile(self.path[0] if self.alone else None, max_steps=max_steps)
+        return graph.compile(self.path[0] if self.standalone else None, max_steps=max_steps)
 
 
 class BaseAgent(CompiledGraph[Input, Any]):
@@ -45,7 +45,7 @@ class BaseAgent(CompiledGraph[Input, Any]):
         if not isinstance(name, str) or not name:
             raise GraphError(f"An agent needs a name, not {name!r}.")
         self._name, self.description = name, description
-        self._graph = self._build(Seat((name,)))
+        self._graph = self._build(AgentPlacement((name,)))
         super().__init__(self._graph.plan)
 
     def __repr__(self) -> str:
@@ -87,7 +87,7 @@ class BaseAgent(CompiledGraph[Input, Any]):
         return [self.name]
 
     @abstractmethod
-    def _build(self, seat: Seat) -> CompiledGraph[Any, Any]: ...
+    def _build(self, placement: AgentPlacement) -> CompiledGraph[Any, Any]: ...
 
 
 def _ask(request: str) -> str:

@@ -11,10 +11,10 @@ from orchestrator import Event, Interrupt
 from ..blocks import Reasoning, Text, ToolResult
 from ..chunks import concat_messages
 from ..messages import Message, Usage
-from . import notes
+from . import progress_events
 from .history import AUTHOR
 
-_RESTS = ("run_paused", "run_succeeded", "run_failed", "run_cancelled")
+_PAUSE_OR_END = ("run_paused", "run_succeeded", "run_failed", "run_cancelled")
 _BOOKKEEPING = ("review", "record", "finish")
 """Nodes of an agent that pass on a message which was already told."""
 
@@ -51,7 +51,7 @@ class AgentEvent:
 
 
 @dataclass
-class _Draft:
+class _StreamedReply:
     """A reply that has been shown, and is not in a history yet."""
 
     first: Event
@@ -59,7 +59,7 @@ class _Draft:
     finished: bool = False
 
 
-class Narrator:
+class EventTranslator:
     """Takes all of a run's events in order, from the first."""
 
     def __init__(self, run_id: str) -> None:
@@ -67,24 +67,26 @@ class Narrator:
         self._run_id, self._count = run_id, 0
         self._paths: dict[str, tuple[str, ...]] = {}
         """By the prefix of an agent's nodes."""
-        self._held: dict[str | None, list[tuple[str, Any]]] = {}
+        self._uncommitted: dict[str | None, list[tuple[str, Any]]] = {}
         """By task, what counts only once the attempt that said it has finished."""
-        self._drafts: dict[str | None, _Draft] = {}
+        self._replies: dict[str | None, _StreamedReply] = {}
 
-    def take(self, event: Event) -> list[AgentEvent]:
-        told = []
+    def translate(self, event: Event) -> list[AgentEvent]:
+        translated = []
         for kind, data, source in self._read(event):
             self._count += 1
             path = self._path(source.node)
-            told.append(AgentEvent(kind, path, data, self.usage, self._count, source.node, source.stream))
-        return told
+            translated.append(
+                AgentEvent(kind, path, data, self.usage, self._count, source.node, source.stream)
+            )
+        return translated
 
     def partial(self) -> list[Message]:
         """What can be read of each reply that was shown and never recorded. It has no tool calls."""
         found = []
-        for draft in self._drafts.values():
-            blocks = [b for b in concat_messages(draft.chunks).blocks if isinstance(b, Text | Reasoning)]
-            extra = {AUTHOR: "".join(self._path(draft.first.node)[-1:]), "partial": True}
+        for reply in self._replies.values():
+            blocks = [b for b in concat_messages(reply.chunks).blocks if isinstance(b, Text | Reasoning)]
+            extra = {AUTHOR: "".join(self._path(reply.first.node)[-1:]), "partial": True}
             found.append(Message(role="assistant", blocks=[*blocks], finish_reason="partial", extra=extra))
         return [message for message in found if message.blocks]
 
@@ -92,23 +94,23 @@ class Narrator:
         kind, data = event.kind, event.data
         if kind == "chunk":
             if chunk := self._as_chunk(event):
-                self._drafts.setdefault(event.task, _Draft(event)).chunks.append(chunk)
+                self._replies.setdefault(event.task, _StreamedReply(event)).chunks.append(chunk)
                 yield "chunk", chunk, event
-        elif kind == "progress" and isinstance(data, dict) and notes.KEY in data:
-            yield from self._read_note(data[notes.KEY], data["data"], event)
+        elif kind == "progress" and isinstance(data, dict) and progress_events.KEY in data:
+            yield from self._read_progress(data[progress_events.KEY], data["data"], event)
         elif kind == "progress":
             yield "progress", data, event
         elif kind in ("node_started", "attempt_retracted"):
-            self._held.pop(event.task, None)
+            self._uncommitted.pop(event.task, None)
             yield from self._retract(event)
         elif kind == "node_finished":
             yield from self._commit(event)
         elif kind == "interrupt_opened":
             yield "interrupt", Interrupt(data["id"], self._run_id, event.node or "", data["info"]), event
-        elif kind in _RESTS:
+        elif kind in _PAUSE_OR_END:
             yield kind.removeprefix("run_"), data, event
 
-    def _read_note(self, kind: str, data: Any, event: Event) -> Iterator[tuple[str, Any, Event]]:
+    def _read_progress(self, kind: str, data: Any, event: Event) -> Iterator[tuple[str, Any, Event]]:
         if kind == "usage":
             self.usage += Usage.model_validate(data)
         elif kind in ("rejected", "retry"):
@@ -118,32 +120,34 @@ class Narrator:
         elif kind == "started":
             prefix, _ = _split(event.node)
             self._paths[prefix] = (*self._enclosing(prefix), *data)
-            self._held.setdefault(event.task, []).append((kind, None))
+            self._uncommitted.setdefault(event.task, []).append((kind, None))
         else:
-            told = Message if kind == "message" else ToolResult
-            self._held.setdefault(event.task, []).append((kind, told.model_validate(data)))
+            model = Message if kind == "message" else ToolResult
+            self._uncommitted.setdefault(event.task, []).append((kind, model.model_validate(data)))
 
     def _commit(self, event: Event) -> Iterator[tuple[str, Any, Event]]:
         prefix, key = _split(event.node)
-        if draft := self._drafts.get(event.task):
-            draft.finished = True
+        if reply := self._replies.get(event.task):
+            reply.finished = True
             if key != "model" or prefix not in self._paths:
-                del self._drafts[event.task]
-        for kind, data in self._held.pop(event.task, ()):
+                del self._replies[event.task]
+        for kind, data in self._uncommitted.pop(event.task, ()):
             if kind == "message":
-                done = (t for t, d in self._drafts.items() if d.finished and d.first.node == f"{prefix}model")
-                self._drafts.pop(next(done, None), None)
+                done = (
+                    t for t, d in self._replies.items() if d.finished and d.first.node == f"{prefix}model"
+                )
+                self._replies.pop(next(done, None), None)
             yield kind, data, event
 
     def _retract(self, event: Event) -> Iterator[tuple[str, Any, Event]]:
-        if draft := self._drafts.pop(event.task, None):
-            yield "retracted", None, draft.first
+        if reply := self._replies.pop(event.task, None):
+            yield "retracted", None, reply.first
 
     def _as_chunk(self, event: Event) -> Message | None:
         prefix, key = _split(event.node)
         if key in _BOOKKEEPING and prefix in self._paths:
             return None
-        data = revived(event.data)
+        data = restore_message(event.data)
         return data if isinstance(data, Message) and data.role == "assistant" else None
 
     def _path(self, node: str | None) -> tuple[str, ...]:
@@ -157,7 +161,7 @@ class Narrator:
         return self._paths[max(outer, key=len)] if outer else ()
 
 
-def revived(value: Any) -> Any:
+def restore_message(value: Any) -> Any:
     """A client without the graph gets a message as a plain dict. Any other value stays as it is."""
     is_message = isinstance(value, dict) and value.keys() == Message.model_fields.keys()
     return Message.model_validate(value) if is_message else value

@@ -13,38 +13,38 @@ AUTHOR = "agent"
 _NO_RESULT = "This call has no result: the run was stopped first. The tool may or may not have acted."
 
 
-def answered(messages: Sequence[Message]) -> list[Message]:
+def with_pending_results(messages: Sequence[Message]) -> list[Message]:
     """The messages, with a stand-in result, marked `pending`, for each call that has none."""
     whole: list[Message] = []
     waiting: dict[str, Message] = {}
     for message in messages:
         if message.role != "tool":
             whole += waiting.values()
-            waiting = {call.id: _stand_in(call, message) for call in message.tool_calls}
+            waiting = {call.id: _pending_result(call, message) for call in message.tool_calls}
         for result in message.tool_results:
             waiting.pop(result.call_id, None)
         whole.append(message)
     return [*whole, *waiting.values()]
 
 
-def _stand_in(call: ToolCall, asker: Message) -> Message:
+def _pending_result(call: ToolCall, reply: Message) -> Message:
     message = Message.tool(call, _NO_RESULT, is_error=True)
-    message.extra = {"pending": True} | ({AUTHOR: asker.extra[AUTHOR]} if AUTHOR in asker.extra else {})
+    message.extra = {"pending": True} | ({AUTHOR: reply.extra[AUTHOR]} if AUTHOR in reply.extra else {})
     return message
 
 
-def seen_by(name: str, messages: Sequence[Message]) -> list[Message]:
+def conversation_for(name: str, messages: Sequence[Message]) -> list[Message]:
     """The conversation for one agent's model, to which the other agents' turns are a user's report."""
     seen = []
     for message in messages:
         if message.extra.get(AUTHOR, name) == name:
             seen.append(message)
-        elif report := retold(message):
+        elif report := as_plain_text(message):
             seen.append(Message.user(f"For context: {report}", *_media(message)))
-    return answered(seen)
+    return with_pending_results(seen)
 
 
-def retold(message: Message) -> str:
+def as_plain_text(message: Message) -> str:
     """What happened in a message, as plain text."""
     who = f"[{message.extra.get(AUTHOR, message.role)}]"
     lines = [f"{who} said: {message.text}"] if message.text and message.role != "tool" else []

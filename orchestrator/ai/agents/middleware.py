@@ -14,7 +14,7 @@ from orchestrator import Context, GraphError, Stream
 from ..messages import Message
 from ..models import ChatModel, ModelOptions
 from ..tool_tasks import HOOKS as TOOL_HOOKS
-from ..tools import settled
+from ..tools import await_if_needed
 
 _HOOKS = ("before_agent", "before_model", "wrap_model", "after_model", *TOOL_HOOKS, "after_agent")
 
@@ -75,7 +75,7 @@ class Hooks:
 
     def call(self, name: str, turn: AgentTurn, ctx: Context) -> None:
         for hook in self.given(name):
-            result = settled(hook(turn, ctx), ctx)
+            result = await_if_needed(hook(turn, ctx), ctx)
             if result is not None and result is not turn:
                 raise TypeError(
                     f"A {name} hook returned a {type(result).__name__}. Change the turn in place instead."
@@ -97,7 +97,7 @@ def _wrapped(
         return opened[-1]
 
     try:
-        reply = settled(hook(request, ctx, proceed), ctx)
+        reply = await_if_needed(hook(request, ctx, proceed), ctx)
         if isinstance(reply, str | Message):
             yield Message.assistant(reply) if isinstance(reply, str) else reply
         elif reply is None:

@@ -10,9 +10,9 @@ from orchestrator import END, CompiledGraph, GraphError, MaxStepsExceeded, Passt
 
 from ..messages import Message
 from ..models import ChatModel
-from .actions import acting, action_of
+from .actions import action_of, action_tool
 from .agent import Agent
-from .base import BaseAgent, Seat, check_count
+from .base import AgentPlacement, BaseAgent, check_count
 from .retry import ModelRetry
 from .state import AgentState
 from .teams import BEGIN, ROUND, Team
@@ -60,18 +60,18 @@ class PlanExecuteAgent(Team):
         planner, again = (
             Agent(
                 f"{name}.{role}",
-                thinker.bind(tool_choice="required"),
-                [acting("plan", _plan, name="plan"), respond],
+                role_model.bind(tool_choice="required"),
+                [action_tool("plan", _plan, name="plan"), respond],
                 f"{_INSTRUCTION}\n\n{instruction}".strip(),
                 return_directly=["respond"],
                 retry=retry,
                 queue=queue,
             )
-            for role, thinker in {"planner": model, "replanner": replanner or model}.items()
+            for role, role_model in {"planner": model, "replanner": replanner or model}.items()
         )
         super().__init__(name, [planner, executor, again], description)
 
-    def _build(self, seat: Seat) -> CompiledGraph[Any, Any]:
+    def _build(self, placement: AgentPlacement) -> CompiledGraph[Any, Any]:
         planner, executor, replanner = (agent.name for agent in self.agents)
 
         def assign(plan: Message, state: AgentState) -> Message:
@@ -90,9 +90,9 @@ class PlanExecuteAgent(Team):
         def executed(answer: Message) -> str:
             return END if action_of(answer) else replanner
 
-        graph = self._start(seat).add_node(ROUND, Passthrough(), before=assign)
+        graph = self._start(placement).add_node(ROUND, Passthrough(), before=assign)
         for agent in self.agents:
-            graph.add_node(agent.name, self._member(agent, seat))
+            graph.add_node(agent.name, self._member(agent, placement))
         graph.add_edge(BEGIN, planner).add_edge(ROUND, executor)
         graph.add_branch(planner, planned, [ROUND, END]).add_branch(replanner, planned, [ROUND, END])
-        return seat.compile(graph.add_branch(executor, executed, [replanner, END]), 3 + 3 * self._limit)
+        return placement.compile(graph.add_branch(executor, executed, [replanner, END]), 3 + 3 * self._limit)

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from orchestrator import Client, Event, GraphError, Interrupt, InvalidInput, Run, Status
 
 from ..messages import Message, Usage, explain
-from .events import AgentEvent, Narrator, revived
+from .events import AgentEvent, EventTranslator, restore_message
 from .state import AgentInput, AgentState, Input
 
 
@@ -29,21 +29,21 @@ class AgentRun:
         return f"<AgentRun {self.id}>"
 
     def __iter__(self) -> Iterator[AgentEvent]:
-        tell = self._teller()
+        read = self._event_reader()
         with self.run.events() as events:
             for event in events:
-                yield from tell(event)
+                yield from read(event)
 
     async def __aiter__(self) -> AsyncIterator[AgentEvent]:
-        tell = self._teller()
+        read = self._event_reader()
         async with self.run.events() as events:
             async for event in events:
-                for told in tell(event):
-                    yield told
+                for agent_event in read(event):
+                    yield agent_event
 
     def result(self, timeout: float | None = None) -> Any:
         """Wait for the answer. Raises the run's error, `Interrupted` if it pauses, or `TimeoutError`."""
-        return revived(self.run.result(timeout))
+        return restore_message(self.run.result(timeout))
 
     async def aresult(self) -> Any:
         """`result` without blocking the event loop."""
@@ -73,22 +73,26 @@ class AgentRun:
         """Wait likewise, and give the replies that were streamed but never recorded, marked `partial`."""
         return self._read(None).partial()
 
-    def _read(self, kind: str | None) -> Narrator:
-        narrator = Narrator(self.id)
+    def _read(self, kind: str | None) -> EventTranslator:
+        translator = EventTranslator(self.id)
         for event in self.run.events(kinds=kind and [kind]):
-            narrator.take(event)
-        return narrator
+            translator.translate(event)
+        return translator
 
-    def _teller(self) -> Callable[[Event], list[AgentEvent]]:
+    def _event_reader(self) -> Callable[[Event], list[AgentEvent]]:
         """Paths and usage depend on earlier events, so those are read too, and only not given."""
-        narrator, begun = Narrator(self.id), not self._answered
+        translator, begun = EventTranslator(self.id), not self._answered
 
-        def tell(event: Event) -> list[AgentEvent]:
+        def read(event: Event) -> list[AgentEvent]:
             nonlocal begun
             begun = begun or (event.kind == "interrupt_answered" and event.data["id"] in self._answered)
-            return [told for told in narrator.take(event) if begun and told.cursor > self._after]
+            return [
+                agent_event
+                for agent_event in translator.translate(event)
+                if begun and agent_event.cursor > self._after
+            ]
 
-        return tell
+        return read
 
 
 class Runner:
@@ -127,8 +131,8 @@ class Runner:
         run = self._find(run_id)
         answered = list(answers or (each.id for each in run.interrupts()))
         # A pause that was asked for has no answer to begin at, so what has been told so far is counted.
-        told = 0 if answered or run.status() is not Status.PAUSED else sum(1 for _ in AgentRun(run))
-        return AgentRun(run.resume(*value, answers=answers), told, answered)
+        already_seen = 0 if answered or run.status() is not Status.PAUSED else sum(1 for _ in AgentRun(run))
+        return AgentRun(run.resume(*value, answers=answers), already_seen, answered)
 
     def attach(self, run_id: str, after: int = 0) -> AgentRun:
         """A run that any process started, with its events after a cursor."""

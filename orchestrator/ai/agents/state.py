@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from orchestrator import Merge, Replace, Shared
 
 from ..messages import Message, as_messages
-from .history import answered
+from .history import with_pending_results
 
 
 class AgentInput(BaseModel):
@@ -57,10 +57,10 @@ class AgentState(BaseModel):
     """By the name of each agent that is at work."""
 
 
-def admit(given: Input, state: AgentState) -> None:
+def add_input(given: Input, state: AgentState) -> None:
     """Add a turn's input. As a `before` handler, it counts even if the turn is cancelled in its queue."""
     if isinstance(given, AgentInput):
         state.values.update(given.values)
         given = given.messages
-    state.messages = answered([*state.messages, *as_messages(given)])
+    state.messages = with_pending_results([*state.messages, *as_messages(given)])
     state.progress.clear()

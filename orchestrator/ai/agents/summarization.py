@@ -11,9 +11,9 @@ from ..errors import InvalidOutput
 from ..messages import Message
 from ..models import ChatModel, run_options
 from .base import check_count
-from .history import retold
+from .history import as_plain_text
 from .middleware import AgentTurn
-from .notes import note
+from .progress_events import emit_progress
 
 _PROMPT = (
     "Summarise this conversation for an agent that must go on with it and will see nothing else. Keep the "
@@ -24,7 +24,7 @@ _PROMPT = (
 
 def estimate_tokens(messages: Sequence[Message]) -> int:
     """A token for every four bytes of text, which also suits scripts that take several bytes a letter."""
-    return sum(len(retold(message).encode(errors="replace")) for message in messages) // 4
+    return sum(len(as_plain_text(message).encode(errors="replace")) for message in messages) // 4
 
 
 class Summarization:
@@ -66,13 +66,13 @@ class Summarization:
         turn.messages = [*messages[:first], summary, *messages[cut:]]
 
     def _summarize(self, messages: list[Message], ctx: Context) -> str:
-        request = [Message.system(self._prompt), Message.user("\n".join(map(retold, messages)))]
+        request = [Message.system(self._prompt), Message.user("\n".join(map(as_plain_text, messages)))]
         # The run's options are for the agent's model, and could name another or cut the summary short.
         unset = dict.fromkeys(run_options(ctx))
         options: Any = {**unset, **self._model.options, "tools": None, "tool_choice": None}
         reply = self._model.invoke(request, ctx, **options)
         if reply.usage:
-            note(ctx, "usage", reply.usage)
+            emit_progress(ctx, "usage", reply.usage)
         if reply.truncated or not reply.text.strip():
             raise InvalidOutput(
                 "The summary of the conversation was empty or cut off, so the history is unchanged. "

@@ -11,11 +11,11 @@ from orchestrator import END, START, CompiledGraph, Graph, GraphError, MaxStepsE
 
 from ..messages import Message
 from ..tools import is_async, repeated
-from .actions import acting, action_of
+from .actions import action_of, action_tool
 from .agent import Agent
-from .base import BaseAgent, Seat, check_count
+from .base import AgentPlacement, BaseAgent, check_count
 from .history import AUTHOR
-from .state import AgentState, Input, Progress, admit
+from .state import AgentState, Input, Progress, add_input
 
 # No agent's key looks like these.
 BEGIN, ROUND, JOIN = "(begin)", "(round)", "(join)"
@@ -34,28 +34,34 @@ class Team(BaseAgent):
     def _names(self) -> list[str]:
         return [self.name, *(name for agent in self.agents for name in agent._names())]
 
-    def _start(self, seat: Seat) -> Graph[Any, Any]:
+    def _start(self, placement: AgentPlacement) -> Graph[Any, Any]:
         """A graph that goes as far as `BEGIN`."""
 
         def reset(_: Any, state: AgentState) -> Any:
             state.progress[self.name] = Progress()
 
         def begin(given: Input, state: AgentState) -> Any:
-            admit(given, state)
+            add_input(given, state)
             reset(given, state)
 
-        graph = seat.graph().add_node(BEGIN, Passthrough(), before=begin if seat.alone else reset)
+        graph = placement.graph().add_node(
+            BEGIN, Passthrough(), before=begin if placement.standalone else reset
+        )
         return graph.add_edge(START, BEGIN)
 
-    def _member(self, agent: BaseAgent, seat: Seat, in_parallel: bool = False) -> CompiledGraph[Any, Any]:
-        return agent._build(Seat((*seat.path, agent.name), seat.in_parallel or in_parallel))
+    def _member(
+        self, agent: BaseAgent, placement: AgentPlacement, in_parallel: bool = False
+    ) -> CompiledGraph[Any, Any]:
+        return agent._build(
+            AgentPlacement((*placement.path, agent.name), placement.in_parallel or in_parallel)
+        )
 
-    def _in_a_row(self, graph: Graph[Any, Any], seat: Seat, first: str, then: str) -> None:
+    def _in_a_row(self, graph: Graph[Any, Any], placement: AgentPlacement, first: str, then: str) -> None:
         """From `first` through all members to `then`, or straight there after an exit or a break."""
         names = [agent.name for agent in self.agents]
         graph.add_edge(first, names[0]).add_edge(names[-1], then)
         for agent in self.agents:
-            graph.add_node(agent.name, self._member(agent, seat))
+            graph.add_node(agent.name, self._member(agent, placement))
         for name, following in pairwise(names):
             graph.add_branch(name, _unless_stopped, {"on": following, "stop": then})
 
@@ -71,10 +77,10 @@ class SequentialAgent(Team):
     def __init__(self, name: str, agents: Sequence[BaseAgent], *, description: str = "") -> None:
         super().__init__(name, agents, description)
 
-    def _build(self, seat: Seat) -> CompiledGraph[Any, Any]:
-        graph = self._start(seat)
-        self._in_a_row(graph, seat, BEGIN, END)
-        return seat.compile(graph, 1 + len(self.agents))
+    def _build(self, placement: AgentPlacement) -> CompiledGraph[Any, Any]:
+        graph = self._start(placement)
+        self._in_a_row(graph, placement, BEGIN, END)
+        return placement.compile(graph, 1 + len(self.agents))
 
 
 class ParallelAgent(Team):
@@ -83,7 +89,7 @@ class ParallelAgent(Team):
     def __init__(self, name: str, agents: Sequence[BaseAgent], *, description: str = "") -> None:
         super().__init__(name, agents, description)
 
-    def _build(self, seat: Seat) -> CompiledGraph[Any, Any]:
+    def _build(self, placement: AgentPlacement) -> CompiledGraph[Any, Any]:
         def join(answers: dict[str, Message]) -> Message:
             texts = [answers[agent.name].text for agent in self.agents]
             answer = Message.assistant(*(f"{text}\n\n" for text in texts[:-1]), texts[-1])
@@ -93,11 +99,13 @@ class ParallelAgent(Team):
                 answer.extra["action"] = stop
             return answer
 
-        graph = self._start(seat).add_node(JOIN, Passthrough(), before=join).add_edge(JOIN, END)
+        graph = self._start(placement).add_node(JOIN, Passthrough(), before=join).add_edge(JOIN, END)
         for agent in self.agents:
-            graph.add_node(agent.name, self._member(agent, seat, in_parallel=True), output_key=agent.name)
+            graph.add_node(
+                agent.name, self._member(agent, placement, in_parallel=True), output_key=agent.name
+            )
             graph.add_edge(BEGIN, agent.name).add_edge(agent.name, JOIN)
-        return seat.compile(graph, 3)
+        return placement.compile(graph, 3)
 
 
 class LoopAgent(Team):
@@ -124,7 +132,7 @@ class LoopAgent(Team):
         self._until = until
         super().__init__(name, agents, description)
 
-    def _build(self, seat: Seat) -> CompiledGraph[Any, Any]:
+    def _build(self, placement: AgentPlacement) -> CompiledGraph[Any, Any]:
         def close_round(answer: Message, state: AgentState) -> Message:
             over = self._count_round(state) >= self._limit or action_of(answer)
             if action_of(answer) == "break":  # It is not for an enclosing loop.
@@ -137,9 +145,9 @@ class LoopAgent(Team):
             return first if self.name in state.progress else END
 
         first = self.agents[0].name
-        graph = self._start(seat).add_node(ROUND, Passthrough(), before=close_round)
-        self._in_a_row(graph, seat, BEGIN, ROUND)
-        return seat.compile(
+        graph = self._start(placement).add_node(ROUND, Passthrough(), before=close_round)
+        self._in_a_row(graph, placement, BEGIN, ROUND)
+        return placement.compile(
             graph.add_branch(ROUND, again, [first, END]), 1 + self._limit * (len(self.agents) + 1)
         )
 
@@ -171,10 +179,10 @@ class SupervisorAgent(Team):
         about = (
             f"Hand the conversation to one agent. It comes back to you when that is done.\n{roster(agents)}"
         )
-        transfer = acting("transfer", transfer_to_agent, description=about)
+        transfer = action_tool("transfer", transfer_to_agent, description=about)
         super().__init__(name, [supervisor._with_tool(transfer), *agents], description)
 
-    def _build(self, seat: Seat) -> CompiledGraph[Any, Any]:
+    def _build(self, placement: AgentPlacement) -> CompiledGraph[Any, Any]:
         def count(answer: Message, state: AgentState) -> Message:
             if self._count_round(state) > self._limit:
                 raise MaxStepsExceeded(
@@ -189,13 +197,15 @@ class SupervisorAgent(Team):
             return str(answer.extra["arguments"]["agent_name"])
 
         supervisor, *workers = (agent.name for agent in self.agents)
-        graph = self._start(seat).add_node(ROUND, Passthrough(), before=count).add_edge(BEGIN, supervisor)
+        graph = (
+            self._start(placement).add_node(ROUND, Passthrough(), before=count).add_edge(BEGIN, supervisor)
+        )
         for agent in self.agents:
-            graph.add_node(agent.name, self._member(agent, seat))
+            graph.add_node(agent.name, self._member(agent, placement))
         graph.add_branch(supervisor, delegates, [ROUND, END]).add_branch(ROUND, chosen, workers)
         for worker in workers:
             graph.add_branch(worker, _unless_stopped, {"on": supervisor, "stop": END})
-        return seat.compile(graph, 3 + 3 * self._limit)
+        return placement.compile(graph, 3 + 3 * self._limit)
 
 
 def check_agents(name: str, agents: Sequence[BaseAgent]) -> None:

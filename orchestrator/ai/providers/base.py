@@ -47,7 +47,7 @@ class HostedModel(ChatModel):
 
     def _last_chunk(self, answer: Json, usage: Usage | None, finish_reason: str) -> Message:
         extra = {"provider": self.provider, "model": answer.get("model"), "response_id": answer.get("id")}
-        return Message(role="assistant", usage=usage, finish_reason=finish_reason, extra=present(extra))
+        return Message(role="assistant", usage=usage, finish_reason=finish_reason, extra=without_none(extra))
 
     def _refuse(self, what: str) -> ModelError:
         return ModelError(f"{type(self).__name__} cannot send {what}.")
@@ -57,21 +57,21 @@ def chunk(*blocks: Block) -> Message:
     return Message(role="assistant", blocks=list(blocks))
 
 
-def present(fields: Mapping[str, Any]) -> Json:
+def without_none(fields: Mapping[str, Any]) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
 
 
 def without(fields: Mapping[str, Any], *names: str) -> Json:
-    return {name: value for name, value in present(fields).items() if name not in names}
+    return {name: value for name, value in without_none(fields).items() if name not in names}
 
 
-def united(body: Json, extra: Mapping[str, Any]) -> Json:
+def merge_body(body: Json, extra: Mapping[str, Any]) -> Json:
     """The body with a user's own fields. Objects unite, and None removes a field."""
     body = dict(body)
     for name, value in extra.items():
         both = isinstance(value, Mapping) and isinstance(body.get(name), dict)
-        body[name] = united(body[name], value) if both else value
-    return present(body)
+        body[name] = merge_body(body[name], value) if both else value
+    return without_none(body)
 
 
 def read_usage(counts: Json | None, input: str, output: str) -> Usage | None:

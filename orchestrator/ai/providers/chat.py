@@ -14,12 +14,12 @@ from .base import (
     CHOICES,
     HostedModel,
     chunk,
+    merge_body,
     output_format,
-    present,
     read_usage,
     replayed_arguments,
-    united,
     without,
+    without_none,
 )
 from .endpoint import Json
 
@@ -80,7 +80,7 @@ class OpenAIChat(HostedModel):
             }
         if stream:
             body |= {"stream": True, "stream_options": {"include_usage": True}}
-        return united(body, options.get("extra_body") or {})
+        return merge_body(body, options.get("extra_body") or {})
 
     def _conversation(self, messages: list[Message]) -> list[Json]:
         sent: list[Json] = []
@@ -157,7 +157,7 @@ def _read(said: Json, stream: bool) -> Iterator[Block]:
     if said.get("refusal"):
         yield Text(index=1, text=said["refusal"], refusal=True)
     for place, call in enumerate(said.get("tool_calls") or []):
-        function = present(call.get("function") or {})
+        function = without_none(call.get("function") or {})
         arguments = function.get("arguments", "")
         yield ToolCall(
             index=call.get("index") if stream else place,

@@ -10,7 +10,7 @@ from orchestrator import Context
 
 from ..errors import ModelError
 from ..models import RATE_LIMIT_RETRIES, within_rate_limit
-from .base import present
+from .base import without_none
 from .endpoint import OPENAI, Endpoint
 
 
@@ -34,7 +34,7 @@ class OpenAIEmbedder:
     ) -> None:
         if batch_size < 1:
             raise ValueError(f"An embedder needs a batch_size of at least 1, not {batch_size!r}.")
-        self._fields = present({"model": model, "dimensions": dimensions, "encoding_format": "float"})
+        self._fields = without_none({"model": model, "dimensions": dimensions, "encoding_format": "float"})
         self._batch_size = batch_size
         self._endpoint = Endpoint(OPENAI, base_url, api_key, api_key_env, timeout, headers)
 

@@ -71,8 +71,8 @@ class Endpoint:
                     yield _checked(event)
             return
         except openai.APIStatusError as error:
-            said = error.body if isinstance(error.body, dict) else {"message": error.body}
-            failure = self.failure(said, error.status_code, _retry_after(error.response.headers))
+            error_body = error.body if isinstance(error.body, dict) else {"message": error.body}
+            failure = self.failure(error_body, error.status_code, _retry_after(error.response.headers))
         except openai.APITimeoutError:
             failure = ModelUnavailable(f"{self.host} was silent for {self.timeout:g} s.")
         except openai.APIConnectionError as error:
@@ -86,13 +86,15 @@ class Endpoint:
         # Raised out here, it has no link to the SDK's error, whose text may quote the key.
         raise failure
 
-    def failure(self, said: Json, status: int | None = None, retry_after: float | None = None) -> ModelError:
+    def failure(
+        self, error_body: Json, status: int | None = None, retry_after: float | None = None
+    ) -> ModelError:
         """The error for what the provider said, in an HTTP answer or inside a reply."""
-        code = said.get("code") or said.get("type")
+        code = error_body.get("code") or error_body.get("type")
         kind = code if status is None and isinstance(code, int) else status
         what = "reported an error" if status is None else f"answered {status}"
         text = self._masked(
-            f"{self.host} {what}{f' ({code})' if code else ''}: {said.get('message') or said}"
+            f"{self.host} {what}{f' ({code})' if code else ''}: {error_body.get('message') or error_body}"
         )
         details = {"status": status, "code": None if code is None else self._masked(str(code))}
         if kind == 401:

@@ -13,7 +13,7 @@ from ..blocks import (
     ToolCall,
     UnknownBlock,
 )
-from .base import present, without
+from .base import without, without_none
 from .endpoint import Json
 
 SERVER_CALLS = {
@@ -52,16 +52,18 @@ class OutputReader:
             yield from self._item(place, event["item"])
         elif kind in ("output_text.delta", "refusal.delta") and delta:
             index = self._index(place, part)
-            yield Text(index=index, text=self._note(index, "text", delta), refusal=kind == "refusal.delta")
+            yield Text(
+                index=index, text=self._track_delta(index, "text", delta), refusal=kind == "refusal.delta"
+            )
         elif kind in ("reasoning_summary_text.delta", "reasoning_text.delta") and delta:
             index, name = self._index(place), "summary" if "summary" in kind else "text"
             part = event.get("summary_index") or part
             if self._parts.setdefault((index, name), part) != part:
                 self._parts[index, name], delta = part, SUMMARY_BREAK + delta
-            yield Reasoning.model_validate({"index": index, name: self._note(index, name, delta)})
+            yield Reasoning.model_validate({"index": index, name: self._track_delta(index, name, delta)})
         elif kind == "function_call_arguments.delta" and delta:
             index = self._index(place)
-            yield ToolCall(index=index, arguments=self._note(index, "arguments", delta))
+            yield ToolCall(index=index, arguments=self._track_delta(index, "arguments", delta))
         elif (name := kind.rpartition(".")[0]) in SERVER_CALLS and not delta:
             yield _server_call(self._index(place), name, status=kind.rpartition(".")[2])
 
@@ -88,7 +90,7 @@ class OutputReader:
             return
         self._done.add(place)
         self._done_ids |= {item["id"]} if item.get("id") else set()
-        whole, item, kind, index = item, present(item), item.get("type", ""), self._index(place)
+        whole, item, kind, index = item, without_none(item), item.get("type", ""), self._index(place)
         if kind == "message":
             yield from self._message(place, item)
         elif kind == "reasoning":
@@ -98,8 +100,8 @@ class OutputReader:
             }
             yield Reasoning(
                 index=index,
-                text=self._rest(index, "text", texts["text"]),
-                summary=self._rest(index, "summary", texts["summary"]),
+                text=self._unsent_part(index, "text", texts["text"]),
+                summary=self._unsent_part(index, "summary", texts["summary"]),
                 signature=item.get("encrypted_content", ""),
                 extra=without(item, "type", "summary", "content", "encrypted_content")
                 | {"parts": [len(part.get("text") or "") for part in item.get("summary", [])]},
@@ -109,7 +111,7 @@ class OutputReader:
                 index=index,
                 id=item.get("call_id", ""),
                 name=item.get("name", ""),
-                arguments=self._rest(index, "arguments", item.get("arguments", "")),
+                arguments=self._unsent_part(index, "arguments", item.get("arguments", "")),
                 invalid=item.get("status") == "incomplete",
                 extra=without(item, "type", "call_id", "name", "arguments"),
             )
@@ -132,18 +134,18 @@ class OutputReader:
             if not refusal and part.get("type") != "output_text":
                 yield UnknownBlock(index=index, data=part, extra={"message": extra})
                 continue
-            text = self._rest(index, "text", part.get("refusal" if refusal else "text") or "")
+            text = self._unsent_part(index, "text", part.get("refusal" if refusal else "text") or "")
             annotations = part.get("annotations") or []
             yield Text(index=index, text=text, refusal=refusal, annotations=annotations, extra=extra)
 
     def _index(self, place: int, part: int = 0) -> int:
         return self._indexes.setdefault((place, part), len(self._indexes))
 
-    def _note(self, index: int, name: str, delta: str) -> str:
+    def _track_delta(self, index: int, name: str, delta: str) -> str:
         self._sent.setdefault((index, name), []).append(delta)
         return delta
 
-    def _rest(self, index: int, name: str, whole: str) -> str:
+    def _unsent_part(self, index: int, name: str, whole: str) -> str:
         sent = "".join(self._sent.get((index, name), ()))
         return whole[len(sent) :] if whole.startswith(sent) else ""
 

@@ -23,12 +23,12 @@ from .base import (
     CHOICES,
     HostedModel,
     chunk,
+    merge_body,
     output_format,
-    present,
     read_usage,
     replayed_arguments,
-    united,
     without,
+    without_none,
 )
 from .endpoint import Json, Service
 from .response_events import SERVER_CALLS, SUMMARY_BREAK, OutputReader
@@ -48,7 +48,7 @@ class OpenAIResponses(HostedModel):
 
     def generate(self, messages: list[Message], options: ModelOptions, stream: bool) -> Iterator[Message]:
         reader, response = OutputReader(), None
-        body = united(
+        body = merge_body(
             self._body(messages, options) | {"stream": stream or None}, options.get("extra_body") or {}
         )
         blocks: list[Block] = []
@@ -56,7 +56,10 @@ class OpenAIResponses(HostedModel):
             if not stream:
                 response = event
             elif event.get("type") in _ENDINGS:
-                response = {"status": event["type"].removeprefix("response."), **present(event["response"])}
+                response = {
+                    "status": event["type"].removeprefix("response."),
+                    **without_none(event["response"]),
+                }
             elif event.get("type") == "error":
                 raise self._endpoint.failure(without(event, "type"))
             elif fragments := list(reader.event(event)):
@@ -174,7 +177,7 @@ class OpenAIResponses(HostedModel):
         for item in items:
             if item.get("type") == "message":
                 text = "".join(part.get("text") or part.get("refusal") or "" for part in item["content"])
-                plain.append(present({"role": "assistant", "content": text, "phase": item.get("phase")}))
+                plain.append(without_none({"role": "assistant", "content": text, "phase": item.get("phase")}))
             elif item.get("type") == "function_call":
                 plain.append(without(item, "id"))
             elif item.get("type") not in ("reasoning", *SERVER_CALLS):
@@ -221,7 +224,7 @@ class ArkResponses(OpenAIResponses):
 
     def _server_tool(self, given: Any) -> Json:
         limit = given.limit if isinstance(given, WebSearch) else None
-        return super()._server_tool(given) | present({"limit": limit})
+        return super()._server_tool(given) | without_none({"limit": limit})
 
     def _can_replay(self, block: Reasoning) -> bool:
         return self._replay_reasoning and "id" in block.extra
@@ -248,7 +251,7 @@ def _reasoning_item(block: Reasoning) -> Json:
     for length in filter(None, block.extra.get("parts", [])[:-1]):
         summary.append(rest[:length])
         rest = rest[length + len(SUMMARY_BREAK) :]
-    return present(
+    return without_none(
         {
             "type": "reasoning",
             **without(block.extra, "parts"),

@@ -16,7 +16,7 @@ from pathlib import Path
 from orchestrator import Context, GraphError
 
 from ...errors import ToolError
-from ...tools import settled
+from ...tools import await_if_needed
 
 _POLL_SECONDS = 0.05
 
@@ -40,7 +40,7 @@ class Shell:
 
     def run(self, command: str, folder: Path, ctx: Context) -> str:
         """Its output and errors, and how it ended unless that was well. Its process group ends with it."""
-        if self.allow and not settled(self.allow(command), ctx):
+        if self.allow and not await_if_needed(self.allow(command), ctx):
             raise ToolError("That command is not allowed.")
         env = {name: os.environ[name] for name in ("PATH", "LANG") if name in os.environ}
         with subprocess.Popen(

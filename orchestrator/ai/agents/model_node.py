@@ -14,25 +14,25 @@ from ..chunks import concat_messages
 from ..errors import RetriesExhausted
 from ..messages import Message, as_messages
 from ..models import ChatModel, ModelOptions, run_options
-from ..tools import Tool, settled
-from .desk import Desk, filled
-from .history import seen_by
+from ..tools import Tool, await_if_needed
+from .history import conversation_for
 from .middleware import Hooks, ModelRequest
-from .notes import note
+from .progress_events import emit_progress
 from .retry import Failover, ModelAttempt, ModelRetry, TryAgain
+from .state_view import AgentStateView, fill_session_values
 
 Carry = dict[str, Any]
 """What the earlier attempts leave: `failovers`, `retries` by policy, `options`, `input` and `history`."""
 
 
 @dataclass(frozen=True)
-class ModelCall:
+class ModelNode:
     """A node that reads the conversation from the state and gives the reply.
 
     Rejecting a reply raises `RetryTask`, so the runtime retracts its chunks and waits without a slot.
     """
 
-    desk: Desk
+    view: AgentStateView
     model: ChatModel
     tools: Sequence[Tool]
     output: Any
@@ -48,16 +48,16 @@ class ModelCall:
 
     def _attempt(self, ctx: Context, stream: bool) -> Iterator[Message]:
         carry: Carry = {key: value for key, value in (ctx.carry or {}).items() if key != "rate_limited"}
-        turn, progress = self.desk.read(ctx.state), self.desk.progress(ctx.state)
+        turn, progress = self.view.read(ctx.state), self.view.progress(ctx.state)
         models = [self.model, *self.failover.models]
         order = sorted(range(len(models)), key=lambda place: place != progress.model)
         place = order[carry.get("failovers", 0) % len(models)]
-        messages = _edited(turn.messages, carry.get("input") or carry.get("history"))
+        messages = _apply_diff(turn.messages, carry.get("input") or carry.get("history"))
         if self.policies or self.failover.models or self.hooks.given("wrap_model"):
             messages = copy.deepcopy(messages)  # What a callback changes in place must not reach the state.
         options: Any = {"tools": [each.spec for each in self.tools if each.name in turn.tools] or None}
         options |= ({"output_schema": self.output} if self._parses else {}) | carry.get("options", {})
-        instruction = filled(turn.instruction, ctx.state.values)
+        instruction = fill_session_values(turn.instruction, ctx.state.values)
         request = ModelRequest(models[place], instruction, list(messages), options.copy())
 
         chunks: list[Message] = []
@@ -76,17 +76,17 @@ class ModelCall:
         settings = cast(ModelOptions, {**models[place].options, **run_options(ctx), **options})
         attempt = ModelAttempt(sum(carry.get("retries", {}).values()) + 1, messages, settings, output, error)
         try:
-            self._judge(attempt, carry, turn.messages, ctx)
+            self._retry_if_rejected(attempt, carry, turn.messages, ctx)
         except Exception as failure:
             if error is None:
-                note(ctx, "rejected", None)
+                emit_progress(ctx, "rejected", None)
             self._fail_over(replace(attempt, error=failure), carry, turn.messages, ctx)
             raise
         if not chunks:
             yield Message.assistant()
         progress.model = place
         if "history" in carry:
-            self.desk.rewrite(ctx.state, _edited(turn.messages, carry["history"]))
+            self.view.rewrite(ctx.state, _apply_diff(turn.messages, carry["history"]))
 
     @property
     def _parses(self) -> bool:
@@ -94,7 +94,7 @@ class ModelCall:
 
     def _request(self, ctx: Context, stream: bool, request: ModelRequest) -> Iterator[Message]:
         system = [Message.system(request.instruction)] if request.instruction else []
-        messages = [*system, *seen_by(self.desk.name, as_messages(request.messages))]
+        messages = [*system, *conversation_for(self.view.name, as_messages(request.messages))]
         model, options, counted = request.model, request.options, []
         try:
             for chunk in (
@@ -105,19 +105,23 @@ class ModelCall:
                 yield chunk
         finally:
             if counted:
-                note(ctx, "usage", concat_messages(counted).usage)
+                emit_progress(ctx, "usage", concat_messages(counted).usage)
 
-    def _judge(self, attempt: ModelAttempt, carry: Carry, history: list[Message], ctx: Context) -> None:
+    def _retry_if_rejected(
+        self, attempt: ModelAttempt, carry: Carry, history: list[Message], ctx: Context
+    ) -> None:
         """Returns if the attempt stands. The first policy that wants another and has one left gets it."""
         refused = None
         for place, policy in enumerate(self.policies):
-            said = settled(policy.decide(attempt), ctx) if policy.decide else attempt.error is not None
-            if not isinstance(said, TryAgain | bool | None):
-                raise TypeError(f"decide returned a {type(said).__name__}. Return TryAgain(...) or None.")
-            if not said:
+            verdict = (
+                await_if_needed(policy.decide(attempt), ctx) if policy.decide else attempt.error is not None
+            )
+            if not isinstance(verdict, TryAgain | bool | None):
+                raise TypeError(f"decide returned a {type(verdict).__name__}. Return TryAgain(...) or None.")
+            if not verdict:
                 continue
-            decision = TryAgain() if said is True else said
-            reason = decision.reason or _described(attempt.error)
+            decision = TryAgain() if verdict is True else verdict
+            reason = decision.reason or _describe_failure(attempt.error)
             retries = carry.get("retries", {})
             if (used := retries.get(place, 0)) >= policy.max_retries:
                 refused = refused or reason
@@ -125,15 +129,15 @@ class ModelCall:
             options = {**carry.get("options", {}), **decision.options}
             carry = {**carry, "retries": {**retries, place: used + 1}, "options": options}
             if decision.messages is not None:
-                edit = _edit(history, as_messages(decision.messages))
+                edit = _diff(history, as_messages(decision.messages))
                 carry |= {"input": None, "history": edit} if decision.persist else {"input": edit}
-            note(ctx, "retry", reason)
+            emit_progress(ctx, "retry", reason)
             raise RetryTask(
                 policy.backoff(used, attempt.error) if decision.delay is None else decision.delay, carry
             )
         if refused:
             raise RetriesExhausted(
-                f"The model of {self.desk.name!r} gave no usable reply in {attempt.number} attempts. "
+                f"The model of {self.view.name!r} gave no usable reply in {attempt.number} attempts. "
                 f"{refused}"
             ) from attempt.error
         if attempt.error:
@@ -141,25 +145,27 @@ class ModelCall:
 
     def _fail_over(self, attempt: ModelAttempt, carry: Carry, history: list[Message], ctx: Context) -> None:
         failover, tried = self.failover, carry.get("failovers", 0)
-        if tried >= len(failover.models) or (failover.when and not settled(failover.when(attempt), ctx)):
+        if tried >= len(failover.models) or (
+            failover.when and not await_if_needed(failover.when(attempt), ctx)
+        ):
             return
         carry = {"failovers": tried + 1} | ({"history": carry["history"]} if "history" in carry else {})
         if failover.rewrite:
-            carry["input"] = _edit(history, as_messages(settled(failover.rewrite(attempt), ctx)))
-        note(ctx, "retry", f"Another model takes over. {_described(attempt.error)}")
+            carry["input"] = _diff(history, as_messages(await_if_needed(failover.rewrite(attempt), ctx)))
+        emit_progress(ctx, "retry", f"Another model takes over. {_describe_failure(attempt.error)}")
         raise RetryTask(0, carry)
 
 
-def _described(error: Exception | None) -> str:
+def _describe_failure(error: Exception | None) -> str:
     return f"{type(error).__name__}: {error}" if error else "The reply was rejected."
 
 
-def _edit(old: list[Message], new: list[Message]) -> tuple[int, list[Message]]:
+def _diff(old: list[Message], new: list[Message]) -> tuple[int, list[Message]]:
     """How many messages stay, and what follows them. Carrying a whole history would store it once more."""
     kept = next((n for n, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1]), None)
     kept = min(len(old), len(new)) if kept is None else kept
     return kept, new[kept:]
 
 
-def _edited(old: list[Message], edit: tuple[int, list[Message]] | None) -> list[Message]:
+def _apply_diff(old: list[Message], edit: tuple[int, list[Message]] | None) -> list[Message]:
     return list(old) if edit is None else [*old[: edit[0]], *edit[1]]

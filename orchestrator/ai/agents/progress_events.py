@@ -10,5 +10,5 @@ KEY = "agent_note"
 Kind = Literal["started", "message", "tool_result", "usage", "rejected", "retry"]
 
 
-def note(ctx: Context, kind: Kind, data: Any) -> None:
+def emit_progress(ctx: Context, kind: Kind, data: Any) -> None:
     ctx.emit({KEY: kind, "data": data})

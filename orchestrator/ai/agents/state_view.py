@@ -16,7 +16,7 @@ from .state import AgentState, Progress
 
 
 @dataclass(frozen=True)
-class Desk:
+class AgentStateView:
     """Holds what the agent was built with. The state keeps only what hooks have made different."""
 
     name: str
@@ -55,7 +55,7 @@ class Desk:
         )
 
     @contextmanager
-    def turn(self, state: AgentState) -> Iterator[AgentTurn]:
+    def edit_turn(self, state: AgentState) -> Iterator[AgentTurn]:
         """The turn, to change. Its changes are then written to the state."""
         yield (turn := self.read(state))
         if unknown := [name for name in (*turn.tools, *turn.return_directly) if name not in self.tools]:
@@ -70,6 +70,6 @@ class Desk:
         self.rewrite(state, as_messages(turn.messages))
 
 
-def filled(template: str, values: Mapping[str, Any]) -> str:
+def fill_session_values(template: str, values: Mapping[str, Any]) -> str:
     """Each `{name}` of a session value replaced. All other braces stay."""
     return re.sub(r"\{(\w+)\}", lambda found: str(values.get(found[1], found[0])), template)
