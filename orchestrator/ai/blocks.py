@@ -29,6 +29,7 @@ class Text(_Block):
 
     type: Literal["text"] = Field(default="text", repr=False)
     text: str = ""
+    """The text itself."""
     annotations: list[dict[str, Any]] = Field(default_factory=list)
     refusal: bool = False
 
@@ -47,21 +48,23 @@ class Media(_Block):
 
     type: Literal["media"] = Field(default="media", repr=False)
     kind: MediaKind = "image"
+    """Which of the four sorts of media this is."""
     url: str = ""
     data: str = Field(default="", repr=False)
     mime_type: str = ""
     name: str = ""
+    """The file's name, which some providers show to the model."""
 
     @classmethod
     def from_bytes(cls, content: bytes, mime_type: str, name: str = "") -> Self:
-        """Media whose kind follows from its MIME type."""
+        """Media that holds `content`. Its kind follows from `mime_type`, and `name` is a file name."""
         family: Any = mime_type.partition("/")[0]
         kind: MediaKind = family if family in get_args(MediaKind) else "file"
         return cls(kind=kind, data=base64.b64encode(content).decode(), mime_type=mime_type, name=name)
 
     @classmethod
     def from_file(cls, path: str | Path) -> Self:
-        """The file's content, read now. Its MIME type follows from its name."""
+        """Media that holds the file at `path`, which is read at once. Its name gives the MIME type."""
         file = Path(path)
         mime_type = mimetypes.guess_type(file.name)[0] or "application/octet-stream"
         return cls.from_bytes(file.read_bytes(), mime_type, file.name)
@@ -76,10 +79,12 @@ class ToolCall(_Block):
 
     type: Literal["tool_call"] = Field(default="tool_call", repr=False)
     id: str = ""
+    """The id by which a `ToolResult` refers to this call."""
     name: str = ""
+    """The tool's name."""
     arguments: str = ""
     invalid: bool = False
-    """Its arguments were cut off, or are not a JSON object."""
+    """Whether the arguments were cut off, or are not a JSON object."""
 
     @field_validator("arguments", mode="before")
     @classmethod
@@ -103,8 +108,10 @@ class ToolResult(_Block):
     type: Literal["tool_result"] = Field(default="tool_result", repr=False)
     call_id: str = ""
     name: str = ""
+    """The name of the tool that was called."""
     content: list[Text | Media] = Field(default_factory=list)
     is_error: bool = False
+    """Whether the call failed. `content` then says why."""
 
     @field_validator("content", mode="before")
     @classmethod
@@ -113,11 +120,12 @@ class ToolResult(_Block):
 
     @classmethod
     def error(cls, text: str) -> Self:
-        """A result that tells the model what went wrong."""
+        """An error result, whose `text` tells the model what went wrong."""
         return cls(content=[Text(text=f"Error: {text}")], is_error=True)
 
     @property
     def text(self) -> str:
+        """The text parts of `content`, joined."""
         return "".join(part.text for part in self.content if isinstance(part, Text))
 
 
@@ -148,10 +156,11 @@ class UnknownBlock(_Block):
 
 
 Block = Text | Reasoning | Media | ToolCall | ToolResult | ServerToolCall | ServerToolResult | UnknownBlock
+"""Any of the kinds of block that a `Message` can hold."""
 
 
 def json_object(text: str) -> dict[str, Any] | None:
-    """The object that `text` spells, or None if it spells anything else or is not JSON."""
+    """`text` parsed as a JSON object, or None if it is other JSON or not JSON."""
     try:
         value = json.loads(text)
     except (ValueError, RecursionError):

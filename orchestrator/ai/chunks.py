@@ -20,10 +20,11 @@ _APPENDED: dict[type, tuple[str, ...]] = {
 
 
 def concat_messages(chunks: Iterable[Message]) -> Message:
-    """The message that the chunks add up to. They are left unchanged. Raises `ConcatError`.
+    """Join the `chunks` of a streamed reply into one message. The chunks are left unchanged.
 
-    Every tool call comes out with an id of its own, `{}` for no arguments, and `invalid` set if its
-    arguments were cut off.
+    Every tool call in the result has a unique id, `{}` if it has no arguments, and `invalid` set if its
+    arguments were cut off. Raises `ConcatError` if the chunks have different roles, or one is not a
+    `Message`.
     """
     parts = list(chunks)
     for part in parts:
@@ -53,7 +54,11 @@ def concat_messages(chunks: Iterable[Message]) -> Message:
 
 
 def join_blocks(fragments: Iterable[Block]) -> list[Block]:
-    """New blocks, in the order in which they began, and those of one kind in the order of their indexes."""
+    """Join fragments into new blocks.
+
+    The blocks are in the order in which they began, except that blocks of one kind are sorted by their
+    indexes.
+    """
     groups: list[list[Any] | _Call] = []
     keyed: dict[tuple[Any, ...], list[Any]] = {}
     calls: list[_Call] = []
@@ -101,7 +106,7 @@ def _continues(group: list[Any] | _Call, fragment: Block) -> bool:
 
 
 def _joined(group: list[Any]) -> Block:
-    """Text and lists append, dicts unite, and of anything else the last value that was set stands."""
+    """One block from its fragments. Text and lists are appended, dicts merged, and else the last wins."""
     cls = type(group[0])
     fields: dict[str, Any] = {}
     for name in cls.model_fields:
@@ -163,7 +168,7 @@ class _Call:
 
 
 def _call_for(fragment: ToolCall, calls: list[_Call]) -> _Call:
-    """The one of `calls` that a fragment goes on with, or a new call."""
+    """The call among `calls` that `fragment` continues, or else a new call."""
     new = _Call(fragment.index)
     placed = [call for call in calls if fragment.index is None or call.index in (None, fragment.index)]
     if fragment.id:
@@ -193,12 +198,13 @@ def _call_for(fragment: ToolCall, calls: list[_Call]) -> _Call:
 
 
 def _finalize_calls(blocks: list[Block], cut_off: bool) -> None:
+    """Give each tool call its final arguments, `invalid` flag and unique id, in place."""
     taken: set[str] = set()
     for place, call in enumerate(blocks):
         if not isinstance(call, ToolCall):
             continue
         if not call.arguments.strip():
-            # No arguments yet, when the reply stops here, are not the same as none at all.
+            # If the reply was cut off at this call, its arguments are missing rather than empty.
             call.invalid = call.invalid or (cut_off and call is blocks[-1])
             call.arguments = "" if call.invalid else "{}"
         call.invalid = call.invalid or json_object(call.arguments) is None
@@ -210,6 +216,7 @@ def _finalize_calls(blocks: list[Block], cut_off: bool) -> None:
 
 
 def _concat_lists(chunks: list[list[Message | None]]) -> list[Message | None]:
+    """Join chunks that are lists of messages, position by position."""
     if len(set(map(len, chunks))) > 1:
         raise ConcatError("Lists of messages are joined place by place, so all chunks need the same length.")
     columns = [[part for part in column if part is not None] for column in zip(*chunks, strict=True)]

@@ -6,7 +6,7 @@ from orchestrator import OrchestratorError
 
 
 class ModelError(OrchestratorError):
-    """A model call failed. `status` is the HTTP status and `code` the provider's own, where there is one."""
+    """A model call failed. `status` is the HTTP status and `code` the provider's error code, if known."""
 
     status: int | None = None
     code: str | None = None
@@ -15,14 +15,14 @@ class ModelError(OrchestratorError):
 class ModelUnavailable(ModelError):
     """The same call may succeed later: a server error, a timeout, or a reply that broke off.
 
-    `retry_after` is how many seconds the provider asked us to wait, if it said.
+    `retry_after` is the number of seconds that the provider asked for as a wait, or None.
     """
 
     retry_after: float | None = None
 
 
 class RateLimited(ModelUnavailable):
-    """The provider answered 429."""
+    """The provider refused the call because of a rate limit, as with the HTTP status 429."""
 
 
 class InvalidOutput(ModelError):
@@ -38,7 +38,7 @@ class RetriesExhausted(ModelError):
 
 
 class ToolError(OrchestratorError):
-    """A call cannot be answered. Raise it in a tool to tell the model why, without any retry."""
+    """A tool call cannot be answered. Raise it in a tool to tell the model why. The task is not retried."""
 
 
 class TemplateError(OrchestratorError):

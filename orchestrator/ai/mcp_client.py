@@ -36,10 +36,14 @@ def mcp_tools(
     limits: Sequence[Limit] = (),
     **client_options: Any,
 ) -> list[Tool]:
-    """Ask a server for its tools now, and give them all or `only` those named.
+    """Connect to an MCP server at once, and return its tools.
 
-    `server` is a URL, a command as a list, or `StdioServerParameters`; further keywords, such as `auth`, go
-    to `mcp.Client`. Each worker process connects at its first call, and again after the connection broke.
+    `server` is a URL, a command as a list, or `StdioServerParameters`. `only` names the tools to return, by
+    default all, and `prefix` is put before each name. `queue`, `retry`, `timeout` and `limits` apply to the
+    task of each call, as in `tool`. Other keywords, such as `auth`, go to `mcp.Client`.
+
+    Each worker process connects at its first call, and again after the connection has broken. Raises
+    `GraphError` if the server does not list its tools, or lacks one of `only`.
     """
     require("mcp", "mcp_tools")
     from mcp import Client, StdioServerParameters
@@ -92,7 +96,10 @@ def mcp_tools(
 
 
 class _Connection:
-    """A client that one task opens and closes, as the SDK requires, and that calls share."""
+    """An MCP client that the tool calls of one process share.
+
+    The SDK requires that the asyncio task that opens a client also closes it, so `_hold` does both.
+    """
 
     def __init__(self, connect: Callable[[], Client], label: str) -> None:
         self._connect, self._label = connect, label
@@ -141,7 +148,7 @@ class _Connection:
                 opened.set_result(client)
                 await release.wait()
         except Exception as error:
-            # Once it is open, each call in flight gets an error of its own from the SDK.
+            # Once the client is open, the SDK gives each call in flight an error of its own.
             if not opened.done():
                 problem = f"The MCP server {self._label!r} cannot be reached. {_cause(error)}"
                 opened.set_exception(ConnectionError(problem))
@@ -186,7 +193,7 @@ def _part(content: Any) -> Text | Media:
 
 
 def _safe_name(name: str) -> str:
-    """MCP allows names that models do not."""
+    """A tool name that models accept. MCP allows other characters, and longer names."""
     safe = re.sub(r"[^A-Za-z0-9_-]", "_", name)
     return safe if len(safe) <= 64 else f"{safe[:55]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 

@@ -1,4 +1,4 @@
-"""`Message`: one turn of a conversation, or one chunk of a reply."""
+"""`Message`: one message of a conversation, or one chunk of a reply."""
 
 from __future__ import annotations
 
@@ -40,10 +40,13 @@ class Message(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     role: Role
+    """Who the message is from: `system`, `user`, `assistant` or `tool`."""
     blocks: list[Annotated[Block, Field(discriminator="type")]] = Field(default_factory=list)
+    """The content, in order."""
     usage: Usage | None = None
+    """The tokens that a model's reply cost."""
     finish_reason: str | None = None
-    """`stop`, `tool_calls`, `length`, `content_filter`, or a word of the provider's."""
+    """Why a reply ended: `stop`, `tool_calls`, `length`, `content_filter`, or a provider's own word."""
     extra: dict[str, Any] = Field(default_factory=dict, repr=False)
     """The `provider`, `model` and `response_id` of a reply, and whatever you add. It is never sent."""
 
@@ -62,31 +65,34 @@ class Message(BaseModel):
 
     @classmethod
     def system(cls, text: str) -> Self:
+        """A system message with this text."""
         return cls(role="system", blocks=[Text(text=text)])
 
     @classmethod
     def user(cls, *parts: str | Block) -> Self:
+        """A user's message. Each of `parts` is text, or a block such as `Media`."""
         return cls(role="user", blocks=[_as_block(part) for part in parts])
 
     @classmethod
     def assistant(cls, *parts: str | Block, tool_calls: Iterable[ToolCall] = ()) -> Self:
+        """A model's message, with `parts` that are text or blocks, followed by the `tool_calls`."""
         return cls(role="assistant", blocks=[*map(_as_block, parts), *tool_calls])
 
     @classmethod
     def tool(cls, call: ToolCall, *parts: str | Text | Media, is_error: bool = False) -> Self:
-        """The answer to `call`."""
+        """A message that answers `call` with `parts`. `is_error` says that the call failed."""
         content = [_as_block(part) for part in parts]
         result = ToolResult(call_id=call.id, name=call.name, content=content, is_error=is_error)
         return cls(role="tool", blocks=[result])
 
     @property
     def text(self) -> str:
-        """Its text blocks and the text of its tool results, joined."""
+        """The message's text blocks and the text of its tool results, joined."""
         return "".join(block.text for block in self.blocks if isinstance(block, Text | ToolResult))
 
     @property
     def reasoning(self) -> str:
-        """What can be read of the model's reasoning."""
+        """The readable part of the model's reasoning: each block's text, or else its summary."""
         return "".join(block.text or block.summary for block in self.blocks if isinstance(block, Reasoning))
 
     @property
@@ -96,6 +102,7 @@ class Message(BaseModel):
 
     @property
     def tool_results(self) -> list[ToolResult]:
+        """The message's `ToolResult` blocks."""
         return [block for block in self.blocks if isinstance(block, ToolResult)]
 
     @property
@@ -104,7 +111,11 @@ class Message(BaseModel):
         return self.finish_reason == "length"
 
     def parse(self, type: type[T]) -> T:
-        """The text, which is JSON, as a `type`. Raises `InvalidOutput`, or `OutputTruncated`."""
+        """Parse the message's text as JSON of the given `type`. A code fence around the JSON is allowed.
+
+        Raises `OutputTruncated` if the reply was cut off, and `InvalidOutput` if it is a refusal or does not
+        fit.
+        """
         name, text = getattr(type, "__name__", type), self.text.strip()
         if self.truncated:
             raise OutputTruncated(f"The reply was cut off before its {name} was complete. Raise max_tokens.")

@@ -21,19 +21,28 @@ T = TypeVar("T")
 
 RATE_LIMIT_RETRIES = 5
 _LONGEST_SLEEP = 60
-"""Seconds. Only a call outside a graph sleeps, and its caller would rather hear of a longer wait."""
+"""The longest wait for a rate limit outside a graph, in seconds. A longer one raises instead."""
 
 
 class ModelOptions(TypedDict, total=False):
-    """What a model takes when it is made or bound, from a run's options, and in a call. None unsets one."""
+    """The options of a model call.
+
+    They can be given when a model is made, to `bind`, in a run's options and to a single call. The value None
+    unsets an option that an earlier layer set.
+    """
 
     model: str | None
+    """The provider's name for the model."""
     temperature: float | None
+    """The sampling temperature. Higher values give more varied replies."""
     top_p: float | None
+    """The share of the probability mass from which tokens are sampled."""
     max_tokens: int | None
     """The most output tokens, reasoning included."""
     stop: Sequence[str] | None
+    """Texts at which the reply ends."""
     reasoning_effort: str | None
+    """How much a reasoning model thinks, in the provider's words, such as `low` or `high`."""
     tools: Sequence[Any] | None
     """Tools, functions or `ToolSpec`s. `generate` gets a list of `ToolSpec`."""
     allowed_tools: Sequence[str] | None
@@ -43,17 +52,20 @@ class ModelOptions(TypedDict, total=False):
     tool_choice: str | None
     """`auto`, `none`, `required`, or the name of a tool."""
     parallel_tool_calls: bool | None
+    """Whether one reply may have several tool calls."""
     output_schema: Any
     """A type, or a JSON Schema, that the reply's text must fit."""
     extra_body: Mapping[str, Any] | None
-    """Further fields of the request. Unlike the other options, layers of it unite."""
+    """Further fields of the request. They are merged with those of earlier layers, not replacing them."""
     rate_limit_retries: int | None
+    """How many times to repeat a request that met a rate limit, 5 unless set."""
 
 
 class ChatModel(ABC):
-    """A node from messages to a `Message`. A provider's subclass implements `generate`.
+    """The base class of models: a node from messages to a `Message`. A subclass implements `generate`.
 
-    Options given to a call override those in `ctx.options`, which override those bound to the model.
+    `options` are `ModelOptions`. Those given to a call override those in `ctx.options`, which override those
+    bound to the model.
     """
 
     def __init__(self, **options: Unpack[ModelOptions]) -> None:
@@ -61,20 +73,26 @@ class ChatModel(ABC):
 
     @abstractmethod
     def generate(self, messages: list[Message], options: ModelOptions, stream: bool) -> Iterator[Message]:
-        """Make one request, and yield the reply's chunks. Unless `stream`, nobody reads them one by one."""
+        """Make one request with `messages` and the final `options`, and yield the reply's chunks.
+
+        If `stream` is false, the caller only wants the whole reply, which may then come as a single chunk.
+        """
 
     def bind(self, **options: Unpack[ModelOptions]) -> Self:
-        """A copy with these options. It shares the original's connections."""
+        """A copy of the model with these options laid over its own. The two share their connections."""
         bound = copy.copy(self)
         bound.options = _overlay(self.options, options)
         return bound
 
     def bind_tools(self, tools: Sequence[Any], tool_choice: str | None = None) -> Self:
-        """A copy that offers these tools in place of any others."""
+        """A copy of the model that offers `tools` in place of any others, with this `tool_choice`."""
         return self.bind(tools=tools, tool_choice=tool_choice)
 
     def structured(self, type: type[T]) -> Callable[..., T]:
-        """A node from messages to a `type`. It raises `InvalidOutput` if the reply is not one."""
+        """A node that asks the model for a value of `type`, and gives the parsed value.
+
+        The node raises `InvalidOutput` if the reply does not fit the type.
+        """
 
         def structured(messages: list[Message] | str, ctx: Context | None = None) -> T:
             return self.invoke(messages, ctx, output_schema=type).parse(type)
@@ -85,7 +103,11 @@ class ChatModel(ABC):
     def invoke(
         self, messages: list[Message] | str, ctx: Context | None = None, **options: Unpack[ModelOptions]
     ) -> Message:
-        """The whole reply. With a `ctx`, a rate limit makes the task run again later; without, it sleeps."""
+        """Send `messages`, or a user's text, and return the whole reply.
+
+        Inside a node, pass its `ctx`. The run's options then apply, and a rate limit makes the task run again
+        later. Without a `ctx`, the call sleeps through a rate limit. `options` apply to this call only.
+        """
         return concat_messages(
             self._chunks(as_messages(messages), self._resolve_options(ctx, options), ctx, False)
         )
@@ -93,19 +115,19 @@ class ChatModel(ABC):
     def stream(
         self, messages: list[Message] | str, ctx: Context | None = None, **options: Unpack[ModelOptions]
     ) -> Iterator[Message]:
-        """The reply in chunks, which `concat_messages` joins."""
+        """Call the model as `invoke` does, and yield the reply in chunks, which `concat_messages` joins."""
         yield from self._chunks(as_messages(messages), self._resolve_options(ctx, options), ctx, True)
 
     async def ainvoke(
         self, messages: list[Message] | str, ctx: Context | None = None, **options: Unpack[ModelOptions]
     ) -> Message:
-        """`invoke` without blocking the event loop."""
+        """Call the model as `invoke` does, without blocking the event loop."""
         return await asyncio.to_thread(self.invoke, messages, ctx, **options)
 
     def astream(
         self, messages: list[Message] | str, ctx: Context | None = None, **options: Unpack[ModelOptions]
     ) -> Stream[Message]:
-        """`stream` for `async for`."""
+        """Call the model as `stream` does, and return a stream to read with `async for`."""
         return Stream(self.stream(messages, ctx, **options))
 
     def _resolve_options(self, ctx: Context | None, given: ModelOptions) -> ModelOptions:
@@ -149,7 +171,7 @@ def within_rate_limit(request: Callable[[], T], ctx: Context | None, retries: in
 
 
 def run_options(ctx: Context) -> dict[str, Any]:
-    """Those of a run's options that are a model's. The rest are for other nodes, and so are no mistakes."""
+    """The run's options that are `ModelOptions`. The others are meant for other nodes, and are ignored."""
     return {name: value for name, value in ctx.options.items() if name in ModelOptions.__annotations__}
 
 

@@ -26,7 +26,7 @@ _SPHINX = re.compile(r"^:param (?:[^:\n]* )?(\w+):(.*\n(?: .*\n)*)", re.M)
 
 
 class _Untitled(GenerateJsonSchema):
-    """A title that only repeats a field's name costs tokens on every call."""
+    """Leaves out the titles of fields, which repeat their names and cost tokens on every call."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False

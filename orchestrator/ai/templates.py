@@ -20,17 +20,23 @@ Render = Callable[[Mapping[str, Any]], str]
 
 @dataclass(frozen=True)
 class Placeholder:
-    """Stands for the list of messages in the variable `name`. They are put in as they are."""
+    """An entry of a `ChatTemplate` that stands for the list of messages in the variable `name`.
+
+    The messages are inserted as they are, and not rendered. If `optional` is true, the variable may be
+    missing.
+    """
 
     name: str
     optional: bool = False
 
 
 class ChatTemplate:
-    """Entries are messages, `(role, text)` pairs and placeholders. Their text and media sources are rendered.
+    """A node that fills a list of message templates from a dict of variables.
 
-    `format` is `"braces"`, as in `str.format`, or `"jinja2"`, in a sandbox. A variable's value is never
-    rendered, so braces in a user's text stay text.
+    Each of `entries` is a `Message`, a `(role, text)` pair, a `Placeholder`, or a list of those. Their text,
+    and the URL or data of their media, are templates. `format` is `"braces"`, as in `str.format`, or
+    `"jinja2"`, which runs in a sandbox. A variable's value is never rendered, so braces in a user's text stay
+    text.
     """
 
     def __init__(
@@ -64,7 +70,7 @@ class ChatTemplate:
         return messages
 
     def format(self, /, **variables: Any) -> list[Message]:
-        """`invoke` with the variables as keywords."""
+        """Fill the template as `invoke` does, with the variables as keywords."""
         return self.invoke(variables)
 
     def _render(self, source: str, variables: Mapping[str, Any]) -> str:
@@ -92,7 +98,7 @@ def _entry(given: Any) -> Message | Placeholder:
 
 
 def _slots(message: Message) -> list[tuple[Any, str]]:
-    """The blocks' fields that are templates."""
+    """Each field of the message that is a template, as its block and the field's name."""
     parts = [*message.blocks, *(part for result in message.tool_results for part in result.content)]
     names = {Text: ["text"], Media: ["url", "data"]}
     return [(part, name) for part in parts for name in names.get(type(part), [])]

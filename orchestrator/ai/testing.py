@@ -24,7 +24,7 @@ _SPLIT = {Text: "text", Reasoning: "text", ToolCall: "arguments"}
 
 @dataclass(frozen=True)
 class ModelCall:
-    """One call that a `ScriptedModel` got."""
+    """One call that a `ScriptedModel` got: its `messages`, its `options`, and whether it was to `stream`."""
 
     messages: list[Message]
     options: ModelOptions
@@ -32,17 +32,20 @@ class ModelCall:
 
 
 def tool_call(name: str, /, **arguments: Any) -> ToolCall:
-    """A call for a script. The model gives it an id."""
+    """A scripted call to the tool `name` with these `arguments`. `ScriptedModel` gives it an id."""
     return ToolCall(name=name, arguments=json.dumps(arguments, ensure_ascii=False))
 
 
 class ScriptedModel(ChatModel):
-    """Gives the replies of a script, streamed word by word, and keeps the `calls` that it got.
+    """A model that gives prepared replies, streamed word by word, and keeps the `calls` that it got.
 
-    A reply is text, a block, a `Message`, an exception to raise, a list of blocks that may end in an
-    exception, or a function of `(messages, options)` that returns one. A script is a list of replies, or one
-    such function. `by="call"` takes the replies in the order of this process's calls. `by="turn"` takes
-    reply n for a conversation with n assistant messages, which holds across workers, retries and runs.
+    `script` is a list of replies, or one function of `(messages, options)` that returns each reply. A reply
+    is text, a block, a `Message`, an exception to raise, a list of blocks that may end in an exception, or
+    such a function.
+
+    `by="call"` takes the replies in the order of this process's calls. `by="turn"` takes reply n, counted
+    from 0, for a conversation with n assistant messages, which also works across workers, retries and runs.
+    `options` are `ModelOptions`.
     """
 
     def __init__(
@@ -60,6 +63,7 @@ class ScriptedModel(ChatModel):
         self._by, self._lock = by, threading.Lock()
 
     def generate(self, messages: list[Message], options: ModelOptions, stream: bool) -> Iterator[Message]:
+        """Add the call to `calls` and yield the script's reply. Raises `ModelError` if none is left."""
         earlier_replies = sum(message.role == "assistant" for message in messages)
         with self._lock:
             place = len(self.calls) if self._by == "call" else earlier_replies

@@ -1,4 +1,4 @@
-"""What answers one tool call: a task that runs middleware round the tool's function."""
+"""Builds the node that answers one tool call: the tool's function, wrapped in the middleware's hooks."""
 
 from __future__ import annotations
 
@@ -15,8 +15,9 @@ from .errors import ToolError
 from .tools import Tool, allowed_names, as_result, is_async
 
 AnswerFunction = Callable[[ToolCall, Context], Any]
-"""Answers a call. It may be async, as may a wrapper."""
+"""Answers a tool call. It may be sync or async."""
 Wrapper = Callable[[ToolCall, Context, Callable[[ToolCall], Any]], Any]
+"""A hook in the form of `wrap_tool(call, ctx, proceed)`. It may be sync or async."""
 
 HOOKS = ("before_tool", "wrap_tool", "after_tool")
 
@@ -30,7 +31,7 @@ def node_for(tool: Tool, middleware: Sequence[Any], strict: bool) -> Any:
 
 
 def as_answer_to(result: Any, call: ToolCall) -> Any:
-    """A result as the answer to `call`."""
+    """A `ToolResult` with the id and tool name of `call` filled in. Any other value passes unchanged."""
     names = {"call_id": call.id, "name": call.name}
     return result.model_copy(update=names) if isinstance(result, ToolResult) else result
 
@@ -42,14 +43,17 @@ def unknown_tool(call: ToolCall, names: Sequence[str]) -> ToolError:
 
 
 def _check_allowed(call: ToolCall, ctx: Context) -> None:
-    """A model may ask for a tool that it was not shown."""
+    """Refuse a tool outside the run's `allowed_tools`. A model may ask for one that it was not shown."""
     allowed = allowed_names(ctx.options)
     if allowed is not None and call.name not in allowed:
         raise unknown_tool(call, allowed)
 
 
 def _graph_for(tool: Tool, middleware: Sequence[Any], strict: bool) -> Any:
-    """The function, `then` and the `after_tool` hooks run as separate tasks, so none waits for another."""
+    """The node of a tool that has `then`: a graph of the function, `then` and the `after_tool` hooks.
+
+    Each runs in a task of its own, so no task holds a worker slot while it waits for another.
+    """
     start = _run_then(tool, lambda call, value: {"call": call, "input": value})
 
     def end(call: ToolCall, ctx: Context) -> Any:
@@ -76,6 +80,8 @@ def _graph_for(tool: Tool, middleware: Sequence[Any], strict: bool) -> Any:
 
 
 def _run_then(tool: Tool, finish: Callable[[ToolCall, Any], Any]) -> AnswerFunction:
+    """An `AnswerFunction` that runs the tool, and gives `finish(call, what the tool returned)`."""
+
     async def run(call: ToolCall, ctx: Context) -> Any:
         return finish(call, await tool.arun(call, ctx))
 
@@ -105,7 +111,7 @@ def _task(name: str, answer: AnswerFunction, strict: bool, gives: Any = ToolResu
 
 
 def _with_hooks(middleware: Sequence[Any], hooks: Sequence[str], answer: AnswerFunction) -> AnswerFunction:
-    """The handler within those hooks of the middleware. The first is outermost."""
+    """Wrap `answer` in the middleware's hooks that `hooks` names. The first middleware is outermost."""
     layers = {"before_tool": _before, "wrap_tool": _around, "after_tool": _after}
     for each in reversed(middleware):
         for name in ("wrap_tool", "after_tool", "before_tool"):
@@ -148,7 +154,10 @@ def _after(hook: Callable[..., Any]) -> Wrapper:
 
 
 def _compose(wrapper: Wrapper, inner: AnswerFunction) -> AnswerFunction:
-    """An async wrapper awaits `proceed` and a sync one calls it, whichever kind `inner` is."""
+    """Wrap `inner` in `wrapper`. Either may be sync or async.
+
+    An async wrapper awaits `proceed` and a sync one calls it, whichever kind `inner` is.
+    """
     outer_async, inner_async = is_async(wrapper), is_async(inner)
     if not outer_async and not inner_async:
         return lambda call, ctx: wrapper(call, ctx, lambda edited: inner(edited, ctx))
@@ -181,7 +190,7 @@ def _compose(wrapper: Wrapper, inner: AnswerFunction) -> AnswerFunction:
 
 
 async def _off_loop(fn: Callable[..., Any], *args: Any) -> Any:
-    """Call on a thread of its own: in a shared pool, wrappers could hold every thread and wait for more."""
+    """Call `fn` on a new thread. In a shared pool, nested wrappers could take every thread and deadlock."""
     pool = ThreadPoolExecutor(1, "tool")
     future = pool.submit(contextvars.copy_context().run, fn, *args)
     pool.shutdown(wait=False)

@@ -36,6 +36,8 @@ class ToolSpec(BaseModel):
 
 
 class ToolOptions(TypedDict, total=False):
+    """The keyword options of `tool`. Each sets the field of `Tool` that has its name."""
+
     name: str
     description: str
     queue: str | None
@@ -47,23 +49,29 @@ class ToolOptions(TypedDict, total=False):
 
 @dataclass(frozen=True, eq=False)
 class Tool:
-    """A function with what a model needs to call it, and how its tasks run. Calling it calls the function.
-
-    `validate` turns a call's arguments into the function's keyword arguments, or raises `ToolError`. With
-    `then`, a graph or any other node gets what the function returned, and its output is the result.
-    """
+    """A function that a model can call, usually made with `tool`. Calling a `Tool` calls its function."""
 
     name: str
+    """The name that the model calls: 1 to 64 letters, digits, underscores and hyphens."""
     description: str
+    """What the model is told about the tool."""
     parameters: dict[str, Any] = field(repr=False)
+    """The JSON Schema of the arguments."""
     fn: Callable[..., Any] = field(repr=False)
+    """The function. If it has a parameter named `ctx`, that gets the task's `Context`."""
     _: KW_ONLY
     validate: Callable[[dict[str, Any]], dict[str, Any]] = field(default=dict, repr=False)
+    """Turns a call's arguments into the function's keyword arguments, or raises `ToolError`."""
     queue: str | None = None
+    """The queue on which the tool's calls run."""
     retry: Retry | None = None
+    """How a call that raised is retried."""
     timeout: float | None = None
+    """The time limit of a call, in seconds."""
     limits: Sequence[Limit] = ()
+    """Fleet-wide limits on the tool's calls."""
     then: Any = field(default=None, repr=False)
+    """A graph or any other node that gets what the function returned. Its output is the tool's result."""
 
     def __post_init__(self) -> None:
         if not _NAME.fullmatch(self.name):
@@ -76,18 +84,24 @@ class Tool:
 
     @property
     def spec(self) -> ToolSpec:
+        """What a model is told about the tool."""
         return ToolSpec(name=self.name, description=self.description, parameters=self.parameters)
 
     @property
     def is_async(self) -> bool:
+        """Whether the function is a coroutine function or an async generator."""
         return is_async(self.fn)
 
     def with_options(self, **options: Unpack[ToolOptions]) -> Tool:
-        """The same tool with another name, description or policy."""
+        """A copy of the tool with other `options`, which are those of `tool`."""
         return replace(self, **options)
 
     def run(self, call: ToolCall, ctx: Context) -> Any:
-        """Validate the arguments, and give what a sync function returns, or its pieces joined."""
+        """Validate the arguments of `call`, call a sync function with them, and give what it returns.
+
+        If the function is a generator, each chunk is emitted through `ctx`, and the chunks are joined into
+        one `ToolResult`.
+        """
         value = self._start(call, ctx)
         if inspect.iscoroutine(value):  # A plain decorator hides that a function is async.
             value = asyncio.run(value)
@@ -97,7 +111,7 @@ class Tool:
             return _joined([_emit_chunk(chunk, call, ctx) for chunk in chunks])
 
     async def arun(self, call: ToolCall, ctx: Context) -> Any:
-        """`run` for an async function."""
+        """Do what `run` does, for an async function."""
         value = self._start(call, ctx)
         value = await value if inspect.isawaitable(value) else value
         if not isinstance(value, Iterator | AsyncIterator):
@@ -117,16 +131,21 @@ def tool(fn: Callable[..., Any], /, **options: Unpack[ToolOptions]) -> Tool: ...
 @overload
 def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[..., Any]], Tool]: ...
 def tool(fn: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]) -> Any:
-    """Make a `Tool` of a function: sync or async, plain or a generator.
+    """Make a `Tool` of the function `fn`, which may be sync or async, and may be a generator.
 
-    Its name, docstring and signature describe it to the model. A parameter named `ctx` gets the `Context`.
+    Use it as `@tool`, as `@tool(...)` or as a plain call. The function's name, docstring and signature
+    describe it to the model, unless `name` or `description` is given. A parameter named `ctx` gets the
+    `Context`.
+
+    `queue`, `retry`, `timeout` and `limits` apply to the task of each call, as they do to a node. `then` is a
+    graph or other node that gets what the function returned, and whose output is the result.
     """
     names = dict(sys._getframe(1).f_locals)
     return functools.partial(_infer, options, names) if fn is None else _infer(options, names, fn)
 
 
 def as_tools(given: Sequence[Tool | Callable[..., Any]]) -> list[Tool]:
-    """Plain functions become tools. Raises `GraphError` if two have one name."""
+    """Make tools of any plain functions in `given`. Raises `GraphError` if two tools have the same name."""
     if not isinstance(given, Iterable) or isinstance(given, str):
         raise GraphError(f"Tools go in a list, and this is a {type(given).__name__}.")
     tools = [each if isinstance(each, Tool) else tool(each) for each in given]
@@ -147,7 +166,7 @@ def allowed_names(options: Mapping[str, Any]) -> list[str] | None:
 
 
 def as_result(value: Any) -> ToolResult:
-    """What a tool gave, for the model: text and media as they are, and anything else as JSON."""
+    """A tool's return value as a result for the model. Text and media stay, and other values become JSON."""
     if isinstance(value, ToolResult):
         return value
     if isinstance(value, Message):
@@ -173,11 +192,12 @@ def is_async(fn: Callable[..., Any]) -> bool:
 
 
 def await_if_needed(result: Any, ctx: Context) -> Any:
-    """What a callback gave, whether it is sync or async."""
+    """The value of a callback that may be sync or async: `result`, awaited if it is awaitable."""
     return ctx.wait(result) if inspect.isawaitable(result) else result
 
 
 def _infer(options: ToolOptions, names: Mapping[str, Any], fn: Callable[..., Any]) -> Tool:
+    """Build a tool from a function. `names` are the caller's locals, which annotations may refer to."""
     if isinstance(fn, Tool):
         return fn.with_options(**options)
     if hasattr(fn, "as_tool"):
@@ -206,7 +226,7 @@ def _infer(options: ToolOptions, names: Mapping[str, Any], fn: Callable[..., Any
 
 
 def _emit_chunk(chunk: Any, call: ToolCall, ctx: Context) -> ToolResult:
-    """Tell the run's readers of one piece of a result."""
+    """Emit one chunk of a generator tool's output as a progress event, and return it as a result."""
     result = as_result(chunk)
     if not isinstance(chunk, str | Text | Media | ToolResult | Message):
         result.content.append(Text(text="\n"))

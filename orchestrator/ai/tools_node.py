@@ -21,10 +21,15 @@ _MAX_CALLS = 10_000
 class ToolsNode:
     """A node from an assistant's `Message` to one tool `Message` for each of its calls, in call order.
 
-    An unknown tool, invalid arguments, and a tool that has failed or timed out for good give an error result,
-    or with `on_error="fail"` fail the run. `fallback(call)` answers calls to unknown tools. `sequential`
-    calls run one by one, and none runs after an error. `middleware` are objects with any of
-    `before_tool(call, ctx)`, `wrap_tool(call, ctx, proceed)` and `after_tool(call, result, ctx)`.
+    `tools` are `Tool`s or plain functions. Each call runs in a task of its own, at most `max_concurrency` at
+    once. With `sequential`, the calls run one by one, and none runs after an error.
+
+    An unknown tool, invalid arguments, and a tool that still fails or times out after its retries give an
+    error result. With `on_error="fail"` they fail the run instead. `fallback(call)` answers calls to unknown
+    tools.
+
+    `middleware` are objects with any of the hooks `before_tool(call, ctx)`, `wrap_tool(call, ctx, proceed)`
+    and `after_tool(call, result, ctx)`.
     """
 
     def __init__(
@@ -55,7 +60,7 @@ class ToolsNode:
         self._middleware = list(middleware)
 
     def as_node(self) -> Any:
-        """A graph in which only the calls are tasks. The tool `search` runs at the path `calls/search`."""
+        """The graph that a builder uses for this node. The tool `search` runs at the path `calls/search`."""
         routes: dict[str, Any] = {_OTHER: self._answer_other}
         for each in self.tools:
             node = node_for(each, self._middleware, self._strict)
@@ -68,7 +73,8 @@ class ToolsNode:
             max_concurrency=self._max_concurrency,
             on_error="fail" if self._strict else "collect",
         )
-        # A round is a dict of the calls that are `open` and the messages that are `done`.
+        # Only the calls are tasks. The other nodes pass on a "round": a dict of the calls that are still
+        # `open` and the messages that are `done`.
         graph = Graph(Message, list[Message])
         graph.add_node("plan", Passthrough(), before=self._plan)
         graph.add_node("calls", calls, before=self._next, output_key="results")

@@ -69,6 +69,7 @@ def _build() -> typer.Typer:
 
 
 def main() -> None:
+    """Run the command line. An `OrchestratorError` becomes a message on standard error and an exit code."""
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_where, **_more: complain(f"warning: {message}")

@@ -12,14 +12,14 @@ def serve(port: int) -> None:
     server: Any = TcpFakeServer(("127.0.0.1", port), bind_and_activate=False)
 
     class Handler(server.RequestHandlerClass):  # type: ignore[misc]
-        disable_nagle_algorithm = True  # Or every reply to a pipeline waits 40 ms.
+        disable_nagle_algorithm = True  # With Nagle's algorithm, every reply to a pipeline waits 40 ms.
 
         def setup(self) -> None:
             super().setup()
             self.writer.write = self._write
 
         def _write(self, reply: bytes) -> None:
-            # fakeredis keeps the socket non-blocking, and so drops it on a reply that fills the buffer.
+            # fakeredis writes to a non-blocking socket, and drops the connection if a reply fills the buffer.
             self.connection.setblocking(True)
             self.connection.sendall(reply)
             self.connection.setblocking(False)

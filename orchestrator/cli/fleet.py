@@ -81,7 +81,10 @@ def _problems(members: Sequence[Member], backlog: dict[str, int]) -> list[str]:
 
 
 def _graphs_without_process(store: Store, members: Sequence[Member]) -> list[str]:
-    """Graphs with runs under way that the live processes lack, as after a deploy that dropped one."""
+    """A problem for each graph that has runs under way and that no live coordinator or worker has.
+
+    This happens after a deploy that dropped the graph.
+    """
     found = []
     for role in sorted({member.role for member in members}):
         known = {graph for member in members if member.role == role for graph in member.graphs}

@@ -1,4 +1,4 @@
-"""Flower, on Orchestrator's Celery app, and on loopback unless it asks for a login."""
+"""Runs Flower on Orchestrator's Celery app. Without a login, Flower may listen on loopback only."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def serve(settings: Settings, flags: Sequence[str]) -> None:
     command.extract_settings()
     command.setup_logging()
     store = open_store(settings)
-    store.members()  # A wrong URL or password is an error now, and not an empty page.
+    store.members()  # Fail at once on a wrong URL or password, and do not show an empty page.
     store.close()
 
     flower = Flower(capp=CeleryApp(settings), options=options, **web_settings)

@@ -18,7 +18,10 @@ Input = Annotated[str, typer.Argument(metavar="INPUT", help=f"The input: {FORMS}
 
 
 def read_json(argument: str) -> Any:
-    """Files may be in UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
+    """Parse an argument that is JSON, `@FILE`, or `-` for standard input.
+
+    A file may be in UTF-8, UTF-16 or UTF-32, with or without a byte order mark.
+    """
     source: str | bytes = argument
     what, hint = "The argument", f"""Give {FORMS}. Text needs double quotes: '"some text"'."""
     if argument == "-":

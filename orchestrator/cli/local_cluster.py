@@ -29,9 +29,13 @@ class LocalCluster:
         with LocalCluster("graphs.py", workers=2, concurrency=8) as cluster:
             cluster.client().submit("words", "a b").result()
 
-    Other keywords are settings, and override `ORCHESTRATOR_*` variables. The workers serve every queue that
-    the graphs name, and a process that crashes is replaced. Leaving the block, or the end of this process,
-    stops them all. `port` is the one to prefer for Redis, and `data` a folder that keeps its runs afterwards.
+    `app` is the module with the graphs, as a dotted name or a file. `workers` and `coordinators` are how many
+    processes of each kind to start. If the cluster starts a Redis, `port` is the port to prefer, and `data`
+    is a folder in which the runs outlast the cluster. Other keywords are settings, and override the
+    `ORCHESTRATOR_*` variables.
+
+    The workers serve every queue that the graphs name, and a process that crashes is replaced. Leaving the
+    `with` block, or the end of this process, stops them all.
     """
 
     def __init__(
@@ -57,25 +61,27 @@ class LocalCluster:
 
     @property
     def url(self) -> str:
+        """The URL of the cluster's Redis. If the cluster starts that Redis, read this inside `with`."""
         return self.settings.url
 
     @property
     def namespace(self) -> str:
+        """The prefix of the cluster's keys in Redis."""
         return self.settings.namespace
 
     @property
     def workers(self) -> dict[str, int]:
-        """Each worker's id, as events show it, and its process id."""
+        """Each worker's process id, by the worker's id as events show it."""
         return {
             name: process.pid for name, (role, process) in list(self._members.items()) if role == "worker"
         }
 
     def client(self) -> Client:
-        """A new client, which is closed with the cluster."""
+        """A new `Client` of the cluster, which is closed when the cluster stops."""
         return self._cleanup.enter_context(Client(self.url, namespace=self.namespace))
 
     def start_flower(self, port: int = 0) -> str:
-        """Start Flower on loopback, on `port` if that is free, and give its address at once."""
+        """Start Flower on loopback, on `port` if that is free. Returns its URL without waiting for it."""
         port = free_port(port)
         process = self._start("flower", "--address=127.0.0.1", f"--port={port}")
         self._cleanup.callback(stop, [process], 0)
@@ -108,8 +114,9 @@ class LocalCluster:
         self.settings = self.settings.model_copy(update=settings)
 
     def _start(self, *arguments: str) -> Process:
-        env = os.environ | self.settings.environment()  # Not flags: every user can read a command line.
-        env.pop(variable("metrics_port"), None)  # They cannot all listen on it.
+        # Settings go in variables, because every user can read a command line and its passwords.
+        env = os.environ | self.settings.environment()
+        env.pop(variable("metrics_port"), None)  # The processes cannot all listen on one port.
         return self._group.start([*ORCHESTRATOR, *arguments], env=env, cwd=self._cwd)
 
     def _add(self, role: str) -> None:
@@ -135,7 +142,7 @@ class LocalCluster:
             for name, (role, process) in list(self._members.items()):
                 if process.poll():
                     with suppress(StoreUnavailable):
-                        # One that never came up would fail in the same way again.
+                        # A process that never registered would fail in the same way again.
                         replace = name in self._listed()
                         log.warning(
                             f"a {role} crashed", name=name, status=process.returncode, replaced=replace

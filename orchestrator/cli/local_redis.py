@@ -62,7 +62,7 @@ def start_redis(group: ProcessGroup, cleanup: ExitStack, port: int, data: Path |
 
 
 def _reserve(data: Path, cleanup: ExitStack) -> Path:
-    """Two servers that append to one file would ruin it."""
+    """Create and lock the folder `data`. Two servers that appended to one file would ruin it."""
     try:
         data.mkdir(parents=True, exist_ok=True)
         lock = cleanup.enter_context((data / "lock").open("w"))

@@ -15,11 +15,13 @@ from ..process.log_output import printable, without_passwords
 
 
 def say(text: str, end: str = "\n") -> None:
+    """Print to standard output, with control characters and unencodable characters escaped."""
     encoding = sys.stdout.encoding
     print(printable(text).encode(encoding, "backslashreplace").decode(encoding), end=end, flush=True)
 
 
 def complain(text: str) -> None:
+    """Print to standard error, with passwords masked and control characters escaped."""
     print(printable(without_passwords(text)), file=sys.stderr, flush=True)
 
 

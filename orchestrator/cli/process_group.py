@@ -15,7 +15,8 @@ Process = subprocess.Popen[bytes]
 
 ORCHESTRATOR = (sys.executable, "-P", "-m", "orchestrator")
 
-# Leads the group. Its standard input closes when the parent ends, even by SIGKILL.
+# The program of the guard process, which leads the group. Its standard input closes when the parent ends,
+# even by SIGKILL, and it then kills the group.
 _GUARD = """
 import os, shutil, signal, sys
 signal.signal(signal.SIGHUP, signal.SIG_IGN)
@@ -26,9 +27,11 @@ os.killpg(0, signal.SIGKILL)
 
 
 class ProcessGroup:
-    """Closing it, or the end of this process, kills its processes and theirs, and removes `folder`.
+    """Child processes and a temporary `folder`, which last no longer than this process.
 
-    The terminal's Ctrl-C does not reach them, so the parent decides the order in which they stop.
+    Closing the group, or the end of this process, kills the children and their own children, and removes the
+    folder. The terminal's Ctrl-C does not reach the children, so the parent decides the order in which they
+    stop.
     """
 
     def __init__(self) -> None:

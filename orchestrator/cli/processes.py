@@ -38,7 +38,8 @@ def worker(settings: Settings, name: Name = None) -> None:
     """Run nodes. On SIGTERM or Ctrl-C, finish the running ones and stop."""
     from orchestrator.workers.worker import serve
 
-    # What a node opens with default settings, such as a Client, is then on this cluster whatever the flags.
+    # Export the flags, so that a Client or RedisFiles that a node opens with default settings uses this
+    # cluster.
     cluster = [variable(setting) for setting in ("redis_url", "namespace", "retention_seconds")]
     os.environ.update({key: value for key, value in settings.environment().items() if key in cluster})
     raise typer.Exit(serve(settings, name))

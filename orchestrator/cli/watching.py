@@ -35,14 +35,17 @@ def follow_run(run: Run[Any], json: bool) -> None:
         began = None
         for event in run.events():
             began = began or event.time
-            # On a terminal a map's bar stands for its items, of which there may be thousands.
+            # On a terminal, the bar of an Each replaces the lines of its items, which may be thousands.
             if not (bars.count(event) and console.is_terminal) or event.kind == "node_failed":
                 console.print(_line(event, event.time - began))
     say_json(run.result())
 
 
 def _data(event: Event) -> Any:
-    """An exception's message often quotes the URL that failed. Users' own values are left as they are."""
+    """An event's data, with passwords masked in an error's message, which often quotes a URL.
+
+    Users' own values are left as they are.
+    """
     if event.kind.endswith("_failed") and isinstance(event.data, dict) and "message" in event.data:
         return event.data | {"message": without_passwords(event.data["message"])}
     return event.data
@@ -68,7 +71,7 @@ class _EachBars:
         self._of_subgraphs: set[str] = set()
 
     def count(self, event: Event) -> bool:
-        """Move the bars. True if the event is from inside a map."""
+        """Advance the bars for `event`. Returns whether the event comes from inside an `Each`."""
         node = event.node or ""
         if event.kind.startswith("scope_") and event.data:
             if event.kind == "scope_started":
@@ -77,7 +80,8 @@ class _EachBars:
         if event.kind == "scope_started":
             self._of_subgraphs.add(node)
         elif event.kind in ("node_finished", "scope_finished"):
-            # An item has its map's path, or under a route one key more, as the nodes of a subgraph do.
+            # An item has the path of its Each, plus one key if it was routed. The nodes of a subgraph item
+            # also have one key more, and must not be counted.
             parent = node.rpartition("/")[0]
             if node in self._bars:
                 self._progress.advance(self._bars[node])

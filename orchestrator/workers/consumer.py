@@ -1,4 +1,4 @@
-"""The part of a worker that talks to the broker: reconnecting, task events, revokes and letting go."""
+"""The part of a worker that talks to the broker: reconnecting, task events, revokes and shutting down."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Consumer(consumer.Consumer):  # type: ignore[misc]
     _restart_at = 0.0
 
     def ensure_connected(self, conn: Any) -> Any:
-        """Try every second for ever. Celery's own waits grow to half a minute."""
+        """Try to connect about once a second, without end. Celery's own waits grow to half a minute."""
         reported = False
 
         def report(error: Exception, _interval: float) -> None:
@@ -46,13 +46,17 @@ class Consumer(consumer.Consumer):  # type: ignore[misc]
         return conn
 
     def on_connection_error_after_connected(self, exc: Exception) -> None:
-        """A full Redis accepts each connection and refuses its first write, so Celery would never pause."""
+        """Wait between restarts of the consumer.
+
+        A full Redis accepts each connection and then refuses its first write, so Celery would reconnect in a
+        busy loop.
+        """
         super().on_connection_error_after_connected(exc)
         time.sleep(max(0, self._restart_at - time.monotonic()))
         self._restart_at = time.monotonic() + RECONNECT_SECONDS
 
     def on_send_event_buffered(self) -> None:
-        """`Batching` sends it. Celery would spend a round trip on each, three for every task."""
+        """Leave the event for `Batching`. Celery would make a round trip for each, three for every task."""
 
     def stop(self) -> None:
         super().stop()
@@ -85,19 +89,19 @@ class Batching(bootsteps.StartStopStep):  # type: ignore[misc]
 
 
 def revoke(panel: Any, task_id: str | list[str], **_options: Any) -> dict[str, str]:
-    """Cancel the runs of these tasks. Dropping only the message would have the task sent again."""
+    """Cancel the runs of these tasks. If only a task's message were dropped, the task would be sent again."""
     ids = set(maybe_list(task_id))
     for request in tuple(state.active_requests):
         if request.id in ids:
             request.send_event("task-revoked", terminated=False, signum=None, expired=False)
-            request.eventer = None  # Or Flower would show it as succeeded once the node has stopped.
+            request.eventer = None  # Or Flower would show the task as succeeded once its node stops.
     runs = sorted({run_id_of(message_id) for message_id in ids})
     threading.Thread(target=_cancel, args=(panel.app.settings, runs), name="revoke", daemon=True).start()
     return {"ok": f"cancelling {', '.join(runs)}"}
 
 
 def take_over_commands() -> None:
-    """Replace Celery's commands, for the whole process."""
+    """Replace some of Celery's remote control commands, for the whole process."""
     commands = control.Panel.data
     commands["revoke"] = commands["terminate"] = revoke
     # Flower shows these two. Celery's own masking misses a socket's URL and Sentinel's login.
@@ -117,6 +121,6 @@ def _cancel(settings: Settings, runs: list[str]) -> None:
             try:
                 client.run(run_id).cancel()
             except (AlreadyFinished, UnknownRun, InvalidId):
-                pass  # Every worker hears a revoke, so another may have been first.
+                pass  # Every worker hears a revoke, so another may have cancelled the run first.
             except OrchestratorError as error:
                 log.warning("could not cancel the run of a revoked task", run=run_id, error=str(error))

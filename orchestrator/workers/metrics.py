@@ -21,7 +21,7 @@ class MeteredRequest(Request):  # type: ignore[misc]
     """Celery keeps a request in the main process, so this measures the children of a prefork pool too."""
 
     def acknowledge(self) -> None:
-        """With late acknowledgement, every way in which a task can end comes here."""
+        """Observe the task's times. With late acknowledgement, Celery calls this however a task ends."""
         began = None if self.acknowledged else self.time_start
         super().acknowledge()
         if began and (sent_at := self.request_dict.get("sent_at")):

@@ -1,4 +1,4 @@
-"""What a worker process adds to an attempt: logs, a subprocess for a suspect, and an end to a stuck one."""
+"""What a worker adds around an attempt: logs, a subprocess for a task that kills workers, and a hard stop."""
 
 from __future__ import annotations
 
@@ -30,7 +30,12 @@ GRACE_SECONDS = 1.0
 
 
 class Supervision:
-    """A `disposable` process runs one task at a time, and is replaced if it ends."""
+    """Runs each attempt of a worker's `TaskRunner`.
+
+    A `disposable` process runs one task at a time and is replaced if it ends, so it may exit to end a node
+    that does not stop when told to. With `isolates`, a task that has already lost two workers runs in a
+    subprocess, where it cannot take other tasks down with it.
+    """
 
     def __init__(self, settings: Settings, worker: str, *, disposable: bool, isolates: bool = True) -> None:
         self._settings, self._worker, self._disposable, self._isolates = (
@@ -52,7 +57,7 @@ class Supervision:
                 failure = perform()
             finally:
                 over.set()
-            if failure:  # Its message may quote the user's data.
+            if failure:  # Log only the error's type, since its message may quote the user's data.
                 kind = failure.type if isinstance(failure, NodeFailed) else type(failure).__name__
                 log.warning("task failed", error=kind)
             else:
@@ -68,13 +73,14 @@ class Supervision:
             attempt.on_stop(lambda: background.after(GRACE_SECONDS, child.kill))
             child.communicate(json.dumps([self._worker, graph, attempt.claim]))
         attempt.take_over()
-        if attempt.end(Outcome("crashed")):  # Refused if the child has reported.
+        if attempt.end(Outcome("crashed")):  # The store refuses this if the child has reported an outcome.
             log.warning("task killed its process", exit_code=child.returncode)
             return NodeFailed("The task killed its process.", type="WorkerLost")
         return None
 
 
 def _serve_one() -> None:
+    """The subprocess of an isolated task: read the claim from standard input, and run its attempt."""
     settings = Settings.read()
     configure_logging(settings)
     worker, graph, claim = json.load(sys.stdin)
@@ -83,7 +89,8 @@ def _serve_one() -> None:
         runner = TaskRunner(store, load_plans(settings.app), worker=worker, supervisor=supervision)
         tracing.export("worker")
         with closing(runner):
-            # Giving up because Redis is away would count as this task's crash.
+            # Wait for Redis first. If this process exited during an outage, that would count as the task's
+            # crash.
             Attempt(store, Claim(*claim), TaskSpec()).retrying(store.graphs)
             runner.run_claim(graph, Claim(*claim))
 

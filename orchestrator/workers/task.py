@@ -22,7 +22,7 @@ from .supervision import Supervision
 
 
 class Runners:
-    """Makes the runner on first use, so that each prefork child has its own threads and connections."""
+    """Creates the `TaskRunner` on first use, so each prefork child has its own threads and connections."""
 
     def __init__(self, settings: Settings, plans: Mapping[str, Plan], worker: str) -> None:
         self._settings, self._plans, self._worker = settings, plans, worker
@@ -54,7 +54,7 @@ class NodeTask(Task):  # type: ignore[misc]
     name = TASK_NAME
     acks_late = True  # The unacknowledged message is what keeps a busy slot from taking another.
     Request = MeteredRequest
-    throws = (NodeFailed,)  # The runner has logged it.
+    throws = (NodeFailed,)  # Celery need not log these: `Supervision` has.
 
     def __init__(self, runners: Runners) -> None:
         self._runners = runners
@@ -72,7 +72,7 @@ class NodeTask(Task):  # type: ignore[misc]
 
 
 def _without_user_data(failure: OrchestratorError, run_id: str) -> NodeFailed:
-    """The failure as Flower may show it: its type and frames. Its message may quote the user's data."""
+    """The failure as Flower may show it: its type and frames, but no message, which may quote user data."""
     kind = failure.type if isinstance(failure, NodeFailed) and failure.type else type(failure).__name__
     shown = NodeFailed(f"{kind}. For its message, run: orchestrator runs show {run_id}")
     return shown.with_traceback((failure.__cause__ or failure).__traceback__)

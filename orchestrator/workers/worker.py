@@ -50,7 +50,7 @@ class _Logging(Logging):  # type: ignore[misc]
 
 
 class Worker(worker.Worker):  # type: ignore[misc]
-    """`start()` serves until SIGTERM or SIGINT, lets running tasks finish, and returns.
+    """A Celery worker whose `start()` serves until SIGTERM or SIGINT, lets running tasks finish, and returns.
 
     A second SIGINT, or SIGQUIT, ends the process at once. Its tasks run elsewhere when their leases end.
     """
@@ -62,15 +62,17 @@ class Worker(worker.Worker):  # type: ignore[misc]
             level = {10: "debug", 20: "info", 30: "warning"}.get(options["loglevel"], "error")
             settings = settings.model_copy(update={"log_level": level})
         configure_logging(settings, options.get("logfile"))
-        pool_log = billiard.get_logger()  # It reports a child's death, and would print that as plain text.
+        # billiard reports a child's death, and would print that as plain text.
+        pool_log = billiard.get_logger()
         pool_log.propagate = True
         pool_log.setLevel("WARNING")
-        # Celery warns root because a pickled message could run anything. Ours are JSON.
+        # Celery warns against running as root because a pickled message could run anything. Our messages are
+        # JSON.
         warnings.filterwarnings("ignore", category=SecurityWarning)
         self._plans = load_plans(settings.app)
         tracing.export("worker")
         self._store = open_store(settings)
-        self._store.members()  # A wrong URL or password is an error now, and not a retry for ever.
+        self._store.members()  # Fail at once on a wrong URL or password, and do not retry for ever.
         self._membership: Membership | None = None
 
         name = member_id("worker", None if _on_command_line("hostname") is False else hostname)
@@ -135,7 +137,7 @@ class Worker(worker.Worker):  # type: ignore[misc]
         return self._membership is not None and self._membership.listed and state.should_stop is None
 
     def _on_child_started(self, **_signal: Any) -> None:
-        # The prefork pool has just made our app the default, without asking it.
+        # The prefork pool has made our app Celery's default. Give that place back to the user's own app.
         celery_state.set_default_app(self._users_app)
         celery_state._set_task_join_will_block(False)
 
@@ -153,6 +155,8 @@ def _on_command_line(option: str) -> bool | None:
 
 
 class WorkerApp(CeleryApp):
+    """The Celery app of a worker. It takes a message only when a slot is free."""
+
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings, log=_Logging)
         self.steps["consumer"].add(Batching)

@@ -1,4 +1,4 @@
-"""Tools that end an agent's work, and tell the team round it what to do next."""
+"""Tools that end an agent's work, and tell the enclosing team what to do next."""
 
 from __future__ import annotations
 
@@ -12,13 +12,17 @@ Action = Literal["exit", "break", "transfer", "plan"]
 
 
 def action_tool(action: Action, fn: Callable[..., Any], **options: Any) -> Tool:
-    """A tool that returns directly. The answer's `extra` gets the `action`, and the call's `arguments`."""
+    """Make a tool whose result is the agent's answer.
+
+    The answer's `extra` gets the `action` and the call's `arguments`, on which the team then branches.
+    """
     vars(fn)["action"] = action
     made: Tool = tool(fn, **options)
     return made
 
 
 def action_of(given: Tool | Message) -> Action | None:
+    """The action that a tool stands for or that an answer carries, if any."""
     return getattr(given.fn, "action", None) if isinstance(given, Tool) else given.extra.get("action")
 
 
@@ -33,4 +37,6 @@ def _break(final_result: str) -> str:
 
 
 exit_tool = action_tool("exit", _exit, name="exit")
+"""A tool, named `exit`, with which a model gives a final result and ends the work of its whole team."""
 break_loop_tool = action_tool("break", _break, name="break_loop")
+"""A tool, named `break_loop`, with which a model gives a result and ends the innermost `LoopAgent`."""

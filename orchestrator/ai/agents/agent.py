@@ -27,6 +27,8 @@ Tools = Sequence[Tool | BaseAgent | Callable[..., Any]]
 
 
 class AgentOptions(TypedDict, total=False):
+    """The keyword options of `Agent` and `DeepAgent`."""
+
     description: str
     """What another agent is told about this one."""
     max_iterations: int
@@ -38,22 +40,36 @@ class AgentOptions(TypedDict, total=False):
     output_key: str | None
     """The session value that gets the answer's text, or its typed form."""
     retry: ModelRetry | Sequence[ModelRetry] | None
+    """When to repeat a model call. Of several policies, the first that asks for a retry gets it."""
     failover: Failover | None
+    """The models to try once a call has failed and its retries are spent."""
     middleware: Sequence[Any]
+    """Objects with hooks such as `before_model` or `before_tool`, or with further `tools`."""
     on_tool_error: Literal["result", "fail"]
+    """Whether a tool's failure goes to the model as an error result, the default, or fails the run."""
     sequential_tools: bool
+    """Whether the tool calls of one reply run one after another, and not side by side."""
     unknown_tool: Callable[[ToolCall], Any] | None
+    """A function that answers a call to a tool that the agent does not have."""
     queue: str | None
-    """Where its tasks run, unless a tool has a queue of its own."""
+    """The queue of the agent's tasks. A tool may have a queue of its own."""
     limits: Sequence[Limit]
-    """Fleet-wide limits on its model calls."""
+    """Fleet-wide limits on the agent's model calls."""
 
 
 class Agent(BaseAgent):
-    """Calls its model, runs the tools that the reply asks for, and repeats until a reply asks for none.
+    """Calls `model`, runs the tools that the reply asks for, and repeats until a reply asks for none.
 
-    Each model call and each tool call is a checkpointed task. `{name}` in the instruction stands for that
-    session value.
+    An agent is a compiled graph named `name`, in which each model call and each tool call is a checkpointed
+    task. `tools` are `Tool`s, plain functions or other agents. `instruction` is the system prompt, in which
+    `{key}` stands for the session value of that name.
+
+    The options are `description` (what another agent is told about this one), `max_iterations` (the most
+    model calls in a run, 20 by default), `return_directly` (the names of tools whose result is the answer),
+    `output` (the answer's type, if not `Message`), `output_key` (the session value that gets the answer),
+    `retry` (a `ModelRetry` or a list of them), `failover` (a `Failover`), `middleware` (objects with hooks),
+    `queue` (where the tasks run) and `limits` (limits on the model calls). `on_tool_error`,
+    `sequential_tools` and `unknown_tool` are the `on_error`, `sequential` and `fallback` of `ToolsNode`.
     """
 
     def __init__(
@@ -93,7 +109,7 @@ class Agent(BaseAgent):
         super().__init__(name, options.get("description", ""))
 
     def _check_names(self, name: str) -> None:
-        """A misspelt name would let a tool run unapproved, or keep it from ending the run."""
+        """Refuse unknown tool names. A misspelt one would let a tool run unapproved, or not end the run."""
         have = [each.name for each in self.tools]
         named = chain(self._options.get("return_directly", ()), *self._hooks.given("tool_names"))
         if unknown := [each for each in named if each not in have]:
@@ -105,7 +121,11 @@ class Agent(BaseAgent):
         return Agent(self.name, self.model, [*self._given, extra], self.instruction, **self._options)
 
     def _hook_retry(self) -> Retry | None:
-        """A hook may call a model of its own, as for a summary, and one outage should not end a long run."""
+        """The retry policy of the `prepare` node, taken from the agent's most generous `ModelRetry`.
+
+        A `before_model` hook may call a model itself, as for a summary, and one outage should not end a long
+        run.
+        """
         if not self._policies:
             return None
         most = max(self._policies, key=lambda policy: policy.max_retries)

@@ -21,8 +21,11 @@ class Approval(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     action: Literal["approve", "edit", "reject"]
+    """Whether to run the call as it is, run it with other arguments, or not run it."""
     arguments: dict[str, Any] | None = None
+    """For `edit`, the arguments to use in place of the model's."""
     reason: str = ""
+    """For `reject`, what the model is told."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -32,6 +35,7 @@ class Approval(BaseModel):
 
     @classmethod
     def approve(cls) -> Self:
+        """Run the call as the model made it."""
         return cls(action="approve")
 
     @classmethod
@@ -41,14 +45,18 @@ class Approval(BaseModel):
 
     @classmethod
     def reject(cls, reason: str = "") -> Self:
+        """Do not run the call. The model gets an error result with the `reason`."""
         return cls(action="reject", reason=reason)
 
 
 class ToolApproval:
-    """Middleware that interrupts before a call to one of `tools`, by default any, if `when(call)` is true.
+    """Middleware that interrupts the run before a tool call, so that a person can approve it.
 
-    The interrupt's info has the `tool`, its `arguments` and the `call_id`. A call that has no answer after
-    `timeout` seconds is rejected.
+    `tools` are the tools that need approval, or their names. By default all do. With `when`, only a call for
+    which `when(call)` is true needs approval.
+
+    The interrupt's info has the `tool`, its `arguments` and the `call_id`, and the answer is an `Approval`. A
+    call that has no answer after `timeout` seconds is rejected.
     """
 
     def __init__(
@@ -64,6 +72,7 @@ class ToolApproval:
         self._when, self._timeout = when, timeout
 
     def before_tool(self, call: ToolCall, ctx: Context) -> ToolCall | ToolResult | None:
+        """Ask for approval if `call` needs it, and then let the call through, edit it or reject it."""
         if self.tool_names is not None and call.name not in self.tool_names:
             return None
         if self._when and not await_if_needed(self._when(call), ctx):
@@ -88,7 +97,10 @@ class ToolApproval:
     def wrap_tool(
         self, call: ToolCall, ctx: Context, proceed: Callable[[ToolCall], ToolResult]
     ) -> ToolResult:
-        """An error skips `after_tool`, and the model would take it to be about its own arguments."""
+        """Add the edited arguments to the message of a `ToolError`.
+
+        An error skips `after_tool`, so the model would otherwise blame the arguments that it sent.
+        """
         try:
             return proceed(call)
         except ToolError as error:
@@ -97,7 +109,7 @@ class ToolApproval:
             raise
 
     def after_tool(self, call: ToolCall, result: ToolResult, ctx: Context) -> ToolResult | None:
-        """The history has the model's own arguments, so the result says which were used."""
+        """Add the edited arguments to the result, since the conversation shows only the model's own."""
         if not call.extra.pop("edited", False) or "direct" in call.extra:
             return None
         return result.model_copy(update={"content": [*result.content, Text(text=_remark(call))]})

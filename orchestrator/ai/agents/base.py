@@ -20,16 +20,23 @@ from .state import AgentState, Input
 
 @dataclass(frozen=True)
 class AgentPlacement:
-    """Where an agent works. Alone it owns the state; in a team it works on the team's, so none is copied."""
+    """Where an agent's graph is placed: on its own, or as a member of a team.
+
+    A standalone agent owns an `AgentState`. A member has no state of its own and works on the team's, so the
+    conversation is never copied between them.
+    """
 
     path: tuple[str, ...]
+    """The names of the enclosing teams, outermost first, and then the agent's own name."""
     in_parallel: bool = False
+    """Whether a `ParallelAgent` encloses the agent, at any depth."""
 
     @property
     def standalone(self) -> bool:
         return len(self.path) == 1
 
     def graph(self, output: Any = None) -> Graph[Any, Any]:
+        """An empty graph with the input, output and state types that this placement needs."""
         takes: Any = Input if self.standalone else Any
         gives = output if self.standalone and output is not None else Message
         return Graph(takes, gives, state=AgentState if self.standalone else None)
@@ -53,15 +60,19 @@ class BaseAgent(CompiledGraph[Input, Any]):
 
     @property
     def name(self) -> str:
+        """The agent's name, which is also the name of its graph."""
         return self._name
 
     def as_node(self) -> CompiledGraph[Input, Any]:
+        """The agent's graph, which a builder uses when the agent is added as a node."""
         return self._graph
 
     def as_tool(self, *, input: type[BaseModel] | None = None, **options: Unpack[ToolOptions]) -> Tool:
-        """A tool that runs this agent on a fresh conversation, and gives its answer.
+        """Make a tool that runs this agent on a fresh conversation and returns its answer.
 
-        It takes a `request`, or the fields of `input`, which the agent gets as JSON.
+        By default the tool has one parameter, the text `request`. If `input` is a pydantic model, the tool's
+        parameters are that model's fields, and the agent receives them as JSON. `options` are those of
+        `tool`. The tool's name and description default to the agent's, and a description is required.
         """
         options = {
             "name": re.sub(r"[^A-Za-z0-9_-]", "_", self.name),
@@ -83,11 +94,12 @@ class BaseAgent(CompiledGraph[Input, Any]):
         return Tool(options["name"], "", schema_of(input), _ask, validate=validate).with_options(**options)
 
     def _names(self) -> list[str]:
-        """Its own name, and those of all who share its conversation."""
+        """This agent's name, and the names of its members at any depth."""
         return [self.name]
 
     @abstractmethod
-    def _build(self, placement: AgentPlacement) -> CompiledGraph[Any, Any]: ...
+    def _build(self, placement: AgentPlacement) -> CompiledGraph[Any, Any]:
+        """Compile this agent's graph for the given placement."""
 
 
 def _ask(request: str) -> str:
@@ -99,6 +111,7 @@ def _ask(request: str) -> str:
 
 
 def check_count(value: Any, what: str) -> int:
+    """Return `value` if it is a whole number of at least 1. `what` names the option in the error."""
     if type(value) is not int or value < 1:
         raise GraphError(f"{what} must be a whole number, at least 1, not {value!r}.")
     return value

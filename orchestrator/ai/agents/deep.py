@@ -30,9 +30,11 @@ def write_todos(todos: list[Todo], ctx: Context) -> str:
 
 
 class DeepAgent(Agent):
-    """An `Agent` with the tools `write_todos` and `task`, which runs one of `agents` on a fresh conversation.
+    """An `Agent` for long tasks, with a to-do list and sub-agents.
 
-    Unless `general_purpose` is false, one more sub-agent has this agent's model, tools and middleware.
+    It has two more tools. `write_todos` keeps the list in `AgentState.todos`, and `task` runs one of `agents`
+    on a fresh conversation. Unless `general_purpose` is false, there is one more sub-agent, which has this
+    agent's model, tools and middleware. The other parameters are those of `Agent`.
     """
 
     def __init__(
@@ -69,11 +71,14 @@ class DeepAgent(Agent):
 
 
 class _Copy(Agent):
+    """A deep agent's general-purpose sub-agent: a copy of the deep agent without the tool `task`."""
+
     def _check_names(self, name: str) -> None:
-        """The middleware may name `task`, which only the original has. That checks the names."""
+        """Check nothing. The middleware may name `task`, and the deep agent checks the same names."""
 
 
 def _task_tool(name: str, agents: Sequence[BaseAgent]) -> Tool:
+    """The tool `task`. Its function returns `{agent: request}`, and a graph routes that to the agent."""
     names = [agent.name for agent in agents]
     if twice := repeated(names):
         raise GraphError(f"Two sub-agents of {name!r} are named {twice!r}. Rename one of them.")

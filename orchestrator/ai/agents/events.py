@@ -1,4 +1,4 @@
-"""A run's events, retold in terms of agents."""
+"""`AgentEvent`, and the translation of a run's events into agent events."""
 
 from __future__ import annotations
 
@@ -16,32 +16,37 @@ from .history import AUTHOR
 
 _PAUSE_OR_END = ("run_paused", "run_succeeded", "run_failed", "run_cancelled")
 _BOOKKEEPING = ("review", "record", "finish")
-"""Nodes of an agent that pass on a message which was already told."""
+"""The nodes of an agent that only pass a message on. Their chunks would repeat the model's."""
 
 
 @dataclass(frozen=True, slots=True)
 class AgentEvent:
     """Something that an agent did.
 
-    By `kind`, `data` is: for `chunk` and `message` a `Message`, for `tool_result` a `ToolResult`, for
-    `interrupt` an `Interrupt`, for `retry` the reason, for `progress` what a tool emitted, and for `failed`
-    the error's name and message. `started`, `retracted`, `paused`, `succeeded` and `cancelled` have none.
+    `data` depends on `kind`. It is a `Message` for `chunk` and `message`, a `ToolResult` for `tool_result`,
+    an `Interrupt` for `interrupt`, the reason for `retry`, what a tool emitted for `progress`, and the
+    error's name and message for `failed`. The kinds `started`, `retracted`, `paused`, `succeeded` and
+    `cancelled` have no data.
     """
 
     kind: str
+    """What happened: one of the kinds named above."""
     path: tuple[str, ...]
     """The agents' names, from the outermost to the one that acted."""
     data: Any
+    """The details, whose type depends on `kind`."""
     usage: Usage
     """The tokens that the whole run has spent so far, in all agents and all attempts."""
     cursor: int
-    """Pass it as `after` to go on from here."""
+    """The event's position. Pass it to `Runner.attach` as `after` to get the events that follow."""
     node: str | None = None
+    """The path of the node that the event came from, or None for an event of the whole run."""
     stream: str | None = None
-    """Shared by the chunks of one attempt, and by the `retracted` that makes them void."""
+    """An id that the chunks of one attempt share with the `retracted` event that withdraws them."""
 
     @property
     def agent(self) -> str:
+        """The name of the agent that acted."""
         return self.path[-1] if self.path else ""
 
     @property
@@ -52,7 +57,7 @@ class AgentEvent:
 
 @dataclass
 class _StreamedReply:
-    """A reply that has been shown, and is not in a history yet."""
+    """A model's reply whose chunks were streamed, and which is not in the conversation yet."""
 
     first: Event
     chunks: list[Message] = field(default_factory=list)
@@ -60,18 +65,20 @@ class _StreamedReply:
 
 
 class EventTranslator:
-    """Takes all of a run's events in order, from the first."""
+    """Turns a run's events into agent events. It must be given all of them, in order, from the first."""
 
     def __init__(self, run_id: str) -> None:
         self.usage = Usage()
         self._run_id, self._count = run_id, 0
         self._paths: dict[str, tuple[str, ...]] = {}
-        """By the prefix of an agent's nodes."""
+        """Each started agent's path of names, by the prefix that the paths of its nodes share."""
         self._uncommitted: dict[str | None, list[tuple[str, Any]]] = {}
-        """By task, what counts only once the attempt that said it has finished."""
+        """By task, the agent events that wait until their attempt finishes. A failed attempt's are dropped.
+        """
         self._replies: dict[str | None, _StreamedReply] = {}
 
     def translate(self, event: Event) -> list[AgentEvent]:
+        """The agent events that `event` gives rise to, which may be none."""
         translated = []
         for kind, data, source in self._read(event):
             self._count += 1
@@ -82,7 +89,7 @@ class EventTranslator:
         return translated
 
     def partial(self) -> list[Message]:
-        """What can be read of each reply that was shown and never recorded. It has no tool calls."""
+        """The text and reasoning of each reply that was streamed and never reached the conversation."""
         found = []
         for reply in self._replies.values():
             blocks = [b for b in concat_messages(reply.chunks).blocks if isinstance(b, Text | Reasoning)]
@@ -126,6 +133,11 @@ class EventTranslator:
             self._uncommitted.setdefault(event.task, []).append((kind, model.model_validate(data)))
 
     def _commit(self, event: Event) -> Iterator[tuple[str, Any, Event]]:
+        """Release the agent events of a task that has finished.
+
+        An agent's streamed reply stays partial after its `model` task ends, until `review` reports the
+        message.
+        """
         prefix, key = _split(event.node)
         if reply := self._replies.get(event.task):
             reply.finished = True
@@ -156,17 +168,18 @@ class EventTranslator:
         return self._enclosing(f"{node}/")
 
     def _enclosing(self, prefix: str) -> tuple[str, ...]:
-        """The path of the innermost agent that has this prefix inside it."""
+        """The path of the innermost agent whose nodes enclose the node prefix `prefix`."""
         outer = [known for known in self._paths if prefix.startswith(known) and known != prefix]
         return self._paths[max(outer, key=len)] if outer else ()
 
 
 def restore_message(value: Any) -> Any:
-    """A client without the graph gets a message as a plain dict. Any other value stays as it is."""
+    """Rebuild a `Message` that a client without the graph's code got as a dict. Other values pass."""
     is_message = isinstance(value, dict) and value.keys() == Message.model_fields.keys()
     return Message.model_validate(value) if is_message else value
 
 
 def _split(node: str | None) -> tuple[str, str]:
+    """A node's path as its prefix, which ends in a slash unless it is empty, and its key."""
     head, slash, key = (node or "").rpartition("/")
     return head + slash, key

@@ -14,7 +14,11 @@ _NO_RESULT = "This call has no result: the run was stopped first. The tool may o
 
 
 def with_pending_results(messages: Sequence[Message]) -> list[Message]:
-    """The messages, with a stand-in result, marked `pending`, for each call that has none."""
+    """The messages, with an error result marked `pending` added for each tool call that has no result.
+
+    Providers refuse a conversation in which a tool call is unanswered, and a run can end between a call and
+    its result.
+    """
     whole: list[Message] = []
     waiting: dict[str, Message] = {}
     for message in messages:
@@ -34,7 +38,10 @@ def _pending_result(call: ToolCall, reply: Message) -> Message:
 
 
 def conversation_for(name: str, messages: Sequence[Message]) -> list[Message]:
-    """The conversation for one agent's model, to which the other agents' turns are a user's report."""
+    """The conversation as the model of the agent `name` sees it.
+
+    Other agents' messages become reports from the user, so the model does not take them for its own.
+    """
     seen = []
     for message in messages:
         if message.extra.get(AUTHOR, name) == name:

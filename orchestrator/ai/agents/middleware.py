@@ -21,28 +21,42 @@ _HOOKS = ("before_agent", "before_model", "wrap_model", "after_model", *TOOL_HOO
 
 @dataclass(slots=True)
 class AgentTurn:
-    """An agent at work. A hook changes it in place, and what it changes is checkpointed."""
+    """An agent's view of the current turn, as middleware hooks receive it.
+
+    A hook changes the object in place. The changes are checkpointed, so they hold for later model calls.
+    """
 
     agent: str
+    """The agent's name."""
     iteration: int
     """The number of the model call that is next, or that has just ended."""
     instruction: str
+    """The system prompt, before session values are filled in."""
     messages: list[Message]
+    """The conversation so far."""
     tools: list[str]
     """The names of the tools that the model may call."""
     return_directly: list[str]
+    """The names of the tools whose result becomes the agent's answer."""
     answer: Message | None = None
-    """For `after_agent`, what the agent is about to give."""
+    """In `after_agent`, the answer that the agent is about to give. None in the other hooks."""
 
 
 @dataclass(slots=True)
 class ModelRequest:
-    """One attempt at a model call. What `wrap_model` changes in it holds for this attempt alone."""
+    """One attempt at a model call, as a `wrap_model` hook receives it.
+
+    Changes to the request apply to this attempt only, and are not stored.
+    """
 
     model: ChatModel
+    """The model to call."""
     instruction: str
+    """The system prompt, with session values filled in."""
     messages: list[Message]
+    """The conversation to send, without the system prompt."""
     options: ModelOptions
+    """The options of this call, which override those of the model and of the run."""
 
 
 Proceed = Callable[[ModelRequest], Iterator[Message]]
@@ -64,16 +78,22 @@ class Hooks:
         return [found for each in self._middleware if (found := getattr(each, name, None))]
 
     def having(self, *names: str) -> list[Any]:
+        """The middleware objects that have at least one of these hooks."""
         return [each for each in self._middleware if any(getattr(each, name, None) for name in names)]
 
     def for_tools(self) -> list[Any]:
-        """The tool hooks without `tool_names`: a deep agent's copy lacks one of those on purpose."""
+        """The tool hooks of each middleware, for `ToolsNode`.
+
+        `tool_names` is left out, so that `ToolsNode` does not check those names. The agent checks them
+        itself, and a deep agent's general-purpose sub-agent may lack a named tool on purpose.
+        """
         return [
             SimpleNamespace(**{name: getattr(each, name, None) for name in TOOL_HOOKS})
             for each in self.having(*TOOL_HOOKS)
         ]
 
     def call(self, name: str, turn: AgentTurn, ctx: Context) -> None:
+        """Call each middleware's hook `name`, which changes `turn` in place."""
         for hook in self.given(name):
             result = await_if_needed(hook(turn, ctx), ctx)
             if result is not None and result is not turn:
@@ -82,6 +102,7 @@ class Hooks:
                 )
 
     def around_model(self, call: Proceed, ctx: Context) -> Proceed:
+        """Wrap the model call in the `wrap_model` hooks. The first middleware is outermost."""
         for hook in reversed(self.given("wrap_model")):
             call = partial(_wrapped, hook, call, ctx)
         return call

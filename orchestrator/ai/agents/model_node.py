@@ -1,4 +1,4 @@
-"""The task that calls an agent's model. Each attempt of the task is one attempt at the call."""
+"""The node that calls an agent's model. Each attempt of its task is one attempt at the call."""
 
 from __future__ import annotations
 
@@ -22,14 +22,20 @@ from .retry import Failover, ModelAttempt, ModelRetry, TryAgain
 from .state_view import AgentStateView, fill_session_values
 
 Carry = dict[str, Any]
-"""What the earlier attempts leave: `failovers`, `retries` by policy, `options`, `input` and `history`."""
+"""What earlier attempts at a call pass to the next, through `ctx.carry`. The keys are stored.
+
+`failovers` counts the models given up on, `retries` counts the retries by policy, and `options` override the
+model's. `input` and `history` are diffs of the conversation (see `_diff`): the first is only sent, and the
+second also replaces the history once an attempt succeeds.
+"""
 
 
 @dataclass(frozen=True)
 class ModelNode:
-    """A node that reads the conversation from the state and gives the reply.
+    """A node that reads the conversation from the state and gives the model's reply.
 
-    Rejecting a reply raises `RetryTask`, so the runtime retracts its chunks and waits without a slot.
+    Rejecting a reply raises `RetryTask`, so the reply's chunks are retracted and the wait holds no worker
+    slot.
     """
 
     view: AgentStateView
@@ -110,7 +116,10 @@ class ModelNode:
     def _retry_if_rejected(
         self, attempt: ModelAttempt, carry: Carry, history: list[Message], ctx: Context
     ) -> None:
-        """Returns if the attempt stands. The first policy that wants another and has one left gets it."""
+        """Return if the attempt is accepted. Otherwise raise `RetryTask`, or the error that ends the call.
+
+        The retry is charged to the first policy that asks for one and has one left.
+        """
         refused = None
         for place, policy in enumerate(self.policies):
             verdict = (
@@ -144,6 +153,7 @@ class ModelNode:
             raise attempt.error
 
     def _fail_over(self, attempt: ModelAttempt, carry: Carry, history: list[Message], ctx: Context) -> None:
+        """Raise `RetryTask` to go on with the next model. Return if there is none, or `when` declines."""
         failover, tried = self.failover, carry.get("failovers", 0)
         if tried >= len(failover.models) or (
             failover.when and not await_if_needed(failover.when(attempt), ctx)
@@ -161,7 +171,10 @@ def _describe_failure(error: Exception | None) -> str:
 
 
 def _diff(old: list[Message], new: list[Message]) -> tuple[int, list[Message]]:
-    """How many messages stay, and what follows them. Carrying a whole history would store it once more."""
+    """How many messages of `old` stay in `new`, and the messages that follow them.
+
+    The carry is stored, and a whole conversation in it would be stored once more for each retry.
+    """
     kept = next((n for n, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1]), None)
     kept = min(len(old), len(new)) if kept is None else kept
     return kept, new[kept:]

@@ -35,10 +35,14 @@ def respond(response: str) -> str:
 
 
 class PlanExecuteAgent(Team):
-    """`model` makes a plan and `executor` does its first step, until the model responds instead.
+    """A team in which `model` makes a plan and `executor` carries out the plan's first step.
 
-    `instruction` adds to the planner's. `replanner` is another model for the rounds after the first. It fails
-    if a plan is left after `max_iterations` steps.
+    After each step the model plans again, until it responds to the user instead. `replanner` is another model
+    for the plans after the first. `instruction` is added to the planning prompt. `retry` and `queue` apply to
+    the planning agents, as they do in `Agent`. The run fails with `MaxStepsExceeded` if a plan is left after
+    `max_iterations` steps.
+
+    `name` names the team's graph, and `description` is what another agent is told about the team.
     """
 
     def __init__(

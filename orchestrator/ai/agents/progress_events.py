@@ -1,4 +1,8 @@
-"""What an agent's tasks tell a `Runner`, as progress events. Being plain dicts, any client can read them."""
+"""The progress events with which an agent's tasks report to a `Runner`.
+
+Each is a plain dict, so that a client without the agent's code can read it. `EventTranslator` does the
+reading.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +11,7 @@ from typing import Any, Literal
 from orchestrator import Context
 
 KEY = "agent_note"
+"""Marks a progress event as an agent's own, and holds its kind. Stored logs have this key and these kinds."""
 Kind = Literal["started", "message", "tool_result", "usage", "rejected", "retry"]
 
 

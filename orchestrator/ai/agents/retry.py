@@ -1,4 +1,4 @@
-"""`ModelRetry` and `Failover`: what becomes of a model call that failed, or whose reply will not do."""
+"""`ModelRetry` and `Failover`: what happens after a model call fails, or gives an unusable reply."""
 
 from __future__ import annotations
 
@@ -16,36 +16,44 @@ from ..models import ChatModel, ModelOptions
 
 @dataclass(frozen=True)
 class ModelAttempt:
-    """How one attempt went. `output` may be partial, and is None if no chunk arrived."""
+    """How one attempt at a model call went, as the functions of `ModelRetry` and `Failover` see it."""
 
     number: int
-    """Counts from 1, for each model of each call."""
+    """The attempt's number. It starts at 1 for each call, and again for each failover model."""
     messages: list[Message]
+    """The conversation that the attempt was given."""
     options: ModelOptions
+    """The model options that applied."""
     output: Message | None
+    """The reply. After an error it may be partial, and it is None if no chunk arrived."""
     error: Exception | None
+    """What the attempt raised, or None."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class TryAgain:
-    """A decision to reject an attempt and make another."""
+    """What a `ModelRetry`'s `decide` returns to reject an attempt and make another."""
 
     reason: str = ""
+    """Why the attempt was rejected. It becomes the data of the `retry` event."""
     delay: float | None = None
     """Seconds to wait, holding no worker slot. By default the policy's backoff."""
     options: ModelOptions = field(default_factory=ModelOptions)
-    """Laid over those of the earlier attempts, until the call ends."""
+    """Model options that override those of the earlier attempts, until this call ends."""
     messages: list[Message] | None = None
-    """The input of the next attempts. With `persist` it also replaces the history, once one succeeds."""
+    """The conversation to send in the next attempts. None keeps the current one."""
     persist: bool = False
+    """Whether `messages` also replaces the agent's history, once an attempt succeeds."""
 
 
 @dataclass(frozen=True)
 class ModelRetry:
     """Makes up to `max_retries` further attempts at a model call: by default, after any error.
 
-    `decide(attempt)` sees every attempt, the last included. It returns `TryAgain`, or None to let the attempt
-    stand, or raises to fail the call. The wait doubles from `delay` to `max_delay`, plus jitter.
+    `decide(attempt)` sees every `ModelAttempt`, the last included. It returns `TryAgain` or True to retry,
+    returns None or False to accept the attempt's reply or error, or raises to fail the call. The wait between
+    attempts starts at `delay` seconds and doubles up to `max_delay`, and up to half as much again is added at
+    random.
     """
 
     max_retries: int = 3
@@ -65,7 +73,10 @@ class ModelRetry:
 
     @classmethod
     def on_truncation(cls, limits: Sequence[int] = (4096, 8192, 16384)) -> ModelRetry:
-        """Repeats a cut-off reply with the next higher `max_tokens`, then raises `OutputTruncated`."""
+        """A policy that repeats a cut-off reply with the next higher `max_tokens` in `limits`.
+
+        It raises `OutputTruncated` if the reply is still cut off at the highest limit.
+        """
 
         def decide(attempt: ModelAttempt) -> TryAgain | None:
             if attempt.output is None or not attempt.output.truncated:
@@ -82,17 +93,18 @@ class ModelRetry:
         return cls(len(limits), decide)
 
     def backoff(self, retries: int, error: Exception | None) -> float:
-        """Seconds to wait after that many earlier retries, and no fewer than the provider asked for."""
+        """Seconds to wait after `retries` earlier retries, and at least the `retry_after` of `error`."""
         wait = min(self.delay * 2.0 ** min(retries, 64), self.max_delay) * random.uniform(1, 1.5)
         return max(wait, getattr(error, "retry_after", None) or 0)
 
 
 @dataclass(frozen=True)
 class Failover:
-    """Models to try in turn once a call has failed for good. Each gets all of the retries.
+    """Other `models` to try, in order, once a model call has failed and its retries are spent.
 
-    `when(attempt)` says whether to go on to the next; by default always. `rewrite(attempt)` gives that
-    model's input. The model that answered stays first for the rest of the run.
+    Each model gets the full number of retries. `when(attempt)` says whether to go on to the next model, and
+    by default the answer is yes. `rewrite(attempt)` returns the messages to send to that model. The model
+    that answered is tried first for the rest of the run.
     """
 
     models: Sequence[ChatModel]

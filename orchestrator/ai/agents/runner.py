@@ -16,9 +16,10 @@ from .state import AgentInput, AgentState, Input
 
 
 class AgentRun:
-    """One run of an agent. Iterate it, with `for` or `async for`, for its events until it pauses or ends.
+    """One run of an agent, as a `Runner` returns it.
 
-    `run` is the graph's `Run`, which can also `pause`, `retry` and `fork`.
+    Iterate over it, with `for` or `async for`, to get its `AgentEvent`s until the run pauses or ends. `id` is
+    the run's id. `run` is the underlying `Run`, which can also `pause`, `retry` and `fork`.
     """
 
     def __init__(self, run: Run[Any], after: int = 0, answered: Collection[str] = ()) -> None:
@@ -42,22 +43,28 @@ class AgentRun:
                     yield agent_event
 
     def result(self, timeout: float | None = None) -> Any:
-        """Wait for the answer. Raises the run's error, `Interrupted` if it pauses, or `TimeoutError`."""
+        """Wait for the agent's answer, for at most `timeout` seconds if that is given.
+
+        Raises the run's error if it fails, `Interrupted` if it pauses, and `TimeoutError` if the time passes.
+        """
         return restore_message(self.run.result(timeout))
 
     async def aresult(self) -> Any:
-        """`result` without blocking the event loop."""
+        """Wait for the answer as `result` does, without blocking the event loop."""
         async with self.run.events(kinds=()) as events:
             await anext(events, None)
         return await asyncio.to_thread(self.result)
 
     def status(self) -> Status:
+        """The run's current status."""
         return self.run.status()
 
     def interrupts(self) -> list[Interrupt]:
+        """The run's open interrupts, such as tool calls that wait for approval."""
         return self.run.interrupts()
 
     def cancel(self) -> Self:
+        """Cancel the run, and return this object."""
         self.run.cancel()
         return self
 
@@ -70,7 +77,11 @@ class AgentRun:
         return self._read("progress").usage
 
     def partial(self) -> list[Message]:
-        """Wait likewise, and give the replies that were streamed but never recorded, marked `partial`."""
+        """Wait until the run pauses or ends, and give the replies that never reached the conversation.
+
+        These are replies that were streamed in part, as when the run was cancelled. Each has the
+        `finish_reason` `partial`, and no tool calls.
+        """
         return self._read(None).partial()
 
     def _read(self, kind: str | None) -> EventTranslator:
@@ -80,7 +91,11 @@ class AgentRun:
         return translator
 
     def _event_reader(self) -> Callable[[Event], list[AgentEvent]]:
-        """Paths and usage depend on earlier events, so those are read too, and only not given."""
+        """A function that turns each of the run's events into the agent events to yield.
+
+        An agent event's path and usage depend on earlier events, so the log is always translated from its
+        start. The function drops what comes before the cursor `after` or, after `resume`, before the answer.
+        """
         translator, begun = EventTranslator(self.id), not self._answered
 
         def read(event: Event) -> list[AgentEvent]:
@@ -96,10 +111,13 @@ class AgentRun:
 
 
 class Runner:
-    """Runs an agent on a `Client`, where its name will do, or else in this process.
+    """Starts and resumes the runs of an agent.
 
-    `local` are the options of `Client.local`, such as `store=FileStore(...)`. Its calls return once the run
-    is stored, and the run goes on whether or not anyone reads it.
+    With a `client`, the runs go to that client's cluster, and `agent` may be just the agent's name. Without
+    one, they run in this process, and `local` are the options of `Client.local`, such as
+    `store=FileStore(...)`.
+
+    Each call returns as soon as the run is stored. The run goes on whether or not anyone reads its events.
     """
 
     def __init__(self, agent: Any, client: Client | None = None, **local: Any) -> None:
@@ -113,7 +131,10 @@ class Runner:
         self.client = client or Client.local(agent, **local)
 
     def run(self, input: Input, *, values: Mapping[str, Any] | None = None, **options: Any) -> AgentRun:
-        """Start a run. `values` are session values; `options` are those of `submit`, such as `thread`."""
+        """Start a run on `input`: a user's text, a message, a list of messages or an `AgentInput`.
+
+        `values` are session values to set. `options` are those of `Client.submit`, such as `thread`.
+        """
         if values is not None:
             given, own = (input.messages, input.values) if isinstance(input, AgentInput) else (input, {})
             try:
@@ -123,34 +144,44 @@ class Runner:
         return AgentRun(self.client.submit(self.agent, input, **options))
 
     def stream(self, input: Input, *, values: Mapping[str, Any] | None = None, **options: Any) -> AgentRun:
-        """`run`, with the models' chunks among the events."""
+        """Start a run as `run` does, with the chunks of the models' replies among its events."""
         return self.run(input, values=values, stream=True, **options)
 
     def resume(self, run_id: str, /, *value: Any, answers: Mapping[str, Any] | None = None) -> AgentRun:
-        """Answer the one open interrupt, or several by id, or end a pause. The events begin there."""
+        """Resume the paused run `run_id`. The events of the returned run begin where it goes on.
+
+        Pass one `value` to answer the only open interrupt, or `answers` to answer interrupts by their ids.
+        Pass neither to resume a run that `pause()` suspended.
+        """
         run = self._find(run_id)
         answered = list(answers or (each.id for each in run.interrupts()))
-        # A pause that was asked for has no answer to begin at, so what has been told so far is counted.
+        # A suspended run has no answer at which its events could begin, so skip as many as it has now.
         already_seen = 0 if answered or run.status() is not Status.PAUSED else sum(1 for _ in AgentRun(run))
         return AgentRun(run.resume(*value, answers=answers), already_seen, answered)
 
     def attach(self, run_id: str, after: int = 0) -> AgentRun:
-        """A run that any process started, with its events after a cursor."""
+        """Follow the run `run_id`, which any process may have started.
+
+        Its events begin after the `AgentEvent.cursor` given as `after`, and by default at the start.
+        """
         return AgentRun(self._find(run_id), after)
 
     async def arun(self, input: Input, **options: Any) -> AgentRun:
+        """Start a run as `run` does, without blocking the event loop."""
         return await asyncio.to_thread(self.run, input, **options)
 
     async def astream(self, input: Input, **options: Any) -> AgentRun:
+        """Start a run as `stream` does, without blocking the event loop."""
         return await asyncio.to_thread(self.stream, input, **options)
 
     async def aresume(
         self, run_id: str, /, *value: Any, answers: Mapping[str, Any] | None = None
     ) -> AgentRun:
+        """Resume a run as `resume` does, without blocking the event loop."""
         return await asyncio.to_thread(self.resume, run_id, *value, answers=answers)
 
     def close(self) -> None:
-        """Close the client, if it is this runner's own."""
+        """Close the client if this runner created it. A client that was passed in stays open."""
         if self._owns_client:
             self.client.close()
 

@@ -18,7 +18,9 @@ class AgentInput(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     messages: str | Message | list[Message]
+    """A user's text, one message, or a list of messages to add to the conversation."""
     values: dict[str, Any] = Field(default_factory=dict)
+    """Session values to set. Values with other names stay as they are."""
 
 
 Input = str | Message | list[Message] | AgentInput
@@ -28,7 +30,9 @@ class Todo(BaseModel):
     """One item of a deep agent's list."""
 
     content: str
+    """What is to be done."""
     status: Literal["pending", "in_progress", "completed"] = "pending"
+    """How far the item is."""
     active_form: str = Field("", description="What to show while it is in progress, such as 'Running tests'.")
 
 
@@ -37,12 +41,12 @@ class Progress(BaseModel):
 
     iteration: int = 0
     model: int = 0
-    """The place, among the agent's model and its stand-ins, of the one that answered last."""
+    """The model that answered last: 0 for the agent's own, and from 1 for its failover models."""
     instruction: str | None = None
     tools: list[str] | None = None
     return_directly: list[str] | None = None
     history: list[Message] | None = None
-    """Its own version of the conversation, if it rewrote one that parallel agents are adding to."""
+    """The agent's private conversation, if it rewrote messages while parallel agents were appending."""
 
 
 class AgentState(BaseModel):
@@ -53,12 +57,17 @@ class AgentState(BaseModel):
     values: Annotated[dict[str, Any], Shared] = Field(default_factory=dict)
     """Session values, which sub-agents share."""
     todos: Annotated[list[Todo], Replace, Merge(lambda base, lists: lists[-1])] = Field(default_factory=list)
+    """A deep agent's to-do list."""
     progress: dict[str, Progress] = Field(default_factory=dict, repr=False)
-    """By the name of each agent that is at work."""
+    """The progress of each agent that is at work, by the agent's name."""
 
 
 def add_input(given: Input, state: AgentState) -> None:
-    """Add a turn's input. As a `before` handler, it counts even if the turn is cancelled in its queue."""
+    """Add a turn's input to the conversation.
+
+    This runs as a `before=` state function and not as a task, so the input is kept even if the turn is
+    cancelled while its first task waits in a queue.
+    """
     if isinstance(given, AgentInput):
         state.values.update(given.values)
         given = given.messages

@@ -1,4 +1,4 @@
-"""`Desk`: one agent's part of the run's state."""
+"""`AgentStateView`: reads and writes one agent's part of the run's state."""
 
 from __future__ import annotations
 
@@ -17,23 +17,33 @@ from .state import AgentState, Progress
 
 @dataclass(frozen=True)
 class AgentStateView:
-    """Holds what the agent was built with. The state keeps only what hooks have made different."""
+    """Combines the settings that an agent was built with and the changes that hooks made in this run.
+
+    The fields hold the built settings. The state stores only what differs from them, in the agent's
+    `Progress`.
+    """
 
     name: str
     instruction: str
     tools: list[str]
     return_directly: list[str]
     in_parallel: bool
-    """Other agents add to the conversation meanwhile, so only additions to it can be merged."""
+    """Whether other agents add to the conversation at the same time. Only appended messages then merge."""
 
     def progress(self, state: AgentState) -> Progress:
         return state.progress.setdefault(self.name, Progress())
 
     def history(self, state: AgentState) -> list[Message]:
+        """The agent's conversation: its private version if it has one, or else the shared one."""
         own = self.progress(state).history
         return state.messages if own is None else own
 
     def rewrite(self, state: AgentState, messages: list[Message]) -> None:
+        """Replace the agent's conversation with `messages`.
+
+        A parallel agent that changes earlier messages gets a private version, because that change could not
+        be merged with what the other agents append.
+        """
         progress = self.progress(state)
         shared = progress.history is None and (
             not self.in_parallel or messages[: len(state.messages)] == state.messages
@@ -44,6 +54,7 @@ class AgentStateView:
             progress.history = messages
 
     def read(self, state: AgentState) -> AgentTurn:
+        """The agent's view of the current turn. Use `edit_turn` to change it."""
         progress, history = self.progress(state), self.history(state)
         return AgentTurn(
             self.name,
@@ -56,7 +67,7 @@ class AgentStateView:
 
     @contextmanager
     def edit_turn(self, state: AgentState) -> Iterator[AgentTurn]:
-        """The turn, to change. Its changes are then written to the state."""
+        """Yield the `AgentTurn` for hooks to change, and then write their changes to the state."""
         yield (turn := self.read(state))
         if unknown := [name for name in (*turn.tools, *turn.return_directly) if name not in self.tools]:
             raise ToolError(
@@ -71,5 +82,5 @@ class AgentStateView:
 
 
 def fill_session_values(template: str, values: Mapping[str, Any]) -> str:
-    """Each `{name}` of a session value replaced. All other braces stay."""
+    """Replace each `{name}` that names a session value. All other braces stay as they are."""
     return re.sub(r"\{(\w+)\}", lambda found: str(values.get(found[1], found[0])), template)

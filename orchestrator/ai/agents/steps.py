@@ -1,6 +1,9 @@
-"""The tasks of an agent's graph, other than its model call and its tools.
+"""The nodes of an agent's graph, other than its model call and its tools.
 
-The conversation stays in the state. Edges carry one reply, its results, or the number of the next iteration.
+The graph is `begin -> prepare -> model -> review -> tools -> record`, and from there back to `prepare` for
+the next iteration, or on to `finish`. `prepare` exists only if there is a `before_model` hook. The
+conversation stays in the state. An edge carries one reply, its tool results, or the number of the next
+iteration.
 """
 
 from __future__ import annotations
@@ -26,6 +29,8 @@ from .state_view import AgentStateView
 
 @dataclass(frozen=True)
 class Steps:
+    """Each public method is the node of the same name. Stored runs hold those names as node keys."""
+
     view: AgentStateView
     placement: AgentPlacement
     hooks: Hooks
@@ -34,6 +39,7 @@ class Steps:
     output_key: str | None
 
     def begin(self, _: Any, ctx: Context) -> int:
+        """Reset the agent's progress, call the `before_agent` hooks, and start iteration 1."""
         emit_progress(ctx, "started", list(self.placement.path))
         ctx.state.progress[self.view.name] = Progress(iteration=1)
         with self.view.edit_turn(ctx.state) as turn:
@@ -41,12 +47,18 @@ class Steps:
         return 1
 
     def prepare(self, iteration: int, ctx: Context) -> int:
+        """Call the `before_model` hooks."""
         with self.view.edit_turn(ctx.state) as turn:
             self.hooks.call("before_model", turn, ctx)
         return iteration
 
     def review(self, reply: Message, ctx: Context) -> Message | int:
-        """Record the reply. Its calls get stand-in results, which stay if the run ends before `record`."""
+        """Add the model's reply to the conversation, and call the `after_model` hooks.
+
+        Returns the tool calls to run, the reply itself if it has none, or the next iteration's number if a
+        hook set the reply aside. Each call gets a pending result, which stays if the run ends before
+        `record`.
+        """
         with self.view.edit_turn(ctx.state) as turn:
             earlier = turn.messages[-1] if turn.messages else None
             turn.messages.append(self._with_author(concat_messages([reply])))
@@ -55,7 +67,7 @@ class Steps:
             if reply_kept := last is not None and last is not earlier and last.role == "assistant":
                 reply = turn.messages[-1] = self._with_author(concat_messages(turn.messages[-1:]))
             turn.messages = with_pending_results(turn.messages)
-        if not reply_kept:  # A hook has replied to the model, or dropped what it said.
+        if not reply_kept:  # A hook has answered the model itself, or removed the reply.
             emit_progress(ctx, "message", self._with_author(reply))
             return self._next(ctx)
         emit_progress(ctx, "message", reply)
@@ -69,7 +81,10 @@ class Steps:
         return Message.assistant(tool_calls=calls)
 
     def record(self, results: list[Message], ctx: Context) -> Message | int:
-        """Put the results in place of their stand-ins. Gives the answer, if a tool returns directly."""
+        """Replace the pending results in the conversation with the tools' real results.
+
+        Returns the answer if a tool returns directly, or else the next iteration's number.
+        """
         history = self.view.history(ctx.state)
         reply_at = max(place for place, message in enumerate(history) if message.role == "assistant")
         calls = {call.id: call for call in history[reply_at].tool_calls}
@@ -88,6 +103,7 @@ class Steps:
         return answer
 
     def finish(self, answer: Message, ctx: Context) -> Any:
+        """Call the `after_agent` hooks, and give the answer, parsed if the agent has an `output` type."""
         with self.view.edit_turn(ctx.state) as turn:
             turn.answer = answer
             self.hooks.call("after_agent", turn, ctx)
@@ -113,14 +129,20 @@ class Steps:
 
 
 class ToolGuard:
-    """The outermost tool middleware. It refuses tools that hooks hid, and tells of each result at once."""
+    """The outermost tool middleware of every agent.
+
+    It refuses a call to a tool that a hook has hidden from the model. It also emits each result as soon as
+    the tool ends, so that readers need not wait for the slowest call of the reply. `review` passes it what it
+    needs in the call's `extra`: `offered` on a call to a hidden tool, and `direct` if the tool returns
+    directly.
+    """
 
     def before_tool(self, call: ToolCall, ctx: Context) -> None:
         if "offered" in call.extra:
             raise unknown_tool(call, call.extra["offered"])
 
     def after_tool(self, call: ToolCall, result: ToolResult, ctx: Context) -> ToolResult:
-        if "direct" in call.extra:  # The answer must be the last event.
+        if "direct" in call.extra:  # `record` emits this result, since the answer must come last.
             return result
         emit_progress(ctx, "tool_result", as_answer_to(result, call))
         return result.model_copy(update={"extra": {**result.extra, "announced": True}})

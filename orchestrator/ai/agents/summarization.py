@@ -23,15 +23,19 @@ _PROMPT = (
 
 
 def estimate_tokens(messages: Sequence[Message]) -> int:
-    """A token for every four bytes of text, which also suits scripts that take several bytes a letter."""
+    """Estimate one token for every four bytes. Counting bytes also suits non-Latin alphabets."""
     return sum(len(as_plain_text(message).encode(errors="replace")) for message in messages) // 4
 
 
 class Summarization:
-    """Middleware that replaces older messages with a summary by `model`, once `count` passes `max_tokens`.
+    """Middleware that replaces the older messages of a long conversation with a summary.
 
-    Leading system messages stay, and so do the last `keep` messages, as far as they fit in half of
-    `max_tokens`. A call and its results are never parted.
+    Before each model call, `count(messages)` measures the conversation, by default as one token for every
+    four bytes. If the result is above `max_tokens`, `model` writes the summary, with `prompt` as its
+    instruction.
+
+    Leading system messages stay. So do the last `keep` messages, as far as they fit in half of `max_tokens`.
+    A tool call is never parted from its results.
     """
 
     def __init__(
@@ -49,6 +53,7 @@ class Summarization:
         self._max_tokens, self._keep = check_count(max_tokens, "max_tokens"), check_count(keep, "keep")
 
     def before_model(self, turn: AgentTurn, ctx: Context) -> None:
+        """Summarize the older messages of `turn` if the conversation is too long."""
         messages = turn.messages
         if self._count(messages) <= self._max_tokens:
             return
@@ -60,14 +65,15 @@ class Summarization:
         older = messages[first:cut]
         if all(message.extra.get("summary") for message in older):
             return
-        # A later hook may interrupt, which runs this one again.
+        # If a later hook interrupts, this hook runs again on resuming. `once` saves a second summary.
         summary = Message.user(ctx.once(f"summary {first} {cut}", lambda: self._summarize(older, ctx)))
         summary.extra["summary"] = True
         turn.messages = [*messages[:first], summary, *messages[cut:]]
 
     def _summarize(self, messages: list[Message], ctx: Context) -> str:
         request = [Message.system(self._prompt), Message.user("\n".join(map(as_plain_text, messages)))]
-        # The run's options are for the agent's model, and could name another or cut the summary short.
+        # The run's options are meant for the agent's model. Here they could select another model, or cut the
+        # summary short.
         unset = dict.fromkeys(run_options(ctx))
         options: Any = {**unset, **self._model.options, "tools": None, "tool_choice": None}
         reply = self._model.invoke(request, ctx, **options)

@@ -17,12 +17,16 @@ from .base import AgentPlacement, BaseAgent, check_count
 from .history import AUTHOR
 from .state import AgentState, Input, Progress, add_input
 
-# No agent's key looks like these.
+# The keys of a team's own nodes. The parentheses keep them apart from its members' names.
 BEGIN, ROUND, JOIN = "(begin)", "(round)", "(join)"
 
 
 class Team(BaseAgent):
-    """Its members are subgraphs on its state. Each sees the others' turns retold as a user's messages."""
+    """An agent whose members are subgraphs that work on the team's state.
+
+    All members share one conversation. A member's model sees the other members' messages as reports from the
+    user (see `history.conversation_for`).
+    """
 
     def __init__(self, name: str, agents: Sequence[BaseAgent], description: str) -> None:
         check_agents(name, agents)
@@ -35,7 +39,7 @@ class Team(BaseAgent):
         return [self.name, *(name for agent in self.agents for name in agent._names())]
 
     def _start(self, placement: AgentPlacement) -> Graph[Any, Any]:
-        """A graph that goes as far as `BEGIN`."""
+        """A new graph with the edge from `START` to `BEGIN`, the node that resets the team's progress."""
 
         def reset(_: Any, state: AgentState) -> Any:
             state.progress[self.name] = Progress()
@@ -57,7 +61,7 @@ class Team(BaseAgent):
         )
 
     def _in_a_row(self, graph: Graph[Any, Any], placement: AgentPlacement, first: str, then: str) -> None:
-        """From `first` through all members to `then`, or straight there after an exit or a break."""
+        """Chain the members between the nodes `first` and `then`. An exit or a break skips to `then`."""
         names = [agent.name for agent in self.agents]
         graph.add_edge(first, names[0]).add_edge(names[-1], then)
         for agent in self.agents:
@@ -72,7 +76,11 @@ class Team(BaseAgent):
 
 
 class SequentialAgent(Team):
-    """Runs its agents one after another, and gives the last one's answer. `exit_tool` ends it early."""
+    """Runs `agents` one after another on one conversation, and gives the last agent's answer.
+
+    An agent that calls `exit_tool` ends the sequence early. `name` names the team's graph, and `description`
+    is what another agent is told about the team.
+    """
 
     def __init__(self, name: str, agents: Sequence[BaseAgent], *, description: str = "") -> None:
         super().__init__(name, agents, description)
@@ -84,7 +92,11 @@ class SequentialAgent(Team):
 
 
 class ParallelAgent(Team):
-    """Runs its agents side by side, on the conversation so far. Its answer has one text block from each."""
+    """Runs `agents` side by side, each on the conversation so far.
+
+    The answer has one text block from each agent, in the order of `agents`. `name` names the team's graph,
+    and `description` is what another agent is told about the team.
+    """
 
     def __init__(self, name: str, agents: Sequence[BaseAgent], *, description: str = "") -> None:
         super().__init__(name, agents, description)
@@ -109,10 +121,13 @@ class ParallelAgent(Team):
 
 
 class LoopAgent(Team):
-    """Runs its agents in a row, round after round, and gives the last answer.
+    """Runs `agents` one after another, round after round, and gives the last answer.
 
-    It ends at `break_loop_tool` or `exit_tool`, when `until(answer, state)` is true after a round, or after
-    `max_iterations` rounds. None is no limit.
+    The loop ends when an agent calls `break_loop_tool` or `exit_tool`, when `until(answer, state)` is true
+    after a round, or after `max_iterations` rounds. `max_iterations=None` sets no limit. `until` cannot be
+    async.
+
+    `name` names the team's graph, and `description` is what another agent is told about the team.
     """
 
     def __init__(
@@ -135,7 +150,7 @@ class LoopAgent(Team):
     def _build(self, placement: AgentPlacement) -> CompiledGraph[Any, Any]:
         def close_round(answer: Message, state: AgentState) -> Message:
             over = self._count_round(state) >= self._limit or action_of(answer)
-            if action_of(answer) == "break":  # It is not for an enclosing loop.
+            if action_of(answer) == "break":  # A break ends this loop only, and not a loop around it.
                 del answer.extra["action"]
             if over or (self._until and self._until(answer, state)):
                 del state.progress[self.name]
@@ -153,9 +168,13 @@ class LoopAgent(Team):
 
 
 class SupervisorAgent(Team):
-    """`supervisor` hands the conversation to one of `agents` at a time, and each hands it back.
+    """A team in which `supervisor` hands the conversation to one of `agents` at a time.
 
-    It ends when the supervisor answers, and fails at a transfer beyond `max_transfers`.
+    The supervisor gets the tool `transfer_to_agent`, which lists each agent's name and description. When the
+    chosen agent has answered, the conversation goes back to the supervisor. The run ends when the supervisor
+    answers without a transfer. It fails with `MaxStepsExceeded` at a transfer beyond `max_transfers`.
+
+    `name` names the team's graph, and `description` is what another agent is told about the team.
     """
 
     def __init__(
@@ -209,6 +228,7 @@ class SupervisorAgent(Team):
 
 
 def check_agents(name: str, agents: Sequence[BaseAgent]) -> None:
+    """Raise `GraphError` unless `agents` is a list of at least one agent."""
     if (
         not isinstance(agents, list | tuple)
         or not agents
@@ -218,11 +238,12 @@ def check_agents(name: str, agents: Sequence[BaseAgent]) -> None:
 
 
 def choice_of(agents: Sequence[BaseAgent]) -> Any:
-    """The type of a tool's parameter that names one of them."""
+    """The `Literal` of the agents' names, as the type of a tool's parameter."""
     return Literal[tuple(agent.name for agent in agents)]
 
 
 def roster(agents: Sequence[BaseAgent]) -> str:
+    """The agents' names and descriptions, as a list for a model to choose from."""
     return "\n".join(f"- {agent.name}: {agent.description}".removesuffix(": ") for agent in agents)
 
 

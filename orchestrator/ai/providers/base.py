@@ -17,11 +17,12 @@ CHOICES = ("auto", "none", "required")
 
 
 class HostedModel(ChatModel):
-    """A model behind an HTTP endpoint. `timeout` is the longest silence, in seconds, to put up with."""
+    """A model behind an HTTP endpoint. `OpenAIChat` describes the parameters."""
 
     provider: ClassVar[str]
-    """Marks its replies, so that what only it can read back goes to nobody else."""
+    """Marks this class's replies, so that provider-specific blocks are never sent to another provider."""
     service: ClassVar[Service] = OPENAI
+    """The provider's default URL, and the prefix of its environment variables."""
 
     def __init__(  # type: ignore[misc]
         self,
@@ -42,7 +43,7 @@ class HostedModel(ChatModel):
         return f"{type(self).__name__}({self.options.get('model')!r})"
 
     def _is_own(self, message: Message) -> bool:
-        """A message that no provider made counts as every provider's."""
+        """Whether this provider made `message`. A message that no provider made also counts."""
         return bool(message.extra.get("provider", self.provider) == self.provider)
 
     def _last_chunk(self, answer: Json, usage: Usage | None, finish_reason: str) -> Message:
@@ -62,11 +63,12 @@ def without_none(fields: Mapping[str, Any]) -> Json:
 
 
 def without(fields: Mapping[str, Any], *names: str) -> Json:
+    """The fields that are neither None nor among `names`."""
     return {name: value for name, value in without_none(fields).items() if name not in names}
 
 
 def merge_body(body: Json, extra: Mapping[str, Any]) -> Json:
-    """The body with a user's own fields. Objects unite, and None removes a field."""
+    """The request's body with the user's `extra` fields. Objects are merged, and None removes a field."""
     body = dict(body)
     for name, value in extra.items():
         both = isinstance(value, Mapping) and isinstance(body.get(name), dict)
@@ -75,6 +77,7 @@ def merge_body(body: Json, extra: Mapping[str, Any]) -> Json:
 
 
 def read_usage(counts: Json | None, input: str, output: str) -> Usage | None:
+    """A provider's token counts as `Usage`. `input` and `output` are the prefixes of its field names."""
     if not counts:
         return None
     read, written = counts.get(f"{input}_tokens") or 0, counts.get(f"{output}_tokens") or 0
@@ -88,7 +91,10 @@ def read_usage(counts: Json | None, input: str, output: str) -> Usage | None:
 
 
 def replayed_arguments(call: ToolCall) -> str:
-    """Servers that parse past calls refuse a whole conversation for one that is not JSON."""
+    """The arguments of a past call, to send again. Invalid ones become `{}`.
+
+    Some servers parse past calls, and refuse the whole conversation if one call's arguments are not JSON.
+    """
     return "{}" if call.invalid or not call.arguments.strip() else call.arguments
 
 

@@ -30,12 +30,16 @@ _FINISH = {"max_tokens": "length", "function_call": "tool_calls"}
 class OpenAIChat(HostedModel):
     """A model on OpenAI's Chat Completions, or on a compatible server such as vLLM, Ollama or DeepSeek.
 
-    Without `base_url` and `api_key`, the worker's `OPENAI_BASE_URL` and `OPENAI_API_KEY` are used.
+    `model` is the provider's name for the model. `base_url` and `api_key` default to the variables
+    `OPENAI_BASE_URL` and `OPENAI_API_KEY` of the process that makes the call, and `api_key_env` names another
+    variable for the key. `timeout` is the longest that the server may be silent, in seconds. `headers` are
+    sent with every request. Other keywords are `ModelOptions`.
     """
 
     provider = "openai-chat"
 
     def generate(self, messages: list[Message], options: ModelOptions, stream: bool) -> Iterator[Message]:
+        """Make one request to `/chat/completions`, and yield the reply's chunks."""
         last: Json = {}
         usage, finish, asks = None, None, False
         for answer in self._endpoint.post("/chat/completions", self._body(messages, options, stream)):
@@ -64,7 +68,7 @@ class OpenAIChat(HostedModel):
             name: options.get(name) for name in ("model", "temperature", "top_p", "stop", "reasoning_effort")
         }
         body["messages"] = self._conversation(messages)
-        # OpenAI's reasoning models refuse the old name, and many other servers ignore the new one.
+        # OpenAI's reasoning models refuse `max_tokens`, and many other servers ignore its newer name.
         official = self._endpoint.host.endswith(("api.openai.com", ".openai.azure.com"))
         body["max_completion_tokens" if official else "max_tokens"] = options.get("max_tokens")
         if tools := options.get("tools"):

@@ -15,9 +15,10 @@ from .endpoint import OPENAI, Endpoint
 
 
 class OpenAIEmbedder:
-    """A node from texts to their vectors, on OpenAI or a compatible server. It connects as `OpenAIChat` does.
+    """A node from texts to their vectors, on OpenAI or a compatible server.
 
-    One request carries at most `batch_size` texts.
+    `model` is the provider's name for the model, and `dimensions` asks for vectors of that length. One
+    request carries at most `batch_size` texts. The other parameters say how to connect, as in `OpenAIChat`.
     """
 
     def __init__(
@@ -39,7 +40,11 @@ class OpenAIEmbedder:
         self._endpoint = Endpoint(OPENAI, base_url, api_key, api_key_env, timeout, headers)
 
     def invoke(self, texts: list[str], ctx: Context | None = None) -> list[list[float]]:
-        """One vector for each text, in order."""
+        """Return one vector for each of `texts`, in order.
+
+        With a node's `ctx`, a rate limit makes the task run again later, and finished batches are not sent
+        again.
+        """
         if isinstance(texts, str):
             raise TypeError("An embedder takes a list of texts. Put the one text in a list.")
         batches = [
@@ -49,7 +54,8 @@ class OpenAIEmbedder:
         for batch in batches:
             request = partial(self._embed, batch)
             if ctx and len(batches) > 1:
-                # Without a record, a task that is put off would start over and meet the limit again.
+                # A rate limit makes the task run again. Unless finished batches are stored, it would send
+                # them again and meet the same limit.
                 key = hashlib.sha256(repr((self._fields, batch)).encode()).hexdigest()
                 request = partial(ctx.once, f"embed:{key}", request)
             vectors += within_rate_limit(request, ctx, RATE_LIMIT_RETRIES * len(batches))

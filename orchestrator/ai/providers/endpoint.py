@@ -29,7 +29,7 @@ _TRANSIENT_CODES = ("server_error", "rate_limit_exceeded", "server_is_overloaded
 
 @dataclass(frozen=True)
 class Service:
-    """A provider's own address, and the prefix of the variables that hold its key and another address."""
+    """A provider's default URL, and the prefix of its `_API_KEY` and `_BASE_URL` variables."""
 
     prefix: str
     url: str
@@ -40,7 +40,7 @@ OPENAI = Service("OPENAI", "https://api.openai.com/v1")
 
 @dataclass(eq=False)
 class Endpoint:
-    """The environment is read by the process that makes a request, so only workers need a key."""
+    """Sends requests to one server. Variables are read at each request, so only workers need the key."""
 
     service: Service
     base_url: str | None = field(repr=False)
@@ -83,13 +83,13 @@ class Endpoint:
             failure = self.failure(error.body if isinstance(error.body, dict) else {"message": error.body})
         except ValueError as error:
             failure = ModelUnavailable(self._masked(f"{self.host} sent something unreadable: {error}"))
-        # Raised out here, it has no link to the SDK's error, whose text may quote the key.
+        # Raised outside the `except` blocks, the error is not chained to the SDK's, which may quote the key.
         raise failure
 
     def failure(
         self, error_body: Json, status: int | None = None, retry_after: float | None = None
     ) -> ModelError:
-        """The error for what the provider said, in an HTTP answer or inside a reply."""
+        """The exception for a provider's error object, from an HTTP response or from inside a reply."""
         code = error_body.get("code") or error_body.get("type")
         kind = code if status is None and isinstance(code, int) else status
         what = "reported an error" if status is None else f"answered {status}"
@@ -154,14 +154,17 @@ class Endpoint:
             return self._clients[name]
 
     def _masked(self, text: str) -> str:
-        # A short one is a placeholder such as `x`, and masking that would garble the text.
+        # A short secret is a placeholder such as `x`, and masking it would garble the text.
         for secret in (self._key, urlsplit(self._url).password or "", *(self.headers or {}).values()):
             text = text.replace(secret, "***") if len(secret) >= 8 else text
         return text[:2000]
 
 
 def _encodable(value: Any) -> Any:
-    """A file name that is not UTF-8 has lone surrogates. In a history they would fail every later request."""
+    """`value` with its lone surrogates replaced.
+
+    A file name that is not UTF-8 has them, and in a conversation they would make every later request fail.
+    """
     if isinstance(value, dict):
         return {key: _encodable(item) for key, item in value.items()}
     if isinstance(value, list):

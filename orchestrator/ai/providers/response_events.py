@@ -32,7 +32,10 @@ SUMMARY_BREAK = "\n\n"
 
 
 class OutputReader:
-    """Gives fragments that add up to the same blocks however much of an item arrived as deltas."""
+    """Turns one response's events into fragments of blocks.
+
+    The fragments join into the same blocks whether an item arrives as deltas, whole, or partly both ways.
+    """
 
     def __init__(self) -> None:
         self._indexes: dict[tuple[int, int], int] = {}
@@ -43,7 +46,7 @@ class OutputReader:
         self._done_ids: set[str] = set()
 
     def event(self, event: Json) -> Iterator[Block]:
-        """What an event adds. One of a kind that we do not know adds nothing."""
+        """The fragments that one streamed event adds. An event of an unknown kind adds none."""
         kind, place = event.get("type", "").removeprefix("response."), event.get("output_index") or 0
         delta, part = event.get("delta") or "", event.get("content_index") or 0
         if kind == "output_item.added":
@@ -68,7 +71,7 @@ class OutputReader:
             yield _server_call(self._index(place), name, status=kind.rpartition(".")[2])
 
     def finish(self, response: Json) -> Iterator[Block]:
-        """What the final response holds that no event has told."""
+        """The fragments of the final response that no event has delivered."""
         places = {item["id"]: place for place, item in self._open.items() if item.get("id")}
         for place, item in enumerate(response.get("output") or []):
             if item.get("id") not in self._done_ids:
@@ -85,7 +88,7 @@ class OutputReader:
             yield _server_call(self._index(place), kind, item.get("id") or "", item.get("status") or "")
 
     def _item(self, place: int, item: Json) -> Iterator[Block]:
-        """Annotations and encrypted reasoning are whole only in a finished item."""
+        """The fragments that complete a finished item, including its annotations and encrypted reasoning."""
         if place in self._done:
             return
         self._done.add(place)

@@ -39,14 +39,16 @@ _TRUNCATIONS = ("max_output_tokens", "max_tokens", "length")
 
 
 class OpenAIResponses(HostedModel):
-    """A model on OpenAI's Responses API. The provider stores nothing: each request carries the whole history.
+    """A model on OpenAI's Responses API. Its parameters are those of `OpenAIChat`.
 
-    Without `base_url` and `api_key`, the worker's `OPENAI_BASE_URL` and `OPENAI_API_KEY` are used.
+    The provider is asked to store nothing, so each request carries the whole conversation. Without `base_url`
+    and `api_key`, the worker's `OPENAI_BASE_URL` and `OPENAI_API_KEY` are used.
     """
 
     provider = "openai"
 
     def generate(self, messages: list[Message], options: ModelOptions, stream: bool) -> Iterator[Message]:
+        """Make one request to `/responses`, and yield the reply's chunks."""
         reader, response = OutputReader(), None
         body = merge_body(
             self._body(messages, options) | {"stream": stream or None}, options.get("extra_body") or {}
@@ -160,17 +162,20 @@ class OpenAIResponses(HostedModel):
                 _add_part(items, block.extra["message"], block.data)
             elif isinstance(block, UnknownBlock):
                 items.append(block.data)
-        # Reasoning is refused without the item that it led to, as when a reply was cut off.
+        # The API refuses reasoning that no item follows, as at the end of a reply that was cut off.
         while items and items[-1].get("type") == "reasoning":
             items.pop()
         return self._unlinked(items, message)
 
     def _can_replay(self, block: Reasoning) -> bool:
-        """With nothing stored, an id alone refers to nothing."""
+        """Whether past reasoning can be sent again. The provider stores nothing, so an id is not enough."""
         return "id" in block.extra and bool(block.signature or block.text)
 
     def _unlinked(self, items: list[Json], message: Message) -> list[Json]:
-        """An item that is sent with its id is refused without the reasoning that came before it."""
+        """The items without their ids, if some of the message's reasoning cannot be sent again.
+
+        The API refuses an item that has an id unless the reasoning that came before it is sent too.
+        """
         if all(self._can_replay(block) for block in message.blocks if isinstance(block, Reasoning)):
             return items
         plain = []
@@ -208,7 +213,8 @@ class OpenAIResponses(HostedModel):
 class ArkResponses(OpenAIResponses):
     """A model on Volcengine ARK's Responses API, with the worker's `ARK_API_KEY` and `ARK_BASE_URL`.
 
-    Pass `replay_reasoning=False` for a model that refuses its own past reasoning, such as Doubao 1.6.
+    Pass `replay_reasoning=False` for a model that refuses its own past reasoning, such as Doubao 1.6. `model`
+    and the other `settings` are those of `OpenAIChat`.
     """
 
     provider = "ark"

@@ -13,34 +13,36 @@ MAX_FILE_BYTES = 20 * 2**20
 
 
 class Files(Protocol):
-    """A tree of files. A path has slashes, no leading one and no `..`; the top is "".
+    """The tree of files that a `FileBackend` opens for a task.
 
-    A `ToolError` or an `OSError` is reported to the model.
+    A path is separated by slashes, and has no leading slash and no `..`. The top folder is `""`. A
+    `ToolError` or an `OSError` from any method is reported to the model.
     """
 
     def read(self, path: str) -> bytes:
-        """Raises `FileNotFoundError`."""
+        """The content of the file at `path`. Raises `FileNotFoundError` if there is none."""
 
     def write(self, path: str, content: bytes) -> None:
         """Create or replace a file, and the folders that lead to it."""
 
     def update(self, path: str, change: Callable[[bytes], bytes]) -> None:
-        """Replace a file with `change` of its content, losing no write that happens meanwhile."""
+        """Replace a file's content with `change(content)`, without losing a concurrent write."""
 
     def list(self, path: str) -> Iterable[str]:
         """The names in a folder, those of folders ending in a slash. A missing folder has none."""
 
     def walk(self, path: str) -> Iterable[str]:
-        """The paths of all files in a folder, at any depth, or of the file itself."""
+        """The paths of all files under the folder `path`, at any depth, or `path` itself if it is a file."""
 
 
 class FileBackend(Protocol):
-    """Gives each task its files."""
+    """A place where `Filesystem` keeps files, such as `LocalFiles` or `RedisFiles`."""
 
     queue: str | None
-    """The queue of the workers that can reach them, or None if all can."""
+    """The queue of the workers that can reach the files, or None if every worker can."""
 
-    def open(self, ctx: Context) -> Files: ...
+    def open(self, ctx: Context) -> Files:
+        """The files that the task with the context `ctx` may use."""
 
 
 def normal(path: str) -> str:
@@ -59,6 +61,7 @@ def normal(path: str) -> str:
 
 
 def outside(path: str) -> ToolError:
+    """The error for a path that leads out of the top folder."""
     return ToolError(f"{path!r} is outside the folder that you may use.")
 
 

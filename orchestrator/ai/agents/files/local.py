@@ -19,19 +19,22 @@ from .backend import check_size, outside
 
 
 class LocalFiles:
-    """The files under `root`, which all runs share. No path or symbolic link leads out of it.
+    """A file backend on the folder `root` of the worker's machine, which all runs share.
 
-    With `queue`, the tools run on the workers that serve it. A missing `root` is made there.
+    No path or symbolic link can lead out of `root`. With `queue`, the file tools run only on the workers that
+    serve that queue. A missing `root` is created by the worker.
     """
 
     def __init__(self, root: str | os.PathLike[str], *, queue: str | None = None) -> None:
         self.root, self.queue = Path(root).expanduser().resolve(), queue
 
     def open(self, ctx: Context) -> Self:
+        """Create `root` if it is missing, and return this object as the task's `Files`."""
         self.root.mkdir(parents=True, exist_ok=True)
         return self
 
     def read(self, path: str) -> bytes:
+        """The content of the regular file at `path`."""
         file = self._find(path)
         status = file.stat()
         if not stat.S_ISREG(status.st_mode):  # Reading a pipe or a device might never end.
@@ -40,19 +43,23 @@ class LocalFiles:
         return file.read_bytes()
 
     def write(self, path: str, content: bytes) -> None:
+        """Create or replace the file at `path`, and the folders that lead to it."""
         with self._locked():
             self._replace(path, content)
 
     def update(self, path: str, change: Callable[[bytes], bytes]) -> None:
+        """Replace a file's content with `change(content)`, under a lock on `root`."""
         with self._locked():
             self._replace(path, change(self.read(path)))
 
     def list(self, path: str) -> Iterable[str]:
+        """The names in the folder `path`. The names of folders end in a slash."""
         folder = self._find(path)
         entries = folder.iterdir() if folder.exists() else ()
         return [entry.name + "/" * entry.is_dir() for entry in entries if self._inside(entry)]
 
     def walk(self, path: str) -> Iterator[str]:
+        """The paths of all files under the folder `path`, or `path` itself if it is a file."""
         top = self._find(path)
         if top.is_file():
             yield path
@@ -62,7 +69,7 @@ class LocalFiles:
                     yield Path(path, file.relative_to(top)).as_posix()
 
     def _find(self, path: str) -> Path:
-        # A model cannot see that a name from macOS has its accents apart from their letters.
+        # macOS writes an accent as a character of its own (NFD). A model cannot see that, so try both forms.
         spellings = (path, unicodedata.normalize("NFD", path))
         path = next((each for each in spellings if os.path.lexists(self.root / each)), path)
         if not self._inside(self.root / path):
@@ -70,12 +77,13 @@ class LocalFiles:
         return Path(os.path.realpath(self.root / path))
 
     def _inside(self, path: Path) -> bool:
-        # At a loop of links, realpath gives up and tidies the rest as text. What it returns may hold links.
+        # At a loop of links, realpath stops resolving and returns a path that may still hold links. Resolving
+        # a second time detects that.
         real = os.path.realpath(path)
         return Path(real).is_relative_to(self.root) and os.path.realpath(real) == real
 
     def _replace(self, path: str, content: bytes) -> None:
-        """A crash leaves the old file or the new one."""
+        """Write a temporary file and rename it, so that a crash leaves the old content or the new."""
         file = self._find(path)
         check_size(path, len(content))
         if file.is_dir():

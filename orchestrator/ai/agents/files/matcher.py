@@ -22,7 +22,10 @@ SECONDS_PER_FILE = 10.0
 
 @contextmanager
 def matcher(pattern: re.Pattern[str], multiline: bool) -> Iterator[Callable[[list[str]], list[int]]]:
-    """A function from a file's lines to the indexes of those that a match touches, or to `TimeoutError`."""
+    """Start the child, and yield a function from a file's lines to the indexes of the lines that match.
+
+    The function raises `TimeoutError` if one file takes more than `SECONDS_PER_FILE` of CPU time.
+    """
     child = subprocess.Popen(
         [sys.executable, "-I", "-S", __file__], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     )
@@ -58,7 +61,8 @@ def _matching_lines(pattern: re.Pattern[str], lines: list[str], multiline: bool)
 def _serve() -> None:
     for request in sys.stdin.buffer:
         pattern, flags, multiline, seconds, lines = json.loads(request)
-        signal.setitimer(signal.ITIMER_VIRTUAL, seconds)  # It ends this process, even if the worker has died.
+        # The timer's signal ends this process, even if the worker has died.
+        signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
         print(json.dumps(_matching_lines(re.compile(pattern, flags), lines, multiline)), flush=True)
 
 

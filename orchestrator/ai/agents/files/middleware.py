@@ -22,11 +22,14 @@ _PREVIEW_LINES, _PREVIEW_WIDTH = 10, 200
 
 
 class Filesystem:
-    """Middleware with the tools `ls`, `read_file`, `write_file`, `edit_file`, `glob` and `grep`.
+    """Middleware that adds the tools `ls`, `read_file`, `write_file`, `edit_file`, `glob` and `grep`.
 
-    `names` renames tools, or with None leaves them out. `execute` adds a tool that runs commands in a
-    `LocalFiles` folder. With `media`, `read_file` shows the model images and PDFs. A result of any tool that
-    has more than `offload_bytes` of text goes to a file, and the model gets its path and first lines.
+    `backend` keeps the files: `LocalFiles`, `RedisFiles` or your own `FileBackend`. `names` maps a tool's
+    name to another name, or to None to leave the tool out. `execute`, which is True or a `Shell`, adds a tool
+    that runs commands in a `LocalFiles` folder. With `media`, `read_file` shows the model images and PDFs.
+
+    When any tool's result has more than `offload_bytes` of text, the text goes to a file, and the model gets
+    the file's path and first lines. `offload_bytes=None` turns that off.
     """
 
     def __init__(
@@ -54,7 +57,8 @@ class Filesystem:
             tool(functions[name], name=new, queue=self.queue) for name, new in called.items() if new
         ]
         self._reader = called["read_file"]
-        # Another tool's task may be on a machine without the files. Then results move before the model call.
+        # If the backend has a queue, another tool's task may run on a machine without the files. Large
+        # results are then offloaded before the model call, by a task on the backend's queue.
         if self._limit and self._reader and self.queue:
             self.before_model = self._offload_history
         elif self._limit and self._reader:
@@ -66,7 +70,7 @@ class Filesystem:
                 result.content = self._shortened(result.name, result, ctx)
 
     def _offload_result(self, call: ToolCall, result: ToolResult, ctx: Context) -> ToolResult:
-        if "direct" in call.extra:  # It is the answer, and no model has to read it.
+        if "direct" in call.extra:  # This result is the agent's answer, which no model has to read.
             return result
         return result.model_copy(update={"content": self._shortened(call.name, result, ctx)})
 

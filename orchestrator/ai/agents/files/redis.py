@@ -21,10 +21,11 @@ if TYPE_CHECKING:
 
 
 class RedisFiles:
-    """A tree of files for each run, or for each thread if the run has one. Sub-agents share it.
+    """A file backend in Redis, which every worker can reach.
 
-    A tree expires `ttl` seconds after its last use. The URL, the namespace and `ttl` default to the
-    worker's own settings: `ttl` to the time for which runs are kept.
+    Each run has a tree of files of its own, except that the runs of a thread share one. Sub-agents use their
+    parent's tree. A tree expires `ttl` seconds after its last use. `url` and `namespace` default to the
+    worker's settings, and `ttl` to the time for which finished runs are kept.
     """
 
     queue: str | None = None
@@ -37,6 +38,7 @@ class RedisFiles:
         self._lock = threading.Lock()
 
     def open(self, ctx: Context) -> Files:
+        """The files of the task's thread, or of its run if the run has no thread."""
         return self.of_run(ctx.run_id) if ctx.thread is None else self.of_thread(ctx.graph or "", ctx.thread)
 
     def of_run(self, run_id: str) -> _Tree:
@@ -44,15 +46,17 @@ class RedisFiles:
         return self._tree("run", run_id)
 
     def of_thread(self, graph: str, thread: str) -> _Tree:
+        """The files of the thread `thread` of the graph named `graph`, with the methods of `of_run`."""
         return self._tree("thread", graph, thread)
 
     def close(self) -> None:
-        """Free its connections. It opens new ones when it is next used."""
+        """Close the connections to Redis. The next use opens new ones."""
         if self._connection:
             self._connection[0].close()
 
     def _tree(self, *owner: str) -> _Tree:
-        from orchestrator.process.settings import Settings  # Slow to import, and most agents never need them.
+        # These are slow to import, and most agents never need them.
+        from orchestrator.process.settings import Settings
         from orchestrator.store.redis.connection import connect
 
         with self._lock:
@@ -67,7 +71,7 @@ class RedisFiles:
 
 @dataclass(frozen=True)
 class _Tree:
-    """One hash from paths to contents. Folders exist only as the beginnings of paths."""
+    """`Files` in one Redis hash from paths to contents. A folder exists only as a prefix of paths."""
 
     client: Any
     key: str
@@ -113,6 +117,7 @@ class _Tree:
         pipe.hset(self.key, path, content).pexpire(self.key, self.milliseconds)
 
     def _use(self, pipe: Any) -> Any:
+        """Run the pipeline's one command, renew the tree's expiry, and return the command's reply."""
         return pipe.pexpire(self.key, self.milliseconds).execute()[0]
 
 

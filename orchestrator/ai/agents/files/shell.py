@@ -23,10 +23,14 @@ _POLL_SECONDS = 0.05
 
 @dataclass(frozen=True, kw_only=True)
 class Shell:
-    """How `execute` runs a command. It is no sandbox: a command can do all that the worker's user can.
+    """How the `execute` tool of `Filesystem` runs a command.
 
-    A command gets `PATH`, `LANG` and `env`, and none of the worker's other variables, which may hold keys.
-    `allow(command)` can refuse one. Of its output, the first `max_output` bytes are kept.
+    This is no sandbox: a command can do all that the worker's user can. A command gets the variables `PATH`
+    and `LANG`, the folder as `HOME`, and `env`. It gets none of the worker's other variables, which may hold
+    keys.
+
+    A command is stopped after `timeout` seconds, and the first `max_output` bytes of its output are kept. If
+    `allow(command)` is false, the command is refused.
     """
 
     timeout: float = 60
@@ -39,7 +43,11 @@ class Shell:
             raise GraphError(f"{self} needs a timeout and a max_output above 0.")
 
     def run(self, command: str, folder: Path, ctx: Context) -> str:
-        """Its output and errors, and how it ended unless that was well. Its process group ends with it."""
+        """Run `command` in `folder`, and return its output and errors, with its exit code unless that is 0.
+
+        The command is stopped if the task of `ctx` is cancelled. Its whole process group is killed when it
+        ends.
+        """
         if self.allow and not await_if_needed(self.allow(command), ctx):
             raise ToolError("That command is not allowed.")
         env = {name: os.environ[name] for name in ("PATH", "LANG") if name in os.environ}
@@ -66,7 +74,10 @@ class Shell:
         return "\n".join(filter(None, lines)) or "[No output.]"
 
     def _read(self, process: subprocess.Popen[bytes], ctx: Context) -> tuple[bytes, int]:
-        """Until the shell has ended, which may be before or after the pipe closes."""
+        """Read until the shell ends, which may be before or after its pipe closes.
+
+        Returns the output that is kept, and the size of all the output.
+        """
         assert process.stdout
         output, size, deadline = b"", 0, time.monotonic() + self.timeout
         with selectors.DefaultSelector() as selector:

@@ -25,7 +25,7 @@ def _codec(content: bytes) -> tuple[str, str]:
 
 
 def lines_of(content: bytes) -> list[str] | None:
-    """Without their endings or a byte order mark. None if the content is not text."""
+    """A file's lines, without their endings or a byte order mark. None if the content is not text."""
     text = content.decode(_codec(content)[0], errors="replace").removeprefix("\ufeff")
     if "\0" in text:
         return None
@@ -37,12 +37,12 @@ def _unix(text: str) -> str:
 
 
 def composed(text: str) -> str:
-    """An accent may be a character of its own, as macOS writes it. Here it is part of its letter."""
+    """The text with each accent joined to its letter (NFC). macOS writes the two apart."""
     return unicodedata.normalize("NFC", text)
 
 
 def numbered(lines: list[str], offset: int, limit: int, column: int) -> str:
-    """A window on a file, which says how to see what it leaves out."""
+    """The lines that `read_file` shows, numbered, with hints on how to read what is left out."""
     if offset > len(lines):
         return f"The file has {len(lines)} lines." if lines else "The file is empty."
     shown: list[str] = []
@@ -107,7 +107,7 @@ def matches_glob(pattern: str, path: str) -> bool:
 def in_context(
     path: str, lines: list[str], hits: Iterable[int], before: int, after: int, numbers: bool
 ) -> Iterator[str]:
-    """As grep prints them: a colon after the place of a match, and a dash after that of its context."""
+    """The matching lines and their context, in grep's form: `path:1:match` and `path-2-context`."""
     matched = set(hits)
     near = {n for hit in matched for n in range(max(hit - before, 0), min(hit + after + 1, len(lines)))}
     for index in sorted(near):

@@ -44,7 +44,7 @@ class FileTools:
 
     @contextmanager
     def _files(self, path: str, ctx: Context) -> Iterator[Files]:
-        """An error names the path as the model knows it, and not the place on the worker."""
+        """Open the task's files. An `OSError` names the model's path, and hides the path on the worker."""
         try:
             yield self.backend.open(ctx)
         except OSError as error:
@@ -149,7 +149,7 @@ class FileTools:
             for file in sorted(files.walk(top)):
                 lines = None
                 if not ctx.cancelled and all(text.matches_glob(each, _below(top, file)) for each in filters):
-                    with suppress(OSError, ToolError):  # One that is too large or unreadable hides no other.
+                    with suppress(OSError, ToolError):  # Skip a file that is too large or unreadable.
                         lines = text.lines_of(files.read(file))
                 try:
                     if not lines or not (hits := match([text.composed(line) for line in lines])):
@@ -172,4 +172,5 @@ class FileTools:
 
 
 def _below(top: str, path: str) -> str:
+    """`path` relative to the folder `top`, or the file's name if `top` is that file."""
     return path[len(top) :].lstrip("/") or path.rpartition("/")[2]
