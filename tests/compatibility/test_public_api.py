@@ -11,6 +11,7 @@ from compatibility.public_api import breaks, describe
 
 import orchestrator
 from orchestrator import ai
+from orchestrator.ai.testing import ScriptedModel
 from orchestrator.cli import options
 from orchestrator.process.settings import Settings
 
@@ -95,3 +96,15 @@ def test_the_package_lists_its_exports_and_none_of_its_own_imports():
     listed = {name for name in dir(orchestrator) if not name.startswith("_")}
     submodules = {name for name in listed if f"orchestrator.{name}" in sys.modules}
     assert listed - submodules == set(orchestrator.__all__)
+
+
+def test_handlers_see_the_released_keys_and_types_of_an_agents_nodes():
+    seen = []
+
+    class Handler:
+        def on_start(self, info, input):
+            if info.kind == "node":
+                seen.append((info.name, info.type))
+
+    ai.Agent("agent", ScriptedModel(["Hello"])).invoke("Hi", handlers=[Handler()])
+    assert seen == [("begin", "begin"), ("model", "ModelCall"), ("review", "review"), ("finish", "finish")]

@@ -166,6 +166,10 @@ class ModelNode:
         raise RetryTask(0, carry)
 
 
+# Handlers get a node's class name as `RunInfo.type`, and users' handlers pick out model calls by this one.
+ModelNode.__name__ = "ModelCall"
+
+
 def _describe_failure(error: Exception | None) -> str:
     return f"{type(error).__name__}: {error}" if error else "The reply was rejected."
 
