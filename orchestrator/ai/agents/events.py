@@ -73,8 +73,7 @@ class EventTranslator:
         self._paths: dict[str, tuple[str, ...]] = {}
         """Each started agent's path of names, by the prefix that the paths of its nodes share."""
         self._uncommitted: dict[str | None, list[tuple[str, Any]]] = {}
-        """By task, the agent events that wait until their attempt finishes. A failed attempt's are dropped.
-        """
+        """By task, the agent events that are held back until the task's attempt succeeds."""
         self._replies: dict[str | None, _StreamedReply] = {}
 
     def translate(self, event: Event) -> list[AgentEvent]:

@@ -113,8 +113,8 @@ class AgentRun:
 class Runner:
     """Starts and resumes the runs of an agent.
 
-    With a `client`, the runs go to that client's cluster, and `agent` may be just the agent's name. Without
-    one, they run in this process, and `local` are the options of `Client.local`, such as
+    With a `client`, the runs are submitted to that client, and `agent` may be just the agent's name. Without
+    a client, they run in this process, and `local` are the options of `Client.local`, such as
     `store=FileStore(...)`.
 
     Each call returns as soon as the run is stored. The run goes on whether or not anyone reads its events.

@@ -142,6 +142,7 @@ class ToolGuard:
             raise unknown_tool(call, call.extra["offered"])
 
     def after_tool(self, call: ToolCall, result: ToolResult, ctx: Context) -> ToolResult:
+        """Emit the result, and mark it `announced` so that `record` does not emit it again."""
         if "direct" in call.extra:  # `record` emits this result, since the answer must come last.
             return result
         emit_progress(ctx, "tool_result", as_answer_to(result, call))
