@@ -11,7 +11,7 @@ from typing import TypeVar
 from ..errors import UnreadableRecord
 from ..logs import log
 from ..protocol.records import Commit, Dispatch, Lease
-from ..store.redis import RedisStore
+from ..store.roles import Scheduler
 from .outage import Outage
 
 T = TypeVar("T")
@@ -23,13 +23,13 @@ BATCH = 16
 LEASE_WAIT_SECONDS = 0.5
 """How long one wait for a run blocks, and so how long stopping takes."""
 
-PATIENCE_SECONDS = 0.01
-"""How long every thread may be busy before there is another."""
+BUSY_SECONDS = 0.01
+"""How long every thread may be busy before another thread is started."""
 
 MAX_THREADS = 64
 
 
-class Inbox:
+class InboxConsumer:
     """One thread serves the inbox, since more would only compete for the interpreter.
 
     A user's slow condition holds a thread, so another starts whenever all have been busy for a moment, and
@@ -38,35 +38,37 @@ class Inbox:
 
     def __init__(
         self,
-        store: RedisStore,
+        store: Scheduler,
         graphs: Sequence[str],
         plan: Callable[[Lease], Commit | None],
         send: Callable[[Sequence[Dispatch]], None],
         stopping: threading.Event,
+        on_commit: Callable[[Lease, Commit], None] | None = None,
     ) -> None:
+        """`on_commit` is told of each commit that was applied, before its tasks are sent."""
         self._store, self._graphs, self._stopping = store, graphs, stopping
-        self._plan, self._send = plan, send
+        self._plan, self._send, self._on_commit = plan, send, on_commit
         self._leased: deque[Lease] = deque()
         self._planned: deque[tuple[Lease, Commit]] = deque()
         self._outage = Outage(stopping)
         self._lock = threading.Lock()
         self._threads: set[threading.Thread] = set()
         self._busy = 0
-        self._turns = 0
+        self._transitions = 0
         self._active = threading.Event()
 
     def serve(self) -> None:
-        """Block until `stopping` is set and every turn that was begun is over."""
+        """Block until `stopping` is set and every transition that was begun is over."""
         with self._lock:
             self._add_thread()
-        # Sampling, and only while there is work, spares each turn the cost of waking this thread.
+        # Sampling, and only while there is work, spares each transition the cost of waking this thread.
         while not self._stopping.is_set():
             if not self._active.wait(LEASE_WAIT_SECONDS):
                 continue
-            turns = self._turns
-            time.sleep(PATIENCE_SECONDS)
+            transitions = self._transitions
+            time.sleep(BUSY_SECONDS)
             with self._lock:
-                if turns != self._turns:
+                if transitions != self._transitions:
                     continue
                 held_up = self._busy == len(self._threads) or self._leased or self._planned
                 if self._busy == 0:
@@ -85,13 +87,13 @@ class Inbox:
 
     def _work(self) -> None:
         while not self._stopping.is_set():
-            self._outage.retrying(self._take_turns)
+            self._outage.retrying(self._advance_batch)
             with self._lock:
                 if len(self._threads) - self._busy > 1:
                     self._threads.remove(threading.current_thread())
                     return
 
-    def _take_turns(self) -> None:
+    def _advance_batch(self) -> None:
         if not (self._leased or self._planned):
             if not (leases := self._store.leases(self._graphs, LEASE_WAIT_SECONDS, BATCH)):
                 return
@@ -102,17 +104,20 @@ class Inbox:
                 self._active.set()
         try:
             for lease in _drain(self._leased):
-                self._turns += 1
+                self._transitions += 1
                 if commit := self._plan(lease):
                     self._planned.append((lease, commit))
-            if turns := list(_drain(self._planned)):
-                self._commit(turns)
+            if batch := list(_drain(self._planned)):
+                self._commit(batch)
         finally:
             with self._lock:
                 self._busy -= 1
 
-    def _commit(self, turns: Sequence[tuple[Lease, Commit]]) -> None:
-        outcomes = self._store.commits(turns)
+    def _commit(self, batch: Sequence[tuple[Lease, Commit]]) -> None:
+        outcomes = self._store.commits(batch)
+        for (lease, commit), outcome in zip(batch, outcomes, strict=True):
+            if self._on_commit and isinstance(outcome, list):
+                self._on_commit(lease, commit)
         # If the send fails, or this process dies before it, a sweep sends the tasks.
         self._send([task for outcome in outcomes if isinstance(outcome, list) for task in outcome])
         for outcome in outcomes:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import pairwise
 
@@ -16,8 +16,8 @@ from ..process.membership import queue_loads
 from ..process.monitoring import BUCKETS
 from ..protocol.format import read
 from ..protocol.messages import HistoryEntry, Outcome, TaskSpec
-from ..protocol.records import Commit, Dispatch, Lease, Status, Sweep
-from ..store.redis.store import Committed, RedisStore
+from ..protocol.records import Commit, Lease, Status
+from ..store.roles import Fleet, RunReader
 
 FINISHED = Counter("orchestrator_runs_finished", "Runs that ended.", ["graph", "status"])
 STEP = Histogram("orchestrator_step_seconds", "From one checkpoint to the next.", ["graph"], buckets=BUCKETS)
@@ -27,45 +27,30 @@ LOST = Counter("orchestrator_lost_leases", "Tasks whose worker went silent.")
 RESENT = Counter("orchestrator_resent_tasks", "Tasks whose message was lost and sent again.")
 
 
-class MeteredStore(RedisStore):
-    """Counts what its writes achieve, so that a turn which lost a race counts for nothing."""
+def observe_commit(store: RunReader, lease: Lease, commit: Commit) -> None:
+    """Count a commit that was applied. A transition that lost its race is never counted."""
+    if commit.status.finished and not lease.run.status.finished:
+        FINISHED.labels(lease.run.graph, commit.status.value).inc()
+    with suppress(StoreUnavailable, UnreadableRecord):  # The tasks must still be sent.
+        _count_attempts(lease)
+        _time_steps(store, lease, len(commit.history))
 
-    def commits(self, turns: Sequence[tuple[Lease, Commit]]) -> list[Committed]:
-        outcomes = super().commits(turns)
-        for (lease, commit), outcome in zip(turns, outcomes, strict=True):
-            if isinstance(outcome, list):
-                if commit.status.finished and not lease.run.status.finished:
-                    FINISHED.labels(lease.run.graph, commit.status.value).inc()
-                with suppress(StoreUnavailable, UnreadableRecord):  # The tasks must still be sent.
-                    _count_attempts(lease)
-                    self._time_steps(lease, len(commit.history))
-        return outcomes
 
-    def sweep(self) -> Sweep:
-        sweep = super().sweep()
-        LOST.inc(sweep.lost)
-        return sweep
-
-    def resend(self, queue: str, sent_before: float | None) -> list[Dispatch]:
-        dispatches = super().resend(queue, sent_before)
-        RESENT.inc(len(dispatches))
-        return dispatches
-
-    def _time_steps(self, lease: Lease, steps: int) -> None:
-        if steps:
-            # The step may have begun on another coordinator.
-            times = [read(HistoryEntry, text).time for text in self.recent_history(lease.run.id, steps + 1)]
-            for began, ended in pairwise(times):
-                STEP.labels(lease.run.graph).observe(ended - began)
+def _time_steps(store: RunReader, lease: Lease, steps: int) -> None:
+    if steps:
+        # The step may have begun on another coordinator.
+        times = [read(HistoryEntry, text).time for text in store.recent_history(lease.run.id, steps + 1)]
+        for began, ended in pairwise(times):
+            STEP.labels(lease.run.graph).observe(ended - began)
 
 
 def _count_attempts(lease: Lease) -> None:
-    for news in lease.messages:
-        if news.spec is None:
+    for message in lease.messages:
+        if message.spec is None:
             continue
-        outcome = read(Outcome, news.text).kind if news.kind == "text" else news.kind
+        outcome = read(Outcome, message.text).kind if message.kind == "text" else message.kind
         if outcome != "opened":
-            spec = read(TaskSpec, news.spec)
+            spec = read(TaskSpec, message.spec)
             where = lease.run.graph, show_path(spec.path)
             ATTEMPTS.labels(*where, outcome).inc()
             if spec.failures or spec.crashes:
@@ -75,7 +60,7 @@ def _count_attempts(lease: Lease) -> None:
 class FleetCollector(Collector):
     """Reads the whole cluster's state at each scrape, so every coordinator gives the same figures."""
 
-    def __init__(self, store: RedisStore) -> None:
+    def __init__(self, store: Fleet) -> None:
         self._store = store
 
     def collect(self) -> Iterator[GaugeMetricFamily]:

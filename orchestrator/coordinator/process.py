@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from contextlib import ExitStack, closing
+from functools import partial
 
 from prometheus_client import REGISTRY
 
@@ -17,9 +18,8 @@ from ..process.membership import Membership, member_id
 from ..process.monitoring import endpoints
 from ..process.settings import Settings
 from ..protocol.records import Member
-from ..store.redis import RedisStore
-from .inbox import Inbox
-from .metrics import FleetCollector, MeteredStore
+from .inbox import InboxConsumer
+from .metrics import FleetCollector, observe_commit
 from .sweeper import Sweeper
 
 
@@ -32,8 +32,7 @@ def serve(settings: Settings, stopping: threading.Event, name: str | None = None
     tracing.export("coordinator")
     member = Member(member_id("coordinator", name), "coordinator", list(plans))
     with ExitStack() as stack:
-        kind = RedisStore if settings.metrics_port is None else MeteredStore
-        store = stack.enter_context(closing(open_store(settings, kind)))
+        store = stack.enter_context(closing(open_store(settings)))
         broker = stack.enter_context(closing(Broker(settings)))
         store.register(member)
         membership = Membership(store, member)
@@ -55,7 +54,8 @@ def serve(settings: Settings, stopping: threading.Event, name: str | None = None
         sweeping = threading.Thread(target=sweeper.serve, name="sweeper", daemon=True)
         sweeping.start()
         log.info("coordinator ready", coordinator=member.id, graphs=list(plans))
-        Inbox(store, member.graphs, stepper.plan, broker.send, stopping).serve()
+        on_commit = None if settings.metrics_port is None else partial(observe_commit, store)
+        InboxConsumer(store, member.graphs, stepper.plan, broker.send, stopping, on_commit).serve()
         sweeper.sweep_within(0)
         sweeping.join()
     log.info("coordinator stopped", coordinator=member.id)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import threading
 import time
+from typing import Protocol
 
 from ..logs import log
 from ..process.broker import Broker
-from ..store.redis import RedisStore
+from ..store.roles import Fleet, Scheduler
+from .metrics import LOST, RESENT
 from .outage import Outage
 
 LONGEST_SLEEP_SECONDS = 1.0
@@ -17,8 +19,12 @@ CLAIM_SECONDS = 0.1
 """How long a worker gets between taking a message and claiming its task."""
 
 
+class SweptStore(Scheduler, Fleet, Protocol):
+    """The roles that a sweeper needs."""
+
+
 class Sweeper:
-    def __init__(self, store: RedisStore, broker: Broker, stopping: threading.Event) -> None:
+    def __init__(self, store: SweptStore, broker: Broker, stopping: threading.Event) -> None:
         self._store, self._broker, self._stopping = store, broker, stopping
         self._outage = Outage(stopping)
         self._changed = threading.Condition()
@@ -44,18 +50,19 @@ class Sweeper:
 
     def _wait_for_workers(self) -> None:
         """Nobody could renew a lease while Redis was away, so live workers get the time to do it now."""
-        self._store.graphs()
+        self._store.graphs()  # Raises for as long as the outage lasts.
         self._stopping.wait(self._store.lease_seconds / 2)
         self.sweep_within(0)
 
     def _sweep(self) -> None:
         sweep = self._store.sweep()
         if sweep.lost:
+            LOST.inc(sweep.lost)
             log.warning("workers went silent, their tasks will run again", tasks=sweep.lost)
         if sweep.next_due is not None:
             self.sweep_within(sweep.next_due)
-        # A task is lost if its queue has moved past it. Looking now and re-sending a moment later tells
-        # that from a message which a worker has only just taken.
+        # A task's message is lost if its queue has moved past it. The queue is looked at now and the task is
+        # re-sent a moment later, so that a worker which has only just taken the message can claim first.
         if not self._peeked:
             self._peeked = {queue: self._broker.oldest(queue) for queue in sweep.stale_queues}
             self._resend_at = time.monotonic() + CLAIM_SECONDS
@@ -68,5 +75,6 @@ class Sweeper:
         peeked, self._peeked = self._peeked, {}
         for queue, sent_before in peeked.items():
             if dispatches := self._store.resend(queue, sent_before):
+                RESENT.inc(len(dispatches))
                 log.warning("sending lost messages again", queue=queue, tasks=len(dispatches))
                 self._broker.send(dispatches)

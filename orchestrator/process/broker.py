@@ -166,4 +166,4 @@ def _sent_at(message: bytes) -> float:
     try:
         return float(json.loads(message)["headers"]["sent_at"])
     except (ValueError, KeyError, TypeError):
-        return 0  # Not ours, so it proves nothing about what is behind it.
+        return 0  # A foreign message says nothing about when the messages behind it were sent.

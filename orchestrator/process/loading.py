@@ -60,7 +60,7 @@ def _import(app: str) -> ModuleType:
 
 
 class _NotLoaded(Exception):
-    """The module was never run, as against one that raised."""
+    """The module could not be found, so none of its code ran."""
 
 
 def _import_name(name: str) -> ModuleType:

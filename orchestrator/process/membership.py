@@ -1,4 +1,4 @@
-"""What coordinators and workers share: a name, a store, and their place in the list of live processes."""
+"""What coordinators and workers share: a name, and a place in the list of live processes."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 from ..errors import StoreUnavailable
 from ..protocol.records import Member
-from ..store.roles import Store
+from ..store.roles import Fleet
 
 
 def member_id(role: str, name: str | None = None) -> str:
-    """`name@host`. Without a name, one that stays unique when containers reuse pids and host names."""
+    """`name@host`. The default name stays unique when containers reuse pids and host names."""
     name = name or f"{role}-{os.getpid()}-{secrets.token_hex(2)}"
     return name if "@" in name else f"{name}@{socket.gethostname()}"
 
@@ -42,7 +42,7 @@ class Membership:
     listed = False
     """Whether the latest renewal reached Redis."""
 
-    def __init__(self, store: Store, member: Member) -> None:
+    def __init__(self, store: Fleet, member: Member) -> None:
         self._store = store
         self._member = member
         self._lock = threading.Lock()

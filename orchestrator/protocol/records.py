@@ -16,6 +16,9 @@ DEFAULT_RETENTION_SECONDS = 7 * 24 * 3600
 MAX_LEASE_MESSAGES = 500
 """The most inbox messages that one lease carries."""
 
+TAKEOVER_SEQ = 2**30
+"""A report numbered from here on may follow a gap: it comes from a process that took over another's claim."""
+
 
 class Status(StrEnum):
     PENDING = "pending"
@@ -53,7 +56,7 @@ class Submission:
     digest: str
     """Tells a repeat of this submission from another use of its run id."""
     text: str
-    """The run's first news."""
+    """The run's first inbox message."""
     values: Mapping[str, Value] = field(default_factory=dict)
     thread: str | None = None
     if_busy: Literal["enqueue", "reject", "cancel"] | None = None
@@ -84,12 +87,12 @@ class ThreadRecord:
     graph: str
     id: str
     state: str | None
-    """The id of the value that is its state."""
+    """The id of the value that is the thread's state."""
     turn: str | None
     """The run that holds the thread."""
     queued: Sequence[str]
     last_turn: str | None
-    """The run that most recently came to hold it."""
+    """The run that most recently came to hold the thread."""
     updated: float
 
 
@@ -113,7 +116,7 @@ class TaskStart:
     node: Sequence[str]
     step: int
     started: str | None
-    """The log entry that claiming it appends."""
+    """The log entry that claiming the task appends."""
     group: str | None = None
     """A quiet result wakes the run only when no other task of this group is unreported."""
     urgent: bool = False
@@ -132,7 +135,7 @@ class TaskRecord:
     state: TaskState
     worker: str | None
     limit: str | None = None
-    """The quota that it is waiting for."""
+    """The name of the limit that the task is waiting for."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -173,31 +176,32 @@ class InboxMessage:
     kind: MessageKind
     text: str = ""
     spec: str | None = None
-    """For news of a task, the task's spec as it is now."""
+    """For a message about a task, the task's spec as it is now."""
     token: str | None = None
-    """For news of a task, the claim that it is about. None if a client's task was never claimed."""
+    """For a message about a task, its claim. None if a client's task was never claimed."""
 
 
 @dataclass(frozen=True, slots=True)
 class Lease:
-    """A coordinator's turn to advance one run, with what was true when the turn began."""
+    """A coordinator's right to advance one run, with what was true when the lease was taken."""
 
     run: RunRecord
     token: str
     now: float
     messages: Sequence[InboxMessage]
     consumed: int
-    """How much of the run's news a commit clears, counting stale news that was left out."""
+    """How many of the run's inbox messages a commit clears, counting stale ones that were left out."""
     records: Mapping[str, str]
     """Those of `HOT_RECORDS` that exist."""
     running: int
     """Tasks that are claimed and not yet reported."""
     thread: ThreadRecord | None = None
     connection_epoch: int = 0
-    """`Store.connection_epoch` when the turn began."""
+    """`Store.connection_epoch` when the lease was taken."""
 
 
 HOT_RECORDS = ("head", "scope:")
+"""The checkpoint records that every transition needs, and so come with the lease."""
 
 
 class Timer(NamedTuple):
@@ -211,7 +215,7 @@ class Commit:
 
     status: Status
     """Becoming finished halts the run: every unreported task is fenced off and left as "done", timers are
-    dropped, and the run leaves the list of those that ask. News that is not yet consumed stays."""
+    dropped, and the run leaves `interrupted_runs`. Inbox messages that are not yet consumed stay."""
     summary: str | None = None
     """None keeps the current one."""
     records: dict[str, str | None] = field(default_factory=dict)
@@ -220,7 +224,9 @@ class Commit:
     """Tasks to delete, fencing off their claims. Applied before `start`."""
     start: list[TaskStart] = field(default_factory=list)
     amend: dict[str, str] = field(default_factory=dict)
-    """New specs for tasks, which keep their state and claim. Applied after `start`."""
+    """New specs for tasks, which keep their state and claim. Applied after `start`.
+
+    A claim that a worker of an older release may hold is evicted, since that worker cannot read the spec."""
     log: list[str] = field(default_factory=list)
     history: list[str] = field(default_factory=list)
     interrupts: dict[str, str | None] = field(default_factory=dict)
@@ -230,7 +236,7 @@ class Commit:
     """While the latest commit says so, nothing is dispatched, a claim puts its task back to waiting and is
     refused, and every report wakes the run."""
     evict: bool = False
-    """End every running task's claim, with news of the kind "evicted"."""
+    """End every running task's claim, with an inbox message of the kind "evicted"."""
     again: bool = False
     """Put the run back in the inbox even if nothing else woke it."""
     thread_state: str | None = None
@@ -244,7 +250,7 @@ class Commit:
 
 class Sweep(NamedTuple):
     next_due: float | None
-    """Seconds until the next timer, lease or quota needs a sweep."""
+    """Seconds until the next timer, lease or limit needs a sweep."""
     stale_queues: Sequence[str]
     """Queues that have a task which is overdue for a claim."""
     lost: int = 0

@@ -13,7 +13,7 @@ from ..values.codec import Tree, loads
 from ..values.patches import Patch, apply, diff
 
 Fetch = Callable[[Sequence[str], Collection[str]], Mapping[str, Value]]
-"""Like `Store.values`, for one run or thread."""
+"""Like `RunReader.values`, for one run or thread."""
 
 CACHE_BYTES = 16 * 2**20
 OVERHEAD_BYTES = 2000

@@ -1,8 +1,11 @@
-"""The contract that the memory, file and Redis stores all meet.
+"""The contract that the memory, file and Redis stores all meet, split by who calls what.
 
 Each method is one atomic step, and each write is safe to repeat: a caller whose connection broke cannot
 know whether its write was applied. A lost race is a return value. Time is the store's own clock.
-Any method may raise `StoreUnavailable`; one that meets a run of a newer format raises `UnreadableRecord`.
+Any method may raise `StoreUnavailable`. A method that is asked for a run or a thread which is damaged, or of
+a newer format, raises `UnreadableRecord`; listings, leases and sweeps pass over such runs.
+
+The callback of a `watch_` method must be quick. A call may be lost, so a watcher also reads now and then.
 """
 
 from __future__ import annotations
@@ -10,6 +13,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Literal, Protocol
 
+from ..errors import OrchestratorError
 from ..protocol.records import (
     Admission,
     Claim,
@@ -29,8 +33,13 @@ from ..protocol.records import (
 
 Unsubscribe = Callable[[], None]
 
+Committed = list[Dispatch] | OrchestratorError | None
+"""What one commit of a batch came to: the tasks to send, the error that it met, or None if it was refused."""
 
-class Store(Protocol):
+
+class StoreBase(Protocol):
+    """What every role has."""
+
     lease_seconds: float
     """How long a lease taken through this object lasts without renewal."""
 
@@ -38,25 +47,12 @@ class Store(Protocol):
     def connection_epoch(self) -> int:
         """Changes before any reply from a server that may have lost writes, by a restart or a failover."""
 
-    # Clients
+    def close(self) -> None:
+        """Free connections and threads."""
 
-    def submit(self, submission: Submission) -> Admission:
-        """Create a pending run and wake it. On a thread, news of admission follows when its turn comes."""
 
-    def post(self, run_id: str, request_id: str, text: str) -> bool:
-        """Add news, once per request id, and wake the run. False if there is no such run."""
-
-    def reply(self, run_id: str, request_id: str) -> str | None:
-        """The answer that a commit gave to a request."""
-
-    def delete(self, run_id: str) -> bool:
-        """Remove a run and all that names it. False, changing nothing, unless it is finished or absent,
-        and neither holds nor is queued on its thread."""
-
-    def delete_thread(self, graph: str, thread: str) -> bool:
-        """Remove a thread, its values and its runs. False, changing nothing, while a turn holds it."""
-
-    # Reading
+class RunReader(StoreBase, Protocol):
+    """Reads and watches runs and threads. Reading changes nothing, and upgrades nothing."""
 
     def run(self, run_id: str) -> RunRecord | None: ...
 
@@ -72,8 +68,8 @@ class Store(Protocol):
         """Runs, newest first, from an index. `before` is the last of the previous page. `thread` needs
         `graph`."""
 
-    def counts(self) -> dict[Status, int]:
-        """How many runs have each status."""
+    def reply(self, run_id: str, request_id: str) -> str | None:
+        """The answer that a commit gave to a request."""
 
     def thread(self, graph: str, thread: str) -> ThreadRecord | None: ...
 
@@ -95,14 +91,15 @@ class Store(Protocol):
     def interrupts(self, run_id: str) -> dict[str, str]: ...
 
     def interrupted_runs(self, *, after: str | None = None, limit: int = 100) -> list[str]:
-        """The ids of unfinished runs that have questions, in order."""
+        """The ids of unfinished runs that have open interrupts, in order."""
 
     def history(self, run_id: str) -> list[str]: ...
 
+    def recent_history(self, run_id: str, count: int) -> list[str]:
+        """The last `count` entries of `history`. `count` is at least 1."""
+
     def log(self, run_id: str, after: int, limit: int = 200) -> list[LogEntry]:
         """The entries that follow `after`."""
-
-    # Watching. Callbacks must be quick. Delivery may fail, so a watcher also reads now and then.
 
     def watch_log(self, run_id: str, callback: Callable[[Sequence[LogEntry]], None]) -> Unsubscribe:
         """Pass on each entry appended after this returns. An empty call means that some may be missed."""
@@ -110,37 +107,61 @@ class Store(Protocol):
     def watch_run(self, run_id: str, callback: Callable[[], None]) -> Unsubscribe:
         """Call after a commit that changes the run's status or has replies, and after its deletion."""
 
-    def watch_claims(
-        self, worker: str, callback: Callable[[str, Literal["fenced", "amended"]], None]
-    ) -> Unsubscribe:
-        """Pass on the token of each of this worker's running claims that is fenced off or amended."""
 
-    # Coordinators
+class Submitter(StoreBase, Protocol):
+    """What a client writes: new runs, requests to runs, and deletions."""
+
+    def submit(self, submission: Submission) -> Admission:
+        """Create a pending run and wake it. On a thread, "admitted" follows once the run holds it."""
+
+    def post(self, run_id: str, request_id: str, text: str) -> bool:
+        """Add an inbox message, once per request id, and wake the run. False if there is no such run."""
+
+    def delete(self, run_id: str) -> bool:
+        """Remove a run and all that names it. False, changing nothing, unless it is finished or absent,
+        and neither holds nor is queued on its thread."""
+
+    def delete_thread(self, graph: str, thread: str) -> bool:
+        """Remove a thread, its values and its runs. False, changing nothing, while a turn holds it."""
+
+
+class Scheduler(StoreBase, Protocol):
+    """What a coordinator needs to advance runs, and to act on what falls due."""
 
     def lease(self, graphs: Sequence[str], wait: float) -> Lease | None:
         """Take a woken run of one of these graphs, blocking for up to `wait` seconds.
 
-        No one else gets the run until this lease is committed, released or has run out. News of a claim
-        that was since replaced or dropped is left out. A run of a newer format is left for others.
+        No one else gets the run until this lease is committed, released or has run out. Inbox messages about
+        a task that was since replaced or dropped are left out. A run is left for others if its format, its
+        thread or one of its inbox messages is newer than this release.
+        """
+
+    def leases(self, graphs: Sequence[str], wait: float, most: int) -> list[Lease]:
+        """Like `lease`, for up to `most` runs (fewer than 256), those that have waited longest first.
+
+        A run whose last lease was never committed may be what killed its coordinator, so it comes alone.
         """
 
     def extend(self, lease: Lease) -> None:
         """Renew a lease that is still held."""
 
     def commit(self, lease: Lease, commit: Commit) -> list[Dispatch] | None:
-        """Apply a commit, clear the news that it consumed, and mark as sent what the window has room for.
+        """Apply a commit, clear the inbox messages that it consumed, and mark as sent what the window allows.
 
         None if the run's version has moved on, the run is gone, or the store has lost the write that gave
-        this lease. The run goes back in the inbox if it was woken meanwhile, or has more news than the
+        this lease. The run goes back in the inbox if it was woken meanwhile, or has more messages than the
         lease carried. The window bounds a run's tasks that are sent and unclaimed, for each queue; the
         claim that leaves it half empty wakes the run if more are waiting.
         """
+
+    def commits(self, batch: Sequence[tuple[Lease, Commit]]) -> list[Committed]:
+        """Like `commit` for each pair. A commit that fails gives its error, and stops no other."""
 
     def release(self, lease: Lease, delay: float) -> None:
         """Give a run back unchanged, to be offered again after `delay` seconds."""
 
     def sweep(self) -> Sweep:
-        """Fire due timers, end task and inbox leases that ran out, reopen quotas, and forget expired runs.
+        """Fire due timers, end task and inbox leases that ran out, reopen limits, and forget expired runs.
 
         A client's task that nobody claims within a lease is lost too.
         """
@@ -151,13 +172,22 @@ class Store(Protocol):
         A task is overdue one lease after it was sent, and each re-send doubles that wait, up to a cap.
         """
 
-    # Workers
+    def watch_due(self, callback: Callable[[], None]) -> Unsubscribe:
+        """Call when a timer, a limit or a released run falls due within a second, or before all else.
+
+        New leases and expiries call nobody, so a sweeper sleeps until `Sweep.next_due` or for one lease,
+        whichever is less.
+        """
+
+
+class TaskStore(StoreBase, Protocol):
+    """What a worker needs to run tasks."""
 
     def claim(self, claim: Claim, worker: str, *, log_start: bool = True) -> tuple[str, int] | None:
         """Start an attempt of a sent task under a lease. Gives its spec and the log's length.
 
-        None if the task is not claimable. One whose quota is used up waits, unsent, until there is room.
-        Without `log_start`, no entry is logged and no quota is used.
+        None if the task is not claimable. A task whose limit is used up waits, unsent, for room.
+        Without `log_start`, no entry is logged and no limit is used.
         """
 
     def renew(self, claims: Sequence[Claim]) -> list[Claim]:
@@ -177,11 +207,19 @@ class Store(Protocol):
         """Write on behalf of an attempt. False, writing nothing, if its claim is no longer current.
 
         `seq` numbers the attempt's reports from 1, so that a repeat is not applied twice. `final` makes
-        the task done and frees its quotas. News wakes the run, unless it is `quiet` (see `TaskStart.group`).
-        A store that has lost one of the attempt's reports ends the attempt at the next, as `lost`.
+        the task done and frees its limits. `message` becomes an inbox message, which wakes the run unless
+        it is `quiet` (see `TaskStart.group`). A gap in `seq` means that the store has lost a report, and ends
+        the attempt as "lost". A process that takes over another's claim counts from `TAKEOVER_SEQ`.
         """
 
-    # The fleet
+    def watch_claims(
+        self, worker: str, callback: Callable[[str, Literal["fenced", "amended"]], None]
+    ) -> Unsubscribe:
+        """Pass on the token of each of this worker's running claims that is fenced off or amended."""
+
+
+class Fleet(StoreBase, Protocol):
+    """The live processes, and how much work there is for them."""
 
     def register(self, member: Member) -> None:
         """List a process for three leases. A coordinator's graphs are registered for good."""
@@ -196,5 +234,12 @@ class Store(Protocol):
     def backlog(self) -> dict[str, int]:
         """For each queue, how many tasks are sent and unclaimed."""
 
-    def close(self) -> None:
-        """Free connections and threads."""
+    def counts(self) -> dict[Status, int]:
+        """How many runs have each status."""
+
+    def warnings(self) -> list[str]:
+        """A sentence for each way in which the store's server puts runs at risk, as far as can be seen."""
+
+
+class Store(RunReader, Submitter, Scheduler, TaskStore, Fleet, Protocol):
+    """All of the roles. Code that needs only one role asks for that role."""

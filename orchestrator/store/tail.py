@@ -10,27 +10,27 @@ from typing import Self
 from ..errors import StreamRetracted
 from ..protocol.records import LogEntry
 from ..streams.routines import Wait, Wakeup
-from .roles import Store
+from .roles import RunReader
 
 PAGE = 500
 BUFFER_BYTES = 2**20
 """What a reader that has fallen behind holds, at most. It reads the rest from the store."""
 
 RECHECK_SECONDS = 2.0
-"""How long silence is believed, since a live message may be lost."""
+"""How long a reader that hears nothing waits before it reads the store, since a live message may be lost."""
 
 
 class Tail:
     """Gives each entry after `seq` once, in order. Use it in a `with` block."""
 
-    def __init__(self, store: Store, run_id: str, seq: int, wakeup: Wakeup | None = None) -> None:
+    def __init__(self, store: RunReader, run_id: str, seq: int, wakeup: Wakeup | None = None) -> None:
         self._store, self._run_id, self.seq = store, run_id, seq
         self._wakeup = wakeup or Wakeup()
         self._lock = threading.Lock()
         self._heard: list[LogEntry] = []
         self._bytes = 0
         self._trusted_until = 0.0
-        self._era = store.connection_epoch
+        self._epoch = store.connection_epoch
         self._last_time: float | None = None
 
     def __enter__(self) -> Self:
@@ -67,7 +67,7 @@ class Tail:
         caught_up = False
         try:
             entries = self._store.log(self._run_id, self.seq, PAGE)
-            self._check_era()
+            self._check_epoch()
             caught_up = len(entries) < PAGE
         finally:
             if not caught_up:
@@ -76,9 +76,9 @@ class Tail:
             self.seq, self._last_time = entries[-1].seq, entries[-1].time
         return entries
 
-    def _check_era(self) -> None:
+    def _check_epoch(self) -> None:
         connection_epoch = self._store.connection_epoch
-        if connection_epoch != self._era and self._last_time is not None:
+        if connection_epoch != self._epoch and self._last_time is not None:
             last = self._store.log(self._run_id, self.seq - 1, 1)
             if not last or last[0].time != self._last_time:
                 raise StreamRetracted(
@@ -86,7 +86,7 @@ class Tail:
                     "What was read so far is void: read again from the start.",
                     run_id=self._run_id,
                 )
-        self._era = connection_epoch
+        self._epoch = connection_epoch
 
     def wait(self) -> Wait:
         return Wait(self._wakeup, RECHECK_SECONDS)

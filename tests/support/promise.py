@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 from orchestrator.execution.lease_renewer import LeaseRenewer
 from orchestrator.store.redis import store as redis_store
-from orchestrator.store.redis.scripts import Script
+from orchestrator.store.redis.scripts import LuaScript
 
 
 def audit(events, calls):
@@ -46,7 +46,7 @@ def rewritten_lua(old, new):
     @cache
     def script(name):
         source = original(name).source.replace(old, new)
-        return Script(sha1(source.encode()).hexdigest(), source)
+        return LuaScript(sha1(source.encode()).hexdigest(), source)
 
     return patch.object(redis_store, "script", script)
 

@@ -47,7 +47,7 @@ def _flock(descriptor: int, *flags: str) -> None:
 
 
 class Folder:
-    """All but `locked` and `leave` need the lock."""
+    """The files of one store. Call every method but `create`, `locked` and `leave` inside `locked`."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -56,7 +56,7 @@ class Folder:
         self._scratch = path / "store.scratch"
         self._descriptor = -1
         self._seen: bytes | None = None
-        self._board: dict[str, Any] = {}
+        self._recent_writes: dict[str, Any] = {}
         self._owner = ""
         self._pid = 0
         self._presence: weakref.finalize[..., Folder] | None = None
@@ -92,16 +92,18 @@ class Folder:
         if text == self._seen:
             return []
         self._scratch.unlink(missing_ok=True)
-        before, self._seen = self._board if self._seen is not None else {}, None
+        before, self._seen = self._recent_writes if self._seen is not None else {}, None
         try:
-            board = journal.parse_header(text.partition(b"\n")[0], self._lock)
-            current = board["epoch"] == before.get("epoch") and board["floor"] <= before["count"]
-            names = [name for name, at in board["recent"].items() if current and at > before["count"]]
+            recent_writes = journal.parse_header(text.partition(b"\n")[0], self._lock)
+            current = (
+                recent_writes["epoch"] == before.get("epoch") and recent_writes["floor"] <= before["count"]
+            )
+            names = [name for name, at in recent_writes["recent"].items() if current and at > before["count"]]
         except (UnreadableRecord, KeyError):
-            # The list is only a shortcut. A new epoch sends every process the long way.
-            self._post({"epoch": uuid.uuid4().hex, "count": 0, "floor": 0, "recent": {}})
+            # The list is only a shortcut. A new epoch makes every process read all journals.
+            self._list_writes({"epoch": uuid.uuid4().hex, "count": 0, "floor": 0, "recent": {}})
             return None
-        self._board, self._seen = board, text
+        self._recent_writes, self._seen = recent_writes, text
         return names if current else None
 
     def forget(self) -> None:
@@ -117,24 +119,28 @@ class Folder:
         except FileNotFoundError:
             return None
 
-    def _post(self, board: dict[str, Any]) -> None:
-        text = journal.header(SHARED_FORMAT, **board)
+    def _list_writes(self, recent_writes: dict[str, Any]) -> None:
+        text = journal.header(SHARED_FORMAT, **recent_writes)
         os.pwrite(self._descriptor, text, 0)
         os.ftruncate(self._descriptor, len(text))
-        self._board, self._seen = board, text
+        self._recent_writes, self._seen = recent_writes, text
 
     # Writing
 
     def write(self, writes: Sequence[Write]) -> None:
         """Make all of these durable. After a crash, the next process finds all or none."""
-        count, floor, recent = self._board["count"] + 1, self._board["floor"], dict(self._board["recent"])
+        count, floor, recent = (
+            self._recent_writes["count"] + 1,
+            self._recent_writes["floor"],
+            dict(self._recent_writes["recent"]),
+        )
         for write in writes:
             recent.pop(write.name, None)
             recent[write.name] = count
             if len(recent) > RECENT:
                 floor = recent.pop(next(iter(recent)))
         # Before the writes: a crash in between costs the others a needless look, and not a missed one.
-        self._post({**self._board, "count": count, "floor": floor, "recent": recent})
+        self._list_writes({**self._recent_writes, "count": count, "floor": floor, "recent": recent})
         if len(writes) == 1:
             self._apply(writes[0])
             return
@@ -193,7 +199,7 @@ class Folder:
         return self._owner
 
     def alive(self, owner: str) -> bool:
-        """Also clears away the file of an owner that is not."""
+        """Whether that store object is open. Also clears away the file of an owner that is gone."""
         name = f"owner-{owner}.lock"
         if not OWNER.fullmatch(name):
             return False

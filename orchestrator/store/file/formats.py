@@ -12,7 +12,7 @@ from typing import Any, get_args
 
 from ...protocol.format import FORMAT
 from ...protocol.records import LimitSpec, LogEntry, Member, MessageKind, Status, TaskState, Value
-from ..memory.rows import Alarm, Head, Inbox, Listing, Note, Task, Turns, Use
+from ..memory.rows import InboxRow, MemberRow, MessageRow, RateUseRow, RunRow, TaskRow, ThreadRow, TimerRow
 
 Change = tuple[str, str | int, Any]
 """A table, a key, and the new row or None."""
@@ -95,24 +95,24 @@ def _known(word: str, words: Sequence[str]) -> None:
 
 
 def _head(columns: list[Any]) -> object:
-    head = _row(Head, columns)
+    head = _row(RunRow, columns)
     _known(head.status, list(Status))
     return head._replace(status=Status(head.status))
 
 
 def _task(columns: list[Any]) -> object:
-    task = _row(Task, columns)
+    task = _row(TaskRow, columns)
     _known(task.state, get_args(TaskState))
-    return task._replace(node=tuple(task.node), quotas=tuple(_row(LimitSpec, each) for each in task.quotas))
+    return task._replace(node=tuple(task.node), limits=tuple(_row(LimitSpec, each) for each in task.limits))
 
 
 def _message(columns: list[Any]) -> object:
     _known(columns[0], get_args(MessageKind))
-    return _row(Note, columns)
+    return _row(MessageRow, columns)
 
 
 def _thread(columns: list[Any]) -> object:
-    thread = _row(Turns, columns)
+    thread = _row(ThreadRow, columns)
     return thread._replace(queued=tuple(thread.queued))
 
 
@@ -121,13 +121,13 @@ _DECODERS: dict[str, Callable[[Any], object]] = {
     "tasks": _task,
     "turns": _thread,
     "news": _message,
-    "inbox": lambda columns: _row(Inbox, columns),
-    "timers": lambda columns: _row(Alarm, columns),
+    "inbox": lambda columns: _row(InboxRow, columns),
+    "timers": lambda columns: _row(TimerRow, columns),
     "values": lambda columns: _row(Value, columns),
     "log": lambda columns: _row(LogEntry, columns),
     **dict.fromkeys(("questions", "records", "history", "replies"), str),
     **dict.fromkeys(("requests", "graphs"), bool),
     # Every process needs the fleet's journal, so unknown columns in its rows are passed over.
-    "uses": lambda columns: Use(*columns[: len(Use._fields)]),
-    "members": lambda columns: Listing(Member(*columns[0][: len(fields(Member))]), columns[1]),
+    "uses": lambda columns: RateUseRow(*columns[: len(RateUseRow._fields)]),
+    "members": lambda columns: MemberRow(Member(*columns[0][: len(fields(Member))]), columns[1]),
 }

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 from ...errors import UnreadableRecord
 from ...protocol.format import FORMAT, OLDEST_FORMAT
-from ..memory.rows import Fleet, Run, Sheet, Thread
+from ..memory.rows import Entity, FleetEntity, RunEntity, ThreadEntity
 from . import formats
 from .formats import Change, NewerContent
 
@@ -52,20 +52,20 @@ def file_name(kind: str, *ids: str) -> str:
     return f"{kind}-{hashlib.sha256(json.dumps(ids).encode()).hexdigest()}.journal"
 
 
-def name_of(sheet: Sheet) -> str:
-    if isinstance(sheet, Run):
-        return file_name("run", sheet.id)
-    return file_name("thread", sheet.graph, sheet.id) if isinstance(sheet, Thread) else FLEET
+def name_of(entity: Entity) -> str:
+    if isinstance(entity, RunEntity):
+        return file_name("run", entity.id)
+    return file_name("thread", entity.graph, entity.id) if isinstance(entity, ThreadEntity) else FLEET
 
 
-def identity_of(sheet: Sheet) -> Identity:
-    if isinstance(sheet, Run):
-        return ["run", sheet.id, sheet.graph, sheet.thread, sheet.created]
-    return ["thread", sheet.graph, sheet.id] if isinstance(sheet, Thread) else ["fleet"]
+def identity_of(entity: Entity) -> Identity:
+    if isinstance(entity, RunEntity):
+        return ["run", entity.id, entity.graph, entity.thread, entity.created]
+    return ["thread", entity.graph, entity.id] if isinstance(entity, ThreadEntity) else ["fleet"]
 
 
-def blank(identity: Identity) -> Sheet:
-    kinds: dict[str, Callable[..., Sheet]] = {"run": Run, "thread": Thread, "fleet": Fleet}
+def blank(identity: Identity) -> Entity:
+    kinds: dict[str, Callable[..., Entity]] = {"run": RunEntity, "thread": ThreadEntity, "fleet": FleetEntity}
     kind, *ids = identity
     if len(ids) > {"run": 4, "thread": 2, "fleet": 0}[kind]:
         raise NewerContent("a longer identity")
@@ -110,14 +110,14 @@ def parse_line(text: bytes) -> Any:
     return json.loads(body)
 
 
-def rows_of(sheet: Sheet) -> list[Change]:
-    return [(table, key, row) for table in sheet.TABLES for key, row in getattr(sheet, table).items()]
+def rows_of(entity: Entity) -> list[Change]:
+    return [(table, key, row) for table in entity.TABLES for key, row in getattr(entity, table).items()]
 
 
-def snapshot(sheet: Sheet, format: int) -> tuple[bytes, Position]:
+def snapshot(entity: Entity, format: int) -> tuple[bytes, Position]:
     """A whole new journal."""
     first = header(format, generation=uuid.uuid4().hex)
-    data = first + line(identity_of(sheet)) + line(formats.encode(rows_of(sheet), format))
+    data = first + line(identity_of(entity)) + line(formats.encode(rows_of(entity), format))
     return data, Position(first, format, len(data), len(data))
 
 

@@ -10,9 +10,9 @@ from typing import Any, Self
 from ...errors import StoreUnavailable, UnreadableRecord
 from ...protocol.format import FORMAT
 from ..memory.inbox import WOKEN
-from ..memory.rows import Fleet, Run, Sheet, Thread
-from ..memory.state import State
-from ..memory.turns import thread_of
+from ..memory.rows import Entity, FleetEntity, RunEntity, ThreadEntity
+from ..memory.state import StoreState
+from ..memory.threads import thread_of
 from ..memory.watchers import Call, deliver
 from . import formats, journal
 from .folder import Folder, Write
@@ -23,16 +23,16 @@ SLACK = 2**16
 """A journal is rewritten once it is this many bytes past twice its size after the last rewrite."""
 
 
-class FileState(State):
+class FileState(StoreState):
     def __init__(self, path: Path, lease_seconds: float, window: int, clock: Callable[[], float]) -> None:
         super().__init__(lease_seconds, window, clock)
         self._folder = Folder(path)
-        self._sheets: dict[str, Sheet] = {}
+        self._entities: dict[str, Entity] = {}
         self._positions: dict[str, Position] = {}
         self._faults: dict[str, UnreadableRecord] = {}
-        self._unsaved: dict[Sheet, list[Change]] = {}
+        self._unsaved: dict[Entity, list[Change]] = {}
         self._replaying = False
-        self._held: dict[tuple[Sheet, str, str | int], str] = {}
+        self._held: dict[tuple[Entity, str, str | int], str] = {}
         """The owner of each row that is leased, sent or running."""
         self._current: AbstractContextManager[None]
         with self._disk():
@@ -82,10 +82,10 @@ class FileState(State):
     def adopt(self) -> None:
         """End, as of now, the leases and the waits of every owner that is gone."""
         gone = {owner for owner in set(self._held.values()) - {self.owner} if not self._folder.alive(owner)}
-        for (sheet, table, key), owner in list(self._held.items()):
+        for (entity, table, key), owner in list(self._held.items()):
             if owner in gone:
-                row = getattr(sheet, table)[key]
-                self.put(sheet, table, key, WOKEN if table == "inbox" else row._replace(until=0, owner=None))
+                row = getattr(entity, table)[key]
+                self.put(entity, table, key, WOKEN if table == "inbox" else row._replace(until=0, owner=None))
 
     def is_older(self, owner: str | None) -> bool:
         return owner != self.owner and owner in self._older_owners()
@@ -94,19 +94,19 @@ class FileState(State):
         """Once the fleet's journal is upgraded no older process can register, so none has any work."""
         return {} if self._format_of(self.fleet) == FORMAT else self._folder.older_owners()
 
-    def _format_of(self, sheet: Sheet) -> int:
+    def _format_of(self, entity: Entity) -> int:
         """The format of the journal on disk, or 0 if there is none."""
-        at = self._positions.get(journal.name_of(sheet))
+        at = self._positions.get(journal.name_of(entity))
         return at.format if at else 0
 
-    # Finding sheets
+    # Finding entities
 
-    def run(self, run_id: str) -> Run | None:
+    def run(self, run_id: str) -> RunEntity | None:
         if self._faults and run_id not in self.runs:
             self._check(journal.file_name("run", run_id), f"Run {run_id!r}", run_id=run_id)
         return super().run(run_id)
 
-    def thread(self, graph: str, thread: str) -> Thread | None:
+    def thread(self, graph: str, thread: str) -> ThreadEntity | None:
         if self._faults and (graph, thread) not in self.threads:
             self._check(journal.file_name("thread", graph, thread), f"Thread {thread!r}")
         return super().thread(graph, thread)
@@ -119,24 +119,24 @@ class FileState(State):
 
     # Writing
 
-    def put(self, sheet: Sheet, table: str, key: str | int, row: Any) -> None:
-        if row is None and key not in getattr(sheet, table):
+    def put(self, entity: Entity, table: str, key: str | int, row: Any) -> None:
+        if row is None and key not in getattr(entity, table):
             return
         if not self._replaying:
-            self._unsaved.setdefault(sheet, []).append((table, key, row))
+            self._unsaved.setdefault(entity, []).append((table, key, row))
         if owner := getattr(row, "owner", None):
-            self._held[sheet, table, key] = owner
+            self._held[entity, table, key] = owner
         else:
-            self._held.pop((sheet, table, key), None)
-        super().put(sheet, table, key, row)
+            self._held.pop((entity, table, key), None)
+        super().put(entity, table, key, row)
 
     def _save(self) -> None:
         if self._unsaved:
             chosen = self._choose_formats()
-            self._folder.write([self._plan(sheet, format) for sheet, format in chosen.items()])
+            self._folder.write([self._plan(entity, format) for entity, format in chosen.items()])
             self._unsaved.clear()
 
-    def _choose_formats(self) -> dict[Sheet, int]:
+    def _choose_formats(self) -> dict[Entity, int]:
         """The journals to write, each with its format. Writing to a journal upgrades it.
 
         A process of an older release cannot see an upgraded journal: it would lose its claims, and miscount
@@ -145,42 +145,42 @@ class FileState(State):
         shared = min(self._older_owners().values(), default=FORMAT)
         if shared == FORMAT and self._format_of(self.fleet) < FORMAT and journal.FLEET not in self._faults:
             self._unsaved.setdefault(self.fleet, [])  # Keeps older releases out from here on.
-        chosen: dict[Sheet, int] = {}
-        for sheet, changes in self._unsaved.items():
-            format = max(shared, self._format_of(sheet))
-            chosen[sheet] = format if formats.fits(changes, format) else FORMAT
+        chosen: dict[Entity, int] = {}
+        for entity, changes in self._unsaved.items():
+            format = max(shared, self._format_of(entity))
+            chosen[entity] = format if formats.fits(changes, format) else FORMAT
         # An older process that could read a thread, but not one of its turns, would drop that turn.
-        for sheet, format in list(chosen.items()):
-            thread = thread_of(self, sheet) if isinstance(sheet, Run) else None
+        for entity, format in list(chosen.items()):
+            thread = thread_of(self, entity) if isinstance(entity, RunEntity) else None
             if thread and chosen.get(thread, self._format_of(thread)) < format:
                 chosen[thread] = format
         return chosen
 
-    def _plan(self, sheet: Sheet, format: int) -> Write:
-        name = journal.name_of(sheet)
+    def _plan(self, entity: Entity, format: int) -> Write:
+        name = journal.name_of(entity)
         if fault := self._faults.get(name):
             raise UnreadableRecord(str(fault), newer=fault.newer)
-        if not isinstance(sheet, Fleet) and not getattr(sheet, sheet.TABLES[0]):
-            self._sheets.pop(name, None)
+        if not isinstance(entity, FleetEntity) and not getattr(entity, entity.TABLES[0]):
+            self._entities.pop(name, None)
             self._positions.pop(name, None)
             return Write(name, None)
-        self._sheets[name] = sheet
+        self._entities[name] = entity
         at = self._positions.get(name)
         if at and at.format != format:
             at = None
         # A file of another size has a torn tail, or was changed by something other than a store.
         if at and at.end <= 2 * at.base + SLACK and at.end == self._folder.size(name):
-            data = journal.line(formats.encode(self._unsaved.get(sheet, []), format))
+            data = journal.line(formats.encode(self._unsaved.get(entity, []), format))
             self._positions[name] = at._replace(end=at.end + len(data))
             return Write(name, data, at.end)
-        data, self._positions[name] = journal.snapshot(sheet, format)
+        data, self._positions[name] = journal.snapshot(entity, format)
         return Write(name, data)
 
     def _abandon(self) -> None:
         """Have whatever was changed and not saved read again from its file."""
-        for sheet in self._unsaved:
-            name = journal.name_of(sheet)
-            self._sheets[name] = sheet
+        for entity in self._unsaved:
+            name = journal.name_of(entity)
+            self._entities[name] = entity
             self._positions.pop(name, None)
         if self._unsaved:
             self._folder.forget()
@@ -193,7 +193,7 @@ class FileState(State):
     def _catch_up(self) -> None:
         names = self._folder.changed()
         if names is None:
-            names = sorted({*self._folder.journals(), *self._sheets, *self._faults})
+            names = sorted({*self._folder.journals(), *self._entities, *self._faults})
         if names:
             self._refresh(names)
 
@@ -220,25 +220,27 @@ class FileState(State):
             self._unload(name)
         except UnreadableRecord as fault:
             self._unload(name)
-            # The fleet's journal holds nothing that its processes do not announce again.
+            # The fleet's journal holds nothing that its processes do not register again.
             if fault.newer or name != journal.FLEET:
                 self._faults[name] = fault
         else:
             if identity is not None:
-                changes = _difference(self._sheet(name, identity), changes)
+                changes = _difference(self._entity(name, identity), changes)
             for change in changes:
-                self.put(self._sheets[name], *change)
+                self.put(self._entities[name], *change)
             self._positions[name] = position
 
-    def _sheet(self, name: str, identity: journal.Identity) -> Sheet:
-        if name in self._sheets and journal.identity_of(self._sheets[name]) != identity:
+    def _entity(self, name: str, identity: journal.Identity) -> Entity:
+        if name in self._entities and journal.identity_of(self._entities[name]) != identity:
             self._unload(name)
-        return self._sheets.setdefault(name, self.fleet if name == journal.FLEET else journal.blank(identity))
+        return self._entities.setdefault(
+            name, self.fleet if name == journal.FLEET else journal.blank(identity)
+        )
 
     def _unload(self, name: str) -> None:
         self._positions.pop(name, None)
-        if sheet := self._sheets.pop(name, None):
-            self.remove(sheet)
+        if entity := self._entities.pop(name, None):
+            self.remove(entity)
 
     def _set_aside_threads(self) -> None:
         """A thread with a turn of a newer format is left alone, or that turn would be taken for missing."""
@@ -260,15 +262,15 @@ class FileState(State):
                 self._faults[journal.name_of(run)] = fault
 
 
-def _difference(sheet: Sheet, history: list[Change]) -> list[Change]:
-    """The puts that make `sheet` what `history` makes a blank one, so that watchers hear only of those."""
+def _difference(entity: Entity, history: list[Change]) -> list[Change]:
+    """The puts that make `entity` what `history` makes a blank one, so that watchers hear only of those."""
     wanted: dict[tuple[str, str | int], Any] = {}
     for table, key, row in history:
         if row is None:
             wanted.pop((table, key), None)
         else:
             wanted[table, key] = row
-    present = {(table, key): row for table in sheet.TABLES for key, row in getattr(sheet, table).items()}
+    present = {(table, key): row for table in entity.TABLES for key, row in getattr(entity, table).items()}
     return [
         *((*place, None) for place in present if place not in wanted),
         *((*place, row) for place, row in wanted.items() if present.get(place) != row),

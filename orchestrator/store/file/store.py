@@ -1,4 +1,8 @@
-"""The memory store's logic over a folder."""
+"""The memory store's logic over a folder.
+
+An object learns of other objects' writes when it is next called, and only then calls its watchers. It takes
+over the work of objects that are gone when it opens, sweeps or re-sends.
+"""
 
 from __future__ import annotations
 
@@ -15,13 +19,25 @@ from .state import FileState
 
 
 class FileStore(MemoryStore):
-    """Keeps runs in a folder on a local disk, which it creates. Each write is atomic and fsynced.
+    """Keeps runs and threads in a folder on a local disk, so that they outlive the process without Redis.
 
-    Any number of processes and objects can have one folder open. When one is closed or killed, the others
-    take over its work at their next `sweep`, and a new one does so on opening, without waiting out a lease.
-    Watchers hear of what another object wrote when this one is next called. Each object holds the whole
-    folder in memory. A run whose file is damaged or of a newer format is left out of lists, and raises
-    `UnreadableRecord` when it is named. Needs `flock`, which Windows lacks.
+    Pass one as `store=` to `Client.local`. Each write is atomic and is flushed to the disk. Any number of
+    processes can have one folder open. When one of them closes or is killed, the others take over its work
+    without waiting for a lease to run out. Each holds the whole folder in memory.
+
+    A run whose file is damaged, or of a newer format, is left out of listings, and raises `UnreadableRecord`
+    when it is asked for. The store needs `flock`, which Windows lacks. Its methods are the engine's: read and
+    change runs through a `Client`.
+
+    Args:
+        directory: The folder, which is created if it is missing.
+        lease_seconds: How long a silent task or transition keeps its claim before it is given to another.
+        window: How many tasks of one run may be sent and unclaimed in each queue.
+        clock: Gives the time in seconds, for timers, leases and retention. Tests can pass their own.
+
+    Raises:
+        StoreUnavailable: If the folder cannot be created or written.
+        ValueError: If `lease_seconds` is not above 0, or `window` is below 1.
     """
 
     _look_every = 0.05

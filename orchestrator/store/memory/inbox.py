@@ -1,17 +1,17 @@
-"""News, and the leases under which a run consumes it."""
+"""Inbox messages, and the leases under which a run consumes them."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from ...protocol.records import HOT_RECORDS, MAX_LEASE_MESSAGES, InboxMessage, Lease
-from .rows import ONLY, Inbox, Note, Run
-from .state import State
+from .rows import ONLY, InboxRow, MessageRow, RunEntity
+from .state import StoreState
 
-WOKEN = Inbox(woken=True)
+WOKEN = InboxRow(woken=True)
 
 
-def wake(state: State, run: Run) -> None:
+def wake(state: StoreState, run: RunEntity) -> None:
     inbox = run.inbox.get(ONLY)
     if inbox is None:
         state.put(run, "inbox", ONLY, WOKEN)
@@ -19,36 +19,45 @@ def wake(state: State, run: Run) -> None:
         state.put(run, "inbox", ONLY, inbox._replace(woken=True))
 
 
-def tell(state: State, run: Run, note: Note, *, quiet: bool = False) -> None:
-    state.put(run, "news", run.head.cleared + len(run.news), note)
+def add_message(state: StoreState, run: RunEntity, message: MessageRow, *, quiet: bool = False) -> None:
+    state.put(run, "news", run.head.cleared + len(run.news), message)
     if not quiet:
         wake(state, run)
 
 
-def take(state: State, graphs: Sequence[str]) -> Lease | None:
-    """Lease the run that has been on offer for longest."""
-    firsts = [next(iter(line.items())) for graph in graphs if (line := state.offered.get(graph))]
-    if not firsts:
-        return None
-    run = state.runs[min(firsts, key=lambda first: first[1])[0]]
+def take(state: StoreState, graphs: Sequence[str], most: int) -> list[Lease]:
+    """Lease the runs that have been on offer for longest."""
+    leases: list[Lease] = []
+    while len(leases) < most:
+        firsts = [next(iter(line.items())) for graph in graphs if (line := state.offered.get(graph))]
+        if not firsts:
+            break
+        run = state.runs[min(firsts, key=lambda first: first[1])[0]]
+        if run.lease_tokens:  # Its last lease was never committed, so it goes in no batch.
+            return leases or [_lease(state, run)]
+        leases.append(_lease(state, run))
+    return leases
+
+
+def _lease(state: StoreState, run: RunEntity) -> Lease:
     token = state.token()
-    state.put(run, "inbox", ONLY, Inbox(False, state.now + state.lease_seconds, token, state.owner))
+    state.put(run, "inbox", ONLY, InboxRow(False, state.now + state.lease_seconds, token, state.owner))
 
     first, consumed = run.head.cleared, min(len(run.news), MAX_LEASE_MESSAGES)
-    news = []
+    messages = []
     for key in range(first, first + consumed):
-        note = run.news[key]
-        if note.task is None:
-            news.append(InboxMessage(note.kind, note.text))
-        elif (task := run.tasks.get(note.task)) and task.born == note.born:
-            news.append(InboxMessage(note.kind, note.text, task.spec, note.token))
+        message = run.news[key]
+        if message.task is None:
+            messages.append(InboxMessage(message.kind, message.text))
+        elif (task := run.tasks.get(message.task)) and task.started_version == message.started_version:
+            messages.append(InboxMessage(message.kind, message.text, task.spec, message.token))
     records = {name: run.records[name] for name in HOT_RECORDS if name in run.records}
     thread = None if run.thread is None else state.threads.get((run.graph, run.thread))
     return Lease(
         run.record(),
         token,
         state.now,
-        news,
+        messages,
         consumed,
         records,
         len(run.running),
@@ -56,22 +65,22 @@ def take(state: State, graphs: Sequence[str]) -> Lease | None:
     )
 
 
-def holds(run: Run, lease: Lease) -> bool:
+def holds(run: RunEntity, lease: Lease) -> bool:
     inbox = run.inbox.get(ONLY)
     return inbox is not None and inbox.token == lease.token
 
 
-def extend(state: State, run: Run, lease: Lease) -> None:
+def extend(state: StoreState, run: RunEntity, lease: Lease) -> None:
     if holds(run, lease):
         state.put(run, "inbox", ONLY, run.inbox[ONLY]._replace(until=state.now + state.lease_seconds))
 
 
-def release(state: State, run: Run, lease: Lease, delay: float) -> None:
+def release(state: StoreState, run: RunEntity, lease: Lease, delay: float) -> None:
     if holds(run, lease):
-        state.put(run, "inbox", ONLY, Inbox(True, state.now + delay) if delay > 0 else WOKEN)
+        state.put(run, "inbox", ONLY, InboxRow(True, state.now + delay) if delay > 0 else WOKEN)
 
 
-def settle(state: State, run: Run, again: bool) -> None:
+def end_lease(state: StoreState, run: RunEntity, again: bool) -> None:
     """End whichever lease the run is under. After a commit, no earlier lease can commit."""
     inbox = run.inbox.get(ONLY)
     again = again or bool(run.news) or (inbox is not None and inbox.woken)

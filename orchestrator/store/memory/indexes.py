@@ -1,4 +1,4 @@
-"""The structures that keep each operation's cost apart from how much is stored."""
+"""The structures that keep an operation's cost from growing with how much is stored."""
 
 from __future__ import annotations
 
@@ -47,17 +47,17 @@ class Deadlines(Generic[K]):
         return list(found)
 
 
-class Gate:
-    """Who uses a quota, and who waits for it."""
+class LimitState:
+    """How much of one limit is in use, and which tasks wait for it."""
 
     def __init__(self) -> None:
         self.running = 0
         self.uses: Deadlines[str] = Deadlines()
         self.parked: OrderedDict[str, OrderedDict[str, None]] = OrderedDict()
-        """Task ids by run, so that runs can take turns."""
+        """Task ids by run, so that places go to the runs in rotation."""
 
 
-def keep(ordered: list[Any], item: Any, wanted: bool) -> None:
+def set_sorted_membership(ordered: list[Any], item: Any, wanted: bool) -> None:
     """Make a sorted list hold `item`, or not hold it."""
     at = bisect_left(ordered, item)
     present = at < len(ordered) and ordered[at] == item
@@ -67,7 +67,7 @@ def keep(ordered: list[Any], item: Any, wanted: bool) -> None:
         del ordered[at]
 
 
-def enrol(groups: dict[Any, Any], group: Any, item: str, wanted: bool) -> None:
+def set_membership(groups: dict[Any, Any], group: Any, item: str, wanted: bool) -> None:
     """Add `item` to the end of a group, or take it out. No empty group is kept."""
     members = groups.get(group)
     if wanted:

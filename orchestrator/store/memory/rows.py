@@ -1,11 +1,11 @@
-"""All that a store in this process knows: sheets, which hold tables of immutable rows.
+"""All that a store in this process knows: entities (runs, threads, the fleet) with tables of immutable rows.
 
 The file store writes rows by position and tables by name, so read file/formats.py before changing either.
 """
 
 from __future__ import annotations
 
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from typing import ClassVar, NamedTuple
 
 from ...protocol.records import (
@@ -24,19 +24,21 @@ ONLY = ""
 """The key in a table of one row."""
 
 
-class Head(NamedTuple):
+class RunRow(NamedTuple):
+    """The part of a run's record that changes."""
+
     digest: str
     updated: float
     status: Status = Status.PENDING
     version: int = 0
     summary: str | None = None
-    frozen: bool = False
+    suspended: bool = False
     cleared: int = 0
-    """How much news was ever cleared, and so the key of the oldest that is left."""
+    """How many inbox messages were ever cleared, and so the key of the oldest that is left."""
     expires: float | None = None
 
 
-class Inbox(NamedTuple):
+class InboxRow(NamedTuple):
     """A run that is woken, leased or both. It is on offer unless `until` holds it back."""
 
     woken: bool
@@ -45,7 +47,7 @@ class Inbox(NamedTuple):
     owner: str | None = None
 
 
-class Task(NamedTuple):
+class TaskRow(NamedTuple):
     spec: str
     queue: str | None
     node: tuple[str, ...]
@@ -53,42 +55,42 @@ class Task(NamedTuple):
     started: str | None
     group: str | None
     urgent: bool
-    quotas: tuple[LimitSpec, ...]
-    born: int
-    """The version of the run that started it, which tells it from a task that it replaced."""
+    limits: tuple[LimitSpec, ...]
+    started_version: int
+    """The run's version when the task was started. Tells the task from an earlier one of the same id."""
     state: TaskState = "waiting"
     parked: str | None = None
-    """The quota that it is waiting for."""
+    """The name of the limit that the task is waiting for."""
     sent_at: float = 0.0
     resends: int = 0
     until: float = 0.0
-    """When it is overdue, if sent, or lost, if running."""
+    """When the task is overdue, if sent, or lost, if running."""
     owner: str | None = None
-    """The store object that sent or claimed it."""
+    """The store object that sent or claimed the task."""
     token: str | None = None
     """Kept by a final report, so that a repeat is recognised, and erased by fencing."""
     worker: str | None = None
     counted: bool = False
-    """Whether its claim uses its quotas."""
+    """Whether the claim counts against the task's limits."""
     reports: int = 0
 
 
-class Note(NamedTuple):
-    """News as it is stored."""
+class MessageRow(NamedTuple):
+    """An inbox message as it is stored. `task`, `started_version` and `token` name its attempt, if any."""
 
     kind: MessageKind
     text: str = ""
     task: str | None = None
-    born: int = 0
+    started_version: int = 0
     token: str | None = None
 
 
-class Alarm(NamedTuple):
+class TimerRow(NamedTuple):
     due: float
     text: str
 
 
-class Turns(NamedTuple):
+class ThreadRow(NamedTuple):
     updated: float
     state: str | None = None
     turn: str | None = None
@@ -96,19 +98,23 @@ class Turns(NamedTuple):
     queued: tuple[str, ...] = ()
 
 
-class Use(NamedTuple):
+class RateUseRow(NamedTuple):
     """A claim that still counts against a rate."""
 
-    quota: str
+    limit: str
     until: float
 
 
-class Listing(NamedTuple):
+class MemberRow(NamedTuple):
+    """A live process, and until when it is listed."""
+
     member: Member
     until: float
 
 
-class Run:
+class RunEntity:
+    """Each table is an attribute under its stored name: `news` has inbox messages, `questions` interrupts."""
+
     TABLES: ClassVar = (
         *("heads", "tasks", "inbox", "timers", "questions", "news"),
         *("values", "records", "log", "history", "requests", "replies"),
@@ -121,12 +127,12 @@ class Run:
         self.created = created
         """Also tells the run from a deleted one that had the same id."""
 
-        self.heads: dict[str, Head] = {}
-        self.tasks: dict[str, Task] = {}
-        self.inbox: dict[str, Inbox] = {}
-        self.timers: dict[str, Alarm] = {}
+        self.heads: dict[str, RunRow] = {}
+        self.tasks: dict[str, TaskRow] = {}
+        self.inbox: dict[str, InboxRow] = {}
+        self.timers: dict[str, TimerRow] = {}
         self.questions: dict[str, str] = {}
-        self.news: dict[int, Note] = {}
+        self.news: dict[int, MessageRow] = {}
         self.values: dict[str, Value] = {}
         self.records: dict[str, str] = {}
         self.log: dict[int, LogEntry] = {}
@@ -140,10 +146,12 @@ class Run:
         self.sent: dict[str, int] = {}
         self.running: dict[str, None] = {}
         self.unreported: dict[str | None, dict[str, None]] = {}
-        """By group."""
+        """Tasks that have not reported, by group."""
+        self.lease_tokens: deque[str] = deque(maxlen=64)
+        """The latest leases since the last commit. A lease that ran out or was released may still commit."""
 
     @property
-    def head(self) -> Head:
+    def head(self) -> RunRow:
         return self.heads[ONLY]
 
     def record(self) -> RunRecord:
@@ -153,17 +161,17 @@ class Run:
         )
 
 
-class Thread:
+class ThreadEntity:
     TABLES: ClassVar = ("turns", "values")
 
     def __init__(self, graph: str, id: str) -> None:
         self.graph = graph
         self.id = id
-        self.turns: dict[str, Turns] = {}
+        self.turns: dict[str, ThreadRow] = {}
         self.values: dict[str, Value] = {}
 
     @property
-    def head(self) -> Turns:
+    def head(self) -> ThreadRow:
         return self.turns[ONLY]
 
     def record(self) -> ThreadRecord:
@@ -173,13 +181,13 @@ class Thread:
         )
 
 
-class Fleet:
+class FleetEntity:
     TABLES: ClassVar = ("graphs", "members", "uses")
 
     def __init__(self) -> None:
         self.graphs: dict[str, bool] = {}
-        self.members: dict[str, Listing] = {}
-        self.uses: dict[str, Use] = {}
+        self.members: dict[str, MemberRow] = {}
+        self.uses: dict[str, RateUseRow] = {}
 
 
-Sheet = Run | Thread | Fleet
+Entity = RunEntity | ThreadEntity | FleetEntity

@@ -5,43 +5,45 @@ from __future__ import annotations
 import math
 
 from ...protocol.records import Admission, Commit, Dispatch, Lease, Submission, Sweep
-from . import inbox, quotas, tasks, turns
-from .rows import ONLY, Alarm, Head, Note, Run
-from .state import State
+from . import inbox, limits, tasks, threads
+from .rows import ONLY, MessageRow, RunEntity, RunRow, TimerRow
+from .state import StoreState
 
 
-def submit(state: State, submission: Submission) -> Admission:
+def submit(state: StoreState, submission: Submission) -> Admission:
     if run := state.run(submission.run_id):
         return Admission("repeated" if run.head.digest == submission.digest else "conflict")
     if submission.graph not in state.fleet.graphs:
         return Admission("unknown_graph")
-    if (holder := turns.refused_by(state, submission)) is not None:
+    if (holder := threads.refused_by(state, submission)) is not None:
         return Admission("busy", holder)
 
     created = state.now
     if others := state.by_age.get((None, None, None)):
         # Runs list in the order of their submission even if the clock stands still or steps back.
         created = max(created, math.nextafter(others[-1][0], math.inf))
-    run = Run(submission.run_id, submission.graph, submission.thread, created)
-    state.put(run, "heads", ONLY, Head(submission.digest, created))
-    inbox.tell(state, run, Note("text", submission.text))
+    run = RunEntity(submission.run_id, submission.graph, submission.thread, created)
+    state.put(run, "heads", ONLY, RunRow(submission.digest, created))
+    inbox.add_message(state, run, MessageRow("text", submission.text))
     if submission.thread is not None:
-        turns.join(state, run, submission.thread, supersede=submission.if_busy == "cancel")
-    turns.write_values(state, run, submission.values)
+        threads.join(state, run, submission.thread, supersede=submission.if_busy == "cancel")
+    threads.write_values(state, run, submission.values)
     return Admission("created")
 
 
-def commit(state: State, run: Run, lease: Lease, change: Commit) -> list[Dispatch] | None:
+def commit(state: StoreState, run: RunEntity, lease: Lease, change: Commit) -> list[Dispatch] | None:
     head = run.head
     if (head.version, run.created) != (lease.run.version, lease.run.created):
         return None
-    if change.hold_thread and not turns.take_back(state, run):
+    if not inbox.holds(run, lease) and lease.token not in run.lease_tokens:
+        return None
+    if change.hold_thread and not threads.take_back(state, run):
         inbox.release(state, run, lease, 0)
         return None
 
     for key in range(head.cleared, head.cleared + lease.consumed):
         state.put(run, "news", key, None)
-    advanced = Head(
+    advanced = RunRow(
         head.digest,
         max(state.now, head.updated),
         change.status,
@@ -59,30 +61,30 @@ def commit(state: State, run: Run, lease: Lease, change: Commit) -> list[Dispatc
         for name in list(run.timers):
             state.put(run, "timers", name, None)
     if change.thread_state is not None:
-        turns.set_state(state, run, change.thread_state)
+        threads.set_state(state, run, change.thread_state)
     if change.hold_thread is False:
-        turns.leave(state, run)
-    quotas.refill(state)
-    inbox.settle(state, run, change.again)
+        threads.leave(state, run)
+    limits.refill(state)
+    inbox.end_lease(state, run, change.again)
     return [] if change.suspended else tasks.dispatch(state, run)
 
 
-def _write(state: State, run: Run, change: Commit) -> None:
+def _write(state: StoreState, run: RunEntity, change: Commit) -> None:
     for name, record in change.records.items():
         state.put(run, "records", name, record)
-    for name, question in change.interrupts.items():
-        state.put(run, "questions", name, question)
+    for name, interrupt in change.interrupts.items():
+        state.put(run, "questions", name, interrupt)
     for name, reply in change.replies.items():
         state.put(run, "replies", name, reply)
     for name, timer in change.timers.items():
-        state.put(run, "timers", name, Alarm(state.now + timer.delay, timer.text) if timer else None)
+        state.put(run, "timers", name, TimerRow(state.now + timer.delay, timer.text) if timer else None)
     for text in change.history:
         state.put(run, "history", len(run.history), text)
-    turns.write_values(state, run, change.values)
+    threads.write_values(state, run, change.values)
     tasks.append_log(state, run, None, change.log)
 
 
-def _change_tasks(state: State, run: Run, change: Commit) -> None:
+def _change_tasks(state: StoreState, run: RunEntity, change: Commit) -> None:
     for task_id in change.drop:
         tasks.drop(state, run, task_id)
     for start in change.start:
@@ -98,14 +100,14 @@ def _change_tasks(state: State, run: Run, change: Commit) -> None:
         tasks.fence(state, run, task_id, "evicted")
 
 
-def forget(state: State, run: Run) -> None:
+def forget(state: StoreState, run: RunEntity) -> None:
     tasks.fence_all(state, run)
-    turns.leave(state, run, for_good=True)
+    threads.leave(state, run, for_good=True)
     state.remove(run)
-    quotas.refill(state)
+    limits.refill(state)
 
 
-def sweep(state: State) -> Sweep:
+def sweep(state: StoreState) -> Sweep:
     now = state.now
     for run_id in state.expiries.passed(now):
         forget(state, state.runs[run_id])
@@ -115,7 +117,7 @@ def sweep(state: State) -> Sweep:
         if table == "inbox":
             state.put(run, "inbox", ONLY, inbox.WOKEN)
         elif table == "timers":
-            inbox.tell(state, run, Note("text", run.timers[key].text))
+            inbox.add_message(state, run, MessageRow("text", run.timers[key].text))
             state.put(run, "timers", key, None)
         else:
             tasks.fence(state, run, key, "lost")
@@ -124,8 +126,8 @@ def sweep(state: State) -> Sweep:
         if listing.until <= now:
             state.put(state.fleet, "members", member_id, None)
 
-    state.vacated.clear()  # The next line offers every free place.
-    times = [time for time in (quotas.sweep(state), state.due.first()) if time is not None]
+    state.vacated.clear()  # `limits.sweep` offers every free place.
+    times = [time for time in (limits.sweep(state), state.due.first()) if time is not None]
     stale = [
         queue
         for queue, unclaimed in state.unclaimed.items()

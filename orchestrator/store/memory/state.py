@@ -1,4 +1,4 @@
-"""The sheets, the lock round them, and the indexes and signals that follow from their rows.
+"""The entities, the lock round them, and the indexes and signals that follow from their rows.
 
 Every change is a `put`. That is all the file store has to record, and all it has to replay.
 """
@@ -12,21 +12,33 @@ from operator import attrgetter
 from typing import Any, Self
 
 from ...protocol.records import LogEntry, Status
-from .indexes import Deadlines, Gate, enrol, keep
-from .rows import ONLY, Alarm, Fleet, Head, Inbox, Run, Sheet, Task, Thread, Turns, Use
+from .indexes import Deadlines, LimitState, set_membership, set_sorted_membership
+from .rows import (
+    ONLY,
+    Entity,
+    FleetEntity,
+    InboxRow,
+    RateUseRow,
+    RunEntity,
+    RunRow,
+    TaskRow,
+    ThreadEntity,
+    ThreadRow,
+    TimerRow,
+)
 from .watchers import DUE, INBOX, Watchers, deliver
 
 Filter = tuple[Status | None, str | None, str | None]
 """A status, a graph and a thread. None matches any."""
 
-_filed_by = attrgetter("state", "parked", "counted", "queue", "group", "urgent", "quotas")
+_indexed_by = attrgetter("state", "parked", "counted", "queue", "group", "urgent", "limits")
 
 
-class State:
+class StoreState:
     """`with state:` is one atomic operation, at the time `now`."""
 
     owner: str | None = None
-    """Who takes leases through this object, where others can outlive it."""
+    """The id under which this object holds leases and claims, in a store that other objects share."""
 
     def __init__(self, lease_seconds: float, window: int, clock: Callable[[], float]) -> None:
         self.lease_seconds = lease_seconds
@@ -37,13 +49,13 @@ class State:
         self._lock = threading.Lock()
         self._serial = 0
 
-        self.runs: dict[str, Run] = {}
-        self.threads: dict[tuple[str, str], Thread] = {}
-        self.fleet = Fleet()
+        self.runs: dict[str, RunEntity] = {}
+        self.threads: dict[tuple[str, str], ThreadEntity] = {}
+        self.fleet = FleetEntity()
 
         self.by_age: dict[Filter, list[tuple[float, str]]] = {}
         self.thread_ids: dict[str, list[str]] = {}
-        self.asking: list[str] = []
+        self.interrupted: list[str] = []
         self.offered: dict[str, OrderedDict[str, int]] = {}
         """For each graph, the runs that can be leased, with their places in line."""
         self.due: Deadlines[tuple[str, str, str]] = Deadlines()
@@ -51,9 +63,9 @@ class State:
         self.expiries: Deadlines[str] = Deadlines()
         self.unclaimed: dict[str, Deadlines[tuple[str, str]]] = {}
         """For each queue, when its sent tasks are overdue."""
-        self.gates: dict[str, Gate] = {}
+        self.limits: dict[str, LimitState] = {}
         self.vacated: dict[str, int] = {}
-        """For each quota, how many tasks gave up a place, or their turn for one, in this operation."""
+        """For each limit, how many tasks gave up a place, or the offer of a place, in this operation."""
 
     def __enter__(self) -> Self:
         self._lock.acquire()
@@ -79,24 +91,24 @@ class State:
         """Whether this owner is a process of an older release."""
         return False
 
-    # Finding sheets. The file store raises here for one that it cannot read.
+    # Finding entities. The file store raises here for an entity that it cannot read.
 
-    def run(self, run_id: str) -> Run | None:
+    def run(self, run_id: str) -> RunEntity | None:
         return self.runs.get(run_id)
 
-    def thread(self, graph: str, thread: str) -> Thread | None:
+    def thread(self, graph: str, thread: str) -> ThreadEntity | None:
         return self.threads.get((graph, thread))
 
-    def gate(self, quota: str) -> Gate:
-        if quota not in self.gates:
-            self.gates[quota] = Gate()
-        return self.gates[quota]
+    def limit_state(self, limit: str) -> LimitState:
+        if limit not in self.limits:
+            self.limits[limit] = LimitState()
+        return self.limits[limit]
 
-    # Changing them
+    # Changing entities
 
-    def put(self, sheet: Sheet, table: str, key: str | int, row: Any) -> None:
+    def put(self, entity: Entity, table: str, key: str | int, row: Any) -> None:
         """Set a row, or delete it if `row` is None. A run or a thread exists while it has its head row."""
-        rows = getattr(sheet, table)
+        rows = getattr(entity, table)
         old = rows.get(key)
         if row is not None:
             rows[key] = row
@@ -105,20 +117,22 @@ class State:
         else:
             del rows[key]
         if index := _INDEXES.get(table):
-            index(self, sheet, key, old, row)
+            index(self, entity, key, old, row)
 
-    def remove(self, sheet: Sheet) -> None:
-        for table in reversed(sheet.TABLES):
-            for key in list(getattr(sheet, table)):
-                self.put(sheet, table, key, None)
+    def remove(self, entity: Entity) -> None:
+        for table in reversed(entity.TABLES):
+            for key in list(getattr(entity, table)):
+                self.put(entity, table, key, None)
 
-    # Indexes
+    # Indexes. Each method gets the old and the new row of one `put`.
 
-    def _head(self, run: Run, _: str, old: Head | None, new: Head | None) -> None:
+    def _head(self, run: RunEntity, _: str, old: RunRow | None, new: RunRow | None) -> None:
         if new is None:
             del self.runs[run.id]
         elif old is None:
             self.runs[run.id] = run
+        if old and new and old.version != new.version:
+            run.lease_tokens.clear()
         self.expiries.set(run.id, new.expires if new else None)
         if old and new and old.status is new.status:
             return
@@ -127,22 +141,26 @@ class State:
                 self._list(run, head.status, wanted)
                 if not other:
                     self._list(run, None, wanted)
-        self._question(run)
+        self._interrupt(run)
         if old:
             self.watchers.signal(("run", run.id))
 
-    def _list(self, run: Run, status: Status | None, wanted: bool) -> None:
+    def _list(self, run: RunEntity, status: Status | None, wanted: bool) -> None:
         for match in {(status, None, None), (status, run.graph, None), (status, run.graph, run.thread)}:
             listed = self.by_age.setdefault(match, [])
-            keep(listed, (run.created, run.id), wanted)
+            set_sorted_membership(listed, (run.created, run.id), wanted)
             if not listed:
                 del self.by_age[match]
 
-    def _question(self, run: Run, *_: object) -> None:
-        keep(self.asking, run.id, bool(run.questions and run.heads and not run.head.status.finished))
+    def _interrupt(self, run: RunEntity, *_: object) -> None:
+        set_sorted_membership(
+            self.interrupted, run.id, bool(run.questions and run.heads and not run.head.status.finished)
+        )
 
-    def _inbox(self, run: Run, _: str, old: Inbox | None, new: Inbox | None) -> None:
+    def _inbox(self, run: RunEntity, _: str, old: InboxRow | None, new: InboxRow | None) -> None:
         self.due.set(("inbox", run.id, ONLY), new.until if new else None)
+        if new and new.token is not None and new.token not in run.lease_tokens:
+            run.lease_tokens.append(new.token)
         if new and new.until is None:
             if run.graph not in self.offered:
                 self.offered[run.graph] = OrderedDict()
@@ -155,51 +173,51 @@ class State:
         if new and new.token is None:
             self.watchers.signal(DUE)
 
-    def _timer(self, run: Run, name: str, old: Alarm | None, new: Alarm | None) -> None:
+    def _timer(self, run: RunEntity, name: str, old: TimerRow | None, new: TimerRow | None) -> None:
         self.due.set(("timers", run.id, name), new.due if new else None)
         if new:
             self.watchers.signal(DUE)
 
-    def _task(self, run: Run, task_id: str, old: Task | None, new: Task | None) -> None:
-        if old and new and _filed_by(old) == _filed_by(new):
+    def _task(self, run: RunEntity, task_id: str, old: TaskRow | None, new: TaskRow | None) -> None:
+        if old and new and _indexed_by(old) == _indexed_by(new):
             self._time_task(run, task_id, new, new.until)
         else:
             if old:
-                self._file_task(run, task_id, old, False)
+                self._index_task(run, task_id, old, False)
             if new:
-                self._file_task(run, task_id, new, True)
+                self._index_task(run, task_id, new, True)
         if old and old.state == "running" and old.worker is not None and old.token is not None:
             if not new or new.token != old.token:
                 self.watchers.signal(("claims", old.worker), old.token, "fenced")
             elif new.spec != old.spec:
                 self.watchers.signal(("claims", old.worker), old.token, "amended")
 
-    def _file_task(self, run: Run, task_id: str, task: Task, wanted: bool) -> None:
+    def _index_task(self, run: RunEntity, task_id: str, task: TaskRow, wanted: bool) -> None:
         if task.state == "done":
             return
-        enrol(run.unreported, task.group, task_id, wanted)
+        set_membership(run.unreported, task.group, task_id, wanted)
         step = 1 if wanted else -1
         if task.parked is not None:
-            parked = self.gate(task.parked).parked
-            enrol(parked, run.id, task_id, wanted)
+            parked = self.limit_state(task.parked).parked
+            set_membership(parked, run.id, task_id, wanted)
             if wanted:
                 self.watchers.signal(DUE)
             elif run.id in parked:
-                parked.move_to_end(run.id)  # It has had its turn.
+                parked.move_to_end(run.id)  # The other runs come first for the next place.
         elif task.state == "waiting":
-            enrol(run.ready, None if task.urgent else task.queue, task_id, wanted)
+            set_membership(run.ready, None if task.urgent else task.queue, task_id, wanted)
         elif task.state == "running":
             if wanted:
                 run.running[task_id] = None
             else:
                 del run.running[task_id]
-            for quota in task.quotas if task.counted else ():
-                self.gate(quota.name).running += step
+            for limit in task.limits if task.counted else ():
+                self.limit_state(limit.name).running += step
         elif task.queue is not None:
             run.sent[task.queue] = run.sent.get(task.queue, 0) + step
         self._time_task(run, task_id, task, task.until if wanted else None)
 
-    def _time_task(self, run: Run, task_id: str, task: Task, until: float | None) -> None:
+    def _time_task(self, run: RunEntity, task_id: str, task: TaskRow, until: float | None) -> None:
         if task.state == "sent" and task.queue is not None:
             if task.queue not in self.unclaimed:
                 self.unclaimed[task.queue] = Deadlines()
@@ -207,35 +225,35 @@ class State:
         elif task.state in ("sent", "running"):
             self.due.set(("tasks", run.id, task_id), until)
 
-    def _entry(self, run: Run, _: int, old: LogEntry | None, new: LogEntry | None) -> None:
+    def _entry(self, run: RunEntity, _: int, old: LogEntry | None, new: LogEntry | None) -> None:
         if new:
             self.watchers.logged(run.id, new)
 
-    def _reply(self, run: Run, *_: object) -> None:
+    def _reply(self, run: RunEntity, *_: object) -> None:
         self.watchers.signal(("run", run.id))
 
-    def _turns(self, thread: Thread, _: str, old: Turns | None, new: Turns | None) -> None:
+    def _thread_row(self, thread: ThreadEntity, _: str, old: ThreadRow | None, new: ThreadRow | None) -> None:
         if new:
             self.threads[thread.graph, thread.id] = thread
         else:
             del self.threads[thread.graph, thread.id]
-        keep(self.thread_ids.setdefault(thread.graph, []), thread.id, new is not None)
+        set_sorted_membership(self.thread_ids.setdefault(thread.graph, []), thread.id, new is not None)
 
-    def _use(self, _: Fleet, key: str, old: Use | None, new: Use | None) -> None:
+    def _use(self, _: FleetEntity, key: str, old: RateUseRow | None, new: RateUseRow | None) -> None:
         if old:
-            self.gate(old.quota).uses.set(key, None)
+            self.limit_state(old.limit).uses.set(key, None)
         if new:
-            self.gate(new.quota).uses.set(key, new.until)
+            self.limit_state(new.limit).uses.set(key, new.until)
 
 
 _INDEXES: dict[str, Callable[..., None]] = {
-    "heads": State._head,
-    "questions": State._question,
-    "inbox": State._inbox,
-    "timers": State._timer,
-    "tasks": State._task,
-    "log": State._entry,
-    "replies": State._reply,
-    "turns": State._turns,
-    "uses": State._use,
+    "heads": StoreState._head,
+    "questions": StoreState._interrupt,
+    "inbox": StoreState._inbox,
+    "timers": StoreState._timer,
+    "tasks": StoreState._task,
+    "log": StoreState._entry,
+    "replies": StoreState._reply,
+    "turns": StoreState._thread_row,
+    "uses": StoreState._use,
 }

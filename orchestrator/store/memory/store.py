@@ -1,4 +1,9 @@
-"""The store contract over a `State`. `protocol.Store` says what each method promises."""
+"""The store contract over a `StoreState`. roles.py says what each method promises.
+
+The clock is the only source of time, apart from how long `lease` blocks, so the same calls at the same times
+give the same results. Watchers are called by the thread that wrote, after it has let go of the store, so the
+entries of two racing writes may reach a watcher out of order.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +13,9 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Literal, TypeVar
 
+from ...errors import OrchestratorError
 from ...protocol.records import (
+    TAKEOVER_SEQ,
     Admission,
     Claim,
     Commit,
@@ -24,21 +31,29 @@ from ...protocol.records import (
     ThreadRecord,
     Value,
 )
-from ..roles import Unsubscribe
-from . import inbox, quotas, runs, tasks, turns
-from .rows import Listing, Note
-from .state import State
+from ..roles import Committed, Unsubscribe
+from . import inbox, limits, runs, tasks, threads
+from .rows import MemberRow, MessageRow
+from .state import StoreState
 from .watchers import DUE, INBOX, Topic
 
 T = TypeVar("T")
 
 
 class MemoryStore:
-    """Keeps runs until this process ends. Safe to share between threads, and starts none.
+    """Keeps runs and threads in this process's memory, until the process ends.
 
-    `clock` is its only source of time, apart from how long `lease` blocks, so the same calls at the same
-    times give the same results. Watchers are called by the thread that wrote, after it has let go of the
-    store: the entries of two racing writes may reach a watcher out of order.
+    `Client.local` makes one by default. Pass your own as `store=` to keep runs from one local client to the
+    next, or to share them between clients. It is safe to share between threads, and starts none. Its
+    methods are the engine's: read and change runs through a `Client`.
+
+    Args:
+        lease_seconds: How long a silent task or transition keeps its claim before it is given to another.
+        window: How many tasks of one run may be sent and unclaimed in each queue.
+        clock: Gives the time in seconds, for timers, leases and retention. Tests can pass their own.
+
+    Raises:
+        ValueError: If `lease_seconds` is not above 0, or `window` is below 1.
     """
 
     connection_epoch = 0
@@ -56,8 +71,8 @@ class MemoryStore:
         self.lease_seconds = lease_seconds
         self._state = self._open(window, clock)
 
-    def _open(self, window: int, clock: Callable[[], float]) -> State:
-        return State(self.lease_seconds, window, clock)
+    def _open(self, window: int, clock: Callable[[], float]) -> StoreState:
+        return StoreState(self.lease_seconds, window, clock)
 
     # Clients
 
@@ -70,7 +85,7 @@ class MemoryStore:
             run = state.run(run_id)
             if run and request_id not in run.requests:
                 state.put(run, "requests", request_id, True)
-                inbox.tell(state, run, Note("text", text))
+                inbox.add_message(state, run, MessageRow("text", text))
             return run is not None
 
     def reply(self, run_id: str, request_id: str) -> str | None:
@@ -82,7 +97,7 @@ class MemoryStore:
             run = state.run(run_id)
             if run is None:
                 return True
-            thread = turns.thread_of(state, run)
+            thread = threads.thread_of(state, run)
             if not run.head.status.finished or (thread and run_id in (thread.head.turn, *thread.head.queued)):
                 return False
             runs.forget(state, run)
@@ -137,11 +152,11 @@ class MemoryStore:
     def values(self, run_id: str, ids: Sequence[str], known: Collection[str] = ()) -> dict[str, Value]:
         with self._state as state:
             run = state.run(run_id)
-            return turns.read_values(run, turns.thread_of(state, run), ids, known) if run else {}
+            return threads.read_values(run, threads.thread_of(state, run), ids, known) if run else {}
 
     def thread_values(self, graph: str, thread: str, ids: Sequence[str]) -> dict[str, Value]:
         with self._state as state:
-            return turns.read_values(None, state.thread(graph, thread), ids)
+            return threads.read_values(None, state.thread(graph, thread), ids)
 
     def records(self, run_id: str, names: Sequence[str] | None = None) -> dict[str, str]:
         with self._state as state:
@@ -161,11 +176,16 @@ class MemoryStore:
 
     def interrupted_runs(self, *, after: str | None = None, limit: int = 100) -> list[str]:
         with self._state as state:
-            return _page(state.asking, after, limit)
+            return _page(state.interrupted, after, limit)
 
     def history(self, run_id: str) -> list[str]:
         with self._state as state:
             return [run.history[at] for at in range(len(run.history))] if (run := state.run(run_id)) else []
+
+    def recent_history(self, run_id: str, count: int) -> list[str]:
+        with self._state as state:
+            history = run.history if (run := state.run(run_id)) else {}
+            return [history[at] for at in range(max(len(history) - count, 0), len(history))]
 
     def log(self, run_id: str, after: int, limit: int = 200) -> list[LogEntry]:
         after = max(after, 0)
@@ -191,7 +211,6 @@ class MemoryStore:
         return self._watch(INBOX, callback)
 
     def watch_due(self, callback: Callable[[], None]) -> Unsubscribe:
-        """Call when a timer, a release delay or a wait for a quota may have brought `next_due` forward."""
         return self._watch(DUE, callback)
 
     def _watch(self, topic: Topic, callback: Callable[..., None]) -> Unsubscribe:
@@ -200,17 +219,20 @@ class MemoryStore:
     # Coordinators
 
     def lease(self, graphs: Sequence[str], wait: float) -> Lease | None:
+        return next(iter(self.leases(graphs, wait, 1)), None)
+
+    def leases(self, graphs: Sequence[str], wait: float, most: int) -> list[Lease]:
         if wait <= 0:
             with self._state as state:
-                return inbox.take(state, graphs)
+                return inbox.take(state, graphs, most)
         deadline = time.monotonic() + wait
         woken = threading.Event()
         unsubscribe = self.watch_inbox(woken.set)
         try:
-            while not (lease := self.lease(graphs, 0)) and (left := deadline - time.monotonic()) > 0:
+            while not (leases := self.leases(graphs, 0, most)) and (left := deadline - time.monotonic()) > 0:
                 woken.wait(min(left, self._look_every))
                 woken.clear()
-            return lease
+            return leases
         finally:
             unsubscribe()
 
@@ -222,6 +244,15 @@ class MemoryStore:
     def commit(self, lease: Lease, commit: Commit) -> list[Dispatch] | None:
         with self._state as state:
             return runs.commit(state, run, lease, commit) if (run := state.run(lease.run.id)) else None
+
+    def commits(self, batch: Sequence[tuple[Lease, Commit]]) -> list[Committed]:
+        outcomes: list[Committed] = []
+        for lease, commit in batch:
+            try:
+                outcomes.append(self.commit(lease, commit))
+            except OrchestratorError as error:
+                outcomes.append(error)
+        return outcomes
 
     def release(self, lease: Lease, delay: float) -> None:
         with self._state as state:
@@ -235,7 +266,7 @@ class MemoryStore:
     def resend(self, queue: str, sent_before: float | None) -> list[Dispatch]:
         with self._state as state:
             sent = tasks.resend(state, queue, sent_before)
-            quotas.refill(state)
+            limits.refill(state)
             return sent
 
     # Workers
@@ -244,7 +275,7 @@ class MemoryStore:
         with self._state as state:
             run = state.run(claim.run_id)
             claimed = tasks.claim(state, run, claim, worker, log_start) if run else None
-            quotas.refill(state)
+            limits.refill(state)
             return claimed
 
     def renew(self, claims: Sequence[Claim]) -> list[Claim]:
@@ -280,18 +311,24 @@ class MemoryStore:
                 return True
             if task.state != "running":
                 return False
+            if task.reports + 1 < seq < TAKEOVER_SEQ:
+                tasks.fence(state, run, claim.task_id, "lost")
+                limits.refill(state)
+                return False
             tasks.append_log(state, run, task.worker, log)
             if values:
-                turns.write_values(state, run, values)
+                threads.write_values(state, run, values)
             tasks.reported(state, run, claim.task_id, seq, message, final, quiet)
-            quotas.refill(state)
+            limits.refill(state)
             return True
 
     # The fleet
 
     def register(self, member: Member) -> None:
         with self._state as state:
-            state.put(state.fleet, "members", member.id, Listing(member, state.now + 3 * state.lease_seconds))
+            state.put(
+                state.fleet, "members", member.id, MemberRow(member, state.now + 3 * state.lease_seconds)
+            )
             for graph in member.graphs if member.role == "coordinator" else ():
                 if graph not in state.fleet.graphs:
                     state.put(state.fleet, "graphs", graph, True)
@@ -311,6 +348,9 @@ class MemoryStore:
     def backlog(self) -> dict[str, int]:
         with self._state as state:
             return {queue: len(unclaimed) for queue, unclaimed in state.unclaimed.items() if unclaimed}
+
+    def warnings(self) -> list[str]:
+        return []
 
     def close(self) -> None:
         """There is nothing to free, and the store stays usable."""

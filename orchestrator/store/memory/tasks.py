@@ -5,24 +5,24 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ...protocol.records import Claim, Dispatch, LogEntry, MessageKind, TaskStart
-from . import quotas
-from .inbox import tell, wake
-from .rows import Note, Run, Task
-from .state import State
+from . import limits
+from .inbox import add_message, wake
+from .rows import MessageRow, RunEntity, TaskRow
+from .state import StoreState
 
 MAX_DOUBLINGS = 5
 """Of the wait before a task is sent again."""
 
 
-def append_log(state: State, run: Run, worker: str | None, texts: Iterable[str]) -> None:
+def append_log(state: StoreState, run: RunEntity, worker: str | None, texts: Iterable[str]) -> None:
     for text in texts:
         seq = len(run.log) + 1
         state.put(run, "log", seq, LogEntry(seq, state.now, worker, text))
 
 
-def start(state: State, run: Run, new: TaskStart) -> None:
+def start(state: StoreState, run: RunEntity, new: TaskStart) -> None:
     drop(state, run, new.id)
-    task = Task(
+    task = TaskRow(
         new.spec,
         new.queue,
         tuple(new.node),
@@ -39,27 +39,27 @@ def start(state: State, run: Run, new: TaskStart) -> None:
         state.put(run, "tasks", new.id, task)
 
 
-def drop(state: State, run: Run, task_id: str) -> None:
+def drop(state: StoreState, run: RunEntity, task_id: str) -> None:
     if task := run.tasks.get(task_id):
-        quotas.vacate(state, task)
+        limits.vacate(state, task)
         state.put(run, "tasks", task_id, None)
 
 
-def fence(state: State, run: Run, task_id: str, news: MessageKind | None = None) -> None:
+def fence(state: StoreState, run: RunEntity, task_id: str, kind: MessageKind | None = None) -> None:
     """End a task that has not reported."""
     task = run.tasks[task_id]
-    quotas.vacate(state, task)
+    limits.vacate(state, task)
     state.put(run, "tasks", task_id, task._replace(state="done", parked=None, token=None, owner=None))
-    if news:
-        tell(state, run, Note(news, "", task_id, task.born, task.token))
+    if kind:
+        add_message(state, run, MessageRow(kind, "", task_id, task.started_version, task.token))
 
 
-def fence_all(state: State, run: Run) -> None:
+def fence_all(state: StoreState, run: RunEntity) -> None:
     for task_id in [task_id for group in run.unreported.values() for task_id in group]:
         fence(state, run, task_id)
 
 
-def dispatch(state: State, run: Run) -> list[Dispatch]:
+def dispatch(state: StoreState, run: RunEntity) -> list[Dispatch]:
     """Send what the windows have room for, after what needs no room."""
     sent = []
     for queue in sorted(run.ready, key=lambda queue: queue is not None):
@@ -69,19 +69,19 @@ def dispatch(state: State, run: Run) -> list[Dispatch]:
     return sent
 
 
-def resend(state: State, queue: str, sent_before: float | None) -> list[Dispatch]:
+def resend(state: StoreState, queue: str, sent_before: float | None) -> list[Dispatch]:
     sent = []
     for run_id, task_id in state.unclaimed[queue].passed(state.now) if queue in state.unclaimed else ():
         run = state.runs[run_id]
         task = run.tasks[task_id]
-        if run.head.frozen:
+        if run.head.suspended:
             _unsend(state, run, task_id, task, None)
         elif sent_before is None or task.sent_at < sent_before:
             sent += _send(state, run, task_id, task, task.resends + 1)
     return sent
 
 
-def _send(state: State, run: Run, task_id: str, task: Task, resends: int = 0) -> list[Dispatch]:
+def _send(state: StoreState, run: RunEntity, task_id: str, task: TaskRow, resends: int = 0) -> list[Dispatch]:
     until = state.now + state.lease_seconds * 2 ** min(resends, MAX_DOUBLINGS)
     task = task._replace(state="sent", sent_at=state.now, resends=resends, until=until, owner=state.owner)
     state.put(run, "tasks", task_id, task)
@@ -90,24 +90,26 @@ def _send(state: State, run: Run, task_id: str, task: Task, resends: int = 0) ->
     return [Dispatch(run.id, task_id, run.graph, task.node, task.step, task.queue, state.now, task.urgent)]
 
 
-def _unsend(state: State, run: Run, task_id: str, task: Task, parked: str | None) -> None:
-    quotas.vacate(state, task)
+def _unsend(state: StoreState, run: RunEntity, task_id: str, task: TaskRow, parked: str | None) -> None:
+    limits.vacate(state, task)
     state.put(run, "tasks", task_id, task._replace(state="waiting", parked=parked, owner=None))
 
 
-def claim(state: State, run: Run, attempt: Claim, worker: str, log_start: bool) -> tuple[str, int] | None:
+def claim(
+    state: StoreState, run: RunEntity, attempt: Claim, worker: str, log_start: bool
+) -> tuple[str, int] | None:
     task_id = attempt.task_id
     if task := current(run, attempt):
         return task.spec, len(run.log)
     task = run.tasks.get(task_id)
     if task is None or task.state != "sent":
         return None
-    if run.head.frozen:
+    if run.head.suspended:
         _unsend(state, run, task_id, task, None)
         return None
 
-    needed = task.quotas if log_start else ()
-    full = next((quota.name for quota in needed if quotas.room(state, quota) <= 0), None)
+    needed = task.limits if log_start else ()
+    full = next((limit.name for limit in needed if limits.room(state, limit) <= 0), None)
     if full is not None:
         _unsend(state, run, task_id, task, full)
     else:
@@ -120,8 +122,8 @@ def claim(state: State, run: Run, attempt: Claim, worker: str, log_start: bool) 
             counted=log_start,
         )
         state.put(run, "tasks", task_id, running)
-        for quota in needed:
-            quotas.use(state, quota)
+        for limit in needed:
+            limits.use(state, limit)
         if log_start and task.started is not None:
             append_log(state, run, worker, [task.started])
     if task.queue is not None and task.queue in run.ready and run.sent[task.queue] <= state.window // 2:
@@ -129,22 +131,24 @@ def claim(state: State, run: Run, attempt: Claim, worker: str, log_start: bool) 
     return (task.spec, len(run.log)) if full is None else None
 
 
-def current(run: Run, attempt: Claim) -> Task | None:
+def current(run: RunEntity, attempt: Claim) -> TaskRow | None:
     task = run.tasks.get(attempt.task_id)
     return task if task and task.state == "running" and task.token == attempt.token else None
 
 
 def reported(
-    state: State, run: Run, task_id: str, seq: int, news: str | None, final: bool, quiet: bool
+    state: StoreState, run: RunEntity, task_id: str, seq: int, message: str | None, final: bool, quiet: bool
 ) -> None:
     task = run.tasks[task_id]
     if final:
-        quotas.vacate(state, task)
+        limits.vacate(state, task)
         state.put(run, "tasks", task_id, task._replace(reports=seq, state="done", owner=None))
     else:
         state.put(run, "tasks", task_id, task._replace(reports=seq))
-    if news is not None:
-        tell(state, run, Note("text", news, task_id, task.born, task.token), quiet=quiet)
+    if message is not None:
+        add_message(
+            state, run, MessageRow("text", message, task_id, task.started_version, task.token), quiet=quiet
+        )
     last_of_group = final and (task.group is None or task.group not in run.unreported)
-    if run.head.frozen or (last_of_group and run.news):
+    if run.head.suspended or (last_of_group and run.news):
         wake(state, run)

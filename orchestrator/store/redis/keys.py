@@ -13,16 +13,20 @@ KINDS: dict[tuple[str, ...], tuple[str, ...]] = {
         *("timers", "tasks", "specs", "running", "groups", "window", "lanes"),
     ),
     ("run", "lane"): ("lane",),
-    ("run", "quota"): ("parked",),
+    ("run", "limit"): ("parked",),
     ("graph",): ("inbox", "bell", "threads"),
     ("graph", "thread"): ("thread", "turns", "thread-values"),
     ("queue",): ("sent", "overdue"),
-    ("quota",): ("quota-holders", "quota-uses", "quota-line", "quota-offers"),
+    ("limit",): ("quota-holders", "quota-uses", "quota-line", "quota-offers"),
     ("status",): ("runs",),
     ("status", "graph"): ("graph-runs",),
     ("status", "graph", "thread"): ("thread-runs",),
 }
-"""The kinds of key, by the ids that follow the kind in their names."""
+"""The kinds of key, by the ids that follow the kind in their names.
+
+Some stored names differ from the code's words: `news` holds inbox messages, `questions` and `asking` are
+about interrupts, `quota-` is a limit, and `bell` is a graph's wake-up list.
+"""
 
 
 class Keys:

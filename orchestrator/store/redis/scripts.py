@@ -9,25 +9,26 @@ from importlib.resources import files
 from typing import NamedTuple, get_args
 
 from ...protocol.format import FORMAT, OLDEST_FORMAT
-from ...protocol.records import THREAD_VALUE, MessageKind
+from ...protocol.records import TAKEOVER_SEQ, THREAD_VALUE, MessageKind
 from .keys import KINDS
 
 _CONSTANTS = {
     "FORMAT": FORMAT,
     "OLDEST_FORMAT": OLDEST_FORMAT,
     "THREAD_VALUE": THREAD_VALUE,
+    "TAKEOVER_SEQ": TAKEOVER_SEQ,
     "RUN_KINDS": " ".join(KINDS["run",]),
     "MESSAGE_KINDS": " ".join(get_args(MessageKind)),
 }
 
 
-class Script(NamedTuple):
+class LuaScript(NamedTuple):
     sha: str
     source: str
 
 
 @cache
-def script(name: str) -> Script:
+def script(name: str) -> LuaScript:
     parts: dict[str, str] = {}
 
     def add(path: str) -> None:
@@ -41,4 +42,4 @@ def script(name: str) -> Script:
     add(name)
     constants = [f"local {constant} = {value!r}" for constant, value in _CONSTANTS.items()]
     source = "\n".join([*constants, *parts.values()])
-    return Script(hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest(), source)
+    return LuaScript(hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest(), source)

@@ -1,4 +1,4 @@
-"""The store contract on Redis. `protocol.Store` says what each method promises."""
+"""The store contract on Redis. roles.py says what each method promises."""
 
 from __future__ import annotations
 
@@ -29,18 +29,17 @@ from ...protocol.records import (
     ThreadRecord,
     Value,
 )
-from ..roles import Unsubscribe
+from ..roles import Committed, Unsubscribe
 from . import wire
 from .connection import REPLY_SECONDS
 from .keys import Keys
-from .link import Command, Link, Refused, damaged, newer
 from .scripts import script
 from .subscriber import Subscriber
+from .transport import Command, Refused, Transport, damaged, newer
 from .wire import Argument, counted, micros, optional
 
 NEARLY_FULL = 0.9
-
-Committed = list[Dispatch] | OrchestratorError | None
+"""The share of Redis's maxmemory from which `warnings` speaks up."""
 
 
 class RedisStore:
@@ -61,31 +60,31 @@ class RedisStore:
         self._url = url
         self._window = window
         self._open()
-        self._keys = Keys(namespace, self._link.db)
+        self._keys = Keys(namespace, self._transport.db)
         _STORES.add(self)
 
     @property
     def connection_epoch(self) -> int:
-        return self._link.connection_epoch
+        return self._transport.connection_epoch
 
     def _open(self) -> None:
-        self._link = Link(self._url)
-        self._subscriber = Subscriber(self._link.new_connection)
+        self._transport = Transport(self._url)
+        self._subscriber = Subscriber(self._transport.new_connection)
 
     def _script(self, name: str, *arguments: Argument) -> Command:
         common = self._keys.prefix, self._keys.channel_prefix, micros(self.lease_seconds), self._window
         return (script(name), *common, *arguments)
 
     def _call(self, name: str, *arguments: Argument) -> Any:
-        return self._link.send(self._script(name, *arguments))[0]
+        return self._transport.send(self._script(name, *arguments))[0]
 
     def _call_on(self, run_id: str, name: str, *arguments: Argument) -> Any:
-        return self._link.send(self._script(name, run_id, *arguments), run_id=run_id)[0]
+        return self._transport.send(self._script(name, run_id, *arguments), run_id=run_id)[0]
 
     def _read(self, run_id: str, command: str, kind: str, *arguments: Argument) -> Any:
         """One plain command on one of a run's keys."""
         key = self._keys.key
-        format, reply = self._link.send(
+        format, reply = self._transport.send(
             ("HGET", key("run", run_id), "format"), (command, key(kind, run_id), *arguments), run_id=run_id
         )
         if format is None:
@@ -102,7 +101,7 @@ class RedisStore:
 
     def _page(self, key: str, after: str | None, limit: int) -> list[str]:
         start = "-" if after is None else f"({after}"
-        return list(self._link.send(("ZRANGEBYLEX", key, start, "+", "LIMIT", 0, max(limit, 0)))[0])
+        return list(self._transport.send(("ZRANGEBYLEX", key, start, "+", "LIMIT", 0, max(limit, 0)))[0])
 
     # Clients
 
@@ -153,7 +152,9 @@ class RedisStore:
         return [wire.unpack_run(run) for run in reply]
 
     def counts(self) -> dict[Status, int]:
-        replies = self._link.send(*(("ZCARD", self._keys.key("runs", status.value)) for status in Status))
+        replies = self._transport.send(
+            *(("ZCARD", self._keys.key("runs", status.value)) for status in Status)
+        )
         return dict(zip(Status, replies, strict=True))
 
     def thread(self, graph: str, thread: str) -> ThreadRecord | None:
@@ -191,7 +192,6 @@ class RedisStore:
         return list(self._read(run_id, "LRANGE", "history", 0, -1))
 
     def recent_history(self, run_id: str, count: int) -> list[str]:
-        """The last entries of `history`. `count` is at least 1."""
         return list(self._read(run_id, "LRANGE", "history", -count, -1))
 
     def log(self, run_id: str, after: int, limit: int = 200) -> list[LogEntry]:
@@ -220,11 +220,6 @@ class RedisStore:
         )
 
     def watch_due(self, callback: Callable[[], None]) -> Unsubscribe:
-        """Call when a timer, a quota or a released run falls due within a second, or before all else.
-
-        New leases and expiries call nobody, so a sweeper sleeps until `Sweep.next_due` or for one lease,
-        whichever is less.
-        """
         return self._subscriber.watch(self._keys.due_channel(), lambda _: callback())
 
     # Coordinators
@@ -233,20 +228,21 @@ class RedisStore:
         return next(iter(self.leases(graphs, wait, 1)), None)
 
     def leases(self, graphs: Sequence[str], wait: float, most: int) -> list[Lease]:
-        """Like `lease`, for up to `most` runs (under 256) in one round trip."""
         if not graphs:
             time.sleep(max(wait, 0))
             return []
         deadline, stem = time.monotonic() + wait, secrets.token_hex(7)
         take = self._script("lease", stem, most, MAX_LEASE_MESSAGES, *counted(graphs), *counted(HOT_RECORDS))
-        bells = [self._keys.key("bell", graph) for graph in graphs]
-        # Only the first trip rings, or a run that is left for others would end every wait at once.
-        ring = [self._script("ring")]
+        wakeup_lists = [self._keys.key("bell", graph) for graph in graphs]
+        # Only the first trip signals, or a run that is left for others would end every wait at once.
+        signal = [self._script("signal_ready")]
         while True:
             # Redis reads a timeout below a millisecond as for ever.
-            block = ("BLPOP", *bells, f"{min(max(wait, 0.002), REPLY_SECONDS - 1):.3f}")
-            reply = (self._link.send(*ring, block, take) if wait > 0 else self._link.send(take))[-1]
-            ring, wait = [], deadline - time.monotonic()
+            block = ("BLPOP", *wakeup_lists, f"{min(max(wait, 0.002), REPLY_SECONDS - 1):.3f}")
+            reply = (self._transport.send(*signal, block, take) if wait > 0 else self._transport.send(take))[
+                -1
+            ]
+            signal, wait = [], deadline - time.monotonic()
             if reply or wait <= 0:
                 return [wire.unpack_lease(lease, self.connection_epoch) for lease in reply]
 
@@ -259,13 +255,12 @@ class RedisStore:
             raise outcome
         return outcome
 
-    def commits(self, turns: Sequence[tuple[Lease, Commit]]) -> list[Committed]:
-        """Like `commit` for each, in one round trip. One that fails gives its error and stops no other."""
+    def commits(self, batch: Sequence[tuple[Lease, Commit]]) -> list[Committed]:
         scripts = [
             (lease.run.id, self._script("commit", *wire.pack_commit(lease, commit, secrets.token_hex(8))))
-            for lease, commit in turns
+            for lease, commit in batch
         ]
-        replies = self._link.send_each(scripts)
+        replies = self._transport.send_each(scripts)
         return [wire.unpack_dispatches(reply) if isinstance(reply, list) else reply for reply in replies]
 
     def release(self, lease: Lease, delay: float) -> None:
@@ -322,28 +317,27 @@ class RedisStore:
 
     def register(self, member: Member) -> None:
         registered = member.graphs if member.role == "coordinator" else ()
-        self._call("announce", member.id, wire.pack_member(member), *counted(registered))
+        self._call("register", member.id, wire.pack_member(member), *counted(registered))
 
     def retire(self, member_id: str) -> None:
         key = self._keys.key
-        self._link.send(("HDEL", key("members"), member_id), ("ZREM", key("alive"), member_id))
+        self._transport.send(("HDEL", key("members"), member_id), ("ZREM", key("alive"), member_id))
 
     def members(self) -> list[Member]:
         return sorted(map(wire.unpack_member, self._call("read_members")), key=lambda member: member.id)
 
     def graphs(self) -> list[str]:
-        return sorted(self._link.send(("SMEMBERS", self._keys.key("graphs")))[0])
+        return sorted(self._transport.send(("SMEMBERS", self._keys.key("graphs")))[0])
 
     def backlog(self) -> dict[str, int]:
         return dict(self._call("read_backlog"))
 
     def warnings(self) -> list[str]:
-        """A sentence for each way in which the server puts runs at risk, as far as it lets us look."""
         return self._memory_warnings() + self._setting_warnings()
 
     def _memory_warnings(self) -> list[str]:
         try:
-            [text] = self._link.send(("INFO", "memory"))
+            [text] = self._transport.send(("INFO", "memory"))
         except Refused:
             return []
         facts = dict(line.split(":", 1) for line in text.splitlines() if ":" in line)
@@ -357,7 +351,7 @@ class RedisStore:
 
     def _setting_warnings(self) -> list[str]:
         try:
-            replies = self._link.send(
+            replies = self._transport.send(
                 *(("CONFIG", "GET", n) for n in ("maxmemory-policy", "appendonly", "save"))
             )
         except Refused:
@@ -376,7 +370,7 @@ class RedisStore:
 
     def close(self) -> None:
         self._subscriber.close()
-        self._link.close()
+        self._transport.close()
 
 
 _STORES: weakref.WeakSet[RedisStore] = weakref.WeakSet()

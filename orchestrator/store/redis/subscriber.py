@@ -25,7 +25,7 @@ Watcher = Callable[[bytes | None], None]
 @dataclass(eq=False, slots=True)
 class _Channel:
     watchers: dict[object, Watcher] = field(default_factory=dict)
-    settled: threading.Event = field(default_factory=threading.Event)
+    ready: threading.Event = field(default_factory=threading.Event)
     """Set once Redis has confirmed the subscription, or `missed` is."""
     missed: bool = False
 
@@ -41,7 +41,7 @@ class Subscriber:
         self._changed: deque[bytes] = deque()
         self._closed = threading.Event()
         self._thread: threading.Thread | None = None
-        self._bell: socket.socket | None = None
+        self._wakeup_sender: socket.socket | None = None
 
     def watch(self, channel_name: str, watcher: Watcher) -> Unsubscribe:
         """Returns once subscribed. If Redis is away it returns too, and the watcher gets None later."""
@@ -50,69 +50,69 @@ class Subscriber:
             if self._closed.is_set():
                 return lambda: None
             if self._thread is None:
-                self._bell, ear = socket.socketpair()
-                self._bell.setblocking(False)
+                self._wakeup_sender, wakeups = socket.socketpair()
+                self._wakeup_sender.setblocking(False)
                 self._thread = threading.Thread(
-                    target=self._run, args=(ear,), name="orchestrator-subscriber", daemon=True
+                    target=self._run, args=(wakeups,), name="orchestrator-subscriber", daemon=True
                 )
                 self._thread.start()
             channel = self._channels.get(name) or _Channel()
             channel.watchers[handle] = watcher
             if self._channels.get(name) is not channel:
                 self._channels[name] = channel
-                self._note(name)
+                self._mark_changed(name)
 
         # A watcher that watches from its callback would be waiting for itself.
-        if not channel.settled.wait(0 if threading.current_thread() is self._thread else REPLY_SECONDS):
+        if not channel.ready.wait(0 if threading.current_thread() is self._thread else REPLY_SECONDS):
             with self._lock:
-                channel.missed |= not channel.settled.is_set()
+                channel.missed |= not channel.ready.is_set()
 
         def unsubscribe() -> None:
             with self._lock:
                 if channel.watchers.pop(handle, None) is not None and not channel.watchers:
                     del self._channels[name]
-                    self._note(name)
+                    self._mark_changed(name)
 
         return unsubscribe
 
     def close(self) -> None:
         with self._lock:
             self._closed.set()
-            if self._bell is not None:
-                self._bell.close()
+            if self._wakeup_sender is not None:
+                self._wakeup_sender.close()
         if self._thread is not None and self._thread is not threading.current_thread():
             self._thread.join(REPLY_SECONDS)
 
-    def _note(self, name: bytes) -> None:
+    def _mark_changed(self, name: bytes) -> None:
         self._changed.append(name)
-        # A bell that is full has been rung, and one that is closed needs no ringing.
+        # A full socket will wake the thread anyway, and a closed one means that the thread is ending.
         with contextlib.suppress(OSError):
-            if self._bell is not None:
-                self._bell.send(b"!")
+            if self._wakeup_sender is not None:
+                self._wakeup_sender.send(b"!")
 
-    def _run(self, ear: socket.socket) -> None:
+    def _run(self, wakeups: socket.socket) -> None:
         connection, pause = self._new_connection(), 0.0
-        with ear:
+        with wakeups:
             while not self._closed.wait(pause):
                 pause = min(pause * 2 + 0.02, 0.5)
                 with contextlib.suppress(redis.RedisError, OSError):
                     connection.connect()
                     pause = 0.05
-                    self._listen(connection, ear)
+                    self._listen(connection, wakeups)
                 connection.disconnect()
                 with self._lock:
                     self._changed.clear()
                     for name, channel in list(self._channels.items()):
                         channel.missed = True
-                        channel.settled.set()
+                        channel.ready.set()
                         self._changed.append(name)
 
-    def _listen(self, connection: Any, ear: socket.socket) -> None:
+    def _listen(self, connection: Any, wakeups: socket.socket) -> None:
         """Returns when closed, or when Redis has not answered a ping."""
         unconfirmed: deque[_Channel] = deque()
         pinged = False
         with selectors.DefaultSelector() as selector:
-            selector.register(ear, selectors.EVENT_READ)
+            selector.register(wakeups, selectors.EVENT_READ)
             selector.register(connection._sock, selectors.EVENT_READ)
             while not self._closed.is_set():
                 while self._changed:
@@ -123,9 +123,9 @@ class Subscriber:
                 if connection.can_read():
                     pinged = False
                     self._handle(connection.read_response(disable_decoding=True), unconfirmed)
-                elif ready := selector.select(REPLY_SECONDS):
-                    if any(key.fileobj is ear for key, _ in ready):
-                        ear.recv(4096)
+                elif readable := selector.select(REPLY_SECONDS):
+                    if any(key.fileobj is wakeups for key, _ in readable):
+                        wakeups.recv(4096)
                 elif pinged:
                     return
                 elif self._channels:
@@ -140,7 +140,7 @@ class Subscriber:
             channel = unconfirmed.popleft()
             with self._lock:
                 missed, channel.missed = channel.missed, False
-                channel.settled.set()
+                channel.ready.set()
             if missed:
                 self._deliver(channel, None)
 

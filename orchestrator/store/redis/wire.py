@@ -71,10 +71,10 @@ def pack_values(values: Mapping[str, Value]) -> list[Argument]:
     return arguments
 
 
-def _pack_plan(task: TaskStart) -> bytes:
-    quotas = [field for q in task.limits for field in (q.name, q.concurrency, q.rate, micros(q.per))]
+def _pack_definition(task: TaskStart) -> bytes:
+    limits = [field for q in task.limits for field in (q.name, q.concurrency, q.rate, micros(q.per))]
     node = json.dumps(list(task.node))
-    return _row(task.queue, node, task.step, task.started, task.group, int(task.urgent), *quotas)
+    return _row(task.queue, node, task.step, task.started, task.group, int(task.urgent), *limits)
 
 
 def pack_commit(lease: Lease, commit: Commit, call_id: str) -> list[Argument]:
@@ -98,7 +98,7 @@ def pack_commit(lease: Lease, commit: Commit, call_id: str) -> list[Argument]:
     arguments += counted(commit.drop)
     arguments.append(len(commit.start))
     for task in commit.start:
-        arguments += (task.id, task.spec, _pack_plan(task))
+        arguments += (task.id, task.spec, _pack_definition(task))
     return arguments + _fields(commit.amend)
 
 
@@ -140,12 +140,12 @@ def unpack_thread(reply: Sequence[Any]) -> ThreadRecord:
 
 
 def unpack_lease(reply: Sequence[Any], connection_epoch: int) -> Lease:
-    token, run, now, news, consumed, records, running, thread = reply
+    token, run, now, messages, consumed, records, running, thread = reply
     return Lease(
         unpack_run(run),
         token,
         seconds(now),
-        [InboxMessage(*item) for item in news],
+        [InboxMessage(*item) for item in messages],
         consumed,
         {name: text for name, text in zip(HOT_RECORDS, records, strict=True) if text is not None},
         running,

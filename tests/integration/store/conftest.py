@@ -66,14 +66,14 @@ class Bench:
     def commit(self, run_id="r", status=Status.RUNNING, **fields):
         return self.store.commit(self.lease(run_id), Commit(status, **fields))
 
-    def settle(self):
-        """Commit nothing to every woken run. Gives their news by run, and what was dispatched."""
-        news, sent = {}, []
+    def drain(self):
+        """Commit nothing to every woken run. Gives their messages by run, and what was dispatched."""
+        messages, sent = {}, []
         while lease := self.offered():
-            news.setdefault(lease.run.id, []).extend(item.text or item.kind for item in lease.messages)
+            messages.setdefault(lease.run.id, []).extend(item.text or item.kind for item in lease.messages)
             status = Status.RUNNING if lease.run.status is Status.PENDING else lease.run.status
             sent += self.store.commit(lease, Commit(status))
-        return news, sent
+        return messages, sent
 
     def begin(self, *tasks, run_id="r", **fields):
         """Submit a run and start these tasks, each a `TaskStart` or an id. Gives the ids that were sent."""

@@ -1,4 +1,4 @@
-"""Leases on runs, news, timers and watchers."""
+"""Leases on runs, messages, timers and watchers."""
 
 import queue
 from concurrent.futures import ThreadPoolExecutor
@@ -33,26 +33,26 @@ def test_racing_coordinators_get_each_run_once(bench):
         assert sorted(run_id for some in taken for run_id in some) == sorted(f"r{n}" for n in range(30))
 
 
-def test_news_that_arrives_under_a_lease_comes_with_the_next(bench):
+def test_messages_that_arrives_under_a_lease_comes_with_the_next(bench):
     bench.submit()
     lease = bench.offered()
     bench.store.post("r", "x", "first")
     bench.store.post("r", "y", "second")
     assert bench.store.commit(lease, NOTHING) == []
-    assert bench.settle()[0] == {"r": ["first", "second"]}
+    assert bench.drain()[0] == {"r": ["first", "second"]}
 
 
-def test_more_news_than_a_lease_carries_comes_in_order(bench):
+def test_more_messages_than_a_lease_carries_comes_in_order(bench):
     bench.begin("a")
     claim = bench.claim("a")
     for seq in range(1, 521):
         bench.store.report(claim, seq, message=str(seq))
-    assert bench.settle()[0] == {"r": [str(seq) for seq in range(1, 521)]}
+    assert bench.drain()[0] == {"r": [str(seq) for seq in range(1, 521)]}
 
 
 def test_again_puts_the_run_back(bench):
     bench.begin(again=True)
-    assert bench.settle()[0] == {"r": []}
+    assert bench.drain()[0] == {"r": []}
 
 
 def test_a_repeated_commit_is_applied_once(bench):
@@ -64,7 +64,7 @@ def test_a_repeated_commit_is_applied_once(bench):
     bench.store.commit(lease, change)
     assert (bench.store.run("r").version, bench.texts()) == (1, ["once", "started a"])
     assert bench.store.renew([claim]) == []
-    assert bench.settle()[0] == {"r": ["later"]}
+    assert bench.drain()[0] == {"r": ["later"]}
 
 
 def test_a_commit_to_a_deleted_run_is_refused(bench):
@@ -90,14 +90,14 @@ def test_a_lease_that_ran_out_passes_on_and_cannot_commit_after_its_successor(ha
     assert (hasty.store.run("r").status, hasty.texts()) == (Status.RUNNING, ["second"])
 
 
-def test_a_late_commit_that_wins_the_race_loses_no_news(hasty):
+def test_a_late_commit_that_wins_the_race_loses_no_messages(hasty):
     hasty.submit()
     first = hasty.offered()
     hasty.store.post("r", "x", "later")
     second = hasty.sweep_until(hasty.offered)
     assert hasty.store.commit(first, NOTHING) == []
     assert hasty.store.commit(second, NOTHING) is None
-    assert [news.text for news in hasty.sweep_until(hasty.offered).messages] == ["later"]
+    assert [message.text for message in hasty.sweep_until(hasty.offered).messages] == ["later"]
 
 
 def test_extend_renews_a_lease(open_bench):
@@ -138,7 +138,9 @@ def test_a_timer_fires_once_and_not_early(bench):
     bench.begin(timers={"soon": Timer(0.1, "rang"), "late": Timer(50, "late")})
     lease = bench.sweep_until(bench.offered)
     assert lease.now >= start + 0.099
-    assert [(news.kind, news.text, news.spec) for news in lease.messages] == [("text", "rang", None)]
+    assert [(message.kind, message.text, message.spec) for message in lease.messages] == [
+        ("text", "rang", None)
+    ]
     bench.store.commit(lease, NOTHING)
     assert 20 < bench.store.sweep().next_due <= 50
     assert bench.offered() is None
@@ -147,7 +149,7 @@ def test_a_timer_fires_once_and_not_early(bench):
 def test_a_timer_can_be_replaced_or_deleted(bench):
     bench.begin(timers={"moved": Timer(0, "old"), "deleted": Timer(0, "deleted"), "near": Timer(50, "far")})
     bench.commit(timers={"moved": Timer(50, "new"), "deleted": None, "near": Timer(0, "near"), "no": None})
-    assert [news.text for news in bench.sweep_until(bench.offered).messages] == ["near"]
+    assert [message.text for message in bench.sweep_until(bench.offered).messages] == ["near"]
 
 
 def test_next_due_follows_leases_and_is_none_when_idle(bench):
@@ -159,7 +161,7 @@ def test_next_due_follows_leases_and_is_none_when_idle(bench):
     claim = bench.claim("a")
     assert 30 < bench.store.sweep().next_due <= 60.01
     bench.finish(claim)
-    bench.settle()
+    bench.drain()
     assert bench.store.sweep().next_due is None
 
 

@@ -21,7 +21,7 @@ def test_submit_creates_a_pending_run_with_its_values_and_wakes_it(bench):
     assert bench.store.values("r", ["v"]) == {"v": Value("1")}
     lease = bench.offered()
     assert lease.run == run
-    assert [(news.kind, news.text, news.spec, news.token) for news in lease.messages] == [
+    assert [(message.kind, message.text, message.spec, message.token) for message in lease.messages] == [
         ("text", "input", None, None)
     ]
     assert (lease.consumed, lease.running, lease.thread, dict(lease.records)) == (1, 0, None, {})
@@ -33,7 +33,7 @@ def test_a_repeated_or_conflicting_submission_changes_nothing(bench):
     assert bench.submit().verdict == "repeated"
     assert bench.submit(digest="other", values={"v": Value("1")}).verdict == "conflict"
     assert bench.store.values("r", ["v"]) == {}
-    assert bench.settle()[0] == {"r": ["input"]}
+    assert bench.drain()[0] == {"r": ["input"]}
     assert bench.submit().verdict == "repeated"
     assert bench.offered() is None
 
@@ -60,12 +60,12 @@ def test_an_absent_run_reads_as_empty(bench):
     assert store.runs() == []
 
 
-def test_a_request_is_news_once_and_a_commit_answers_it(bench):
+def test_a_request_is_messages_once_and_a_commit_answers_it(bench):
     bench.begin()
     assert bench.store.post("r", "x", "hello") is True
     assert bench.store.post("r", "x", "hello") is True
     lease = bench.offered()
-    assert [news.text for news in lease.messages] == ["hello"]
+    assert [message.text for message in lease.messages] == ["hello"]
     assert bench.store.reply("r", "x") is None
     bench.store.commit(lease, Commit(Status.RUNNING, replies={"x": "answer"}))
     assert bench.store.post("r", "x", "hello") is True
@@ -115,7 +115,7 @@ def test_text_is_opaque(bench, text):
     assert (sent.task_id, tuple(sent.node)) == (AWKWARD, ("sub", AWKWARD))
     assert store.claim(claim, AWKWARD) == (text, 2)
     assert store.report(claim, 1, message=text)
-    assert [(news.text, news.spec) for news in bench.offered().messages] == [(text, text)]
+    assert [(message.text, message.spec) for message in bench.offered().messages] == [(text, text)]
     assert store.records("r") == store.interrupts("r") == {AWKWARD: text}
     assert store.run("r").summary == store.reply("r", AWKWARD) == text
     assert (store.history("r"), bench.texts()) == ([text], [text, text])
@@ -194,7 +194,7 @@ def test_paging_goes_on_from_a_run_that_was_deleted(bench):
     assert bench.store.runs() == [first, third]
 
 
-def test_asking_lists_unfinished_runs_with_questions_in_order(bench):
+def test_asking_lists_unfinished_runs_with_interrupts_in_order(bench):
     for run_id in "cadb":
         bench.begin(run_id=run_id, interrupts={"q": "?"})
     asking = bench.store.interrupted_runs
@@ -207,7 +207,7 @@ def test_asking_lists_unfinished_runs_with_questions_in_order(bench):
 
 
 @pytest.mark.parametrize("status", FINISHED)
-def test_finishing_halts_the_run_and_keeps_unconsumed_news(bench, status):
+def test_finishing_halts_the_run_and_keeps_unconsumed_messages(bench, status):
     bench.begin(*"abcdef", timers={"t": Timer(0, "rang")})
     running, reporting = bench.claim("a"), bench.claim("b")
     lease = bench.lease()
@@ -218,7 +218,7 @@ def test_finishing_halts_the_run_and_keeps_unconsumed_news(bench, status):
     assert bench.refused("c")
     assert not any(bench.store.backlog().values())
     bench.store.sweep()
-    assert bench.settle() == ({"r": ["result b"]}, [])
+    assert bench.drain() == ({"r": ["result b"]}, [])
 
 
 @pytest.mark.parametrize("status", [Status.PENDING, Status.RUNNING, Status.PAUSED])
@@ -248,7 +248,7 @@ def test_a_forgotten_run_leaves_nothing_for_the_next_of_its_id(bench, how):
     assert store.records("r") == store.interrupts("r") == store.values("r", ["v"]) == {}
     assert store.tasks("r") == store.history("r") == store.log("r", 0) == []
     assert store.reply("r", "x") is None
-    assert bench.settle()[0] == {"r": ["input", "fresh"]}
+    assert bench.drain()[0] == {"r": ["input", "fresh"]}
 
 
 def test_a_commit_without_retention_cancels_an_expiry(bench):

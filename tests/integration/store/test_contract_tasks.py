@@ -78,7 +78,7 @@ def test_a_repeated_report_succeeds_and_writes_once(bench):
         assert bench.store.report(claim, seq, log=[str(seq)], message=str(seq), final=seq == 3) is True
     assert bench.store.report(claim, 4, log=["too late"]) is False
     assert bench.texts() == ["started a", "1", "2", "3"]
-    assert bench.settle()[0] == {"r": ["1", "2", "3"]}
+    assert bench.drain()[0] == {"r": ["1", "2", "3"]}
 
 
 @pytest.mark.parametrize("how", ["drop", "replace", "reclaim", "evict", "finish"])
@@ -93,7 +93,7 @@ def test_a_fenced_claim_writes_nothing(bench, how):
     )
     if how == "reclaim":
         bench.claim("a")
-    bench.settle()
+    bench.drain()
     before = bench.texts(), bench.states()
     assert bench.finish(stale, log=["late"], values={"v": Value("1")}) is False
     assert bench.store.renew([stale]) == [stale]
@@ -110,7 +110,7 @@ def test_a_new_attempt_numbers_its_reports_afresh(bench):
     assert bench.texts() == ["started a", "old", "new"]
 
 
-def test_news_of_a_replaced_or_dropped_claim_is_left_out_but_consumed(bench):
+def test_messages_of_a_replaced_or_dropped_claim_is_left_out_but_consumed(bench):
     bench.begin(*"abc")
     claims = [bench.claim(task_id) for task_id in "abc"]
     lease = bench.lease()
@@ -153,8 +153,8 @@ def test_the_claim_that_half_empties_the_window_wakes_the_run_if_more_wait(bench
     bench.claim("a")
     assert bench.offered() is None
     bench.claim("b")
-    news, sent = bench.settle()
-    assert (news, ids(sent)) == ({"r": []}, ["e", "f"])
+    messages, sent = bench.drain()
+    assert (messages, ids(sent)) == ({"r": []}, ["e", "f"])
     for task_id in "cdef":
         bench.claim(task_id)
     assert bench.offered() is None
@@ -168,7 +168,7 @@ def test_a_wide_step_goes_out_whole_and_in_order(open_bench, window):
     for task_id in sent:
         assert bench.store.backlog()["q"] <= window
         bench.claim(task_id)
-        sent += ids(bench.settle()[1])
+        sent += ids(bench.drain()[1])
     assert sent == names
 
 
@@ -190,20 +190,20 @@ def test_quiet_results_wake_the_run_with_the_last_of_their_group(bench):
     bench.finish(bench.claim("a"), quiet=True)
     assert bench.offered() is None
     bench.finish(bench.claim("c"), quiet=True)
-    assert bench.settle()[0] == {"r": ["result b", "result a", "result c"]}
+    assert bench.drain()[0] == {"r": ["result b", "result a", "result c"]}
 
 
 def test_a_loud_result_wakes_the_run_whatever_its_group(bench):
     bench.begin(*(bench.task(task_id, group="x") for task_id in "abc"))
     bench.finish(bench.claim("a"), quiet=True)
     bench.finish(bench.claim("b"))
-    assert bench.settle()[0] == {"r": ["result a", "result b"]}
+    assert bench.drain()[0] == {"r": ["result a", "result b"]}
 
 
 def test_a_quiet_result_of_no_group_wakes_the_run(bench):
     bench.begin("a", "b")
     bench.finish(bench.claim("a"), quiet=True)
-    assert bench.settle()[0] == {"r": ["result a"]}
+    assert bench.drain()[0] == {"r": ["result a"]}
 
 
 def test_a_group_forgets_dropped_tasks_and_counts_replaced_ones_once(bench):
@@ -213,10 +213,10 @@ def test_a_group_forgets_dropped_tasks_and_counts_replaced_ones_once(bench):
     bench.finish(bench.claim("a"), quiet=True)
     assert bench.offered() is None
     bench.finish(bench.claim("b"), quiet=True)
-    assert bench.settle()[0] == {"r": ["result a", "result b"]}
+    assert bench.drain()[0] == {"r": ["result a", "result b"]}
 
 
-def test_a_frozen_run_starts_nothing_until_a_commit_thaws_it(bench):
+def test_a_suspended_run_starts_nothing_until_a_commit_thaws_it(bench):
     bench.begin("a")
     assert bench.commit(suspended=True, start=[bench.task("b"), bench.task("u", urgent=True)]) == []
     assert bench.refused("a")
@@ -227,15 +227,15 @@ def test_a_frozen_run_starts_nothing_until_a_commit_thaws_it(bench):
     assert not bench.refused("a")
 
 
-def test_a_quiet_report_wakes_a_frozen_run(bench):
+def test_a_quiet_report_wakes_a_suspended_run(bench):
     bench.begin(*(bench.task(task_id, group="x") for task_id in "ab"))
     claim = bench.claim("a")
     bench.commit(suspended=True)
     assert bench.finish(claim, quiet=True)
-    assert [news.text for news in bench.offered().messages] == ["result a"]
+    assert [message.text for message in bench.offered().messages] == ["result a"]
 
 
-def test_evict_ends_running_claims_with_news(bench):
+def test_evict_ends_running_claims_with_messages(bench):
     bench.begin(*"abc")
     claim = bench.claim("a")
     bench.finish(bench.claim("b"))
@@ -273,7 +273,7 @@ def test_a_clients_task_is_claimable_at_once_and_never_dispatched(bench):
     assert not any(bench.store.backlog().values())
     assert bench.store.tasks("r", ["f"])[0].queue is None
     assert bench.finish(bench.claim("f"))
-    assert bench.settle() == ({"r": ["result f"]}, [])
+    assert bench.drain() == ({"r": ["result f"]}, [])
 
 
 def test_a_clients_task_that_nobody_claims_is_lost(hasty):
@@ -282,7 +282,7 @@ def test_a_clients_task_that_nobody_claims_is_lost(hasty):
     assert hasty.refused("a")
 
 
-def test_news_of_an_unclaimed_task_that_was_replaced_is_left_out(hasty):
+def test_messages_of_an_unclaimed_task_that_was_replaced_is_left_out(hasty):
     hasty.begin(hasty.task("a", queue=None), again=True)
     lease = hasty.offered()
     hasty.sweep_until(lambda: hasty.states() == {"a": "done"})

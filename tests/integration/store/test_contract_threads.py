@@ -18,7 +18,7 @@ def test_the_first_turn_is_admitted_at_once(bench):
     assert bench.store.thread("g", "t") is None
     bench.submit(thread="t")
     lease = bench.offered()
-    assert [news.kind for news in lease.messages] == ["text", "admitted"]
+    assert [message.kind for message in lease.messages] == ["text", "admitted"]
     assert (lease.run.thread, lease.thread) == ("t", bench.store.thread("g", "t"))
     assert (lease.thread.graph, lease.thread.id, lease.thread.state) == ("g", "t", None)
     assert lease.thread.updated == pytest.approx(bench.now(), abs=60)
@@ -29,11 +29,11 @@ def test_turns_are_admitted_in_order_when_the_holder_lets_go(bench):
     for run_id in "acb":
         assert bench.submit(run_id, thread="t").verdict == "created"
     assert bench.submit("c", thread="t").verdict == "repeated"
-    assert bench.settle()[0] == {"a": ["input", "admitted"], "c": ["input"], "b": ["input"]}
+    assert bench.drain()[0] == {"a": ["input", "admitted"], "c": ["input"], "b": ["input"]}
     bench.commit("a", Status.FAILED)
     assert turns(bench) == ("a", ["c", "b"], "a")
     end(bench, "a")
-    assert bench.settle()[0] == {"c": ["admitted"]}
+    assert bench.drain()[0] == {"c": ["admitted"]}
     end(bench, "a")
     assert turns(bench) == ("c", ["b"], "c")
     end(bench, "c")
@@ -68,17 +68,17 @@ def test_if_busy_decides_who_may_queue(bench, holder, if_busy, verdict):
 def test_cancel_supersedes_every_earlier_turn_and_waits_for_them(bench):
     bench.submit("a", thread="t")
     bench.submit("b", thread="t")
-    bench.settle()
+    bench.drain()
     bench.submit("c", thread="t", if_busy="cancel")
     bench.submit("c", thread="t", if_busy="cancel")
-    assert bench.settle()[0] == {"a": ["superseded"], "b": ["superseded"], "c": ["input"]}
+    assert bench.drain()[0] == {"a": ["superseded"], "b": ["superseded"], "c": ["input"]}
     assert turns(bench) == ("a", ["b", "c"], "a")
 
 
 def test_only_the_holder_sets_the_state(bench):
     for run_id in "ab":
         bench.submit(run_id, thread="t")
-    bench.settle()
+    bench.drain()
     bench.commit("a", thread_state="~1")
     bench.commit("b", thread_state="~wrong")
     bench.commit("a")

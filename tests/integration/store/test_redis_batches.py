@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pytest
 from support.redis_store import opened, task, until
 
-from orchestrator.coordinator.inbox import Inbox
+from orchestrator.coordinator.inbox import InboxConsumer
 from orchestrator.errors import UnreadableRecord
 from orchestrator.protocol.records import Commit, Member, Status, Submission
 
@@ -30,7 +30,9 @@ def leased(store, most=16):
 def serving(store, plan):
     """Gives the ids of the runs whose tasks are sent."""
     sent, stopping = [], threading.Event()
-    inbox = Inbox(store, ["g"], plan, lambda tasks: sent.extend(task.run_id for task in tasks), stopping)
+    inbox = InboxConsumer(
+        store, ["g"], plan, lambda tasks: sent.extend(task.run_id for task in tasks), stopping
+    )
     thread = threading.Thread(target=inbox.serve)
     thread.start()
     try:

@@ -12,7 +12,7 @@ from support.redis_store import begin, claimed, opened, run_to_the_end, task, un
 from orchestrator.errors import StoreFull, StoreUnavailable, UnreadableRecord
 from orchestrator.protocol.format import FORMAT
 from orchestrator.protocol.records import Claim, Commit, LimitSpec, Member, Status, Submission, Timer, Value
-from orchestrator.store.redis import link
+from orchestrator.store.redis import transport
 
 
 @pytest.fixture
@@ -32,13 +32,13 @@ def test_a_restart_keeps_runs_claims_and_a_blocked_lease(own):
         server.restart()
         assert store.report(claim, 1, log=["chunk"], message="result", final=True)
         lease = blocked.result()
-    assert ([news.text for news in lease.messages], lease.records) == (["result"], {"head": "1"})
+    assert ([message.text for message in lease.messages], lease.records) == (["result"], {"head": "1"})
     assert [entry.text for entry in store.log("r", 0)] == ["started a", "chunk"]
 
 
 def test_an_outage_is_an_error_that_passes(own, monkeypatch):
     store, _, server = own
-    monkeypatch.setattr(link, "PATIENCE", 0.1)
+    monkeypatch.setattr(transport, "RETRY_SECONDS", 0.1)
     run_to_the_end(store)
     server.kill()
     with pytest.raises(StoreUnavailable, match=str(server.port)):
@@ -88,15 +88,15 @@ def test_a_watcher_may_raise_or_watch(own):
 
 def test_a_write_whose_reply_is_lost_counts_once(own, monkeypatch):
     store, _, _ = own
-    exchange = link._exchange
+    exchange = transport._exchange
 
     def lose_reply(*arguments, **options):
-        monkeypatch.setattr(link, "_exchange", exchange)
+        monkeypatch.setattr(transport, "_exchange", exchange)
         exchange(*arguments, **options)
         raise redis.ConnectionError("reset")
 
     def repeated(method, *arguments, **options):
-        monkeypatch.setattr(link, "_exchange", lose_reply)
+        monkeypatch.setattr(transport, "_exchange", lose_reply)
         return method(*arguments, **options)
 
     assert repeated(store.submit, Submission("r", "g", "digest", "input")).verdict == "repeated"
@@ -108,7 +108,7 @@ def test_a_write_whose_reply_is_lost_counts_once(own, monkeypatch):
     assert repeated(store.post, "r", "request", "pause")
 
     assert [entry.text for entry in store.log("r", 0)] == ["step", "started a", "chunk"]
-    assert [news.text for news in store.lease(["g"], 0).messages] == ["result", "pause"]
+    assert [message.text for message in store.lease(["g"], 0).messages] == ["result", "pause"]
 
 
 def test_a_coordinator_that_dies_holding_the_ring_delays_nobody(own):
@@ -171,8 +171,8 @@ def spoil_type(client, key):
 @pytest.mark.parametrize("spoil", [spoil_format, spoil_field, spoil_type])
 def test_an_unreadable_run_is_an_error_for_that_run_alone(redis_url, namespace, spoil):
     with opened(redis_url, namespace=namespace, lease_seconds=0.05) as (store, client):
-        quotas = [LimitSpec("api", 1, None, 1)]
-        tasks = task("a", limits=quotas), task("b", limits=quotas), task("c")
+        limits = [LimitSpec("api", 1, None, 1)]
+        tasks = task("a", limits=limits), task("b", limits=limits), task("c")
         begin(store, "bad", *tasks, timers={"t": Timer(0, "ring")})
         claim = claimed(store, "bad", "a")
         assert store.claim(Claim("bad", "b", "parked"), "w") is None
@@ -204,7 +204,7 @@ def test_an_unreadable_run_is_an_error_for_that_run_alone(redis_url, namespace, 
                     use()
             client.hset(f"{namespace}:store:run:bad", "format", FORMAT)
             store.sweep()
-            assert {news.text or news.kind for news in store.lease(["g"], 0).messages} == {
+            assert {message.text or message.kind for message in store.lease(["g"], 0).messages} == {
                 "news",
                 "ring",
                 "lost",
@@ -215,7 +215,7 @@ def test_an_unreadable_run_is_an_error_for_that_run_alone(redis_url, namespace, 
             assert client.keys(f"{namespace}:*") == [f"{namespace}:store:graphs".encode()]
 
 
-def test_a_run_with_damaged_news_does_not_hold_up_the_inbox(own):
+def test_a_run_with_damaged_messages_does_not_hold_up_the_inbox(own):
     store, client, _ = own
     for run_id in ("bad", "good"):
         store.submit(Submission(run_id, "g", "digest", "input"))

@@ -14,7 +14,7 @@ from support.redis_store import begin, claimed, opened, run_to_the_end, task, un
 
 import orchestrator.store.redis
 from orchestrator.protocol.records import Claim, Commit, LimitSpec, Member, Status, Submission, Timer, Value
-from orchestrator.store.redis import link
+from orchestrator.store.redis import transport
 from orchestrator.store.redis.keys import KINDS
 
 
@@ -39,11 +39,11 @@ def test_a_run_that_used_every_kind_of_key_leaves_none(request, namespace, serve
         heard = queue.SimpleQueue()
         store.watch_log("r", heard.put)
         store.register(Member("w", "worker", ["g"], ["q"], 4))
-        quotas = [LimitSpec("api", 1, 100, 3600)]
+        limits = [LimitSpec("api", 1, 100, 3600)]
         begin(
             store,
             "r",
-            *(task(name, limits=quotas, group="step") for name in "abcdefgh"),
+            *(task(name, limits=limits, group="step") for name in "abcdefgh"),
             task("feed", queue=None),
             thread="chat",
             records={"head": "1"},
@@ -164,8 +164,8 @@ def commands_run(client, action):
 
 
 def test_hot_operations_take_one_round_trip_whatever_the_width(monkeypatch):
-    trips, exchange = [], link._exchange
-    monkeypatch.setattr(link, "_exchange", lambda *a, **k: trips.append(1) or exchange(*a, **k))
+    trips, exchange = [], transport._exchange
+    monkeypatch.setattr(transport, "_exchange", lambda *a, **k: trips.append(1) or exchange(*a, **k))
 
     def cost(width):
         with RedisServer() as server, opened(server.url) as (store, client):

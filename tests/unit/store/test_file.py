@@ -352,7 +352,7 @@ def test_watchers_hear_of_another_objects_writes_at_the_next_call(home, monkeypa
     second.watch_log("r", lambda entries: heard.extend(entry.text for entry in entries))
     second.watch_claims("w", lambda *call: heard.append(call))
     second.watch_run("r", lambda: heard.append("status"))
-    monkeypatch.setattr(state, "SLACK", -(10**9))  # A rewrite is not news.
+    monkeypatch.setattr(state, "SLACK", -(10**9))  # A rewrite is not messages.
     first.commit(first.lease(["g"], 0), Commit(Status.PAUSED, log=["after"]))
     assert second.run("r").status is Status.PAUSED
     assert heard == ["after", "status"]
@@ -399,13 +399,13 @@ def test_processes_that_write_at_once_lose_nothing(home):
 
 
 def random_commit(rng, step, limited):
-    quotas = rng.choice([(), (), [LimitSpec("few", 1, None, 1.0)], [LimitSpec("slow", None, 1, 3.0)]])
+    limits = rng.choice([(), (), [LimitSpec("few", 1, None, 1.0)], [LimitSpec("slow", None, 1, 3.0)]])
     return Commit(
         rng.choice([Status.RUNNING] * 4 + [Status.PAUSED, Status.FAILED]),
         records={"head": rng.choice([None, str(step)])},
         values={rng.choice(["v", "~v"]): Value(str(step))},
         start=[
-            task(name, limits=quotas if limited else (), group="x")
+            task(name, limits=limits if limited else (), group="x")
             for name in rng.sample("abcd", rng.randrange(3))
         ],
         drop=rng.sample("abcd", rng.randrange(2)),

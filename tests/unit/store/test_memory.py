@@ -68,7 +68,7 @@ def test_runs_are_leased_and_listed_in_order_while_the_clock_stands_still():
     assert [run.id for run in store.runs()] == list("bdac")
 
 
-def test_a_lease_carries_500_news():
+def test_a_lease_carries_500_messages():
     store = opened()
     begin(store)
     for n in range(501):
@@ -83,13 +83,13 @@ def test_the_inbox_watcher_can_lease_from_its_callback():
     store.post("r", "x", "under the lease")
     assert len(leases) == 1
     store.commit(leases[0], Commit(Status.RUNNING))
-    assert [news.text for news in leases[1].messages] == ["under the lease"]
+    assert [message.text for message in leases[1].messages] == ["under the lease"]
     unsubscribe()
     store.release(leases[1], 0)
     assert len(leases) == 2
 
 
-def test_the_due_watcher_hears_of_timers_delays_and_quota_waits():
+def test_the_due_watcher_hears_of_timers_delays_and_limit_waits():
     store, dues = opened(clock=Clock()), []
     store.watch_due(lambda: dues.append(store.sweep().next_due))
     rate = [LimitSpec("api", None, 1, 2.0)]
@@ -121,7 +121,7 @@ def test_a_driver_that_sweeps_only_when_told_keeps_to_a_rate():
     assert starts == [100, 100, 101, 101, 102, 102, 103]
 
 
-def test_runs_take_turns_at_a_quota():
+def test_runs_take_turns_at_a_limit():
     store, one = opened(), [LimitSpec("api", 1, None, 1.0)]
     sent = begin(store, "wide", start=[task(str(n), limits=one) for n in range(20)])
     sent += begin(store, "small", start=[task("0", limits=one)])
@@ -144,7 +144,7 @@ def test_the_wait_before_a_resend_has_a_cap():
         assert len(store.resend("q", None)) == 1
 
 
-def test_a_frozen_runs_overdue_task_waits_instead_of_being_resent():
+def test_a_suspended_runs_overdue_task_waits_instead_of_being_resent():
     clock = Clock()
     store = opened(clock=clock)
     begin(store, start=[task("a")], again=True)

@@ -1,11 +1,11 @@
 -- Start an attempt of a sent task.
--- Uses: log quotas
--- Keys: the run's, the queue's, the task's quotas', the inbox.
--- Arguments: run, task, token, worker, announce.
+-- Uses: log limits
+-- Keys: the run's, the queue's, the task's limits', the inbox.
+-- Arguments: run, task, token, worker, whether to log the start and use limits.
 -- Replies: the spec and the log's length, or nil if the task cannot be claimed.
 -- A repeat: changes nothing, and succeeds for as long as the claim is current.
 
-local run, id, token, worker, announce = open_run(take()), take(), take(), take(), take_flag()
+local run, id, token, worker, log_start = open_run(take()), take(), take(), take(), take_flag()
 local task = run and find_task(run, id)
 if not task then return false end
 
@@ -15,15 +15,15 @@ if task.state == 'running' and task.token == token then return claimed() end
 if task.state ~= 'sent' then return false end
 
 refuse_if_full(run)
-unfile(run, task)
-withdraw_from_quotas(task)
+unindex(run, task)
+withdraw_from_limits(task)
 
-local needed, used_up = announce and task.quotas or {}, nil
-for _, quota in ipairs(needed) do
-  if not used_up and not has_room(quota, 0) then used_up = quota.name end
+local needed, used_up = log_start and task.limits or {}, nil
+for _, limit in ipairs(needed) do
+  if not used_up and not has_room(limit, 0) then used_up = limit.name end
 end
 
-if run.frozen then
+if run.suspended then
   make_waiting(run, task)
 elseif used_up then
   park(run, task, used_up)
@@ -32,12 +32,14 @@ else
   save_task(run, task)
   call('SADD', key('running', run.id), id)
   call('ZADD', key('due'), digits(now + LEASE), lease_entry(task))
-  for _, quota in ipairs(needed) do use_quota(quota, task) end
-  if announce and task.started then append_log(run, worker, {task.started}) end
+  for _, limit in ipairs(needed) do use_limit(limit, task) end
+  if log_start and task.started then append_log(run, worker, {task.started}) end
 end
 
-if task.queue and not run.frozen and call('SISMEMBER', key('lanes', run.id), queue_lane(task.queue)) == 1 then
+-- A window that is half empty is worth a commit, if more of the queue's tasks are waiting.
+local lane = task.queue and not run.suspended and queue_lane(task.queue)
+if lane and call('SISMEMBER', key('lanes', run.id), lane) == 1 then
   if tonumber(call('HGET', key('window', run.id), task.queue) or 0) <= WINDOW / 2 then wake(run) end
 end
-reopen_quotas()
+reopen_limits()
 return task.state == 'running' and claimed()

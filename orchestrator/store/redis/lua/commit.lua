@@ -1,17 +1,17 @@
 -- Apply a coordinator's commit, and mark as sent what the windows have room for.
--- Uses: log values quotas threads listing
--- Keys: the run's, its thread's, the listings, the inbox, the queues', its tasks' quotas'.
--- Arguments: run, its time of creation, its version, lease token, id of this call, news consumed, status,
---   summary?, frozen, evict, again, thread state?, hold thread?, retention?, [record, text?],
---   [question, text?], [request, reply], [timer, delay?, text], [history], [value id, value], [log],
---   [task to drop], [task to start, spec, plan], [task to amend, spec].
+-- Uses: log values limits threads listing
+-- Keys: the run's, its thread's, the listings, the inbox, the queues', its tasks' limits'.
+-- Arguments: run, its time of creation, its version, lease token, id of this call, messages consumed, status,
+--   summary?, suspended, evict, again, thread state?, hold thread?, retention?, [record, text?],
+--   [interrupt, text?], [request, reply], [timer, delay?, text], [history], [value id, value], [log],
+--   [task to drop], [task to start, spec, definition], [task to amend, spec].
 -- Replies: the dispatches, or nil if the commit is refused.
 -- A repeat: changes nothing. It replies with those of its dispatches that are still unclaimed, or with nil
 --   if another commit has followed, in which case they are sent again when they are overdue.
 
 local run, created, version, token, call_id = open_run(take()), take(), take(), take(), take()
 local consumed, status, summary = tonumber(take()), take(), take()
-local frozen, evict, again = take_flag(), take_flag(), take_flag()
+local suspended, evict, again = take_flag(), take_flag(), take_flag()
 local thread_state, hold_thread, retention = take(), take(), take()
 local dispatches = {}
 
@@ -31,7 +31,8 @@ if run.version ~= version then
   return dispatches
 end
 
--- If Redis has lost this lease, in a restart or a failover, it may have lost news that the turn has read.
+-- If Redis has lost this lease, in a restart or a failover, it may also have lost inbox messages that the
+-- planner has read.
 if not string.find(call('HGET', run.key, 'leases') or '', token, 1, true) then return false end
 
 local thread = run.thread and key('thread', run.graph, run.thread)
@@ -45,7 +46,7 @@ if thread and hold_thread == '1' and holder ~= run.id then
   holder = run.id
 end
 
--- Gives how many fields it set or deleted.
+-- Applies one list of arguments to the run's hash of this kind. Gives how many fields were set or deleted.
 local function take_fields(kind)
   local hash, count = key(kind, run.id), tonumber(take())
   for _ = 1, count do
@@ -69,7 +70,7 @@ upgrade(run, token)
 local updated = digits(math.max(now, tonumber(run.updated)))
 call(
   'HSET', run.key, 'version', tonumber(version) + 1, 'status', status, 'updated', updated,
-  'frozen', frozen and 1 or 0
+  'frozen', suspended and 1 or 0
 )
 if summary then call('HSET', run.key, 'summary', summary) end
 if consumed > 0 then call('LTRIM', key('news', run.id), consumed, -1) end
@@ -116,7 +117,7 @@ local order = starts > 0 and call('HINCRBY', run.key, 'started', starts) - start
 for i = 1, starts do
   local id, spec = take(), take()
   drop(id)
-  local task = with_plan({
+  local task = with_definition({
     id = id, ref = run.id .. GAP .. id, order = digits(order + i), token = false, worker = false,
     parked = false, reports = 0, resends = 0,
   }, take())
@@ -146,17 +147,17 @@ if evict then
 end
 if FINISHED[status] then halt(run) end
 upgrade(run, token) -- This commit may have ended the last claim that put the upgrade off.
-reopen_quotas()
+reopen_limits()
 
 local last_commit = {call_id}
-local lanes = frozen and {} or call('SMEMBERS', key('lanes', run.id))
+local lanes = suspended and {} or call('SMEMBERS', key('lanes', run.id))
 table.sort(lanes)
 for _, lane in ipairs(lanes) do
   local room = lane ~= '' and WINDOW - tonumber(call('HGET', key('window', run.id), string.sub(lane, 2)) or 0)
   if not room or room > 0 then
     for _, id in ipairs(call('ZRANGE', key('lane', run.id, lane), 0, (room or 0) - 1)) do
       local task = find_task(run, id)
-      unfile(run, task)
+      unindex(run, task)
       make_sent(run, task)
       if task.queue then
         dispatches[#dispatches + 1] = dispatch_reply(run, task, NOW)

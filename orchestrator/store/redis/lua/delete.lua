@@ -15,5 +15,5 @@ if run and run.thread then
   if call('LPOS', key('turns', run.graph, run.thread), id) then return 0 end
 end
 forget(id)
-reopen_quotas()
+reopen_limits()
 return 1

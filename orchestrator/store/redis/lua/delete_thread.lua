@@ -19,5 +19,5 @@ call('ZREM', key('threads', graph), thread)
 for _, id in ipairs(ids) do forget(id) end
 call('UNLINK', run_index('any', graph, thread))
 for status in pairs(FINISHED) do call('UNLINK', run_index(status, graph, thread)) end
-reopen_quotas()
+reopen_limits()
 return 1

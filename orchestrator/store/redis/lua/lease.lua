@@ -96,6 +96,6 @@ end
 -- take nothing passes on no signal, or it would wake itself for ever.
 for _, cursor in ipairs(count > 0 and cursors or {}) do
   call('DEL', key('bell', cursor.graph))
-  ring_if_ready(cursor.graph)
+  signal_if_ready(cursor.graph)
 end
 return reply

@@ -2,7 +2,7 @@
 -- Uses: tasks
 -- Keys: the run's hash, tasks and specs.
 -- Arguments: run, all, [task].
--- Replies: id, spec, queue, state, worker and awaited quota of each.
+-- Replies: id, spec, queue, state, worker and awaited limit of each.
 -- A repeat: is harmless, because nothing is written.
 
 local run, all, ids = open_run(take()), take_flag(), take_list()

@@ -8,5 +8,5 @@
 local run, token, delay = open_run(take()), take(), tonumber(take())
 if run and call('HGET', run.key, 'lease') == token then
   offer_run(run, now + delay)
-  if delay > 0 then tell_sweepers(now + delay) end
+  if delay > 0 then notify_sweepers(now + delay) end
 end

@@ -1,12 +1,13 @@
 -- Write on behalf of an attempt whose claim is current.
--- Uses: log values quotas upgrade
--- Keys: the run's, its thread's values, the task's quotas', the inbox.
--- Arguments: run, task, token, number of this report, news?, final, quiet, [log], [value id, value].
+-- Uses: log values limits upgrade
+-- Keys: the run's, its thread's values, the task's limits', the inbox.
+-- Arguments: run, task, token, number of this report, inbox message?, final, quiet, [log],
+--   [value id, value].
 -- Replies: 1, or 0 if the claim is no longer current.
 -- A repeat: changes nothing, and replies 1 unless the task has since been fenced off or dropped.
 
 local run, id, token, seq = open_run(take()), take(), take(), tonumber(take())
-local news, final, quiet = take(), take_flag(), take_flag()
+local message, final, quiet = take(), take_flag(), take_flag()
 
 local task = run and find_task(run, id)
 if not task or task.token ~= token then return 0 end
@@ -15,10 +16,10 @@ if task.state ~= 'running' then return 0 end
 
 refuse_if_full(run)
 -- Redis has lost a report that it acknowledged, so the attempt's stream has a hole. A process that ends an
--- attempt for another numbers its report from 2^30.
-if seq > task.reports + 1 and seq < 2 ^ 30 then
+-- attempt for another numbers its report from TAKEOVER_SEQ.
+if seq > task.reports + 1 and seq < TAKEOVER_SEQ then
   fence(run, task, 'lost')
-  reopen_quotas()
+  reopen_limits()
   return 0
 end
 task.reports = seq
@@ -28,9 +29,8 @@ upgrade(run)
 append_log(run, task.worker, take_list())
 take_values(run)
 
-if news then add_news(run, 'text', news, task) end
-if run.frozen or (news and not quiet) or (last_of_group and call('EXISTS', key('news', run.id)) == 1) then
-  wake(run)
-end
-reopen_quotas()
+if message then store_message(run, 'text', message, task) end
+local must_wake = run.suspended or (message and not quiet)
+if must_wake or (last_of_group and call('EXISTS', key('news', run.id)) == 1) then wake(run) end
+reopen_limits()
 return 1

@@ -1,5 +1,5 @@
--- Mark as sent again a queue's tasks that are overdue for a claim. A frozen run's go back to waiting.
--- Uses: quotas
+-- Mark as sent again a queue's tasks that are overdue for a claim. A suspended run's go back to waiting.
+-- Uses: limits
 -- Keys: the queue's, its runs' tasks.
 -- Arguments: queue, sent before?, whether to lengthen the wait before the next re-send.
 -- Replies: the dispatches.
@@ -20,9 +20,9 @@ for _, ref in ipairs(refs) do
     local readable, task = pcall(find_task, run, ids[2])
     local newer = problem == 'newer' or #ids > 2 or (not readable and refused_as_newer(task))
     if readable and task and not newer then
-      unfile(run, task)
-      if run.frozen then
-        withdraw_from_quotas(task)
+      unindex(run, task)
+      if run.suspended then
+        withdraw_from_limits(task)
         make_waiting(run, task)
       else
         task.resends = back_off and task.resends + 1 or 0
@@ -36,5 +36,5 @@ for _, ref in ipairs(refs) do
   end
 end
 if call('EXISTS', sent) == 0 then call('SREM', key('queues'), queue) end
-reopen_quotas()
+reopen_limits()
 return dispatches

@@ -28,13 +28,13 @@ call(
 list_run(run, 'any')
 list_run(run, 'pending')
 take_values(run)
-tell(run, 'text', text)
+add_message(run, 'text', text)
 
 if thread then
   local turns = key('turns', graph, thread)
   if holder and if_busy == 'cancel' then
-    tell_turn(holder, graph, 'superseded')
-    for _, queued in ipairs(call('LRANGE', turns, 0, -1)) do tell_turn(queued, graph, 'superseded') end
+    message_turn(holder, graph, 'superseded')
+    for _, queued in ipairs(call('LRANGE', turns, 0, -1)) do message_turn(queued, graph, 'superseded') end
   end
   call('HSET', run.key, 'thread', thread)
   call('ZADD', key('threads', graph), 0, thread)

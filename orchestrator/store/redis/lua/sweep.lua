@@ -43,7 +43,7 @@ drain(key('due'), function(entry)
   if #f > (DUE_FIELDS[kind] or 0) then refuse('newer') end
   if kind == 'quota' then
     call('ZREM', key('due'), entry)
-    touched_quotas[f[2]] = true
+    touched_limits[f[2]] = true
     return
   end
   local run = open_run(f[2])
@@ -51,14 +51,14 @@ drain(key('due'), function(entry)
   call('ZREM', key('due'), entry)
   if not run then return end
   if kind == 'timer' then
-    tell(run, 'text', call('HGET', key('timers', run.id), name) or refuse('damaged'))
+    add_message(run, 'text', call('HGET', key('timers', run.id), name) or refuse('damaged'))
     drop_timer(run, name)
   else
     fence(run, task, 'lost')
     lost = lost + 1
   end
 end)
-reopen_quotas()
+reopen_limits()
 
 drain(key('alive'), function(id)
   call('ZREM', key('alive'), id)
@@ -67,7 +67,7 @@ end)
 
 local due = next_time(key('due'))
 for _, graph in ipairs(call('SMEMBERS', key('inboxes'))) do
-  ring_if_ready(graph)
+  signal_if_ready(graph)
   due = earlier(due, next_time(key('inbox', graph)))
 end
 

@@ -92,7 +92,7 @@ local function find_run(id)
   end
   return {
     id = id, key = hash, graph = f[2], thread = f[3], status = f[4], created = f[5], updated = f[6],
-    version = f[7], frozen = f[8] == '1', format = format,
+    version = f[7], suspended = f[8] == '1', format = format,
   }
 end
 
@@ -116,6 +116,7 @@ local function open_run(id)
   return run
 end
 
+-- A write that changes nothing, for a script that a full Redis must refuse.
 local function refuse_if_full(run) call('HSET', run.key, 'format', run.format) end
 
 local function run_reply(run)

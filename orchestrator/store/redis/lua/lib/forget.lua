@@ -1,5 +1,5 @@
 -- Removes a run and all that names it, even if it is damaged.
--- Uses: quotas threads listing
+-- Uses: limits threads listing
 
 local function forget_in_graph(run)
   leave_inbox(run)

@@ -2,19 +2,20 @@
 -- Uses: inbox
 --
 -- `order` numbers a run's tasks as they are started, and so tells a task from one that it replaced.
--- `plan` is the row of queue?, node, step, started?, group?, urgent and then, for each quota, its name,
+-- `definition` is the row of queue?, node, step, started?, group?, urgent and then, for each limit, its name,
 -- concurrency?, rate? and period.
 
+-- How often the wait before a task is sent again can double.
 local MAX_DOUBLINGS = 5
 
-local function with_plan(task, plan)
-  local f = split(plan)
+local function with_definition(task, definition)
+  local f = split(definition)
   if #f < 6 then refuse('damaged') elseif (#f - 6) % 4 ~= 0 then refuse('newer') end
-  task.plan, task.quotas = plan, {}
+  task.definition, task.limits = definition, {}
   task.queue, task.node, task.step, task.started, task.group = f[1], f[2], f[3], f[4], f[5]
   task.urgent = f[6] == '1'
   for i = 7, #f, 4 do
-    task.quotas[#task.quotas + 1] = {
+    task.limits[#task.limits + 1] = {
       name = f[i], concurrency = tonumber(f[i + 1] or ''), rate = tonumber(f[i + 2] or ''),
       per = tonumber(f[i + 3]),
     }
@@ -27,17 +28,17 @@ local TASK_ROW = '^' .. string.rep('([^\255]*)\255', 7) .. '(.*)$'
 local function find_task(run, id)
   local stored = call('HGET', key('tasks', run.id), id)
   if not stored then return nil end
-  local state, order, token, worker, parked, reports, resends, plan = string.match(stored, TASK_ROW)
+  local state, order, token, worker, parked, reports, resends, definition = string.match(stored, TASK_ROW)
   if not state then refuse('damaged') end
-  return with_plan({
+  return with_definition({
     id = id, ref = run.id .. GAP .. id, state = state, order = order, token = token ~= NONE and token,
     worker = worker ~= NONE and worker, parked = parked ~= NONE and parked,
     reports = tonumber(reports), resends = tonumber(resends),
-  }, plan)
+  }, definition)
 end
 
 local function save_task(run, t)
-  local stored = row{t.state, t.order, t.token, t.worker, t.parked, t.reports, t.resends, t.plan}
+  local stored = row{t.state, t.order, t.token, t.worker, t.parked, t.reports, t.resends, t.definition}
   call('HSET', key('tasks', run.id), t.id, stored)
 end
 
@@ -53,18 +54,18 @@ local function lane_of(task) return task.queue and not task.urgent and queue_lan
 
 local function lease_entry(task) return 'task' .. GAP .. task.ref end
 
--- The quotas that may have room, or new waiters, because of this script. See `reopen_quotas`.
-local touched_quotas = {}
+-- The limits that may have room, or new waiters, because of this script. See `reopen_limits`.
+local touched_limits = {}
 
-local function withdraw_from_quotas(task)
-  for _, quota in ipairs(task.quotas) do
-    call('ZREM', key('quota-offers', quota.name), task.ref)
-    touched_quotas[quota.name] = true
+local function withdraw_from_limits(task)
+  for _, limit in ipairs(task.limits) do
+    call('ZREM', key('quota-offers', limit.name), task.ref)
+    touched_limits[limit.name] = true
   end
 end
 
--- Takes a task out of the indexes of its state. The caller gives it a new one.
-local function unfile(run, task)
+-- Takes a task out of the indexes of its state. The caller gives the task a new state.
+local function unindex(run, task)
   if task.parked then
     local parked = key('parked', run.id, task.parked)
     call('ZREM', parked, task.id)
@@ -77,7 +78,7 @@ local function unfile(run, task)
   elseif task.state == 'running' then
     call('ZREM', key('due'), lease_entry(task))
     call('SREM', key('running', run.id), task.id)
-    for _, quota in ipairs(task.quotas) do call('SREM', key('quota-holders', quota.name), task.ref) end
+    for _, limit in ipairs(task.limits) do call('SREM', key('quota-holders', limit.name), task.ref) end
   elseif task.queue then
     local sent = key('sent', task.queue)
     call('ZREM', sent, task.ref)
@@ -112,21 +113,22 @@ end
 
 -- The caller saves or deletes the task. True if no task of its group is left unreported.
 local function make_done(run, task)
-  unfile(run, task)
-  withdraw_from_quotas(task)
+  unindex(run, task)
+  withdraw_from_limits(task)
   task.state = 'done'
   return not task.group or add_to_count(key('groups', run.id), task.group, -1) == 0
 end
 
--- Ends a task that has not reported, with news of this kind if one is given.
+-- Ends a task that has not reported, with an inbox message of this kind if one is given.
 local function fence(run, task, kind)
   if task.state == 'running' then publish('claims', task.worker, row{task.token, 'fenced'}) end
   make_done(run, task)
-  if kind then tell(run, kind, '', task) end
+  if kind then add_message(run, kind, '', task) end
   task.token = false
   save_task(run, task)
 end
 
+-- Fences off a run's unreported tasks, and drops its timers.
 local function halt(run)
   for _, id in ipairs(call('HKEYS', key('tasks', run.id))) do
     local task = find_task(run, id)

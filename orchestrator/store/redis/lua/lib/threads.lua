@@ -18,9 +18,9 @@ local function holder_of(graph, thread)
 end
 
 -- Sends an inbox message to a turn of any format, so that a thread's queue can mix formats.
-local function tell_turn(id, graph, kind)
-  local hash = key('run', id)
-  if redis.pcall('HGET', hash, 'graph') == graph then tell({id = id, key = hash, graph = graph}, kind, '') end
+local function message_turn(id, graph, kind)
+  local run = {id = id, key = key('run', id), graph = graph}
+  if redis.pcall('HGET', run.key, 'graph') == graph then add_message(run, kind, '') end
 end
 
 -- Gives a free thread to the first run in its queue.
@@ -31,7 +31,7 @@ local function admit_next(graph, thread)
     local id = call('LPOP', key('turns', graph, thread))
     if not id then return call('HDEL', hash, 'turn') end
     call('HSET', hash, 'turn', id, 'last_turn', id)
-    tell_turn(id, graph, 'admitted')
+    message_turn(id, graph, 'admitted')
     local run = find_run(id)
     if run then upgrade(run) end
     if run and run.format == FORMAT then upgrade_thread(graph, thread) end

@@ -1,20 +1,20 @@
-"""Threads: whose turn it is, and the values that outlive a run."""
+"""Threads: which run holds each, and the values that outlive a run."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 
 from ...protocol.records import THREAD_VALUE, Status, Submission, Value
-from .inbox import tell
-from .rows import ONLY, Note, Run, Thread, Turns
-from .state import State
+from .inbox import add_message
+from .rows import ONLY, MessageRow, RunEntity, ThreadEntity, ThreadRow
+from .state import StoreState
 
 
-def thread_of(state: State, run: Run) -> Thread | None:
+def thread_of(state: StoreState, run: RunEntity) -> ThreadEntity | None:
     return None if run.thread is None else state.threads.get((run.graph, run.thread))
 
 
-def refused_by(state: State, submission: Submission) -> str | None:
+def refused_by(state: StoreState, submission: Submission) -> str | None:
     """The run that keeps a submission off its thread."""
     thread = None if submission.thread is None else state.thread(submission.graph, submission.thread)
     holder = state.run(thread.head.turn) if thread and thread.head.turn is not None else None
@@ -24,16 +24,16 @@ def refused_by(state: State, submission: Submission) -> str | None:
     return holder.id if submission.if_busy == "reject" or (submission.if_busy is None and paused) else None
 
 
-def join(state: State, run: Run, thread_id: str, supersede: bool) -> None:
-    thread = thread_of(state, run) or Thread(run.graph, thread_id)
-    head = thread.turns.get(ONLY) or Turns(state.now)
+def join(state: StoreState, run: RunEntity, thread_id: str, supersede: bool) -> None:
+    thread = thread_of(state, run) or ThreadEntity(run.graph, thread_id)
+    head = thread.turns.get(ONLY) or ThreadRow(state.now)
     for earlier in (head.turn, *head.queued) if supersede else ():
         if earlier is not None and earlier in state.runs:
-            tell(state, state.runs[earlier], Note("superseded"))
+            add_message(state, state.runs[earlier], MessageRow("superseded"))
     _admit(state, thread, head._replace(queued=(*head.queued, run.id)))
 
 
-def leave(state: State, run: Run, *, for_good: bool = False) -> None:
+def leave(state: StoreState, run: RunEntity, *, for_good: bool = False) -> None:
     """Let go of the thread, or of a place in its queue."""
     if thread := thread_of(state, run):
         head = thread.head
@@ -46,19 +46,19 @@ def leave(state: State, run: Run, *, for_good: bool = False) -> None:
             _admit(state, thread, left)
 
 
-def _admit(state: State, thread: Thread, head: Turns) -> None:
+def _admit(state: StoreState, thread: ThreadEntity, head: ThreadRow) -> None:
     # A run is missing only if its file was damaged or removed.
     while head.turn not in state.runs and head.queued:
         turn = head.queued[0]
         head = head._replace(turn=turn, last_turn=turn, queued=head.queued[1:])
         if turn in state.runs:
-            tell(state, state.runs[turn], Note("admitted"))
+            add_message(state, state.runs[turn], MessageRow("admitted"))
     if head.turn not in state.runs:
         head = head._replace(turn=None)
     state.put(thread, "turns", ONLY, head._replace(updated=state.now))
 
 
-def take_back(state: State, run: Run) -> bool:
+def take_back(state: StoreState, run: RunEntity) -> bool:
     thread = thread_of(state, run)
     if thread is None or thread.head.turn == run.id:
         return True
@@ -68,26 +68,26 @@ def take_back(state: State, run: Run) -> bool:
     return True
 
 
-def set_state(state: State, run: Run, value_id: str) -> None:
+def set_state(state: StoreState, run: RunEntity, value_id: str) -> None:
     if (thread := thread_of(state, run)) and thread.head.turn == run.id:
         state.put(thread, "turns", ONLY, thread.head._replace(state=value_id, updated=state.now))
 
 
-def write_values(state: State, run: Run, values: Mapping[str, Value]) -> None:
+def write_values(state: StoreState, run: RunEntity, values: Mapping[str, Value]) -> None:
     thread = thread_of(state, run)
     for value_id, value in values.items():
         state.put(thread if thread and value_id.startswith(THREAD_VALUE) else run, "values", value_id, value)
 
 
 def read_values(
-    run: Run | None, thread: Thread | None, ids: Sequence[str], known: Collection[str] = ()
+    run: RunEntity | None, thread: ThreadEntity | None, ids: Sequence[str], known: Collection[str] = ()
 ) -> dict[str, Value]:
     found: dict[str, Value] = {}
     for wanted in ids:
         value_id: str | None = wanted
         while value_id is not None and value_id not in found:
-            sheet = thread if thread and value_id.startswith(THREAD_VALUE) else run
-            value = sheet.values.get(value_id) if sheet else None
+            entity = thread if thread and value_id.startswith(THREAD_VALUE) else run
+            value = entity.values.get(value_id) if entity else None
             if value is None:
                 break
             found[value_id] = value

@@ -7,15 +7,15 @@ from orchestrator.protocol.records import LimitSpec, Status
 ONE = LimitSpec("api", 1, None, 1.0)
 
 
-def limited(bench, names, *quotas):
-    return [bench.task(name, limits=quotas) for name in names]
+def limited(bench, names, *limits):
+    return [bench.task(name, limits=limits) for name in names]
 
 
 def next_sent(bench):
-    return [(sent.run_id, sent.task_id) for sent in bench.sweep_until(lambda: bench.settle()[1])]
+    return [(sent.run_id, sent.task_id) for sent in bench.sweep_until(lambda: bench.drain()[1])]
 
 
-def test_a_task_over_its_quota_waits_unsent(bench):
+def test_a_task_over_its_limit_waits_unsent(bench):
     bench.begin(*limited(bench, "a", ONE))
     bench.begin(*limited(bench, "b", ONE), run_id="other")
     bench.claim("a")
@@ -63,7 +63,7 @@ def test_concurrency_holds_over_a_wide_step(bench):
         running = [attempt for attempt in attempts if bench.store.claim(attempt, "w")]
         assert len(running) <= 2
         done += [claim.task_id for claim in running if bench.finish(claim)]
-        sent = [dispatch.task_id for dispatch in bench.settle()[1]]
+        sent = [dispatch.task_id for dispatch in bench.drain()[1]]
     assert sorted(done) == sorted(names)
 
 
@@ -74,7 +74,7 @@ def test_a_rate_counts_claims_even_of_finished_tasks(bench):
     bench.finish(first)
     bench.finish(bench.claim("b"))
     assert bench.refused("c")
-    assert bench.settle()[1] == []
+    assert bench.drain()[1] == []
     assert 0 < bench.store.sweep().next_due <= 50.01
 
 
@@ -88,7 +88,7 @@ def test_a_rate_reopens_when_a_claim_leaves_its_period(bench):
     assert second.time >= first.time + 0.299
 
 
-def test_a_refused_claim_uses_none_of_its_other_quotas(bench):
+def test_a_refused_claim_uses_none_of_its_other_limits(bench):
     spare = LimitSpec("spare", 1, 1, 50.0)
     bench.begin(*limited(bench, "a", ONE), *limited(bench, "b", spare, ONE), *limited(bench, "c", spare))
     bench.claim("a")

@@ -15,14 +15,14 @@ from redis.exceptions import AuthenticationError, NoScriptError, ReadOnlyError, 
 
 from ...errors import OrchestratorError, StoreFull, StoreUnavailable, UnreadableRecord
 from .connection import connect, masked
-from .scripts import Script
+from .scripts import LuaScript
 from .wire import Argument, encode
 
-Command = Sequence[Argument | Script]
+Command = Sequence[Argument | LuaScript]
 """A Redis command, or a script followed by its arguments."""
 
-PATIENCE = 3.0
-FIRST_PATIENCE = 0.3
+RETRY_SECONDS = 3.0
+FIRST_RETRY_SECONDS = 0.3
 """Seconds for which a round trip is repeated. Before any has succeeded, the likely cause is a wrong URL."""
 
 
@@ -30,7 +30,7 @@ class Refused(StoreUnavailable):
     """Redis answered, and will not run the command."""
 
 
-class Link:
+class Transport:
     """Safe to share between threads. Any command may reach Redis more than once."""
 
     def __init__(self, url: str) -> None:
@@ -40,11 +40,11 @@ class Link:
         # redis-py's pool probes a connection before each use. Here a broken one only costs a repeat.
         self._idle: deque[AbstractConnection] = deque()
         self._loaded: set[str] = set()
-        self._patience = FIRST_PATIENCE
+        self._retry_seconds = FIRST_RETRY_SECONDS
         self._closed = False
         self.connection_epoch = 0
         """Changes with every new connection, since any may be the first to another server."""
-        self._eras = itertools.count(1)
+        self._epochs = itertools.count(1)
 
     def new_connection(self) -> Any:
         return self._client.connection_pool.make_connection()
@@ -71,7 +71,7 @@ class Link:
         except IndexError:
             connection = self.new_connection()
         try:
-            return self._persist(connection, commands)
+            return self._retrying(connection, commands)
         except BaseException as error:
             # Replies may be left unread, and the next caller must not get them.
             connection.disconnect()  # type: ignore[no-untyped-call]
@@ -83,19 +83,19 @@ class Link:
             if self._closed:
                 self.close()
 
-    def _persist(self, connection: Any, commands: Sequence[Command]) -> list[Any]:
+    def _retrying(self, connection: Any, commands: Sequence[Command]) -> list[Any]:
         deadline, pause = None, 0.0
         while True:
             try:
                 if not connection.is_connected:
                     connection.connect()
-                    self.connection_epoch = next(self._eras)
+                    self.connection_epoch = next(self._epochs)
                 replies = _exchange(connection, commands, self._loaded)
             except (redis.ConnectionError, redis.TimeoutError, redis.InvalidResponse, ResponseError) as error:
                 connection.disconnect()
                 self._loaded.clear()
-                deadline = deadline or time.monotonic() + self._patience
-                # A timeout has used up the caller's patience already.
+                deadline = deadline or time.monotonic() + self._retry_seconds
+                # A timeout has already taken longer than the retries may.
                 hopeless = isinstance(error, AuthenticationError | redis.TimeoutError)
                 if hopeless or time.monotonic() + pause > deadline:
                     raise StoreUnavailable(
@@ -105,7 +105,7 @@ class Link:
                 time.sleep(pause)
                 pause = min(pause * 2 + 0.01, 0.25)
             else:
-                self._patience = PATIENCE
+                self._retry_seconds = RETRY_SECONDS
                 return replies
 
     def _translate(self, error: ResponseError, run_id: str | None) -> OrchestratorError:
@@ -138,12 +138,12 @@ class Link:
 def _exchange(connection: Any, commands: Sequence[Command], loaded: set[str]) -> list[Any]:
     """Errors are returned as replies, except those that may pass, which are raised.
 
-    A script is sent whole unless it is in `loaded`. One that Redis turns out to lack runs out of turn,
+    A script is sent whole unless it is in `loaded`. A script that Redis turns out to lack is sent again
     after the other commands, and so after any wait that it was meant to cut short.
     """
     packed = []
     for first, *arguments in commands:
-        if isinstance(first, Script):
+        if isinstance(first, LuaScript):
             call = ("EVALSHA", first.sha) if first.sha in loaded else ("EVAL", first.source)
             packed.append(_pack(*call, 0, *arguments))
             loaded.add(first.sha)

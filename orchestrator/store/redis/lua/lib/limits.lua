@@ -2,22 +2,23 @@
 -- Uses: tasks
 --
 -- A claim that finds no room parks its task. When there is room, parked tasks are offered it, one from each
--- run in turn. An offer keeps the place from being offered again for one lease. It does not bar a newcomer.
+-- run in rotation. An offered place is not offered again for one lease, but a task that was never parked may
+-- still take it.
 
-local function has_room(quota, offers)
-  if quota.concurrency and call('SCARD', key('quota-holders', quota.name)) + offers >= quota.concurrency then
+local function has_room(limit, offers)
+  if limit.concurrency and call('SCARD', key('quota-holders', limit.name)) + offers >= limit.concurrency then
     return false
   end
-  if not quota.rate then return true end
-  return call('ZCOUNT', key('quota-uses', quota.name), '(' .. NOW, '+inf') + offers < quota.rate
+  if not limit.rate then return true end
+  return call('ZCOUNT', key('quota-uses', limit.name), '(' .. NOW, '+inf') + offers < limit.rate
 end
 
-local function use_quota(quota, task)
-  call('SADD', key('quota-holders', quota.name), task.ref)
-  if quota.rate then
-    local uses = key('quota-uses', quota.name)
+local function use_limit(limit, task)
+  call('SADD', key('quota-holders', limit.name), task.ref)
+  if limit.rate then
+    local uses = key('quota-uses', limit.name)
     call('ZREMRANGEBYSCORE', uses, '-inf', NOW)
-    call('ZADD', uses, digits(now + quota.per), row{task.ref, task.token})
+    call('ZADD', uses, digits(now + limit.per), row{task.ref, task.token})
     local last = tonumber(call('ZRANGE', uses, -1, -1, 'WITHSCORES')[2])
     call('PEXPIRE', uses, digits((last - now) / 1000 + 1))
   end
@@ -36,12 +37,13 @@ end
 local function first_parked(run_id, name)
   local run = open_run(run_id)
   local task = find_task(run, call('ZRANGE', key('parked', run_id, name), 0, 0)[1])
-  for _, quota in ipairs(task.quotas) do
-    if quota.name == name then return {run = run, task = task, quota = quota} end
+  for _, limit in ipairs(task.limits) do
+    if limit.name == name then return {run = run, task = task, limit = limit} end
   end
   refuse('damaged')
 end
 
+-- Offers a limit's free places to parked tasks. A run that cannot be read keeps its place in the line.
 local function reopen(name)
   local line, offers, entry = key('quota-line', name), key('quota-offers', name), row{'quota', name}
   local place = 0
@@ -51,11 +53,11 @@ local function reopen(name)
     local readable, first = pcall(first_parked, run_id, name)
     if not readable then
       if call('EXISTS', key('run', run_id)) == 0 then call('ZREM', line, run_id) else place = place + 1 end
-    elseif has_room(first.quota, call('ZCOUNT', offers, '(' .. NOW, '+inf')) then
+    elseif has_room(first.limit, call('ZCOUNT', offers, '(' .. NOW, '+inf')) then
       call('ZADD', line, back_of(line), run_id)
-      unfile(first.run, first.task)
+      unindex(first.run, first.task)
       make_waiting(first.run, first.task)
-      if not first.run.frozen then
+      if not first.run.suspended then
         call('ZADD', offers, digits(now + LEASE), first.task.ref)
         wake(first.run)
       end
@@ -66,7 +68,7 @@ local function reopen(name)
   if place > 0 then schedule(entry, now + LEASE) else call('ZREM', key('due'), entry) end
 end
 
--- Every script that ends, parks or claims a task calls this once it has.
-local function reopen_quotas()
-  for name in pairs(touched_quotas) do reopen(name) end
+-- Every script that ends, parks or claims a task calls this afterwards.
+local function reopen_limits()
+  for name in pairs(touched_limits) do reopen(name) end
 end

@@ -1,8 +1,0 @@
--- Ring the bell of each graph that has a run on offer, so that the BLPOP which follows cannot sleep on work.
--- Uses: inbox
--- Keys: the inboxes and their bells.
--- Arguments: none.
--- Replies: nothing.
--- A repeat: changes nothing.
-
-for _, graph in ipairs(call('SMEMBERS', key('inboxes'))) do ring_if_ready(graph) end
