@@ -9,7 +9,8 @@ from unittest.mock import patch
 from simulation import graphs
 from simulation.fleet import LEASE, Fleet
 from simulation.scheduler import Scheduler
-from support.promise import audit, rewritten_lua, without_fencing
+from support.clocked_store import ClockedRedisStore, clocked_lua
+from support.promise import audit, without_fencing
 from support.random_graphs import joined
 
 import orchestrator as o
@@ -19,26 +20,12 @@ from orchestrator.client.submitting import submit
 from orchestrator.coordinator import outage, sweeper
 from orchestrator.engine import stepper
 from orchestrator.execution import attempt
-from orchestrator.store.redis import RedisStore
-from orchestrator.store.redis.wire import micros
 
 PATIENCE = 120
 """Simulated seconds without a new event, after which a run is stuck. A re-send waits for 64 at most."""
 
 REFUSALS = (o.StoreUnavailable, o.AlreadyFinished, o.NotPaused, o.UnknownInterrupt, o.RunConflict)
 """What a request may meet when it races with another, or with the run."""
-
-
-class ClockedRedisStore(RedisStore):
-    """Its scripts get the time as a last argument. It passes on no notice, so its watchers must poll."""
-
-    def __init__(self, url, clock, **options):
-        super().__init__(url, **options)
-        self._clock = clock
-        self.watch_log = self.watch_run = self.watch_claims = self.watch_due = lambda *_: lambda: None
-
-    def _script(self, name, *arguments):
-        return super()._script(name, *arguments, micros(self._clock()))
 
 
 @contextmanager
@@ -52,7 +39,7 @@ def patched(redis_url=None, fencing=True):
     with ExitStack() as patches:
         for module in (stepper, attempt, outage, sweeper, o.client.session):
             patches.enter_context(patch.object(module, "log", log))
-        patches.enter_context(rewritten_lua("call('TIME')", "{0, table.remove(ARGV)}"))
+        patches.enter_context(clocked_lua())
         if not fencing:
             assert redis_url, "Fencing is taken out of the Lua scripts"
             patches.enter_context(without_fencing())

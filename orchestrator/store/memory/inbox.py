@@ -72,12 +72,14 @@ def holds(run: RunEntity, lease: Lease) -> bool:
 
 def extend(state: StoreState, run: RunEntity, lease: Lease) -> None:
     if holds(run, lease):
-        state.put(run, "inbox", ONLY, run.inbox[ONLY]._replace(until=state.now + state.lease_seconds))
+        until = state.now + state.lease_seconds
+        state.put(run, "inbox", ONLY, run.inbox[ONLY]._replace(until=until, owner=state.owner))
 
 
 def release(state: StoreState, run: RunEntity, lease: Lease, delay: float) -> None:
     if holds(run, lease):
-        state.put(run, "inbox", ONLY, InboxRow(True, state.now + delay) if delay > 0 else WOKEN)
+        until = state.now + delay if delay > 0 else None
+        state.put(run, "inbox", ONLY, InboxRow(run.inbox[ONLY].woken, until))
 
 
 def end_lease(state: StoreState, run: RunEntity, again: bool) -> None:

@@ -42,6 +42,7 @@ class InboxRow(NamedTuple):
     """A run that is woken, leased or both. It is on offer unless `until` holds it back."""
 
     woken: bool
+    """Whether the run was woken since its last lease began, and so must be offered again after a commit."""
     until: float | None = None
     token: str | None = None
     owner: str | None = None

@@ -115,7 +115,8 @@ def sweep(state: StoreState) -> Sweep:
     for table, run_id, key in state.due.passed(now):
         run = state.runs[run_id]
         if table == "inbox":
-            state.put(run, "inbox", ONLY, inbox.WOKEN)
+            # The holder keeps its token, and can extend the lease until another takes the run.
+            state.put(run, "inbox", ONLY, run.inbox[ONLY]._replace(until=None, owner=None))
         elif table == "timers":
             inbox.add_message(state, run, MessageRow("text", run.timers[key].text))
             state.put(run, "timers", key, None)

@@ -42,8 +42,10 @@ def leave(state: StoreState, run: RunEntity, *, for_good: bool = False) -> None:
             last_turn=None if for_good and head.last_turn == run.id else head.last_turn,
             queued=tuple(other for other in head.queued if other != run.id),
         )
-        if left != head:
+        if run.id in (head.turn, *head.queued):
             _admit(state, thread, left)
+        elif left != head:
+            state.put(thread, "turns", ONLY, left)
 
 
 def _admit(state: StoreState, thread: ThreadEntity, head: ThreadRow) -> None:

@@ -2,6 +2,7 @@
 
 import queue
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 from orchestrator.protocol.records import Commit, Status, Timer
 
@@ -33,7 +34,7 @@ def test_racing_coordinators_get_each_run_once(bench):
         assert sorted(run_id for some in taken for run_id in some) == sorted(f"r{n}" for n in range(30))
 
 
-def test_messages_that_arrives_under_a_lease_comes_with_the_next(bench):
+def test_messages_that_arrive_under_a_lease_come_with_the_next(bench):
     bench.submit()
     lease = bench.offered()
     bench.store.post("r", "x", "first")
@@ -42,7 +43,7 @@ def test_messages_that_arrives_under_a_lease_comes_with_the_next(bench):
     assert bench.drain()[0] == {"r": ["first", "second"]}
 
 
-def test_more_messages_than_a_lease_carries_comes_in_order(bench):
+def test_more_messages_than_a_lease_carries_come_in_order(bench):
     bench.begin("a")
     claim = bench.claim("a")
     for seq in range(1, 521):
@@ -219,3 +220,37 @@ def test_a_claim_watcher_hears_of_its_own_workers_running_claims(bench):
     fourth = bench.claim("e")
     bench.commit(status=Status.CANCELLED)
     assert heard.get(timeout=10) == (fourth.token, "fenced")
+
+
+def test_a_lease_on_a_deleted_run_cannot_commit_to_the_next_of_its_id(bench):
+    store = bench.store
+    bench.submit()
+    stale = bench.lease()
+    store.commit(stale, Commit(Status.SUCCEEDED))
+    store.delete("r")
+    bench.reach(stale.run.created + 0.001)
+    bench.submit(digest="other")
+    # Even under the new lease's token, which leaves only the time of creation to tell the runs apart.
+    for lease in (stale, replace(stale, token=bench.lease().token)):
+        assert store.commit(lease, Commit(Status.SUCCEEDED)) is None
+    assert store.run("r").status is Status.PENDING
+
+
+def test_a_commit_needs_a_lease_that_the_store_gave(bench):
+    bench.submit()
+    lease = bench.lease()
+    assert bench.store.commit(replace(lease, token="unknown"), Commit(Status.RUNNING)) is None
+    assert bench.store.commit(lease, Commit(Status.RUNNING)) == []
+
+
+def test_a_batch_leaves_out_a_run_whose_last_lease_never_committed(bench):
+    store = bench.store
+    bench.submit("a")
+    bench.submit("b")
+    bench.submit("suspect")
+    *batch, suspect = store.leases(["g"], 0, 16)
+    change = Commit(Status.RUNNING, history=["1", "2", "3"], again=True)
+    assert store.commits([(lease, change) for lease in [*batch, batch[0]]]) == [[], [], None]
+    store.release(suspect, 0)
+    taken = [[lease.run.id for lease in store.leases(["g"], 0, 16)] for _ in range(2)]
+    assert (taken, store.recent_history("a", 2)) == ([["a", "b"], ["suspect"]], ["2", "3"])

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from orchestrator.protocol.records import Commit, InboxMessage, Status, TaskRecord, Value
+from orchestrator.protocol.records import TAKEOVER_SEQ, Commit, InboxMessage, Status, TaskRecord, Value
 
 
 def ids(dispatches):
@@ -65,7 +65,7 @@ def test_only_a_sent_task_is_claimable(bench):
     assert [bench.refused(task_id) for task_id in ("a", "e", "absent")] == [True] * 3
 
 
-def test_a_claim_logs_nothing_if_unannounced_or_there_is_no_entry(bench):
+def test_a_claim_logs_nothing_if_told_not_to_or_there_is_no_entry(bench):
     bench.begin("a", bench.task("b", started=None))
     assert bench.store.claim(bench.attempt("a"), "w", log_start=False) == ("spec a", 0)
     assert bench.store.claim(bench.attempt("b"), "w") == ("spec b", 0)
@@ -110,7 +110,7 @@ def test_a_new_attempt_numbers_its_reports_afresh(bench):
     assert bench.texts() == ["started a", "old", "new"]
 
 
-def test_messages_of_a_replaced_or_dropped_claim_is_left_out_but_consumed(bench):
+def test_messages_of_a_replaced_or_dropped_claim_are_left_out_but_consumed(bench):
     bench.begin(*"abc")
     claims = [bench.claim(task_id) for task_id in "abc"]
     lease = bench.lease()
@@ -216,7 +216,7 @@ def test_a_group_forgets_dropped_tasks_and_counts_replaced_ones_once(bench):
     assert bench.drain()[0] == {"r": ["result a", "result b"]}
 
 
-def test_a_suspended_run_starts_nothing_until_a_commit_thaws_it(bench):
+def test_a_suspended_run_starts_nothing_until_a_commit_resumes_it(bench):
     bench.begin("a")
     assert bench.commit(suspended=True, start=[bench.task("b"), bench.task("u", urgent=True)]) == []
     assert bench.refused("a")
@@ -282,7 +282,7 @@ def test_a_clients_task_that_nobody_claims_is_lost(hasty):
     assert hasty.refused("a")
 
 
-def test_messages_of_an_unclaimed_task_that_was_replaced_is_left_out(hasty):
+def test_messages_of_an_unclaimed_task_that_was_replaced_are_left_out(hasty):
     hasty.begin(hasty.task("a", queue=None), again=True)
     lease = hasty.offered()
     hasty.sweep_until(lambda: hasty.states() == {"a": "done"})
@@ -321,3 +321,20 @@ def test_each_resend_doubles_the_wait(open_bench):
         (sent,) = bench.until(lambda: bench.store.resend("q", None))
         assert sent.sent_at >= last.sent_at + wait - 0.001
         last = sent
+
+
+def test_the_wait_before_a_resend_has_a_cap(open_bench):
+    bench = open_bench(lease_seconds=0.001)
+    bench.begin("a")
+    for _ in range(10):
+        (sent,) = bench.until(lambda: bench.store.resend("q", None))
+    bench.reach(sent.sent_at + 0.033)  # 32 leases. Ten doublings would make it 1,024.
+    assert ids(bench.store.resend("q", None)) == ["a"]
+
+
+def test_a_gap_in_an_attempts_reports_ends_it_as_lost_unless_it_was_taken_over(bench):
+    bench.begin("a", "b")
+    assert not bench.store.report(bench.claim("a"), 2, log=["after a hole"])
+    assert bench.store.report(bench.claim("b"), TAKEOVER_SEQ + 1, message="crashed", final=True)
+    assert bench.drain()[0] == {"r": ["lost", "crashed"]}
+    assert "after a hole" not in bench.texts()

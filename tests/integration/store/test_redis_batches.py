@@ -1,4 +1,4 @@
-"""Turns of several runs that share their round trips, and nothing else."""
+"""Transitions of several runs that share their round trips, and nothing else."""
 
 import threading
 from contextlib import contextmanager
@@ -50,7 +50,7 @@ def test_a_batch_takes_the_oldest_runs_of_all_graphs(own):
     assert [leased(store, 3), leased(store, 3), leased(store, 3)] == [["e", "d", "c"], ["b", "a"], []]
 
 
-def test_a_run_whose_turn_was_never_committed_goes_alone(own):
+def test_a_run_whose_lease_was_never_committed_goes_alone(own):
     store, _ = own
     submit(store, "s")
     suspect = store.lease(["g"], 0)
@@ -73,7 +73,7 @@ def test_a_commit_that_fails_or_is_refused_stops_no_other(own, namespace):
     assert [dispatch.run_id for dispatch in sent] == ["c"]
 
 
-def test_a_slow_turn_holds_up_no_other_run_of_its_batch(own):
+def test_a_slow_transition_holds_up_no_other_run_of_its_batch(own):
     store, _ = own
     finish = threading.Event()
 

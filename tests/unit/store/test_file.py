@@ -11,18 +11,16 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from support.store_operations import contents, random_commit, task, unordered
 
 from orchestrator.errors import StoreUnavailable, UnreadableRecord
 from orchestrator.protocol.format import FORMAT
 from orchestrator.protocol.records import (
     Claim,
     Commit,
-    LimitSpec,
     Member,
     Status,
     Submission,
-    TaskStart,
-    Timer,
     Value,
 )
 from orchestrator.store.file import FileStore, folder, journal, state
@@ -46,10 +44,6 @@ def opened(home, **options):
     return store
 
 
-def task(task_id, **fields):
-    return TaskStart(task_id, "spec", "q", ["node"], 1, "started", **fields)
-
-
 def begin(store, run_id="r", thread=None, status=Status.RUNNING, **fields):
     store.submit(Submission(run_id, "g", "digest", "input", thread=thread))
     return store.commit(store.lease(["g"], 0), Commit(status, **fields))
@@ -57,24 +51,6 @@ def begin(store, run_id="r", thread=None, status=Status.RUNNING, **fields):
 
 def run_file(home, run_id="r"):
     return home / journal.file_name("run", run_id)
-
-
-def contents(store):
-    """All that a client can read."""
-    runs = [
-        (
-            run,
-            sorted(store.tasks(run.id), key=lambda task: task.id),
-            store.log(run.id, 0, 10_000),
-            store.records(run.id),
-            store.interrupts(run.id),
-            store.history(run.id),
-            store.values(run.id, ["v", "~v"]),
-        )
-        for run in store.runs()
-    ]
-    threads = [store.thread("g", thread) for thread in store.threads("g")]
-    return runs, threads, store.interrupted_runs(), store.backlog(), store.counts()
 
 
 def python(code, *arguments):
@@ -352,7 +328,7 @@ def test_watchers_hear_of_another_objects_writes_at_the_next_call(home, monkeypa
     second.watch_log("r", lambda entries: heard.extend(entry.text for entry in entries))
     second.watch_claims("w", lambda *call: heard.append(call))
     second.watch_run("r", lambda: heard.append("status"))
-    monkeypatch.setattr(state, "SLACK", -(10**9))  # A rewrite is not messages.
+    monkeypatch.setattr(state, "SLACK", -(10**9))  # A rewrite calls no watcher by itself.
     first.commit(first.lease(["g"], 0), Commit(Status.PAUSED, log=["after"]))
     assert second.run("r").status is Status.PAUSED
     assert heard == ["after", "status"]
@@ -398,35 +374,9 @@ def test_processes_that_write_at_once_lose_nothing(home):
     assert [entry.text for entry in store.log("r", 0)] == [str(n) for n in range(1, 121)]
 
 
-def random_commit(rng, step, limited):
-    limits = rng.choice([(), (), [LimitSpec("few", 1, None, 1.0)], [LimitSpec("slow", None, 1, 3.0)]])
-    return Commit(
-        rng.choice([Status.RUNNING] * 4 + [Status.PAUSED, Status.FAILED]),
-        records={"head": rng.choice([None, str(step)])},
-        values={rng.choice(["v", "~v"]): Value(str(step))},
-        start=[
-            task(name, limits=limits if limited else (), group="x")
-            for name in rng.sample("abcd", rng.randrange(3))
-        ],
-        drop=rng.sample("abcd", rng.randrange(2)),
-        log=[str(step)],
-        history=[str(step)],
-        interrupts={"q": rng.choice([None, "?"])},
-        timers={"t": rng.choice([None, Timer(2, "rang")])},
-        suspended=rng.random() < 0.1,
-        evict=rng.random() < 0.1,
-        hold_thread=rng.choice([None, None, False, True]),
-        retention=rng.choice([None, None, None, 4]),
-    )
-
-
-def unordered(dispatches):
-    return dispatches and set(dispatches)
-
-
 @pytest.mark.parametrize("rewrites", [False, True])
 @pytest.mark.parametrize("seed", range(2))
-def test_two_objects_that_take_turns_act_as_one_memory_store(home, monkeypatch, no_fsync, seed, rewrites):
+def test_two_objects_that_alternate_act_as_one_memory_store(home, monkeypatch, no_fsync, seed, rewrites):
     # A rewrite keeps which tasks wait but not their order, so with rewrites no task is made to wait.
     monkeypatch.setattr(state, "SLACK", 1000 if rewrites else 10**9)
     rng, now = random.Random(seed), [100.0]

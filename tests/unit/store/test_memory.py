@@ -135,15 +135,6 @@ def test_runs_take_turns_at_a_limit():
     assert order == ["wide", "wide", "small"]
 
 
-def test_the_wait_before_a_resend_has_a_cap():
-    clock = Clock()
-    store = opened(clock=clock, lease_seconds=1)
-    begin(store, start=[task("a")])
-    for _ in range(20):
-        clock.time += 32
-        assert len(store.resend("q", None)) == 1
-
-
 def test_a_suspended_runs_overdue_task_waits_instead_of_being_resent():
     clock = Clock()
     store = opened(clock=clock)
@@ -152,18 +143,6 @@ def test_a_suspended_runs_overdue_task_waits_instead_of_being_resent():
     clock.time += 10
     assert store.resend("q", None) == []
     assert (store.tasks("r")[0].state, store.sweep().stale_queues) == ("waiting", [])
-
-
-def test_a_lease_on_a_deleted_run_cannot_commit_to_the_next_of_its_id():
-    clock = Clock()
-    store = opened(clock=clock)
-    store.submit(Submission("r", "g", "digest", "input"))
-    stale = store.lease(["g"], 0)
-    store.commit(stale, Commit(Status.SUCCEEDED))
-    store.delete("r")
-    clock.time += 1
-    store.submit(Submission("r", "g", "other", "input"))
-    assert store.commit(stale, Commit(Status.SUCCEEDED)) is None
 
 
 def test_a_watcher_that_raises_harms_neither_the_writer_nor_other_watchers(caplog):

@@ -1,0 +1,118 @@
+"""The Lua scripts and the Python store are two implementations of one contract. A seed plays both.
+
+No task has a limit: the stores are free to send tasks that waited for a limit in different orders.
+"""
+
+import random
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+from support.clocked_store import ClockedRedisStore, clocked_lua
+from support.store_operations import contents, random_commit, unordered
+
+from orchestrator.protocol.records import TAKEOVER_SEQ, Claim, Member, Submission, Value
+from orchestrator.store.memory import MemoryStore
+
+
+class Pair:
+    """Makes each call on both stores, and checks that they reply alike."""
+
+    def __init__(self, rng, memory, redis):
+        self.rng, self.stores = rng, (memory, redis)
+        self.leases, self.claims, self.seen = [], [], set()
+
+    def both(self, method, *arguments, shown=lambda reply: reply, **options):
+        replies = [shown(getattr(store, method)(*arguments, **options)) for store in self.stores]
+        assert replies[0] == replies[1], (method, arguments, options)
+        self.seen.add((method, bool(replies[0])))
+        return replies[0]
+
+    def submit(self, step):
+        rng = self.rng
+        thread = rng.choice([None, "t"])
+        if_busy = thread and rng.choice([None, "enqueue", "reject", "cancel"])
+        graph, digest = rng.choice("ggggh"), rng.choice("ddde")
+        self.both("submit", Submission(rng.choice("xyz"), graph, digest, "in", {}, thread, if_busy))
+
+    def post(self, step):
+        self.both("post", self.rng.choice("xyz"), str(step // 4), f"request {step}")
+
+    def lease(self, step):
+        self.both("sweep")  # Redis offers a run whose lease ran out at once, and memory after a sweep.
+        # Runs that were woken at the same moment may come in either order, so all of them are leased.
+        taken = [
+            sorted(iter(lambda store=store: store.lease(["g"], 0), None), key=lambda lease: lease.run.id)
+            for store in self.stores
+        ]
+        memory, redis = ([replace(lease, token="", connection_epoch=0) for lease in each] for each in taken)
+        assert memory == redis
+        self.leases += zip(*taken, strict=True)
+
+    def end_lease(self, step):
+        """Most leases are committed. Some are released, kept until they are stale, or never were given."""
+        if not self.leases:
+            return
+        rng = self.rng
+        twins = self.leases.pop(rng.randrange(len(self.leases)))
+        if rng.random() < 0.2:
+            self.leases.append(twins)
+        if rng.random() < 0.05:
+            twins = [replace(lease, token="unknown") for lease in twins]
+        method, *arguments = rng.choice(
+            [("commit", random_commit(rng, step, limited=False))] * 8
+            + [("release", rng.choice([0, 1])), ("extend",)]
+        )
+        replies = [
+            unordered(getattr(store, method)(lease, *arguments))
+            for store, lease in zip(self.stores, twins, strict=True)
+        ]
+        assert replies[0] == replies[1], (method, arguments)
+        self.seen.add((method, replies[0] is not None))
+
+    def claim(self, step):
+        claim = Claim(self.rng.choice("xyz"), self.rng.choice("abcd"), f"token {step}")
+        if self.both("claim", claim, "w", log_start=self.rng.random() < 0.9):
+            self.claims = [*self.claims[-3:], [claim, 0]]
+
+    def report(self, step):
+        if self.claims:
+            rng = self.rng
+            entry = rng.choice(self.claims)
+            entry[1] = max(1, entry[1] + rng.choice([1, 1, 1, 1, 0, 2]))
+            self.both(
+                "report",
+                entry[0],
+                entry[1] if rng.random() < 0.95 else TAKEOVER_SEQ + 1,
+                log=[str(step)],
+                values={rng.choice(["v", "~v"]): Value(str(step))},
+                message=rng.choice([None, f"result {step}"]),
+                final=rng.random() < 0.5,
+                quiet=rng.random() < 0.5,
+            )
+
+    def housekeep(self, step):
+        self.rng.choice(
+            [
+                lambda: self.both("renew", [claim for claim, _ in self.claims]),
+                lambda: self.both("resend", "q", None, shown=unordered),
+                lambda: self.both("delete", self.rng.choice("xyz")),
+                lambda: self.both("delete_thread", "g", "t"),
+            ]
+        )()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_memory_and_redis_reply_alike_to_random_operations(redis_url, namespace, seed):
+    rng, now = random.Random(seed), [100.0]
+    options = {"clock": lambda: now[0], "lease_seconds": 3, "window": 2}
+    with clocked_lua(), closing(ClockedRedisStore(redis_url, namespace=namespace, **options)) as redis:
+        pair = Pair(rng, memory := MemoryStore(**options), redis)
+        pair.both("register", Member("c", "coordinator", ["g"]))
+        operations = [pair.submit, pair.post, *[pair.lease, pair.end_lease, pair.report, pair.housekeep] * 2]
+        for step in range(600):
+            now[0] += 0.125
+            rng.choice(operations + [pair.claim] * 4)(step)
+            if step % 10 == 9:
+                assert contents(memory) == contents(redis), step
+    assert {(method, done) for method in ("commit", "claim", "report") for done in (True, False)} <= pair.seen
