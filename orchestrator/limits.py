@@ -3,6 +3,9 @@
 MAX_VALUE_BYTES = 64 * 2**20
 """One encoded input, output or state change."""
 
+MAX_STATE_BYTES = 4 * MAX_VALUE_BYTES
+"""A whole state, which changes can grow past the size of one value. Encoding anything stops here."""
+
 MAX_STREAM_BYTES = 64 * 2**20
 """All chunks and progress events of one attempt."""
 

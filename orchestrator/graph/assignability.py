@@ -19,6 +19,7 @@ from ..values.checking import PROMOTIONS
 from ..values.hints import (
     alternatives,
     class_of,
+    constrained_classes,
     fields_of,
     generic_parts,
     is_struct,
@@ -71,7 +72,7 @@ def cases(hint: Any) -> list[Any]:
         if get_origin(option) is Literal:
             found += [NoneType if value is None else Literal[value] for value in get_args(option)]
         else:
-            found.append(option)
+            found += constrained_classes(option) or [option]
     return found
 
 

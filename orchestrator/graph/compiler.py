@@ -37,7 +37,10 @@ def compile_plan(
     cloner: Callable[[Any], Any] | None,
 ) -> Plan:
     """The plan for a draft, which this changes. Raises `GraphError` with every mistake in `problems`."""
-    found = Findings(draft.problems, [draft.input_type, draft.output_type, Failure])
+    found = Findings(draft.problems)
+    found.declare("Input", draft.input_type)
+    found.declare("Output", draft.output_type)
+    found.types.append(Failure)
     found.check_name(name, "The graph name")
     found.check_count(max_steps, 1, "max_steps")
     if dag and max_steps is not None:
@@ -154,7 +157,7 @@ def _check_state(draft: Draft, nodes: Mapping[str, Node], cloner: Any, found: Fi
             found.add(f"Node {key!r} is a StateGraph of {show(inner)}. Build it on {show(state)}.")
     if state is None:
         return
-    found.types.append(state)
+    found.declare("State", state)
     if not draft.on_state and not _needs_no_arguments(get_origin(state) or state):
         found.add(
             f"A run makes its state by calling {show(state)}() with no arguments. "

@@ -11,6 +11,7 @@ from typing import Any, TypedDict
 
 from ..errors import GraphError
 from ..values.namespaces import Names, frames
+from ..values.serializers import Declared
 from .plan import END, START, StateUse
 from .policies import Limit, Retry
 from .signatures import Role, Signature, check_handler, read_call
@@ -119,6 +120,13 @@ class Findings:
     types: list[Any] = field(default_factory=list)
     """Every annotation, for the codec."""
     state_uses: list[StateUse] = field(default_factory=list)
+    _declared: set[int] = field(default_factory=set)
+
+    def declare(self, place: str, hint: Any) -> None:
+        """Give the codec an annotation, and the name under which the serializers in it are stored."""
+        if id(hint) not in self._declared:
+            self._declared.add(id(hint))
+            self.types += (hint, Declared(place, hint))
 
     def add(self, problem: str) -> None:
         """Note a mistake."""
@@ -136,7 +144,8 @@ class Findings:
         """The signature of a function that is not a node, or None after noting what is wrong with it."""
         with self.about(subject):
             signature = read_call(fn, role, names)
-            self.types += (signature.takes, signature.gives, signature.second)
+            for part in ("takes", "gives", "second"):
+                self.declare(f"{subject} {part}", getattr(signature, part))
             if signature.call.takes_state:
                 self.state_uses.append(StateUse(subject, signature.second))
             return signature

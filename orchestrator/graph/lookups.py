@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from ..errors import InvalidBranch
+from ..values.text import brief_repr
 from .plan import DEFAULT_QUEUE, Branch, NodePath, Plan
 from .policies import Limit, Retry
 
@@ -55,7 +56,7 @@ def chosen(branch: Branch, choice: Any, source: str) -> list[str]:
     for pick in picks:
         if not isinstance(pick, str) or pick not in branch.targets:
             raise InvalidBranch(
-                f"The branch after {source!r} chose {pick!r:.80}, but its targets are "
+                f"The branch after {source!r} chose {brief_repr(pick)}, but its targets are "
                 f"{', '.join(map(repr, branch.targets))}. Return one of them, or add it to targets=.",
                 node=source,
             )

@@ -11,6 +11,7 @@ from typing import Any, get_args
 from ..errors import GraphError
 from ..values.hints import union
 from ..values.namespaces import Names
+from ..values.serializers import Declared
 from .assignability import fits, show
 from .compiled import CompiledGraph
 from .draft import Findings, NodeDraft, NodeOptions, PolicyOptions, as_str, is_key
@@ -99,12 +100,18 @@ def _node(key: str, given: Any, policy: dict[str, Any], names: Names, subject: s
             return _each(key, given, policy, {**names, **given._names}, subject, found)
         if isinstance(given, CompiledGraph):
             plan: Plan = given.plan
-            found.types += plan.codec.types
+            for entry in plan.codec.types:
+                if isinstance(entry, Declared):
+                    found.declare(f"{subject}: {entry.name}", entry.hint)
+                else:
+                    found.types.append(entry)
             found.state_uses += [StateUse(f"{subject}: {use.user}", use.type) for use in plan.state_uses]
             return Node(key, plan, plan.input_type, plan.output_type, **policy)
         work, signatures = read_work(given, names)
         takes, gives = [each.takes for each in signatures], [each.gives for each in signatures]
-        found.types += takes + gives
+        for part, hints in (("input", takes), ("output", gives)):
+            for hint in hints:
+                found.declare(f"{subject} {part}", hint)
         return Node(key, work, _first_known(takes), _first_known(gives), **policy)
     # The node is broken. Its placeholder takes and gives Any, so later checks report nothing more about it.
     return Node(key, EachBody({}))

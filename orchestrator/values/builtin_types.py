@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
-from pydantic import SecretBytes, SecretStr
+from pydantic import Secret, SecretBytes, SecretStr
 
 from .trees import Tree, to_text
 
@@ -79,6 +79,12 @@ def _clock(cls: Any) -> BuiltinType:
     return BuiltinType(f":{cls.__name__}", write, read)
 
 
+def _zone_key(zone: ZoneInfo) -> str:
+    if not zone.key:
+        raise ValueError("it was read from a file, so it has no key. Use ZoneInfo(key)")
+    return zone.key
+
+
 _FACTORIES: dict[str, Any] = {cls.__name__: cls for cls in (list, dict, set, int, float, str, bool, tuple)}
 _FACTORIES["None"] = None
 
@@ -114,6 +120,8 @@ BUILTIN_TYPES: dict[type, BuiltinType] = {
     timedelta: _via(":timedelta", lambda t: [t.days, t.seconds, t.microseconds], lambda v: timedelta(*v)),
     range: _via(":range", lambda r: [r.start, r.stop, r.step], lambda v: range(*v)),
     type(Path()): _via(":path", str, Path),
+    ZoneInfo: _via(":zoneinfo", _zone_key, ZoneInfo),
+    Secret: _via(":secret", Secret.get_secret_value, Secret),
     SecretStr: _via(":secretstr", SecretStr.get_secret_value, SecretStr),
     SecretBytes: _via(":secretbytes", SecretBytes.get_secret_value, SecretBytes),
     OrderedDict: _via(":ordereddict", dict, OrderedDict),

@@ -3,39 +3,32 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator
-from enum import Enum
-from functools import lru_cache
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    PlainSerializer,
-    PlainValidator,
-    TypeAdapter,
-    WrapValidator,
-)
+from pydantic import ByteSize
+from pydantic_core import MultiHostUrl, Url
 
-from .builtin_types import BUILTIN_TYPES
-from .hints import (
-    alternatives,
-    class_of,
-    fields_of,
-    generic_parts,
-    is_named_tuple,
-    is_struct,
-    is_typed_dict,
-    reachable,
-)
+from .hints import class_of, generic_parts, is_typed_dict, reachable
 from .namespaces import REGISTERED
+from .serializers import (
+    ALWAYS_KNOWN,
+    Places,
+    Serializer,
+    decorated_fields,
+    describes_itself,
+    foreign_classes,
+    is_serializer,
+    shapes_schema,
+)
+from .text import brief_repr
 
 C = TypeVar("C", bound=type)
 
-_ALWAYS_KNOWN = {str, bool, list, dict, type(None), *BUILTIN_TYPES}
-_VALIDATORS: dict[str, Any] = {"before": BeforeValidator, "plain": PlainValidator, "wrap": WrapValidator}
+_Unwrapped = Iterable[tuple[Any, tuple[Any, ...]]]
+_PYDANTIC = "pydantic:"
 
 
 def register_type(cls: C) -> C:
@@ -48,8 +41,8 @@ def register_type(cls: C) -> C:
     Every process that handles the instances must make the same call, so make it when the module is imported.
     """
     if not isinstance(cls, type):
-        raise TypeError(f"register_type takes a class, not {cls!r}.")
-    if not (describes_itself(cls) or is_typed_dict(cls) or cls in _ALWAYS_KNOWN):
+        raise TypeError(f"register_type takes a class, not {brief_repr(cls)}.")
+    if not (describes_itself(cls) or is_typed_dict(cls) or cls in ALWAYS_KNOWN):
         raise TypeError(
             f"{cls.__qualname__} cannot be stored. Make it a pydantic model, a dataclass, a NamedTuple or "
             "an enum, or give it a __get_pydantic_core_schema__ method."
@@ -60,50 +53,43 @@ def register_type(cls: C) -> C:
     return cls
 
 
-def describes_itself(cls: type) -> bool:
-    """Whether the class says enough about its instances for them to be stored."""
-    return (
-        is_struct(cls)
-        or is_named_tuple(cls)
-        or issubclass(cls, Enum)
-        or hasattr(cls, "__get_pydantic_core_schema__")
-    )
-
-
-def adapter_of(hint: Any) -> TypeAdapter[Any]:
-    """Pydantic's validator and serializer for a hint."""
-    try:
-        hash(hint)
-    except TypeError:
-        return _adapter.__wrapped__(hint)
-    return _adapter(hint)
-
-
-@lru_cache(maxsize=1024)
-def _adapter(hint: Any) -> TypeAdapter[Any]:
-    # In a union nothing has a config of its own, and pydantic refuses one for what does.
-    has_config = any(is_struct(cls) or is_typed_dict(cls) for cls in map(class_of, alternatives(hint)))
-    return TypeAdapter(hint, config=None if has_config else ConfigDict(arbitrary_types_allowed=True))
-
-
 class Catalog:
     """The classes reachable from some annotations, and from the classes registered so far."""
 
-    def __init__(self, types: Iterable[Any]) -> None:
+    def __init__(self, types: Sequence[Any]) -> None:
         self.registered = len(REGISTERED)
         self.tags: dict[type, str] = {}
         self.classes: dict[str, Any] = {}
-        self.hints: dict[type, Any] = {}
-        """For each class, the annotation that tells pydantic how to write and read it."""
+        self._unnamed: dict[type, Serializer] = {}
         # Declared classes are named first, so that a later registration never changes their tags.
-        self._add(types)
-        self._add(REGISTERED[: self.registered])
+        declared, registered = list(reachable(types)), list(reachable(REGISTERED[: self.registered]))
+        self._add(declared)
+        self._add(registered)
+        # Most graphs have no serializers, and looking for their places would triple the time of a compile.
+        annotated = any(
+            metadata and is_serializer(hint, metadata) for hint, metadata in declared + registered
+        )
+        self.places = (
+            Places(types, self.tags) if annotated or any(map(decorated_fields, self.tags)) else Places((), {})
+        )
 
-    def _add(self, types: Iterable[Any]) -> None:
+    def class_of(self, tag: str) -> Any:
+        """The class that has this tag, or `None`."""
+        return self.classes.get(tag) or (_pydantic_classes().get(tag) if tag.startswith(_PYDANTIC) else None)
+
+    def unnamed_serializer(self, cls: type) -> Serializer:
+        """The serializer of a stored value that names no place.
+
+        It is the class's own schema. For a class without one it is the first annotation that gives the class
+        a serializer, because stored format 1 wrote every value of the class with that.
+        """
+        return self._unnamed.get(cls) or Serializer(cls)
+
+    def _add(self, hints: _Unwrapped) -> None:
         namesakes: dict[str, list[type]] = {}
-        for cls, hint in _storable(types):
-            if cls not in self.hints:
-                self.hints[cls] = hint
+        for cls, hint in _storable(hints):
+            if cls not in self._unnamed:
+                self._unnamed[cls] = Serializer(hint)
                 namesakes.setdefault(short_tag(cls), []).append(cls)
         taken = set(map(short_tag, self.tags))
         for name, group in namesakes.items():
@@ -138,39 +124,29 @@ def _module_of(cls: type) -> str:
     return main.__spec__.name if main.__spec__ else Path(getattr(main, "__file__", "__main__")).stem
 
 
-def _storable(types: Iterable[Any]) -> Iterator[tuple[type, Any]]:
-    for hint, metadata in reachable(types):
+def _storable(hints: _Unwrapped) -> Iterator[tuple[type, Any]]:
+    """Each class that needs a tag, with an annotation that says how to store it."""
+    for hint, metadata in hints:
         cls = class_of(hint)
-        if cls and cls not in _ALWAYS_KNOWN and describes_itself(cls):
+        if cls and cls not in ALWAYS_KNOWN and describes_itself(cls):
             yield cls, cls
-            if issubclass(cls, BaseModel) and cls is not BaseModel:
-                yield from _serialized_fields(cls)
-        elif any(hasattr(item, "__get_pydantic_core_schema__") for item in metadata):
-            for foreign in _foreign(hint):
-                yield foreign, Annotated[hint, *metadata]
+            for field in decorated_fields(cls).values():
+                yield from ((foreign, field) for foreign in foreign_classes(field))
+        elif any(map(shapes_schema, metadata)):
+            yield from ((foreign, Annotated[hint, *metadata]) for foreign in foreign_classes(hint))
 
 
-def _foreign(hint: Any) -> list[type]:
-    """The classes in a hint, such as an array type, that only a user's serializer can store."""
-    classes = map(class_of, alternatives(hint))
-    return [cls for cls in classes if cls and cls not in _ALWAYS_KNOWN and not describes_itself(cls)]
+def pydantic_tag(cls: type) -> str | None:
+    """The tag of one of pydantic's own value classes, such as `HttpUrl`, which need no annotation."""
+    ours = cls.__module__.partition(".")[0] in ("pydantic", "pydantic_core")
+    tag = _PYDANTIC + cls.__name__
+    return tag if ours and _pydantic_classes().get(tag) is cls else None
 
 
-def _serialized_fields(model: type[BaseModel]) -> Iterator[tuple[type, Any]]:
-    """Foreign classes that a model stores through `@field_serializer` and `@field_validator`."""
-    decorators = model.__pydantic_decorators__
-    for name, hint in fields_of(model).items():
-        if not any({name, "*"} & {*found.info.fields} for found in decorators.field_serializers.values()):
-            continue
+@cache
+def _pydantic_classes() -> dict[str, type]:
+    from pydantic import networks  # It is slow to import, and few graphs need it.
 
-        def write(value: Any, name: str = name) -> Any:
-            holder = model.model_construct(None, **{name: value})
-            return holder.model_dump(mode="json", include={name}, by_alias=False)[name]
-
-        readers = [
-            _VALIDATORS[found.info.mode](found.func)
-            for found in decorators.field_validators.values()
-            if found.info.mode in _VALIDATORS and {name, "*"} & {*found.info.fields}
-        ]
-        for foreign in _foreign(hint):
-            yield foreign, Annotated[hint, *readers, PlainSerializer(write)]
+    listed = [getattr(networks, name) for name in networks.__all__]
+    urls = [cls for cls in listed if isinstance(cls, type) and hasattr(cls, "unicode_string")]
+    return {_PYDANTIC + cls.__name__: cls for cls in (*urls, networks.NameEmail, ByteSize, Url, MultiHostUrl)}

@@ -17,7 +17,8 @@ from .hints import child_hint, class_of, is_struct, unwrap
 from .patches import Patch, apply, diff
 from .rules import Merge, has_rules, rule_of
 from .structs import ABSENT, layout_of
-from .trees import TAG, Tree, has_keys, plain_key, spell
+from .text import brief_str
+from .trees import TAG, Tree, has_keys, plain_key, same, spell
 
 _Path = tuple[str, ...]
 
@@ -56,7 +57,28 @@ def merge_changes(base: Tree, changes: Sequence[Change], types: Mapping[str, Any
     ruled = {name: state for name, state in types.items() if has_rules(state)}
     if len(edits) == 1 and not ruled:
         return edits[0].patch
-    return diff(base, _Merger(ruled, codec).merge(base, edits, Any, ()))
+    start, edits = _normalized(base, edits, types, codec)
+    return diff(base, _Merger(ruled, codec).merge(start, edits, Any, ()))
+
+
+def _normalized(
+    base: Tree, edits: list[_Edit], types: Mapping[str, Any], codec: Codec
+) -> tuple[Tree, list[_Edit]]:
+    """The base and the edits, restated so that writing a value back with another serializer is no change."""
+    for layer in dict.fromkeys(operation[1][0] for edit in edits for operation in edit.patch if operation[1]):
+        declared, stored = types.get(layer, Any), base.get(layer)
+        if same(start := codec.normalized(stored, declared), stored):
+            continue
+        touching = {edit.number for edit in edits if any(op[1][:1] == [layer] for op in edit.patch)}
+        for index, edit in enumerate(edits):
+            if edit.number in touching and touching.isdisjoint(edit.after):
+                left = apply(base, [op for op in edit.patch if op[1][:1] == [layer]])[layer]
+                restated = diff({layer: start}, {layer: codec.normalized(left, declared)})
+                edits[index] = edit._replace(
+                    patch=[op for op in edit.patch if op[1][:1] != [layer]] + restated
+                )
+        base = {**base, layer: start}
+    return base, [edit for edit in edits if edit.patch]
 
 
 class _Merger:
@@ -153,7 +175,7 @@ class _Merger:
             try:
                 value = rule.fn(start, values)
             except MergeConflict as error:
-                raise _conflict(edits[0], edits, path, str(error), trees) from None
+                raise _conflict(edits[0], edits, path, brief_str(error), trees) from None
             except Exception as error:
                 raise NodeFailed.wrap(error, f"The Merge rule of {_field(path)!r}") from error
             return self._codec.encode(value)

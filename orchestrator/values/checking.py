@@ -8,6 +8,7 @@ from typing import Any, Literal, get_args, get_origin
 from ..errors import InvalidInput
 from .hints import (
     class_of,
+    constrained_classes,
     fields_of,
     generic_parts,
     is_typed_dict,
@@ -16,6 +17,7 @@ from .hints import (
     required_keys,
     unwrap,
 )
+from .text import brief_str
 from .trees import spell
 
 Path = tuple[Any, ...]
@@ -47,7 +49,7 @@ class Mismatch(Exception):
     def explain(self, declared: Any) -> InvalidInput:
         """The error for users, about a whole value of the type `declared`."""
         where = f" at {spell(self.path)}" if self.path else ""
-        field = str(self.path[0]) if self.path else None
+        field = brief_str(self.path[0]) if self.path else None
         return InvalidInput(f"Not a valid {name_of(declared)}{where}: {self.problem}.", field=field)
 
 
@@ -100,7 +102,7 @@ def is_instance(value: Any, cls: Any) -> bool:
         return isinstance(value, dict)
     if getattr(cls, "_is_protocol", False) and not getattr(cls, "_is_runtime_protocol", False):
         return True
-    return isinstance(value, cls) or type(value) is generic_parts(cls)[0]
+    return isinstance(value, constrained_classes(cls) or cls) or type(value) is generic_parts(cls)[0]
 
 
 def item_hints(hint: Any, count: int, path: Path) -> Sequence[Any]:

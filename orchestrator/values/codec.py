@@ -12,9 +12,10 @@ from .catalog import Catalog, register_type
 from .coercion import Coercer
 from .decoding import Decoder, LenientDecoder
 from .encoding import Encoder
-from .hints import name_of
+from .hints import is_struct, name_of
 from .namespaces import REGISTERED
-from .trees import Tree, dumps, loads, plain
+from .structs import layout_of
+from .trees import CUSTOM, TAG, Tree, dumps, has_keys, loads, plain
 
 __all__ = ["Codec", "Tree", "dumps", "loads", "plain", "register_type"]
 
@@ -61,11 +62,12 @@ class Codec:
         return other
 
     def encode(self, value: Any, declared: Any = Any) -> Tree:
-        """The tree of a value, sharing nothing mutable with it. `declared` only names things in errors.
+        """The tree of a value, sharing nothing mutable with it.
 
+        If `declared` is one of the codec's `types`, the serializers in that annotation are tried first.
         Raises `UnencodableValue` with the path of what would not come back as itself, or `LimitExceeded`.
         """
-        return self._converters().encoder.run(value, declared)
+        return self._converters().encoder.run(value, declared, limits.MAX_STATE_BYTES)
 
     def decode(self, tree: Tree, lenient: bool = False) -> Any:
         """A new deep copy of the value. No validator runs, and absent fields get their defaults.
@@ -77,15 +79,19 @@ class Codec:
         converters = self._converters()
         return (converters.lenient_decoder if lenient else converters.decoder).decode(tree)
 
-    def encode_input(self, value: Any, only_set: bool = False) -> Tree:
+    def encode_input(self, value: Any, only_set: bool = False, declared: Any = Any) -> Tree:
         """Like `encode`, for a client: a class that the codec does not know is tagged with its name.
 
         `coerce` later matches such names to the declared types. `only_set` keeps just those fields of a
         top-level struct that the caller set. A dataclass does not remember which were set, so its fields
         count as set where they differ from their defaults.
         """
-        encoder = self._converters().input_encoder
-        return encoder.run_given(value) if only_set else encoder.run(value)
+        tree = self._converters().input_encoder.run(value, declared, limits.MAX_VALUE_BYTES)
+        cls: Any = type(value)
+        if only_set and is_struct(cls) and has_keys(tree):
+            unset = set(layout_of(cls).names) - set(layout_of(cls).given(value))
+            tree = {key: item for key, item in tree.items() if key not in unset}
+        return tree
 
     def coerce(self, tree: Tree, declared: Any) -> Tree:
         """Validate plain JSON, or a tree from `encode_input`, into `declared`. Raises `InvalidInput`."""
@@ -116,4 +122,17 @@ class Codec:
 
     def class_of(self, tag: str) -> Any:
         """The class that has this tag, or `None`."""
-        return self._converters().catalog.classes.get(tag)
+        return self._converters().catalog.class_of(tag)
+
+    def normalized(self, tree: Tree, declared: Any) -> Tree:
+        """The tree as encoding its value as a `declared` would write it. It is `tree` itself if that is sure.
+
+        Two trees of one value can differ only where a class has serializers at several places, or where
+        stored format 1 named no place.
+        """
+        pending = [tree] if self._converters().catalog.places.by_name else []
+        for part in pending:
+            if type(part) is dict and part.get(TAG) == CUSTOM:
+                return self.encode(self.decode(tree), declared)
+            pending += part.values() if type(part) is dict else part if type(part) is list else ()
+        return tree

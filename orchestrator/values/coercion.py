@@ -20,11 +20,13 @@ from pydantic import AliasChoices, BaseModel, PydanticUserError, ValidationError
 from pydantic.fields import FieldInfo
 
 from ..errors import IncompatibleGraph
-from .catalog import adapter_of, short_tag
+from . import arrays
+from .catalog import short_tag
 from .checking import PROMOTIONS, Mismatch, Path, is_instance, item_hints, require
 from .decoding import Decoder
 from .hints import (
     class_of,
+    constrained_classes,
     fields_of,
     generic_parts,
     is_named_tuple,
@@ -34,8 +36,10 @@ from .hints import (
     required_keys,
     unwrap,
 )
+from .serializers import Serializer, adapter_of, describes_itself, foreign_classes, shapes_schema
 from .structs import layout_of
-from .trees import RESERVED, ROOT, TAG, Tree, has_keys, plain, to_text, unescape
+from .text import brief_str
+from .trees import CUSTOM, RESERVED, ROOT, TAG, Tree, has_keys, plain, to_text, unescape
 
 _PARSERS: Any = (
     pydantic.BeforeValidator,
@@ -120,7 +124,8 @@ class Coercer(Decoder):
 
     def tagged(self, tree: dict[str, Tree]) -> Any:
         if not has_keys(tree):
-            if "t" in tree and tree["t"] not in self.catalog.classes:
+            known = tree.get("at") in self.catalog.places.by_name
+            if "t" in tree and not known and self.catalog.class_of(tree["t"]) is None:
                 return self.decode(tree["v"])
             return super().tagged(tree)
         cls = self.catalog.classes.get(tree[TAG])
@@ -146,6 +151,10 @@ class Coercer(Decoder):
         ]
         if rules is _Rules.CONSTRAINTS and any(isinstance(item, _VALIDATORS) for item in flat):
             return self._validated_before(tree, hint, path)
+        if _has_schema_marker(hint, flat) and not _tag(tree).startswith(":"):
+            value = self._as_any(tree, path)
+            parse = Serializer(Annotated[hint, *flat]).read
+            return value if rules is _Rules.NONE else _validate(lambda: parse(value), path)
         if any(isinstance(item, _PARSERS) for item in flat):
             value = self._as_any(tree, path)
         else:
@@ -157,6 +166,10 @@ class Coercer(Decoder):
         # The items have been validated already, and validators must not run twice.
         parsed = any(isinstance(item, _PARSERS) for item in checks)
         outer = hint if parsed else type(value) if type(value) in (*_COLLECTIONS, dict) else hint
+        if outer is not hint:  # The walk has chosen the union's member already.
+            checks = [item for item in checks if not isinstance(item, pydantic.Discriminator)]
+        if not checks:
+            return value
         if value is None and not parsed and not any(isinstance(item, _VALIDATORS) for item in checks):
             return None
         checked = _validate(lambda: adapter_of(Annotated[outer, *checks]).validate_python(value), path)
@@ -189,7 +202,7 @@ class Coercer(Decoder):
         if cls is None:
             return self._as_any(tree, path)
         tag = _tag(tree)
-        if tag == ":ref":
+        if tag == ":ref" or (tag == CUSTOM and self._holds(tree, cls, path)):
             return self._scalar(tree, hint, path)
         if is_struct(cls):
             return self._struct_as(tree, hint, path)
@@ -215,7 +228,7 @@ class Coercer(Decoder):
         if cls is None:
             return 0.75
         if tag:
-            named = self.catalog.classes.get(tree.get("t") if tag[0] == ":" else tag)
+            named = self.catalog.class_of(tree.get("t", "") if tag[0] == ":" else tag)
             if named is cls or tag == f":{cls.__name__.lower()}":
                 return float("inf")
         elif type(tree) is cls:
@@ -224,10 +237,21 @@ class Coercer(Decoder):
             return sum(key in tree for key in _validation(cls).keys) / 2
         return 0
 
+    def _holds(self, tree: Tree, cls: Any, path: Path) -> bool:
+        """Whether a serializer of this graph wrote the tree, from an instance of `cls`."""
+        known = tree.get("at") in self.catalog.places.by_name or tree["t"] in self.catalog.classes
+        return known and is_instance(self._as_any(tree, path), cls)
+
     def _scalar(self, tree: Tree, hint: Any, path: Path) -> Any:
         cls, value = class_of(hint), self._as_any(tree, path)
-        if is_instance(value, cls):
+        if is_instance(value, cls) and not constrained_classes(cls):
             return _validate(lambda: cls(value), path) if type(value) in PROMOTIONS.get(cls, ()) else value
+        if _tag(tree) == arrays.SCALAR and cls in (int, float, bool) and value.dtype.kind in "biuf":
+            return self._scalar(value.item(), hint, path)
+        if _tag(tree) == CUSTOM and tree["t"] not in self.catalog.classes:  # Such as an HttpUrl for a str.
+            return self.convert(tree["v"], hint, path)
+        if arrays.is_numpy(cls) and type(value) in (list, str, int, float, bool):
+            return _validate(lambda: arrays.from_json(value, hint), path)
         wrong = Mismatch.of(path, hint, _kind(tree))
         if (
             cls in (str, int, float, bool, NoneType, *_COLLECTIONS, *_MAPPINGS)
@@ -237,12 +261,15 @@ class Coercer(Decoder):
             raise wrong
         if isinstance(value, bool) and issubclass(cls, Enum) and not any(m.value is value for m in cls):
             raise wrong
+        if cls in self.catalog.tags and not issubclass(cls, Enum):
+            # This place has no validator. Another place's will do only if there is no choice among several.
+            if not describes_itself(cls) and len(self.catalog.places.by_class.get(cls, ())) > 1:
+                raise wrong
+            return _validate(lambda: self.catalog.unnamed_serializer(cls).read(value), path)
         try:
-            adapter = adapter_of(self.catalog.hints.get(cls, cls))
+            adapter = adapter_of(hint)
         except PydanticUserError:
             raise wrong from None
-        if cls in self.catalog.hints and not issubclass(cls, Enum):
-            return _validate(lambda: adapter.validate_python(value, strict=False), path)
         if type(value) not in (str, int, float) and not issubclass(cls, Enum):
             raise wrong
         return _validate(lambda: adapter.validate_json(to_text(plain(tree)), strict=True), path)
@@ -400,15 +427,22 @@ class Coercer(Decoder):
                     raise doubtful[found["loc"][0]] from None
 
 
+def _has_schema_marker(hint: Any, metadata: list[Any]) -> bool:
+    """Whether a marker with a schema of its own says how to parse a class that pydantic does not know."""
+    markers = [item for item in metadata if shapes_schema(item)]
+    standard = (*_VALIDATORS, pydantic.PlainSerializer, pydantic.WrapSerializer, pydantic.InstanceOf)
+    return any(not isinstance(item, standard) for item in markers) and bool(foreign_classes(hint))
+
+
 def _validate(call: Callable[[], Any], path: Path) -> Any:
     try:
         return call()
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
         # Not chained, because pydantic's text quotes the input.
-        raise Mismatch((*path, *first["loc"]), first["msg"].rstrip(".")) from None
+        raise Mismatch((*path, *first["loc"]), brief_str(first["msg"]).rstrip(".")) from None
     except Exception as error:
-        raise Mismatch(path, f"{type(error).__name__}: {error}".rstrip(".")) from error
+        raise Mismatch(path, f"{type(error).__name__}: {brief_str(error)}".rstrip(".")) from error
 
 
 def _tag(tree: Tree) -> str:

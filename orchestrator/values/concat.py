@@ -8,9 +8,11 @@ from decimal import Decimal
 from typing import Any
 
 from ..errors import ConcatError
+from . import arrays
 from .hints import is_struct, name_of
 from .rules import Combiners
 from .structs import layout_of
+from .text import brief_str
 from .trees import spell
 
 _JOINERS = Combiners("register_concat")
@@ -49,11 +51,14 @@ def _concat(chunks: list[Any], path: tuple[Any, ...]) -> Any:
             raise
         except Exception as error:
             raise ConcatError(
-                f"The concat function for {name_of(kinds[0])} raised {type(error).__name__}{where}: {error}"
+                f"The concat function for {name_of(kinds[0])} raised {type(error).__name__}{where}: "
+                f"{brief_str(error)}"
             ) from error
     if len(present) == 1 and not path:
         return present[0]
-    if len(kinds) > 1 and set(kinds) != {int, float}:
+    if all(kind in (int, float) or arrays.is_number(kind) for kind in kinds):
+        return chunks[-1]
+    if len(kinds) > 1:
         raise ConcatError(
             f"Chunks of different types cannot be joined{where}: {' and '.join(map(name_of, kinds))}. "
             "Yield one type throughout."
@@ -61,7 +66,7 @@ def _concat(chunks: list[Any], path: tuple[Any, ...]) -> Any:
     kind = kinds[0]
     if kind is str or kind is bytes:
         return kind().join(chunks)
-    if issubclass(kind, _LAST_WINS):
+    if issubclass(kind, _LAST_WINS) or arrays.is_time(kind):
         return chunks[-1]
     if kind is dict:
         by_key: dict[Any, list[Any]] = {}

@@ -1,18 +1,21 @@
-"""Trees to values. A tag selects among the classes of a catalog, and never causes an import."""
+"""Trees to values. A tag selects among the classes of a catalog, and never names a module to import."""
 
 from __future__ import annotations
 
+from contextlib import suppress
 from enum import Enum
 from typing import Any
 
 from pydantic import BaseModel
 
 from ..errors import IncompatibleGraph
+from . import arrays
 from .builtin_types import BUILTIN_TYPES_BY_TAG
-from .catalog import Catalog, adapter_of
+from .catalog import Catalog
+from .equality import equal
 from .hints import is_named_tuple, is_struct
 from .structs import StructLayout, layout_of
-from .trees import RESERVED, TAG, VARS, Tree, plain, unescape
+from .trees import CUSTOM, RESERVED, TAG, VARS, Tree, plain, unescape
 
 _NESTED = (dict, list)
 
@@ -59,7 +62,14 @@ class Decoder:
                     "Compile without cloner= to store such runs."
                 )
             return self.kept[tree["v"]]
-        cls = self.catalog.classes.get(tree.get("t", ""))
+        if tag in (arrays.ARRAY, arrays.SCALAR):
+            return arrays.read(tree)
+        if tag == CUSTOM and (serializer := self.catalog.places.by_name.get(tree.get("at", ""))):
+            try:
+                return serializer.read(self.decode(tree["v"]))
+            except Exception as error:
+                raise _changed(tree["t"]) from error
+        cls = self.catalog.class_of(tree.get("t", ""))
         if cls is None:
             raise _unknown(str(tree.get("t", tag)))
         content = self.decode(tree["v"])
@@ -69,18 +79,32 @@ class Decoder:
             if tag == ":namedtuple" and is_named_tuple(cls):
                 held = cls._field_defaults | dict(zip(tree["fields"], content, strict=True))
                 return tuple.__new__(cls, [held[name] for name in cls._fields])
-            if tag == ":custom":
-                return adapter_of(self.catalog.hints[cls]).validate_python(content, strict=False)
+            if tag == CUSTOM and "at" in tree:
+                return self._from_lost_place(cls, tree["v"])
+            if tag == CUSTOM:
+                return self.catalog.unnamed_serializer(cls).read(content)
         except (ValueError, KeyError) as error:
-            raise _changed(cls) from error
-        raise _changed(cls)
+            raise _changed(cls.__qualname__) from error
+        raise _changed(cls.__qualname__)
+
+    def _from_lost_place(self, cls: Any, content: Tree) -> Any:
+        """A value whose place was renamed or removed, if the serializers that would write it so agree."""
+        values = []
+        for serializer in self.catalog.places.by_class.get(cls) or [self.catalog.unnamed_serializer(cls)]:
+            with suppress(Exception):
+                value = serializer.read(self.decode(content))
+                if type(value) is cls and serializer.write(value) == self.decode(content):
+                    values.append(value)
+        if not values or not all(equal(values[0], value) for value in values):
+            raise _changed(cls.__qualname__)
+        return values[0]
 
     def _struct(self, tag: str, tree: dict[str, Tree]) -> Any:
         layout = self._layouts.get(tag)
         if layout is None:
             cls = self.catalog.classes.get(tag)
             if not is_struct(cls):
-                raise _unknown(tag) if cls is None else _changed(cls)
+                raise _unknown(tag) if cls is None else _changed(cls.__qualname__)
             layout = self._layouts[tag] = layout_of(cls)
         decode = self.decode
         fields = {}
@@ -126,7 +150,5 @@ def _unknown(tag: str) -> IncompatibleGraph:
     )
 
 
-def _changed(cls: Any) -> IncompatibleGraph:
-    return IncompatibleGraph(
-        f"A stored {cls.__qualname__} does not fit the class as it is now. Restore what it had."
-    )
+def _changed(name: str) -> IncompatibleGraph:
+    return IncompatibleGraph(f"A stored {name} does not fit the class as it is now. Restore what it had.")

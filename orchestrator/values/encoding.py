@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from enum import Enum
 from functools import partial
 from math import isfinite
@@ -13,14 +14,22 @@ from pydantic import BaseModel
 from orchestrator import limits
 
 from ..errors import LimitExceeded, UnencodableValue
+from . import arrays
 from .builtin_types import BUILTIN_TYPES, BuiltinType
-from .catalog import Catalog, adapter_of, describes_itself, short_tag
+from .catalog import Catalog, pydantic_tag, short_tag
 from .hints import class_of, is_named_tuple, is_struct, name_of, unwrap
+from .serializers import Place, Trial, choose_serializer, describes_itself
 from .structs import ABSENT, StructLayout, layout_of
-from .trees import ROOT, TAG, VARS, Tree, escape, spell
+from .trees import CUSTOM, ROOT, TAG, VARS, Tree, escape, spell, to_bytes, too_large
 
 _SAFE_INT = 2**53
 _AS_IS = frozenset({str, bool, type(None)})
+_LARGE = 2**20
+"""Past this many bytes, an object that occurs again in a value shares the tree of its first occurrence."""
+_WORTH_SHARING = 1024
+"""Smaller objects are written again, because remembering them all would cost more."""
+
+_Writer = Callable[["_Walk", Any, int, Place | None], Tree]
 
 
 class _Refused(Exception):
@@ -36,6 +45,10 @@ class _TooDeep(_Refused):
     pass
 
 
+class _TooLarge(_Refused):
+    pass
+
+
 class Encoder:
     """Turns values into trees.
 
@@ -44,158 +57,286 @@ class Encoder:
     """
 
     def __init__(self, catalog: Catalog, kept: dict[int, Any] | None, by_name: bool = False) -> None:
-        self._catalog = catalog
-        self._kept = kept
+        self.catalog = catalog
+        self.kept = kept
         self._by_name = by_name
-        self._writers: dict[type, Callable[[Any, int], Tree]] = {list: self._list, dict: self._dict}
+        self.writers: dict[type, _Writer] = {list: _Walk.items, dict: _Walk.entries}
 
-    def run(self, value: Any, declared: Any = Any) -> Tree:
-        """The tree of a value. Raises `UnencodableValue` or `LimitExceeded`."""
+    def run(self, value: Any, declared: Any, most: int) -> Tree:
+        """The tree of a value. Raises `UnencodableValue`, or `LimitExceeded` once past `most` bytes."""
+        walk = _Walk(self, most)
         try:
-            return self._encode(value, 0)
+            return walk.encode(value, 0, None if declared is Any else self.catalog.places.of_hint(declared))
         except _Refused as refusal:
-            if self._kept is not None:
-                return self._keep(value)
-            raise _explain(refusal, value, declared) from refusal.__cause__
+            if self.kept is not None:
+                return walk.keep(value)
+            raise _explain(refusal, value, declared, most) from refusal.__cause__
 
-    def run_given(self, value: Any) -> Tree:
-        """The tree of a struct, with only the fields that its maker set."""
-        tree = self.run(value)
-        cls: Any = type(value)
-        if is_struct(cls):
-            layout = layout_of(cls)
-            unset = set(layout.names) - set(layout.given(value))
-            tree = {key: item for key, item in tree.items() if key not in unset}
-        return tree
-
-    def _encode(self, value: Any, depth: int) -> Tree:
-        cls = type(value)
-        if (
-            cls in _AS_IS
-            or (cls is int and -_SAFE_INT <= value <= _SAFE_INT)
-            or (cls is float and isfinite(value))
-        ):
-            return value
-        writer = self._writers.get(cls)
-        if writer is None:
-            writer = self._writers[cls] = self._writer(cls)
-        try:
-            return writer(value, depth)
-        except _Refused as refusal:
-            # For a cycle, keep the whole top-level field that holds it. The other fields are still encoded.
-            if self._kept is None or (isinstance(refusal, _TooDeep) and depth != 1):
-                raise
-            return self._keep(value)
-
-    def _keep(self, value: Any) -> Tree:
-        assert self._kept is not None
-        self._kept[id(value)] = value
-        return {TAG: ":ref", "v": id(value)}
-
-    def _writer(self, cls: Any) -> Callable[[Any, int], Tree]:
+    def writer(self, cls: Any) -> _Writer:
+        """The function that encodes instances of exactly this class."""
         if cls in BUILTIN_TYPES:
-            return partial(self._builtin, BUILTIN_TYPES[cls])
-        tag = self._catalog.tags.get(cls)
+            return partial(_builtin, BUILTIN_TYPES[cls])
+        tag = self.catalog.tags.get(cls) or pydantic_tag(cls)
+        if arrays.is_numpy(cls) and self.kept is None:  # A cloner decides for itself whether to copy arrays.
+            return partial(_Walk.array, tag=tag)
         if tag is None:
             if not (self._by_name and describes_itself(cls)):
                 return _refuse
             tag = short_tag(cls)
         if Enum in cls.__mro__:
-            return lambda value, depth: {TAG: ":enum", "t": tag, "v": self._encode(value.value, depth)}
+            return lambda walk, value, depth, _: {
+                TAG: ":enum",
+                "t": tag,
+                "v": walk.encode(value.value, depth),
+            }
+        declared = self.catalog.places.of_class.get(cls)
         if is_struct(cls):
-            return partial(self._struct, layout_of(cls), tag, issubclass(cls, BaseModel))
+            return partial(_struct, layout_of(cls), tag, issubclass(cls, BaseModel), declared)
         if is_named_tuple(cls):
-            return lambda value, depth: {
+            return lambda walk, value, depth, place: {
                 TAG: ":namedtuple",
                 "t": tag,
                 "fields": list(value._fields),
-                "v": self._list(value, depth),
+                "v": walk.items(value, depth, declared if place is None else place.within(declared)),
             }
-        return partial(self._custom, self._catalog.hints.get(cls, cls), tag)
+        return partial(_Walk.custom, tag=tag)
 
-    def _list(self, value: Iterable[Any], depth: int) -> Tree:
+
+@dataclass(slots=True)
+class _Written:
+    """An object that has been encoded once in a walk."""
+
+    held: tuple[Any, Place | None]
+    """The object and its place. Holding them keeps their ids from being used again."""
+    tree: Tree
+    size: int
+    measured: bool = False
+
+
+class _Walk:
+    """The encoding of one value.
+
+    `size` counts no more bytes than the JSON will have. It stops the walk early, because a value that is
+    small in memory can be huge once every object that its parts share is written out.
+    """
+
+    __slots__ = ("_encoder", "_most", "_shared", "_writers", "size")
+
+    def __init__(self, encoder: Encoder, most: int) -> None:
+        self._encoder = encoder
+        self._writers = encoder.writers
+        self._most = most
+        self._shared: dict[tuple[int, int, int], _Written] = {}
+        self.size = 0
+
+    def encode(self, value: Any, depth: int, place: Place | None = None) -> Tree:
+        cls = type(value)
+        if (cls is int and -_SAFE_INT <= value <= _SAFE_INT) or (cls is float and isfinite(value)):
+            return value
+        if cls in _AS_IS:
+            if cls is str:
+                self._count(len(value))
+            return value
+        writer = self._writers.get(cls)
+        if writer is None:
+            writer = self._writers[cls] = self._encoder.writer(cls)
+        before = self.size
+        try:
+            if before > _LARGE:
+                return self._write_once(writer, value, depth, place)
+            tree = writer(self, value, depth, place)
+            if self.size > self._most:
+                raise _TooLarge
+            return tree
+        except _Refused as refusal:
+            self.size = before
+            if type(refusal) is _Refused and (whole := self._as_whole(value, depth, place)):
+                return whole
+            # For a cycle, keep the whole top-level field that holds it. The other fields are still encoded.
+            if self._encoder.kept is None or (type(refusal) is not _Refused and depth != 1):
+                raise
+            return self.keep(value)
+
+    def keep(self, value: Any) -> Tree:
+        assert self._encoder.kept is not None
+        self._encoder.kept[id(value)] = value
+        return {TAG: ":ref", "v": id(value)}
+
+    def _count(self, size: int) -> None:
+        self.size += size
+        if self.size > self._most:
+            raise _TooLarge
+
+    def expect(self, size: int) -> None:
+        """Refuse before building something of this size."""
+        if self.size + size > self._most:
+            raise _TooLarge
+
+    def _write_once(self, writer: _Writer, value: Any, depth: int, place: Place | None) -> Tree:
+        key = (id(value), depth, id(place))
+        if known := self._shared.get(key):
+            # The count leaves out most of each number, so measure what is small enough to write out.
+            if not known.measured and known.size < self._most // 16:
+                known.size, known.measured = len(to_bytes(known.tree)), True
+            self._count(known.size)
+            return known.tree
+        before = self.size
+        tree = writer(self, value, depth, place)
+        if self.size > self._most:
+            raise _TooLarge
+        if self.size - before > _WORTH_SHARING:
+            self._shared[key] = _Written((value, place), tree, self.size - before)
+        return tree
+
+    def items(self, value: Sequence[Any], depth: int, place: Place | None) -> Tree:
         if depth >= limits.MAX_NESTING:
             raise _TooDeep
+        size = 2 * len(value)
+        if size > _LARGE:
+            self.expect(size)
         depth += 1
-        encode = self._encode
+        encode = self.encode
         tree: list[Tree] = []
         try:
             for item in value:
-                tree.append(item if type(item) is str else encode(item, depth))
+                if type(item) is str:
+                    size += len(item)
+                    tree.append(item)
+                else:
+                    tree.append(encode(item, depth, place and place.item(value, len(tree))))
         except _Refused as refusal:
             refusal.steps.append((value, len(tree)))
             raise
+        self.size += size
         return tree
 
-    def _dict(self, value: dict[Any, Any], depth: int) -> Tree:
+    def entries(self, value: dict[Any, Any], depth: int, place: Place | None) -> Tree:
         if depth >= limits.MAX_NESTING:
             raise _TooDeep
         depth += 1
-        encode = self._encode
+        encode = self.encode
         tree = {}
+        size = 4 * len(value)
         try:
             for key, item in value.items():
-                text = key if type(key) is str and key[:1] != "$" else escape(encode(key, depth))
-                tree[text] = item if type(item) is str else encode(item, depth)
+                if type(key) is str and key[:1] != "$":
+                    text = key
+                    size += len(key)
+                else:
+                    text = escape(encode(key, depth, place and place.key()))
+                if type(item) is str:
+                    size += len(item)
+                    tree[text] = item
+                else:
+                    tree[text] = encode(item, depth, place and place.item(value, key))
         except _Refused as refusal:
             refusal.steps.append((value, key))
             raise
+        self.size += size
         return tree
 
-    def _struct(self, layout: StructLayout, tag: str, is_model: bool, value: Any, depth: int) -> Tree:
-        if depth >= limits.MAX_NESTING:
-            raise _TooDeep
-        encode = self._encode
-        tree: dict[str, Tree] = {TAG: tag, ROOT: True} if layout.root else {TAG: tag}
-        read = value.__dict__.get if is_model else partial(getattr, value)
+    def array(self, value: Any, depth: int, place: Place | None, tag: str | None) -> Tree:
+        self._count(value.nbytes * 4 // 3 + 40)
         try:
-            for name in layout.names:
-                item = read(name, ABSENT)
-                if type(item) in _AS_IS:
-                    tree[name] = item
-                elif item is not ABSENT:
-                    tree[name] = encode(item, depth + 1)
-                elif name in layout.required:
-                    raise _Refused("this required field has no value. Set it")
-        except _Refused as refusal:
-            refusal.steps.append((value, name))
-            raise
-        if extras := layout.extras(value):
-            held = self._dict(extras, depth)
-            tree |= held if is_model else {VARS: held}
-        return tree
-
-    def _builtin(self, builtin: BuiltinType, value: Any, depth: int) -> Tree:
-        try:
-            return {TAG: builtin.tag, **builtin.write(value, lambda content: self._encode(content, depth))}
+            return arrays.write(value)
         except ValueError as error:
-            raise _Refused(f"it is a {type(value).__name__}, and {error}") from None
+            if tag is None:
+                raise _Refused(f"it is a numpy {type(value).__name__}, and {error}") from None
+        return self.custom(value, depth, place, tag)
 
-    def _custom(self, hint: Any, tag: str, value: Any, depth: int) -> Tree:
-        cls: Any = type(value)
-        reason = (
-            f"pydantic cannot write a {cls.__qualname__} and read it back unchanged. "
-            "Give the type a serializer and a validator that undo each other"
-        )
-        try:
-            adapter = adapter_of(hint)
-            content = adapter.dump_python(value, mode="json", round_trip=True, warnings="error")
-            tree = self._encode(content, depth)
-            back = adapter.validate_python(content, strict=False)
-            differs = cls.__eq__ is not object.__eq__ and (back == value) is False
-        except Exception as error:
-            raise _Refused(reason) from error
-        if type(back) is not cls or differs:
-            raise _Refused(reason)
-        return {TAG: ":custom", "t": tag, "v": tree}
+    def custom(self, value: Any, depth: int, place: Place | None, tag: str) -> Tree:
+        cls, catalog = type(value), self._encoder.catalog
+        own = place.serializers if place else []
+        schema = [catalog.unnamed_serializer(cls)] if describes_itself(cls) or pydantic_tag(cls) else []
+        others = catalog.places.by_class.get(cls, []) or ([] if schema else [catalog.unnamed_serializer(cls)])
+        trial, error = choose_serializer(value, own, schema, others)
+        if trial is None:
+            raise _Refused(
+                f"pydantic cannot write a {cls.__qualname__} and read it back unchanged. "
+                "Give the type a serializer and a validator that undo each other"
+            ) from error
+        return self._serialized(trial, tag, depth)
+
+    def _as_whole(self, value: Any, depth: int, place: Place | None) -> Tree:
+        """The tree from a serializer for all of a value that has a part which cannot be stored, or None."""
+        cls, catalog = type(value), self._encoder.catalog
+        options = [(serializer, cls.__qualname__) for serializer in (place.serializers if place else ())]
+        if cls in catalog.tags and getattr(
+            getattr(cls, "__pydantic_decorators__", None), "model_serializers", None
+        ):
+            options.append((catalog.unnamed_serializer(cls), catalog.tags[cls]))
+        for serializer, tag in options:
+            if (trial := Trial(serializer, value)).equal:
+                return self._serialized(trial, tag, depth)
+        return None
+
+    def _serialized(self, trial: Trial, tag: str, depth: int) -> Tree:
+        at = {"at": trial.serializer.name} if trial.serializer.name else {}
+        return {TAG: CUSTOM, "t": tag, **at, "v": self.encode(trial.content, depth)}
 
 
-def _refuse(value: Any, depth: int) -> Tree:
+def _struct(
+    layout: StructLayout,
+    tag: str,
+    is_model: bool,
+    declared: Place | None,
+    walk: _Walk,
+    value: Any,
+    depth: int,
+    place: Place | None,
+) -> Tree:
+    if depth >= limits.MAX_NESTING:
+        raise _TooDeep
+    place = declared if place is None else place.within(declared)
+    tree: dict[str, Tree] = {TAG: tag, ROOT: True} if layout.root else {TAG: tag}
+    read = value.__dict__.get if is_model else partial(getattr, value)
+    size = 0
+    try:
+        for name in layout.names:
+            item = read(name, ABSENT)
+            kind = type(item)
+            if kind is str:
+                size += len(item)
+                tree[name] = item
+            elif item is None or kind is bool:
+                tree[name] = item
+            elif (kind is list or kind is dict) and not item and depth + 1 < limits.MAX_NESTING:
+                tree[name] = kind()  # So common that sparing it the two calls shows.
+            elif item is not ABSENT:
+                tree[name] = walk.encode(item, depth + 1, place and place.item(value, name))
+            elif name in layout.required:
+                raise _Refused("this required field has no value. Set it")
+    except _Refused as refusal:
+        refusal.steps.append((value, name))
+        raise
+    walk.size += size + 6 * len(tree)
+    if (layout.open or not is_model) and (extras := layout.extras(value)):
+        held = walk.entries(extras, depth, None)
+        tree |= held if is_model else {VARS: held}
+    return tree
+
+
+def _builtin(builtin: BuiltinType, walk: _Walk, value: Any, depth: int, place: Place | None) -> Tree:
+    if type(value) is bytes or type(value) is bytearray:
+        walk.expect(len(value) * 4 // 3)
+    walk.size += 12
+    inner = place and Place(parts=place.parts)
+    try:
+        return {TAG: builtin.tag, **builtin.write(value, lambda content: walk.encode(content, depth, inner))}
+    except ValueError as error:
+        raise _Refused(f"it is a {type(value).__name__}, and {error}") from None
+
+
+def _refuse(walk: _Walk, value: Any, depth: int, place: Place | None) -> Tree:
     cls = type(value)
     name = cls.__qualname__
     if describes_itself(cls):
         raise _Refused(
             f"no annotation of the graph names its type, {name}. Declare it, or call register_type({name})"
+        )
+    if any(arrays.is_numpy(base) for base in cls.__mro__):
+        raise _Refused(
+            f"its type, {name}, would come back as a plain array. Convert it with numpy.asarray(...)"
         )
     for base in (str, int, float, bytes, list, dict, tuple, set):
         if isinstance(value, base):
@@ -209,12 +350,12 @@ def _refuse(value: Any, depth: int) -> Tree:
     )
 
 
-def _explain(refusal: _Refused, value: Any, declared: Any) -> Exception:
+def _explain(refusal: _Refused, value: Any, declared: Any, most: int) -> Exception:
     cls = type(value) if is_struct(type(value)) else class_of(unwrap(declared)[0])
     root = name_of(cls) if cls and cls.__module__ != "builtins" and refusal.steps else "value"
     steps = refusal.steps[::-1]
     path = [key for _, key in steps]
-    if not isinstance(refusal, _TooDeep):
+    if type(refusal) is _Refused:
         return UnencodableValue(f"Cannot store {spell(path, root)}: {refusal.reason}.")
     seen = set()
     for index, (container, _) in enumerate(steps):
@@ -223,6 +364,8 @@ def _explain(refusal: _Refused, value: Any, declared: Any) -> Exception:
                 f"Cannot store {spell(path[:index], root)}: it contains itself. Break the cycle."
             )
         seen.add(id(container))
+    if type(refusal) is _TooLarge:
+        return too_large(f"more than {most:,}")
     return LimitExceeded(
         f"Cannot store {spell(path[:5], root)}...: it is nested over {limits.MAX_NESTING} deep. Flatten it."
     )

@@ -6,7 +6,9 @@ The checks at compile time, the checks at run time and the codec all read hints 
 from __future__ import annotations
 
 import dataclasses
+import ipaddress
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import date, datetime
 from functools import lru_cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, ForwardRef, Literal, LiteralString, TypeVar, Union, get_args, get_origin
@@ -17,6 +19,15 @@ from typing_extensions import Format, get_annotations
 from .namespaces import FieldNamespace, Namespace, subscript
 
 _QUALIFIERS = {"Required", "NotRequired", "ReadOnly", "Final"}
+
+_CONSTRAINT_CLASSES: Mapping[str, tuple[type, ...]] = {
+    **dict.fromkeys(["PastDate", "FutureDate"], (date,)),
+    **dict.fromkeys(["AwareDatetime", "NaiveDatetime", "PastDatetime", "FutureDatetime"], (datetime,)),
+    "EmailStr": (str,),
+    "IPvAnyAddress": (ipaddress.IPv4Address, ipaddress.IPv6Address),
+    "IPvAnyInterface": (ipaddress.IPv4Interface, ipaddress.IPv6Interface),
+    "IPvAnyNetwork": (ipaddress.IPv4Network, ipaddress.IPv6Network),
+}
 
 _INDIRECT = object()
 """Metadata on a type that an annotation names only indirectly: as a constraint of a type variable, in a
@@ -107,6 +118,12 @@ def class_of(hint: Any) -> Any:
     """The class of an unwrapped hint's values, such as `list` for `list[int]`, or `None` if it has none."""
     cls = get_origin(hint) or hint
     return cls if isinstance(cls, type) and cls is not Any and not members(hint) else None
+
+
+def constrained_classes(cls: Any) -> tuple[type, ...]:
+    """The classes of the values, if `cls` is a constraint of pydantic's such as `PastDate`. Else none."""
+    is_pydantics = isinstance(cls, type) and cls.__module__ in ("pydantic.types", "pydantic.networks")
+    return _CONSTRAINT_CLASSES.get(cls.__name__, ()) if is_pydantics else ()
 
 
 def generic_parts(hint: Any) -> tuple[Any, tuple[Any, ...]]:

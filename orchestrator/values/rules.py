@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any, ClassVar, get_args, get_origin
 
 from ..errors import MergeConflict
+from .equality import equal
 from .hints import class_of, fields_of, is_typed_dict, members, name_of, reachable, unwrap
 
 
@@ -35,7 +36,7 @@ class Merge:
 
 
 def _same(base: Any, values: list[Any]) -> Any:
-    if any(value != values[0] for value in values[1:]):
+    if not all(equal(value, values[0]) for value in values[1:]):
         raise MergeConflict("Merge.same needs equal values, and they differ.")
     return values[0]
 

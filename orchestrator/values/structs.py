@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from .equality import equal
 from .hints import fields_of
 
 ABSENT: Any = object()
@@ -80,7 +81,7 @@ class _Model(StructLayout):
             name
             for name in self.names
             if name in value.model_fields_set
-            or (type(held.get(name)) in (list, dict, set) and held[name] != self.default(name, held))
+            or (type(held.get(name)) in (list, dict, set) and not equal(held[name], self.default(name, held)))
         ]
 
     def assemble(self, fields: dict[str, Any], extras: dict[str, Any]) -> Any:
@@ -129,7 +130,7 @@ class _Dataclass(StructLayout):
 
     def given(self, value: Any) -> list[str]:
         held = {name: getattr(value, name) for name in self.names if hasattr(value, name)}
-        return [name for name, item in held.items() if (item == self.default(name, held)) is not True]
+        return [name for name, item in held.items() if not equal(item, self.default(name, held))]
 
     def assemble(self, fields: dict[str, Any], extras: dict[str, Any]) -> Any:
         value = self.cls.__new__(self.cls)

@@ -20,6 +20,9 @@ from pydantic_core import SchemaSerializer, core_schema, from_json, to_jsonable_
 from orchestrator import limits
 
 from ..errors import LimitExceeded
+from .array_json import plain_array
+from .arrays import ARRAY, SCALAR
+from .text import brief_repr
 
 Tree: TypeAlias = Any
 
@@ -29,6 +32,8 @@ ROOT = "$root"
 VARS = "$vars"
 """Holds the attributes of a dataclass that are not fields."""
 RESERVED = frozenset({TAG, ROOT, VARS})
+CUSTOM = ":custom"
+"""The tag of a value that a pydantic serializer wrote. Its key "at" names the serializer's place."""
 
 to_text = json.JSONEncoder(
     ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False
@@ -39,16 +44,26 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 def dumps(tree: Tree) -> str:
     """Compact JSON that is always valid UTF-8. Raises `LimitExceeded` past `MAX_VALUE_BYTES`."""
-    try:
-        data = _to_json(tree)
-    except ValueError:  # The fast encoder refuses lone surrogates and very deep trees.
-        data = _SURROGATE.sub(lambda match: f"\\u{ord(match[0]):04x}", to_text(tree)).encode()
+    data = to_bytes(tree)
     if len(data) > limits.MAX_VALUE_BYTES:
-        raise LimitExceeded(
-            f"A value takes {len(data):,} bytes, and the limit is {limits.MAX_VALUE_BYTES:,}. "
-            "Keep large data in a file or an object store, and pass its address."
-        )
+        raise too_large(f"{len(data):,}")
     return data.decode()
+
+
+def to_bytes(tree: Tree) -> bytes:
+    """The JSON of a tree, whatever its size."""
+    try:
+        return _to_json(tree)
+    except ValueError:  # The fast encoder refuses lone surrogates and very deep trees.
+        return _SURROGATE.sub(lambda match: f"\\u{ord(match[0]):04x}", to_text(tree)).encode()
+
+
+def too_large(size: str) -> LimitExceeded:
+    """The error for a value that takes `size` bytes."""
+    return LimitExceeded(
+        f"A value takes {size} bytes, and the limit is {limits.MAX_VALUE_BYTES:,}. "
+        "Keep large data in a file or an object store, and pass its address."
+    )
 
 
 def digest(*parts: object) -> str:
@@ -131,7 +146,7 @@ def plain(tree: Tree) -> Any:
     if type(tree) is not dict:
         return tree
     if not has_keys(tree):
-        return _plain_atom(tree[TAG], tree["v"])
+        return plain_array(tree) if tree[TAG] in (ARRAY, SCALAR) else _plain_atom(tree[TAG], tree["v"])
     if TAG not in tree:
         return {plain_key(key): plain(item) for key, item in tree.items()}
     if ROOT in tree:
@@ -142,7 +157,10 @@ def plain(tree: Tree) -> Any:
 def plain_key(key: str) -> str:
     """A stored key as ordinary JSON would spell it."""
     value = plain(unescape(key))
-    return value if type(value) is str else to_text(value)
+    try:
+        return value if type(value) is str else to_text(value)
+    except ValueError:  # Python refuses to print an int of thousands of digits.
+        return hex(value) if type(value) is int else key
 
 
 def _plain_atom(tag: str, content: Tree) -> Any:
@@ -151,7 +169,7 @@ def _plain_atom(tag: str, content: Tree) -> Any:
             return int(content, 16)
         case ":timedelta":
             return to_jsonable_python(timedelta(*content))
-        case ":secretstr" | ":secretbytes":
+        case ":secret" | ":secretstr" | ":secretbytes":
             return "**********"
         case ":ref":
             return "<object>"
@@ -167,8 +185,8 @@ def spell(path: Sequence[Any], root: str = "") -> str:
     """A path as a message shows it, such as `docs[2].title`."""
     text = root
     for step in path:
-        if isinstance(step, str) and step.isidentifier():
+        if type(step) is str and len(step) <= 80 and step.isidentifier():
             text += f".{step}" if text else step
         else:
-            text += f"[{step!r:.60}]"
+            text += f"[{brief_repr(step)}]"
     return text

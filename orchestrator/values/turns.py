@@ -10,7 +10,7 @@ from .coercion import field_names, ignores_other_keys, untagged
 from .hints import class_of, fields_of, is_struct, unwrap
 from .rules import Replace, markers
 from .structs import layout_of
-from .trees import RESERVED, ROOT, TAG, Tree, has_keys
+from .trees import CUSTOM, RESERVED, ROOT, TAG, Tree, has_keys
 
 
 def next_turn(carried: Tree, given: Tree, state_type: Any, codec: Codec) -> Tree:
@@ -18,6 +18,16 @@ def next_turn(carried: Tree, given: Tree, state_type: Any, codec: Codec) -> Tree
 
     A given field replaces the carried one, except that a list extends it unless it is marked `Replace`.
     """
+    if (
+        is_struct(class_of(unwrap(state_type)[0]))
+        and type(carried) is dict
+        and not has_keys(carried)
+        and carried[TAG] == CUSTOM
+    ):
+        raise InvalidInput(
+            f"A {carried['t']} is stored whole by its model_serializer, so a turn cannot set its fields. "
+            "Give the fields that need one a serializer of their own."
+        )
     if not (has_keys(carried) and has_keys(given)) or ROOT in carried:
         return codec.coerce(given, state_type)
     hint, _ = unwrap(state_type)

@@ -10,6 +10,7 @@ from decimal import Decimal
 from typing import Any, Generic, TypedDict, TypeVar
 from uuid import UUID
 
+import numpy as np
 import pytest
 from pydantic import BaseModel
 from support import probe
@@ -161,3 +162,10 @@ def test_a_value_that_cannot_be_stored_fails_the_node_that_made_it(backend, kind
     with pytest.raises(UnencodableValue, match=r"rows\[0\]\.handle") as caught:
         backend.invoke(leaky, kind)
     assert caught.value.node == "make" and isinstance(caught.value, RunFailed)
+
+
+def test_an_array_crosses_processes_with_its_dtype_and_shape(backend):
+    grid = np.arange(6, dtype=">f4").reshape(2, 3).T
+    assert repr(backend.invoke(relay, {"grid": grid, "best": grid.max()})) == repr(
+        {"grid": grid, "best": grid.max()}
+    )
