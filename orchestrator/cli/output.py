@@ -12,6 +12,7 @@ from pydantic_core import to_jsonable_python
 from rich.cells import cell_len, set_cell_size
 
 from ..process.log_output import printable, without_passwords
+from ..values.trees import plain_object
 
 
 def say(text: str, end: str = "\n") -> None:
@@ -27,7 +28,7 @@ def complain(text: str) -> None:
 
 def as_json(value: Any) -> str:
     """One line of JSON. Text stays readable unless the terminal would act on it or cannot show it."""
-    plain = to_jsonable_python(value, bytes_mode="base64", fallback=str)
+    plain = to_jsonable_python(value, bytes_mode="base64", fallback=plain_object)
     plain = json.loads(json.dumps(plain), parse_constant=str)  # NaN and Infinity are not JSON.
     text = json.dumps(plain, ensure_ascii=False)
     readable = sys.stdout.encoding.lower() == "utf-8" and printable(text) == text

@@ -12,6 +12,7 @@ import hashlib
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any, TypeAlias
 
@@ -21,7 +22,8 @@ from orchestrator import limits
 
 from ..errors import LimitExceeded
 from .array_json import plain_array
-from .arrays import ARRAY, SCALAR
+from .arrays import ARRAY, SCALAR, is_numpy
+from .arrays import write as write_array
 from .text import brief_repr
 
 Tree: TypeAlias = Any
@@ -152,6 +154,14 @@ def plain(tree: Tree) -> Any:
     if ROOT in tree:
         return plain(tree.get("root"))
     return {plain_key(key): plain(item) for key, item in tree.items() if key not in RESERVED}
+
+
+def plain_object(value: Any) -> Any:
+    """What to show for an object that pydantic has no JSON for: an array's items, or else its text."""
+    with suppress(ValueError):
+        if is_numpy(type(value)):
+            return plain_array(write_array(value))
+    return str(value)
 
 
 def plain_key(key: str) -> str:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, PlainSerializer, PlainValidator
 
 from orchestrator import END, START, Chain, ConcatError, InvalidInput, Merge, StateGraph, UnencodableValue
+from orchestrator.cli.output import as_json
 from orchestrator.values.codec import Codec, dumps, loads, plain
 from orchestrator.values.concat import concat
 from orchestrator.values.patches import diff
@@ -42,14 +43,14 @@ OTHERS = [
 CASES = [*((value, value.tolist()) for value in (*NUMBERS, *LAYOUTS, *TEXT, *SCALARS)), *OTHERS]
 
 
-@pytest.mark.parametrize(("value", "as_json"), CASES)
-def test_it_comes_back_with_its_dtype_and_shape(value, as_json):
+@pytest.mark.parametrize(("value", "items"), CASES)
+def test_it_comes_back_with_its_dtype_and_shape(value, items):
     tree = loads(dumps(CODEC.encode(value)))
     back = CODEC.decode(CODEC.coerce(tree, Any))
     assert (type(back), back.dtype, back.shape) == (type(value), value.dtype, value.shape)
     assert repr(back) == repr(value)
     assert diff(tree, CODEC.encode(back)) == []
-    assert plain(tree) == as_json
+    assert plain(tree) == items
 
 
 def test_an_array_takes_a_third_more_than_its_bytes_and_comes_back_writable():
@@ -58,6 +59,11 @@ def test_an_array_takes_a_third_more_than_its_bytes_and_comes_back_writable():
     assert len(dumps(tree)) < vector.nbytes * 4 / 3 + 100
     CODEC.decode(tree)[0] = 2
     assert (CODEC.decode(tree) == vector).all()
+
+
+def test_the_command_line_prints_every_item():
+    printed = as_json({"all": np.arange(2000), np.int64(1): np.float32(0.5)})
+    assert json.loads(printed) == {"all": list(range(2000)), "1": 0.5}
 
 
 def test_the_gaps_in_a_structured_array_are_not_stored():

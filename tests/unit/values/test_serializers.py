@@ -9,7 +9,15 @@ import pytest
 from pydantic import BaseModel, ConfigDict, GetPydanticSchema, PlainSerializer, PlainValidator, create_model
 from pydantic_core import core_schema
 
-from orchestrator import Chain, IncompatibleGraph, InvalidInput, UnencodableValue
+from orchestrator import (
+    START,
+    Chain,
+    IncompatibleGraph,
+    InvalidInput,
+    Passthrough,
+    StateGraph,
+    UnencodableValue,
+)
 from orchestrator.values.codec import Codec, dumps, loads, plain
 from orchestrator.values.merge import Change, merge_changes
 from orchestrator.values.patches import apply, diff
@@ -210,3 +218,19 @@ def test_writing_back_a_value_of_format_1_is_no_change_that_could_conflict():
     patch = merge_changes(base, [change("walk", 1), change("drive", 500)], {"/": Trip}, codec)
     trip = codec.decode(apply(base, patch)["/"])
     assert (trip.walk.metres, trip.drive.metres) == (1, 500)
+
+
+def test_parallel_nodes_change_different_serialized_keys_of_a_state():
+    def start(state):
+        return {**state, "rest": []}
+
+    def walk(state: TripDict) -> None:
+        state["walk"] = Length(1)
+
+    def note(state: TripDict) -> None:
+        state["rest"].append({"walk": LONG, "drive": LONG, "rest": []})
+
+    graph = StateGraph(TripDict).add_node("first", Passthrough(), before=start).add_edge(START, "first")
+    graph.add_node("walk", walk).add_node("note", note).add_parallel("first", ["walk", "note"])
+    trip = graph.compile().invoke({"walk": 2, "drive": 2, "rest": []})
+    assert (trip["walk"].metres, trip["drive"].metres, trip["rest"][0]["drive"].metres) == (1, 2000, 2500)
