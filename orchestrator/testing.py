@@ -8,6 +8,7 @@ from typing import Any
 from .errors import GraphError
 from .execution.context import Asked, Context
 from .execution.runtime import Runtime
+from .protocol.ids import ChildId, TaskId
 from .protocol.messages import TaskSpec
 from .values.codec import Codec, Tree
 
@@ -61,7 +62,7 @@ def context(
     """
     codec = Codec(opaque=True)
     spec = TaskSpec(
-        task=f"/{step}:{node}",
+        task=TaskId(ChildId(f"/{step}:{node}")),
         uid=run_id,
         thread=thread,
         path=node.split("/"),

@@ -8,8 +8,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..graph.plan import show_path
+from ..protocol.events import EventRecord
 from ..protocol.format import read
-from ..protocol.messages import EventRecord, TaskSpec
+from ..protocol.messages import TaskSpec
 from ..protocol.records import LogEntry, RunRecord, Status, TaskRecord
 from ..store.roles import Store
 from .output import duration, say_table
@@ -123,11 +124,11 @@ def waits(store: Store, run: RunRecord) -> list[str]:
 
 
 def _reason(task: TaskRecord, served: set[str]) -> str | None:
-    spec = read(TaskSpec, task.spec)
+    spec = read(TaskSpec, task.spec, skip_unknown=True)
     node = show_path(spec.path)
     if task.state == "done":
         # Between attempts, a task that asks nothing is sitting out a delay.
-        return f"the next attempt of {node}" if not spec.id and spec.asking is None else None
+        return f"the next attempt of {node}" if not spec.attempt_id and spec.interrupt is None else None
     if task.queue is None:
         return "the client to finish its input stream"
     if task.state == "running":

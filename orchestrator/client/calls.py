@@ -17,7 +17,6 @@ from ..execution.runner import TaskRunner
 from ..execution.runtime import Runtime
 from ..graph.plan import Plan
 from ..graph.runnable import CallOptions, In, Out, Runnable
-from ..protocol.messages import RunSpec
 from ..store.memory import MemoryStore
 from ..store.tail import RECHECK_SECONDS
 from ..streams import background
@@ -69,9 +68,9 @@ class Calls(Runnable[In, Out]):
             raise InvalidInput(f"Pass an iterable of chunks, such as a list, not a {type(input).__name__}.")
         given: Any = {name: value for name, value in options.items() if name not in ("handlers", "resources")}
         anonymous = options.get("run_id") is None
-        job = RunSpec(chunks_only=chunks and anonymous)
+        chunks_only, first = chunks and anonymous, FED if feeds else input
         run = submit(
-            session, self._name, self._plan, FED if feeds else input, job, stream=feeds or chunks, **given
+            session, self._name, self._plan, first, None, chunks_only, stream=feeds or chunks, **given
         )
         if feeds:
             background.spawn(partial(contextvars.copy_context().run, run_sync, _feed(run, input)))

@@ -11,7 +11,6 @@ from typing import Any
 from ..errors import InvalidInput, UnknownRun, UnreadableRecord
 from ..graph.lookups import ROOT_LAYER
 from ..graph.plan import Plan
-from ..protocol.messages import RunSpec
 from ..protocol.records import RunRecord, Status
 from ..store.cache import StoredValues
 from ..streams.routines import Routine
@@ -99,8 +98,9 @@ class ThreadHandle:
         return codec_of(self._plan).decode(values.tree(thread.state)[ROOT_LAYER], lenient=True)
 
     def update(self, changes: Any, replace: bool) -> Routine[Any]:
-        job = RunSpec(update="replace" if replace else "merge")
-        turn = submit(self.session, self.graph, self._plan, changes, job, thread=self.id)
+        turn = submit(
+            self.session, self.graph, self._plan, changes, "replace" if replace else "merge", thread=self.id
+        )
         return (yield from turn.result(None))
 
     def runs(self, limit: int | None) -> list[RunSummary]:

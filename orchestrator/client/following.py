@@ -1,7 +1,11 @@
 """Reads a run's log as events, or as the chunks of its output.
 
-A cursor is `SEQ`, the place of an entry. One of the output is `SEQ.K.M`: the first K events of that entry
-have been read, and entry M last said which strands are the output.
+The output of a streaming run is a set of named single-source expressions, which "output" entries of the log
+change (see `planner.output`). A chunk in the log belongs to the output if one of them reads its stream.
+
+A cursor into the events is `SEQ`, the number of an entry. A cursor into the output is `SEQ.K.M`, because one
+entry can give many output events: the first K of entry SEQ have been read, and entry M is the latest "output"
+entry before it.
 """
 
 from __future__ import annotations
@@ -13,10 +17,12 @@ from typing import Any, NamedTuple
 
 from ..errors import InvalidId
 from ..graph.plan import Plan
-from ..protocol import expressions
-from ..protocol.expressions import ValueExpr
-from ..protocol.format import read
-from ..protocol.messages import EventRecord, Summary, stream_start
+from ..protocol.evaluation import shape_chunk, source_chunks
+from ..protocol.events import EventRecord, OutputChange
+from ..protocol.expressions import Chunks, ValueExpr, sources
+from ..protocol.format import from_json, read
+from ..protocol.ids import stream_start
+from ..protocol.messages import Summary
 from ..protocol.records import LogEntry, RunRecord, Status
 from ..store.cache import StoredValues
 from ..store.tail import PAGE, RECHECK_SECONDS, Tail
@@ -25,7 +31,7 @@ from ..values.codec import Tree
 from .session import RunWaiter, Session, codec_of
 from .views import Event
 
-RESTS = frozenset({"run_paused", "run_succeeded", "run_failed", "run_cancelled"})
+STOP_KINDS = frozenset({"run_paused", "run_succeeded", "run_failed", "run_cancelled"})
 
 _CURSOR = re.compile(r"([0-9]{1,15})(?:\.([0-9]{1,15})\.([0-9]{1,15}))?")
 
@@ -35,12 +41,12 @@ class OutputEvent(NamedTuple):
 
     entry: LogEntry
     record: EventRecord
-    strands: Sequence[str] = ()
-    """The strand of a chunk, or those that a retraction makes void."""
+    names: Sequence[str] = ()
+    """The name of the expression that gave a chunk, or the names that a retraction makes void."""
 
 
 Page = list[OutputEvent] | Callable[[], list[OutputEvent]]
-"""Pieces, or a call that reads them from the store and is safe to repeat."""
+"""Output events, or a call that reads them from the store and is safe to repeat."""
 
 Entries = Iterable[tuple[LogEntry, EventRecord]]
 
@@ -50,7 +56,7 @@ class Follower:
         self._session, self._store, self._run_id, self._plan = session, session.store, run_id, plan
         self._waiter = RunWaiter(session, run_id)
         self._bound: dict[str, dict[str, ValueExpr]] = {}
-        """By the stream that they read, the strands that are the output."""
+        """The output's expressions: by the stream that they read, and then by name."""
         self._bound_at = 0
         self._retracted: dict[str | None, EventRecord] = {}
 
@@ -75,7 +81,7 @@ class Follower:
     def output(
         self, after: str | None, give: Callable[[list[tuple[str, OutputEvent]]], Routine[None]]
     ) -> Routine[RunRecord]:
-        """Hand the output's pieces, each with its cursor, to `give`."""
+        """Hand the output's events, each with its cursor, to `give`."""
         seq, skip, bound_at = parse_cursor(after)
         start = seq if skip is None else max(seq - 1, 0)
         yield from self._waiter.retrying(partial(self._restore, start, bound_at))
@@ -85,10 +91,10 @@ class Follower:
             for entry, record in entries:
                 count, mark = 0, self._bound_at
                 for page in self._pages(entry, record):
-                    for piece in page if isinstance(page, list) else (yield from self._waiter.retrying(page)):
+                    for event in page if isinstance(page, list) else (yield from self._waiter.retrying(page)):
                         count += 1
                         if entry.seq != seq or count > (skip or 0):
-                            batch.append((f"{entry.seq}.{count}.{mark}", piece))
+                            batch.append((f"{entry.seq}.{count}.{mark}", event))
                     if len(batch) >= PAGE:
                         yield from give(batch)
                         batch = []
@@ -97,7 +103,7 @@ class Follower:
         return (yield from self._follow(start, take))
 
     def _follow(self, seq: int, take: Callable[[Entries], Routine[None]]) -> Routine[RunRecord]:
-        """Pass on the entries after `seq`, until the run is at rest and there are no more."""
+        """Pass on the entries after `seq`, until the run is paused or over and there are no more."""
         waiter, wakeup, fetch = self._waiter, Wakeup(), partial(self._session.record, self._run_id)
         with Tail(self._store, self._run_id, seq, wakeup) as tail:
             run = yield from waiter.retrying(fetch)
@@ -110,7 +116,7 @@ class Follower:
                 records = EventRecord.read_all([entry.text for entry in entries])
                 if entries:
                     yield from take(zip(entries, records, strict=True))
-                if not RESTS.isdisjoint([record.kind for record in records]) or (silent and not entries):
+                if not STOP_KINDS.isdisjoint([record.kind for record in records]) or (silent and not entries):
                     run = yield from waiter.retrying(fetch)
                     silent = False
                 elif silent := not entries:
@@ -127,87 +133,88 @@ class Follower:
         return codec_of(self._plan).decode(tree, lenient=True)
 
     def _restore(self, seq: int, bound_at: int | None) -> None:
-        """Learn which strands were the output at an entry."""
+        """Find which expressions were the output at entry `seq`."""
         first, last = (0, seq) if bound_at is None else (max(bound_at - 1, 0), bound_at)
         for after in range(first, last, PAGE):
             for entry in self._store.log(self._run_id, after, min(PAGE, last - after)):
                 if (record := EventRecord.read(entry.text)).kind == "output":
-                    self._bind(entry, record)
+                    self._bind(entry, from_json(OutputChange, record.data))
 
-    def _bind(self, entry: LogEntry, record: EventRecord) -> None:
+    def _bind(self, entry: LogEntry, change: OutputChange) -> None:
         self._bound, self._bound_at = {}, entry.seq
-        for name, strand in (record.data["kept"] | record.data["added"]).items():
-            self._bound.setdefault(_stream_of(name, strand), {})[name] = strand
+        for name, single in (change.kept | change.added).items():
+            self._bound.setdefault(_stream_of(name, single), {})[name] = single
 
     def _pages(self, entry: LogEntry, record: EventRecord) -> Iterable[Page]:
         """What an entry adds to the output."""
         if record.kind != "chunk":
             return self._other_pages(entry, record)
-        strands = self._bound.get(record.stream or "")
-        return (self._shaped(entry, record, strands),) if strands else ()
+        singles = self._bound.get(record.stream or "")
+        return (self._shaped(entry, record, singles),) if singles else ()
 
     def _other_pages(self, entry: LogEntry, record: EventRecord) -> Iterator[Page]:
         if record.kind == "attempt_retracted":
             if record.stream in self._bound:
                 self._retracted[record.stream] = record
         elif record.kind == "output":
-            yield self._retractions(entry, record.data["void"])
-            self._bind(entry, record)
-            for name, strand in record.data["added"].items():
-                source = next(expressions.sources(strand))
-                if source[0] == "chunks" and (start := stream_start(source[1])) is not None:
+            change: OutputChange = from_json(OutputChange, record.data)
+            yield self._retractions(entry, change.void)
+            self._bind(entry, change)
+            for name, single in change.added.items():
+                source = next(sources(single))
+                if isinstance(source, Chunks) and (start := stream_start(source.id)) is not None:
                     for after in range(start, entry.seq, PAGE):
-                        yield partial(self._earlier, source[1], {name: strand}, after, entry.seq)
+                        yield partial(self._earlier, source.id, {name: single}, after, entry.seq)
                 else:
-                    yield partial(self._stored, entry, name, strand)
-        elif record.kind in RESTS:
+                    yield partial(self._stored, entry, name, single)
+        elif record.kind in STOP_KINDS:
             if record.kind == "run_succeeded" and not self._bound_at:
                 yield partial(self._result, entry)
             yield [OutputEvent(entry, record)]
 
     def _shaped(
-        self, entry: LogEntry, record: EventRecord, strands: dict[str, ValueExpr]
+        self, entry: LogEntry, record: EventRecord, singles: dict[str, ValueExpr]
     ) -> list[OutputEvent]:
-        pieces, data = [], record.data
-        for name, strand in strands.items():
-            for tree in expressions.shape_chunk(strand, data, self._plan):
-                pieces.append(
+        events, data = [], record.data
+        for name, single in singles.items():
+            for tree in shape_chunk(single, data, self._plan):
+                events.append(
                     OutputEvent(entry, record if tree is data else record._replace(data=tree), (name,))
                 )
-        return pieces
+        return events
 
     def _retractions(self, entry: LogEntry, void: Collection[str]) -> list[OutputEvent]:
         return [
             OutputEvent(
                 entry, self._retracted.get(stream) or EventRecord("attempt_retracted", stream=stream), names
             )
-            for stream, strands in self._bound.items()
-            if (names := [name for name in strands if name in void])
+            for stream, singles in self._bound.items()
+            if (names := [name for name in singles if name in void])
         ]
 
-    def _earlier(self, stream: str, strands: dict[str, ValueExpr], after: int, end: int) -> list[OutputEvent]:
+    def _earlier(self, stream: str, singles: dict[str, ValueExpr], after: int, end: int) -> list[OutputEvent]:
         """Chunks that were logged before their stream was known to be the output."""
         page = self._store.log(self._run_id, after, min(PAGE, end - after))
-        entries, pieces = [entry for entry in page if stream in entry.text], []
+        entries, events = [entry for entry in page if stream in entry.text], []
         for entry, record in zip(
             entries, EventRecord.read_all([entry.text for entry in entries]), strict=True
         ):
             if record.kind == "chunk" and record.stream == stream:
-                pieces += self._shaped(entry, record, strands)
-        return pieces
+                events += self._shaped(entry, record, singles)
+        return events
 
-    def _stored(self, entry: LogEntry, name: str, strand: ValueExpr) -> list[OutputEvent]:
-        chunks = expressions.source_chunks(next(expressions.sources(strand)), self._values())
-        stream = _stream_of(name, strand)
+    def _stored(self, entry: LogEntry, name: str, single: ValueExpr) -> list[OutputEvent]:
+        chunks = source_chunks(next(sources(single)), self._values())
+        stream = _stream_of(name, single)
         return [
-            piece
+            event
             for chunk in chunks
-            for piece in self._shaped(entry, EventRecord("chunk", stream=stream, data=chunk), {name: strand})
+            for event in self._shaped(entry, EventRecord("chunk", stream=stream, data=chunk), {name: single})
         ]
 
     def _result(self, entry: LogEntry) -> list[OutputEvent]:
         """The output of a run that does not stream is its result, as one chunk."""
-        result = read(Summary, self._session.record(self._run_id).summary or "").result
+        result = read(Summary, self._session.record(self._run_id).summary or "", skip_unknown=True).result
         return [] if result is None else self._stored(entry, "result", result)
 
     def _values(self) -> StoredValues:
@@ -223,6 +230,6 @@ def parse_cursor(cursor: str | None) -> tuple[int, int | None, int | None]:
     return (int(match[1]), None, None) if match[2] is None else (int(match[1]), int(match[2]), int(match[3]))
 
 
-def _stream_of(name: str, strand: ValueExpr) -> str:
-    source = next(expressions.sources(strand))
-    return str(source[1]) if source[0] == "chunks" else name
+def _stream_of(name: str, single: ValueExpr) -> str:
+    source = next(sources(single))
+    return source.id if isinstance(source, Chunks) else name

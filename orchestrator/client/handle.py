@@ -1,4 +1,4 @@
-"""All that can be done with one run, as scripts. `Run` and `AsyncRun` are thin wrappers around it."""
+"""All that can be done with one run, as routines. `Run` and `AsyncRun` are thin wrappers around it."""
 
 from __future__ import annotations
 
@@ -24,10 +24,12 @@ from ..errors import (
 )
 from ..graph.lookups import ROOT_LAYER
 from ..graph.plan import Plan
-from ..protocol import expressions
+from ..protocol.evaluation import Evaluator
+from ..protocol.events import EventRecord
 from ..protocol.format import read, write
-from ..protocol.messages import EventRecord, HistoryEntry, InterruptRecord, Reply, Request, Summary
+from ..protocol.messages import InterruptRecord, Reply, Request, Summary
 from ..protocol.records import RunRecord, Status
+from ..protocol.scopes import HistoryEntry
 from ..store.cache import StoredValues
 from ..store.tail import RECHECK_SECONDS
 from ..streams.routines import Routine, Wakeup
@@ -45,7 +47,7 @@ class Handle:
         self._store = session.store
         self._thread: str | None = UNSET
         self._seen: list[str] = []
-        """The questions that this handle last saw. `resume(value)` settles no other."""
+        """The ids of the interrupts that this handle last saw. `resume(value)` settles no other."""
         self._answered = False
 
     def of(self, graph: str, thread: str | None) -> Handle:
@@ -92,7 +94,7 @@ class Handle:
         return None if version is None else self._decode(self._values().tree(version)[ROOT_LAYER])
 
     def _history(self) -> list[HistoryEntry]:
-        return [read(HistoryEntry, text) for text in self._store.history(self.id)]
+        return [read(HistoryEntry, text, skip_unknown=True) for text in self._store.history(self.id)]
 
     def _values(self) -> StoredValues:
         return StoredValues(partial(self._store.values, self.id))
@@ -136,7 +138,7 @@ class Handle:
             raise self._error(summary.error)
         assert summary.result
         try:
-            return self._decode(expressions.Reader(self._values(), self.plan).whole(summary.result))
+            return self._decode(Evaluator(self._values(), self.plan).whole(summary.result))
         except IncompatibleGraph as error:
             raise ConcatError(
                 f"Joining the chunks of run {self.id!r} needs their classes. "
@@ -176,15 +178,15 @@ class Handle:
 
         def give(batch: list[tuple[str, OutputEvent]]) -> Routine[None]:
             nonlocal cursor
-            for _, (_, record, strands) in batch:
+            for _, (_, record, names) in batch:
                 if record.kind == "attempt_retracted":
-                    void.update(strands)
+                    void.update(names)
             chunks = []
-            for _, (_, record, strands) in batch:
-                if record.kind == "chunk" and strands[0] not in void:
-                    given.add(strands[0])
+            for _, (_, record, names) in batch:
+                if record.kind == "chunk" and names[0] not in void:
+                    given.add(names[0])
                     chunks.append(follower.decode(record.data))
-                elif record.kind == "attempt_retracted" and not given.isdisjoint(strands):
+                elif record.kind == "attempt_retracted" and not given.isdisjoint(names):
                     yield chunks
                     raise StreamRetracted(
                         f"The chunks so far from run {self.id!r} are void: the attempt that made them did "
@@ -226,24 +228,24 @@ class Handle:
             seen=self._seen,
             state=[] if state is UNSET else [encode(state)],
         )
-        settled = (yield from self.ask(request)).settled
+        settled = (yield from self.request(request)).settled
         self._seen = [name for name in self._seen if name not in settled] or self._seen
         self._answered = True
 
     def pause(self, seconds: float | None) -> Routine[None]:
         if seconds is not None and not (isinstance(seconds, int | float) and 0 <= seconds < math.inf):
             raise InvalidInput(f"pause takes a number of seconds, 0 or more, not {seconds!r:.80}.")
-        yield from self.ask(Request("pause", seconds=seconds))
+        yield from self.request(Request("pause", seconds=seconds))
 
     def fork(self, step: int, state: Any, run_id: str | None) -> Routine[Any]:
         target = new_run_id() if run_id is None else checked_id(run_id)
         given = [] if state is UNSET else [codec_of(self.plan).encode_input(state)]
         if type(step) is not int:
             raise TypeError(f"fork takes the number of a step in history(), not {step!r:.80}.")
-        yield from self.ask(Request("fork", target=target, step=step, state=given))
+        yield from self.request(Request("fork", target=target, step=step, state=given))
         return self.session.wrap(Handle(self.session, target, self.plan).of("", None))
 
-    def ask(self, request: Request) -> Routine[Reply]:
+    def request(self, request: Request) -> Routine[Reply]:
         """Post a request, and wait for a coordinator's answer."""
         self.session.check_open()
         request.id = request_id = secrets.token_hex(8)
@@ -265,7 +267,7 @@ class Handle:
                 yield from waiter.pause(wakeup, RECHECK_SECONDS)
         finally:
             unsubscribe()
-        reply = read(Reply, text)
+        reply = read(Reply, text, skip_unknown=True)
         if reply.error:
             raise error_from_json(reply.error, run_id=self.id)
         return reply
@@ -288,10 +290,12 @@ def new_run_id() -> str:
 
 
 def open_interrupts(session: Session, run_id: str, plan: Plan | None) -> list[Interrupt]:
-    questions = [read(InterruptRecord, text) for text in session.store.interrupts(run_id).values()]
-    questions.sort(key=lambda question: (len(where := question.task or question.scope), where, question.node))
+    records = [
+        read(InterruptRecord, text, skip_unknown=True) for text in session.store.interrupts(run_id).values()
+    ]
+    records.sort(key=lambda record: (len(where := record.task or record.scope), where, record.node))
     decode = partial(codec_of(plan).decode, lenient=True)
-    return [Interrupt(q.id, run_id, q.node, decode(q.info), q.deadline, q.refusal) for q in questions]
+    return [Interrupt(q.id, run_id, q.node, decode(q.info), q.deadline, q.refusal) for q in records]
 
 
 def summarize(run: RunRecord) -> RunSummary:
@@ -302,12 +306,14 @@ def summarize(run: RunRecord) -> RunSummary:
 
 
 def _next(entry: HistoryEntry) -> list[str]:
-    triggered = [key for node in entry.nodes or entry.done for key in entry.done.get(node, {}).get("to", ())]
+    triggered = [
+        key for node in entry.nodes or entry.done if node in entry.done for key in entry.done[node].triggered
+    ]
     return [key for key in dict.fromkeys([*entry.ready, *triggered]) if key not in entry.done]
 
 
 def _summary(run: RunRecord) -> Summary:
-    return read(Summary, run.summary) if run.summary else Summary()
+    return read(Summary, run.summary, skip_unknown=True) if run.summary else Summary()
 
 
 def _several(names: Collection[str] | None) -> Collection[str] | None:

@@ -96,12 +96,12 @@ class Run(_Run[Out]):
         return self
 
     def cancel(self) -> Self:
-        run_sync(self._handle.ask(Request("cancel")))
+        run_sync(self._handle.request(Request("cancel")))
         return self
 
     def retry(self) -> Self:
         """Go on with a failed or cancelled run. Tasks that finished do not run again."""
-        run_sync(self._handle.ask(Request("retry")))
+        run_sync(self._handle.request(Request("retry")))
         return self
 
     def fork(self, step: int, state: Any = UNSET, *, run_id: str | None = None) -> Run[Out]:
@@ -157,11 +157,11 @@ class AsyncRun(_Run[Out]):
         return self
 
     async def cancel(self) -> Self:
-        await self._finish(self._handle.ask(Request("cancel")))
+        await self._finish(self._handle.request(Request("cancel")))
         return self
 
     async def retry(self) -> Self:
-        await self._finish(self._handle.ask(Request("retry")))
+        await self._finish(self._handle.request(Request("retry")))
         return self
 
     async def fork(self, step: int, state: Any = UNSET, *, run_id: str | None = None) -> AsyncRun[Out]:

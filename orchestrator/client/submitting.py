@@ -13,8 +13,9 @@ from ..errors import GraphError, InvalidId, InvalidInput, RunConflict, ThreadBus
 from ..execution import tracing
 from ..graph.compiled import CompiledGraph
 from ..graph.plan import Plan
-from ..protocol import expressions
-from ..protocol.format import as_json, write
+from ..protocol.expressions import INLINE_BYTES, Inline, Stored, ValueExpr
+from ..protocol.format import write
+from ..protocol.ids import ValueId
 from ..protocol.messages import Request, RunSpec
 from ..protocol.records import Submission, Value
 from ..values.codec import Codec, Tree, dumps, plain
@@ -63,39 +64,48 @@ def submit(
     name: str,
     plan: Plan | None,
     input: Any,
-    job: RunSpec | None = None,
+    update: Literal["merge", "replace"] | None = None,
+    chunks_only: bool = False,
+    /,
     **given: Unpack[SubmitOptions],
 ) -> Handle:
+    """`update` and `chunks_only` are as in `RunSpec`, and are not options that users give."""
     session.check_open()
     _check(given)
     thread, chosen_id = given.get("thread"), given.get("run_id")
     run_id = new_run_id() if chosen_id is None else checked_id(chosen_id)
     plan = session.plan(name, plan)
     codec = codec_of(plan)
-    job = job or RunSpec()
-    job.uid, job.stream = secrets.token_hex(8), bool(given.get("stream"))
-    job.max_steps, job.timeout = given.get("max_steps"), given.get("timeout")
-    job.options = _options(given.get("options"), "options", codec)
-    job.node_options = {
-        path: _options(options, f"node_options[{path!r}]", codec)
-        for path, options in (given.get("node_options") or {}).items()
-    }
-    digest, values = job.uid, {}
+    uid = secrets.token_hex(8)
+    digest, values = uid, {}
+    encoded: ValueExpr | None = None
     if input is not FED:
-        merges = job.update == "merge" or (
-            not job.update and thread is not None and (not plan or plan.on_state)
-        )
+        merges = update == "merge" or (not update and thread is not None and (not plan or plan.on_state))
         text = dumps(tree := codec.encode_input(input, only_set=merges))
-        job.input = ["lit", tree]
-        if len(text) > expressions.INLINE_BYTES:
-            job.input, values = ["ref", job.uid], {job.uid: Value(text)}
+        encoded = Inline(tree)
+        if len(text) > INLINE_BYTES:
+            encoded, values = Stored(ValueId(uid)), {uid: Value(text)}
         if chosen_id is not None:
             digest = hashlib.sha256(
                 json.dumps([name, thread, plain(tree)], sort_keys=True).encode()
             ).hexdigest()
+    spec = RunSpec(
+        uid=uid,
+        input=encoded,
+        stream=bool(given.get("stream")),
+        chunks_only=chunks_only,
+        options=_options(given.get("options"), "options", codec),
+        node_options={
+            path: _options(options, f"node_options[{path!r}]", codec)
+            for path, options in (given.get("node_options") or {}).items()
+        },
+        max_steps=given.get("max_steps"),
+        timeout=given.get("timeout"),
+        update=update,
+    )
     store = session.store
-    with tracing.submission(name, run_id, job):
-        text = write(Request("submit", job=as_json(job)))
+    with tracing.submission(name, run_id, spec):
+        text = write(Request("submit", spec=spec))
         submission = Submission(run_id, name, digest, text, values, thread, given.get("if_busy"))
         verdict, busy = store.submit(submission)
     if verdict == "unknown_graph":

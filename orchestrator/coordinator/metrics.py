@@ -15,8 +15,9 @@ from ..graph.plan import show_path
 from ..process.membership import queue_loads
 from ..process.monitoring import BUCKETS
 from ..protocol.format import read
-from ..protocol.messages import HistoryEntry, Outcome, TaskSpec
+from ..protocol.messages import Outcome, TaskSpec
 from ..protocol.records import Commit, Lease, Status
+from ..protocol.scopes import HistoryEntry
 from ..store.roles import Fleet, RunReader
 
 FINISHED = Counter("orchestrator_runs_finished", "Runs that ended.", ["graph", "status"])

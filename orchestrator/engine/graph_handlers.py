@@ -37,21 +37,23 @@ class GraphHandlerDispatcher:
                     )
 
     def _tell(self, transition: Transition, event: GraphEvent, handlers: list[object]) -> None:
-        key, decode = (transition.job.uid, event.scope), transition.plan.codec.decode
+        key, decode = (transition.run_spec.uid, event.scope), transition.plan.codec.decode
         group = self._open.pop(key, None)
         if group is None:
             node = show_path(event.path) or None
             name = node.rpartition("/")[2] if node else transition.plan.name
             info = RunInfo(name, node, "graph", "Graph", transition.lease.run.id)
-            group = HandlerGroup(handlers, info, decode, self._runtime.settle)
+            group = HandlerGroup(handlers, info, decode, self._runtime.resolve)
         if event.hook == "start":
             self._open[key] = group
             if len(self._open) > MAX_OPEN:
                 self._open.popitem(last=False)
-        hook, flow = f"on_{event.hook}", event.flow
-        if flow is None:
+        hook, value = f"on_{event.hook}", event.value
+        if value is None:
             group.tell(hook, lambda: (event.error,) if event.error else ())
-        elif transition.job.stream:
-            group.tell(f"{hook}_stream", lambda: (Stream([*map(decode, transition.reader.chunks(flow))]),))
+        elif transition.run_spec.stream:
+            group.tell(
+                f"{hook}_stream", lambda: (Stream([*map(decode, transition.evaluator.chunks(value))]),)
+            )
         else:
-            group.tell(hook, lambda: (decode(transition.reader.whole(flow)),))
+            group.tell(hook, lambda: (decode(transition.evaluator.whole(value)),))

@@ -1,4 +1,4 @@
-"""Carries out one turn of the planner against a store. Coordinators and in-process runs both use it."""
+"""Runs the planner on one leased run, against a store. Coordinators and in-process runs both use it."""
 
 from __future__ import annotations
 
@@ -10,15 +10,22 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
-from ..errors import OrchestratorError, RunConflict, RunFailed, StoreUnavailable, UnreadableRecord
-from ..errors import error_to_json as as_json
+from ..errors import (
+    OrchestratorError,
+    RunConflict,
+    RunFailed,
+    StoreUnavailable,
+    UnreadableRecord,
+    error_to_json,
+)
 from ..execution import tracing
 from ..execution.runtime import Runtime
 from ..graph.plan import Plan
 from ..logs import log
 from ..planner.planner import plan_transition
+from ..protocol.events import EventRecord
 from ..protocol.format import read, write
-from ..protocol.messages import EventRecord, Reply, Request, Summary
+from ..protocol.messages import Reply, Summary, request_id_of
 from ..protocol.records import Commit, Dispatch, Lease, Status
 from ..store.cache import StoredValues, ValueCache, owner_key
 from ..store.roles import Store
@@ -63,17 +70,17 @@ class RunStepper:
         """What to commit, or None if the lease was released. Raises only `StoreUnavailable`."""
         run, store, began = lease.run, self._store, time.time_ns()
         owner = owner_key(lease.connection_epoch, run.id, run.graph, run.thread)
-        reads = _World(store, lease, self._cache, owner, self._runtime, self._callback_seconds)
+        reads = _StoreReads(store, lease, self._cache, owner, self._runtime, self._callback_seconds)
         try:
             transition = plan_transition(self._plans[run.graph], lease, reads, self._retention)
             commit = transition.commit
             for request_id, fork in transition.forks.items():
                 if store.submit(fork).verdict == "conflict":
                     taken = RunConflict(f"There is a run {fork.run_id!r} already. Give the fork another id.")
-                    commit.replies[request_id] = write(Reply(as_json(taken)))
+                    commit.replies[request_id] = write(Reply(error_to_json(taken)))
             # Before the commit, so that a caller who has the result knows that its handlers have run.
             self._handlers.dispatch(transition)
-            tracing.transition(run.graph, run.id, transition.job, transition.summary.step, began)
+            tracing.transition(run.graph, run.id, transition.run_spec, transition.summary.step, began)
         except StoreUnavailable:
             raise
         except UnreadableRecord as error:
@@ -95,22 +102,21 @@ class RunStepper:
         commit = Commit(
             lease.run.status, retention=self._retention, hold_thread=False if lease.thread else None
         )
-        for news in lease.messages:
-            with suppress(UnreadableRecord):
-                if news.kind == "text" and news.spec is None and (asker := read(Request, news.text).id):
-                    commit.replies[asker] = write(Reply(as_json(error)))
+        for message in lease.messages:
+            if message.spec is None and (request_id := request_id_of(message.text)):
+                commit.replies[request_id] = write(Reply(error_to_json(error)))
         if not commit.status.finished:
             summary = Summary()
             with suppress(UnreadableRecord):
                 summary = read(Summary, lease.run.summary or "")
-            summary.error = as_json(error)
+            summary.error = error_to_json(error)
             commit.status, commit.summary = Status.FAILED, write(summary)
             data = {"error": summary.error["error"], "message": error.args[0]}
             commit.log.append(EventRecord("run_failed", data=data).text())
         return commit
 
 
-class _World(StoredValues):
+class _StoreReads(StoredValues):
     def __init__(
         self,
         store: Store,
@@ -138,8 +144,8 @@ class _World(StoredValues):
     def history(self) -> list[str]:
         return self._store.history(self._run_id)
 
-    def settle(self, result: object) -> object:
-        return self._runtime.settle(result)
+    def resolve(self, result: object) -> object:
+        return self._runtime.resolve(result)
 
     def call(self, thunk: Callable[[], T]) -> T:
         if self._deadline is None:

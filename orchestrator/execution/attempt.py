@@ -1,4 +1,4 @@
-"""One attempt's claim: its writes to the store, and the ways in which it is stopped."""
+"""One attempt of a task: its writes to the store, and the ways in which it is stopped."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
-from ..errors import StoreUnavailable
+from ..errors import StoreUnavailable, UnreadableRecord
 from ..logs import log
 from ..protocol.format import read, write
 from ..protocol.messages import Outcome, TaskSpec
@@ -40,10 +40,11 @@ class Attempt:
         self._writing = threading.Lock()
         self._on_stop: list[Callable[[], object]] = []
         self._pending: deque[str] = deque()
-        self._news: str | None = None
+        self._message: str | None = None
         self._flushing = self._ended = False
         self._seq = 0
         self.amended = Wakeup()
+        """Set when the planner changes the task's spec, as it does to confirm a provisional task."""
 
     def stop(self) -> None:
         with self._lock:
@@ -64,42 +65,42 @@ class Attempt:
 
     def retrying(self, call: Callable[[], T]) -> T:
         """Repeat a call to the store until it gets through, or the attempt is stopped."""
-        told = False
+        logged = False
         while True:
             try:
                 return call()
             except StoreUnavailable as error:
-                if not told:
+                if not logged:
                     log.warning("task is waiting for the store", error=str(error))
-                told = True
+                logged = True
                 self.check()
                 time.sleep(RETRY_SECONDS)
 
     def confirmation(self) -> Routine[bool]:
-        """Wait until this provisional attempt is confirmed. False if it must not hold its slot for that."""
+        """Wait until this attempt, if provisional, is confirmed. False if it must give up its slot."""
         self.on_stop(self.amended.set)
         claim = self.claim
         while self.spec.provisional:
             found = self.retrying(lambda: self.store.tasks(claim.run_id, [claim.task_id]))
             spec = read(TaskSpec, found[0].spec) if found else None
-            if spec is None or spec.id != self.spec.id:
+            if spec is None or spec.attempt_id != self.spec.attempt_id:
                 self.stop()
             self.check()
             assert spec
             self.spec = spec
             if spec.provisional:
-                if spec.stranded:
+                if spec.must_not_wait:
                     return False
                 yield Wait(self.amended, 1)
         return True
 
-    def post(self, entry: str | None = None, news: Outcome | None = None) -> None:
-        """Write soon, without waiting. What is posted during one write goes out together in the next."""
+    def post(self, entry: str | None = None, outcome: Outcome | None = None) -> None:
+        """Write an event or an outcome in the background. Posts during a write share the next."""
         with self._lock:
             if entry is not None:
                 self._pending.append(entry)
-            if news is not None:
-                self._news = write(news)
+            if outcome is not None:
+                self._message = write(outcome)
             if self._flushing:
                 return
             self._flushing = True
@@ -115,7 +116,7 @@ class Attempt:
     ) -> bool:
         """Report how the attempt ended, after all that was posted. Only the first call counts."""
         with self._writing:
-            while (len(self._pending) > BATCH or self._news) and self._write_posted():
+            while (len(self._pending) > BATCH or self._message) and self._write_posted():
                 pass
             quiet = outcome.kind == "done" and self.spec.group is not None
             counted = self._write([*self._pending, *entries], values, write(outcome), True, quiet)
@@ -123,7 +124,7 @@ class Attempt:
             return counted
 
     def take_over(self) -> None:
-        """Number this object's writes after any that another process made under the same claim."""
+        """Number the coming reports after any that a subprocess made under the same claim."""
         self._seq = 2**30
 
     def _flush(self) -> None:
@@ -131,21 +132,21 @@ class Attempt:
             with self._writing:
                 going = self._write_posted()
             with self._lock:
-                if not going or not (self._pending or self._news):
+                if not going or not (self._pending or self._message):
                     self._flushing = not going
                     return
 
     def _write_posted(self) -> bool:
         with self._lock:
             entries = [self._pending.popleft() for _ in range(min(BATCH, len(self._pending)))]
-            news, self._news = self._news, None
-        return not (entries or news) or self._write(entries, None, news)
+            message, self._message = self._message, None
+        return not (entries or message) or self._write(entries, None, message)
 
     def _write(
         self,
         entries: Sequence[str],
         values: Mapping[str, Value] | None,
-        news: str | None = None,
+        message: str | None = None,
         final: bool = False,
         quiet: bool = False,
     ) -> bool:
@@ -155,10 +156,16 @@ class Attempt:
         try:
             current = self.retrying(
                 lambda: self.store.report(
-                    self.claim, self._seq, log=entries, values=values, message=news, final=final, quiet=quiet
+                    self.claim,
+                    self._seq,
+                    log=entries,
+                    values=values,
+                    message=message,
+                    final=final,
+                    quiet=quiet,
                 )
             )
-        except Stopped:
+        except (Stopped, UnreadableRecord):  # Or a newer release has taken the run over.
             current = False
         if not current:
             self._ended = True

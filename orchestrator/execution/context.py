@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 from ..errors import GraphError, InvalidInput
 from ..graph.plan import show_path
+from ..protocol.messages import InterruptRecord, TaskSpec
 from ..streams.iterators import running_loop
 from ..values.codec import Codec, Tree
 from ..values.trees import digest, same
 from .resources import Resource
 
 if TYPE_CHECKING:
-    from ..protocol.messages import TaskSpec
     from .runtime import Runtime
 
 T = TypeVar("T")
@@ -46,7 +46,7 @@ class RetryTask(BaseException):
 class Asked(BaseException):
     """What `ctx.interrupt` raises while its question has no answer."""
 
-    def __init__(self, info: Any, question: dict[str, Any]) -> None:
+    def __init__(self, info: Any, question: InterruptRecord) -> None:
         super().__init__(info)
         self.info, self.question = info, question
 
@@ -172,8 +172,15 @@ class Context:
                 refusal = str(error)
         else:
             refusal = None
-        question = {"info": codec.encode(info), "ordinal": ordinal, "schema": _schema(type)}
-        question |= {"timeout": timeout, "default": fallback, "saved": codec.encode(save), "refusal": refusal}
+        question = InterruptRecord(
+            info=codec.encode(info),
+            ordinal=ordinal,
+            schema=_schema(type),
+            timeout=timeout,
+            default=fallback,
+            saved=codec.encode(save),
+            refusal=refusal,
+        )
         raise Asked(info, question)
 
     def once(self, key: str, fn: Callable[[], T]) -> T:

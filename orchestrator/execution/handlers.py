@@ -72,10 +72,10 @@ class HandlerGroup:
         handlers: Sequence[Any],
         info: RunInfo,
         decode: Callable[[Tree], Any],
-        settle: Callable[[Any], Any],
+        resolve: Callable[[Any], Any],
     ) -> None:
         self._members = [(handler, replace(info, data={})) for handler in handlers]
-        self._decode, self._settle = decode, settle
+        self._decode, self._resolve = decode, resolve
         self._lane: SimpleQueue[Callable[[], None] | None] | None = None
         self._drained = threading.Event()
         self._writers: dict[str, list[StreamWriter[Tree]]] = {}
@@ -128,7 +128,7 @@ class HandlerGroup:
 
     def _call(self, method: Callable[..., Any], hook: str, info: RunInfo, *arguments: Any) -> None:
         try:
-            self._settle(method(info, *arguments))
+            self._resolve(method(info, *arguments))
         except (Exception, SystemExit):
             log.exception("handler raised", hook=hook, node=info.node or info.name)
 

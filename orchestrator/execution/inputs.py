@@ -6,9 +6,11 @@ from collections.abc import Callable
 
 from ..errors import NodeFailed, StreamRetracted
 from ..graph.plan import Plan
-from ..protocol import expressions
-from ..protocol.expressions import ValueExpr
-from ..protocol.messages import EventRecord, Outcome, stream_start
+from ..protocol.evaluation import shape_chunk, source_chunks
+from ..protocol.events import EventRecord
+from ..protocol.expressions import Chunks, ValueExpr, sources, split, value_ids
+from ..protocol.ids import ValueId, stream_start
+from ..protocol.messages import Outcome
 from ..store.cache import StoredValues
 from ..store.tail import Tail
 from ..streams.routines import Routine, Wakeup
@@ -17,29 +19,31 @@ from .attempt import Attempt, Stopped
 
 
 def chunks_of(
-    flow: ValueExpr, attempt: Attempt, values: StoredValues, plan: Plan, on_failure: Callable[[], None]
+    expr: ValueExpr, attempt: Attempt, values: StoredValues, plan: Plan, on_failure: Callable[[], None]
 ) -> Routine[None]:
-    """A script whose items are trees. If a producer fails, it calls `on_failure` and raises its error."""
-    values.load(expressions.stored(flow))
+    """Yields the chunks as trees. If a producer fails, this calls `on_failure` and raises that error."""
+    values.load(value_ids(expr))
     live: dict[str, list[ValueExpr]] = {}
-    for strand in expressions.strands(flow):
-        source = next(expressions.sources(strand))
-        if source[0] == "chunks" and attempt.spec.provisional and not values.exists(source[1]):
-            live.setdefault(source[1], []).append(strand)
+    for single in split(expr):
+        source = next(sources(single))
+        if isinstance(source, Chunks) and attempt.spec.provisional and not values.exists(source.id):
+            live.setdefault(source.id, []).append(single)
         else:
-            for chunk in expressions.source_chunks(source, values):
-                yield expressions.shape_chunk(strand, chunk, plan)
+            for chunk in source_chunks(source, values):
+                yield shape_chunk(single, chunk, plan)
     if not live:
         return
     wakeup = Wakeup()
     attempt.on_stop(wakeup.set)
-    start = min(stream_start(stream) or 0 for stream in live)
+    start = min(stream_start(ValueId(stream)) or 0 for stream in live)
     with Tail(attempt.store, attempt.claim.run_id, start, wakeup) as tail:
         while live:
-            stopped = attempt.stopped  # Read first: the failure that stopped it may be in the log.
+            # The log is read once more after a stop, since it may hold the failure that caused the stop.
+            stopped = attempt.stopped
             try:
                 entries = attempt.retrying(tail.read)
-            except StreamRetracted:  # The store lost entries that were read, so this place is another's now.
+            except StreamRetracted:
+                # A failover lost entries that the node has read, so this attempt must start again.
                 attempt.end(Outcome("evicted"))
                 attempt.stop()
                 raise Stopped from None
@@ -50,8 +54,8 @@ def chunks_of(
                 if record.stream not in live:
                     continue
                 if record.kind == "chunk":
-                    for strand in live[record.stream]:
-                        shaped += expressions.shape_chunk(strand, record.data, plan)
+                    for single in live[record.stream]:
+                        shaped += shape_chunk(single, record.data, plan)
                 elif record.kind == "node_finished":
                     del live[record.stream]
                 elif record.kind == "node_failed":

@@ -13,9 +13,11 @@ from .. import limits
 from ..errors import GraphError, LimitExceeded
 from ..graph.lookups import chosen
 from ..graph.plan import show_path
-from ..protocol import expressions
-from ..protocol.expressions import ValueExpr
-from ..protocol.messages import Outcome, attempt_event
+from ..protocol.evaluation import Evaluator
+from ..protocol.events import attempt_event
+from ..protocol.expressions import INLINE_BYTES, Chunks, Inline, Stored, ValueExpr, value_ids
+from ..protocol.ids import ValueId
+from ..protocol.messages import Outcome
 from ..protocol.records import THREAD_VALUE, Value
 from ..store.cache import StoredValues
 from ..streams import background
@@ -61,15 +63,15 @@ class NodeInvocation:
         if node.plan and not node.branch and (handlers := all_handlers(node.handlers, runtime.handlers)):
             name = spec.path[-1] or spec.path[-2]
             info = RunInfo(name, self._ctx.node, "node", node.type_name, run_id, spec.step, spec.attempt)
-            self.handlers = HandlerGroup(handlers, info, node.codec.decode, runtime.settle)
+            self.handlers = HandlerGroup(handlers, info, node.codec.decode, runtime.resolve)
 
     def run(self) -> Outcome:
         attempt, call = self._attempt, self._node.call
         try:
             argument = self._argument()
             attempt.check()
-            if attempt.spec.opens:
-                attempt.post(news=Outcome("opened"))
+            if attempt.spec.reports_open:
+                attempt.post(outcome=Outcome("opened"))
             if self.handlers and call.gives_stream:
                 self.handlers.open("on_end_stream")
             start = (
@@ -79,7 +81,7 @@ class NodeInvocation:
         finally:
             if self._input is not None:
                 self._input.close()
-        return self._outcome(result)
+        return self._finish(result)
 
     # Calling
 
@@ -149,13 +151,11 @@ class NodeInvocation:
         if node.call.takes_stream and spec.stream and not spec.on_state:
             self._input = stream_of(self._input_chunks(spec.input)).map(self._admit)
             return self._input
-        self._values.load(
-            [*expressions.stored(spec.input), *([spec.state] if spec.on_state and spec.state else [])]
-        )
+        self._values.load([*value_ids(spec.input), *([spec.state] if spec.on_state and spec.state else [])])
         if spec.on_state:
             tree, value = self._state_tree(), self._ctx.state
         else:
-            tree = expressions.Reader(self._values, node.plan).whole(spec.input)
+            tree = Evaluator(self._values, node.plan).whole(spec.input)
             value = self._checked(tree)
         if handlers and node.call.takes_stream:
             handlers.chunk("on_start_stream", tree)
@@ -164,12 +164,12 @@ class NodeInvocation:
             handlers.value("on_start", tree)
         return Stream([value]) if node.call.takes_stream else value
 
-    def _input_chunks(self, flow: ValueExpr) -> Routine[None]:
+    def _input_chunks(self, expr: ValueExpr) -> Routine[None]:
         attempt, node = self._attempt, self._node
         assert node.plan
         starve = partial(setattr, self, "starved", True)
         try:
-            yield from chunks_of(flow, attempt, self._values, node.plan, starve)
+            yield from chunks_of(expr, attempt, self._values, node.plan, starve)
             if self.handlers:
                 self.handlers.end("on_start_stream")
             # An async node cannot wait inside `ctx.state`, so it waits here, in case it goes on to use it.
@@ -200,11 +200,11 @@ class NodeInvocation:
         text = self._counted(dumps(tree))
         if spec.on_state:
             self._ctx.state = chunk
-        elif spec.chunky:
+        elif spec.logs_chunks:
             self._texts.append(text)
         else:
             self._trees.append(tree)
-        if spec.chunky:
+        if spec.logs_chunks:
             self._chunk_head = self._chunk_head or attempt_event("chunk", spec, 0).removesuffix("0]")
             self._attempt.post(f"{self._chunk_head}{text}]")
         if self.handlers:
@@ -219,17 +219,17 @@ class NodeInvocation:
             )
         return text
 
-    def _outcome(self, result: Any) -> Outcome:
+    def _finish(self, result: Any) -> Outcome:
         spec, node, codec = self._attempt.spec, self._node, self._codec
         if node.branch:
-            return Outcome("done", ["lit", chosen(node.branch, result, show_path(spec.path))])
+            return Outcome("done", Inline(chosen(node.branch, result, show_path(spec.path))))
         output: ValueExpr | None = None
         tree: Tree = None
         if spec.on_state:
             if result is not None and not node.call.gives_stream:
                 self._ctx.state = result
-        elif spec.chunky:
-            self.stored[spec.id], output = Value(f"[{','.join(self._texts)}]"), ["chunks", spec.id]
+        elif spec.logs_chunks:
+            output = Chunks(self._keep(Value(f"[{','.join(self._texts)}]")))
         else:
             if node.call.gives_stream:
                 result = concat([codec.decode(chunk) for chunk in self._trees])
@@ -244,13 +244,19 @@ class NodeInvocation:
         spec, text = self._attempt.spec, dumps(tree)
         if spec.stream:
             self.entries.append(attempt_event("chunk", spec, tree))
-        # What is built on a provisional result must name its attempt, so that it can be retracted.
-        if len(text) <= expressions.INLINE_BYTES and not spec.provisional:
-            return ["lit", tree]
-        self.stored[spec.id] = Value(text)
-        return ["ref", spec.id]
+        # A provisional output is stored under the attempt's id, by which a retraction finds its readers.
+        if len(text) <= INLINE_BYTES and not spec.provisional:
+            return Inline(tree)
+        return Stored(self._keep(Value(text)))
 
-    def _changed_state(self) -> str | None:
+    def _keep(self, output: Value) -> ValueId:
+        """Have the output stored with the outcome, under the attempt's id."""
+        attempt_id = self._attempt.spec.attempt_id
+        assert attempt_id
+        self.stored[attempt_id] = output
+        return attempt_id
+
+    def _changed_state(self) -> ValueId | None:
         spec, state = self._attempt.spec, self._ctx._state
         if state is UNREAD or spec.state is None:
             return None
@@ -260,7 +266,7 @@ class NodeInvocation:
         new = {**old, spec.layer: self._codec.encode(state, self._node.state_type)}
         if not (patch := diff(old, new)):
             return None
-        version = f"{'' if spec.thread is None else THREAD_VALUE}{spec.id}s"
+        version = ValueId(f"{'' if spec.thread is None else THREAD_VALUE}{spec.attempt_id}s")
         self.stored[version] = Value(dumps(patch), spec.state)
         self._values.made(version, new, self.stored[version], patch)
         return version

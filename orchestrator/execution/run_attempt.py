@@ -1,4 +1,4 @@
-"""Sees an attempt through, and reports how it ended, however that was."""
+"""Runs an attempt to its end, and reports its outcome: a result, a failure, a timeout or a pause."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ from collections.abc import Callable
 from functools import partial
 
 from .. import errors
-from ..errors import Interrupted, NodeFailed, OrchestratorError, error_to_json
+from ..errors import Interrupted, NodeFailed, OrchestratorError, UnreadableRecord, error_to_json
 from ..graph.plan import show_path
+from ..protocol.events import attempt_event
 from ..protocol.format import write
-from ..protocol.messages import Outcome, attempt_event
+from ..protocol.messages import Outcome
 from ..store.cache import StoredValues
 from ..streams import background
 from .attempt import Attempt, Stopped
@@ -18,7 +19,7 @@ from .invocation import Deferred, NodeInvocation
 from .resolved_node import ResolvedNode
 from .runtime import Runtime
 
-_OURS = (
+_VALUE_ERRORS = (
     errors.ConcatError,
     errors.IncompatibleGraph,
     errors.InvalidBranch,
@@ -41,16 +42,16 @@ def run_attempt(
     """Gives the error of an attempt that failed. `finishing` gets it just before the last write."""
     invocation = NodeInvocation(attempt, node, values, runtime)
     timed_out: list[OrchestratorError] = []
-    alarm = None
+    timer = None
     if node.policy.timeout is not None:
-        alarm = background.after(node.policy.timeout, partial(_time_out, attempt, node, timed_out))
+        timer = background.after(node.policy.timeout, partial(_time_out, attempt, node, timed_out))
     failure: OrchestratorError | None = None
     try:
-        outcome = _unless_set_aside(invocation, node)
+        outcome = _invoke(invocation, node)
     except BaseException as error:
         outcome, failure = _failed(attempt, node, error)
-    if alarm:
-        alarm.cancel()
+    if timer:
+        timer.cancel()
     if invocation.starved:
         outcome, failure = Outcome("starved"), None
     if attempt.stopped or timed_out:
@@ -70,11 +71,12 @@ def run_attempt(
     if outcome.kind == "done":
         attempt.end(outcome, invocation.entries, invocation.stored)
     else:
-        attempt.end(outcome, _entries(attempt, failure))
+        attempt.end(outcome, _failure_events(attempt, failure))
     return failure
 
 
-def _unless_set_aside(invocation: NodeInvocation, node: ResolvedNode) -> Outcome:
+def _invoke(invocation: NodeInvocation, node: ResolvedNode) -> Outcome:
+    """Call the node. The exceptions by which it asks to run again later become outcomes."""
     try:
         try:
             return invocation.run()
@@ -84,19 +86,23 @@ def _unless_set_aside(invocation: NodeInvocation, node: ResolvedNode) -> Outcome
                 signal = signal.exceptions[0]
             raise signal or group from None
     except Asked as asked:
-        outcome = Outcome("asked", question=asked.question)
+        outcome = Outcome("asked", interrupt=asked.question)
     except RetryTask as again:
         outcome = Outcome("again", delay=again.delay, carry=node.codec.encode(again.carry))
     except Deferred:
         outcome = Outcome("deferred")
-    write(outcome)  # One that is too large is the node's failure.
+    except UnreadableRecord as error:
+        if not error.newer or error.run_id is not None:
+            raise
+        outcome = Outcome("unknown")  # A worker of a newer release can run it.
+    write(outcome)  # Raises if the outcome is too large, which then counts as the node's failure.
     return outcome
 
 
 def _failed(attempt: Attempt, node: ResolvedNode, error: BaseException) -> tuple[Outcome, OrchestratorError]:
     where = {"node": show_path(attempt.spec.path), "step": attempt.spec.step}
-    # One that names a run came out of a graph that the node itself called.
-    if isinstance(error, _OURS) and error.run_id is None:
+    # An error that names a run came out of another graph, which the node itself called.
+    if isinstance(error, _VALUE_ERRORS) and error.run_id is None:
         text = error.args[0] if error.node else f"{node.label}: {error.args[0]}"
         failure: OrchestratorError = type(error)(text, **{**where, **vars(error)})
         failure.__traceback__ = error.__traceback__
@@ -118,11 +124,11 @@ def _time_out(attempt: Attempt, node: ResolvedNode, timed_out: list[Orchestrator
     """A thread cannot be killed, so the failure is reported without waiting for the node."""
     outcome, failure = _failed(attempt, node, TimeoutError(f"no result within {node.policy.timeout:g} s"))
     timed_out.append(failure)
-    attempt.end(outcome, _entries(attempt, failure))
+    attempt.end(outcome, _failure_events(attempt, failure))
     attempt.stop()
 
 
-def _entries(attempt: Attempt, failure: OrchestratorError | None) -> list[str]:
+def _failure_events(attempt: Attempt, failure: OrchestratorError | None) -> list[str]:
     if failure is None or attempt.spec.branch is not None:
         return []
     raised = isinstance(failure, NodeFailed) and vars(failure)

@@ -12,7 +12,8 @@ from typing import Any, Protocol
 from ..errors import OrchestratorError, StoreUnavailable, UnreadableRecord, error_to_json
 from ..graph.plan import START, Call, Plan
 from ..protocol.format import read
-from ..protocol.messages import INPUT_TASK, Outcome, TaskSpec
+from ..protocol.ids import INPUT_TASK
+from ..protocol.messages import Outcome, TaskSpec
 from ..protocol.records import Claim, Dispatch, Value
 from ..store.cache import StoredValues, ValueCache, owner_key
 from ..store.roles import Store

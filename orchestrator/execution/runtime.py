@@ -60,7 +60,7 @@ class Runtime:
             return results[0]
         raise errors[0] if errors else asyncio.CancelledError()
 
-    def settle(self, result: Any) -> Any:
+    def resolve(self, result: Any) -> Any:
         """What a function gave, awaited if it was async. An async generator gives a list."""
         if inspect.isawaitable(result):
             awaitable = result

@@ -45,7 +45,7 @@ def flush() -> None:
 
 
 @contextmanager
-def submission(graph: str, run_id: str, job: RunSpec) -> Iterator[None]:
+def submission(graph: str, run_id: str, spec: RunSpec) -> Iterator[None]:
     """Cover a submission with a span, and make that the parent of the run's other spans."""
     if _provider() is None:
         yield
@@ -55,7 +55,7 @@ def submission(graph: str, run_id: str, job: RunSpec) -> Iterator[None]:
 
     span = _start(f"submit {graph}", None, {"run": run_id}, "PRODUCER")
     # Only the trace's ids: baggage may hold users' data, and this is stored with every task.
-    TraceContextTextMapPropagator().inject(job.trace, trace.set_span_in_context(span))
+    TraceContextTextMapPropagator().inject(spec.trace, trace.set_span_in_context(span))
     try:
         yield
     except OrchestratorError as error:
@@ -65,10 +65,10 @@ def submission(graph: str, run_id: str, job: RunSpec) -> Iterator[None]:
         span.end()
 
 
-def transition(graph: str, run_id: str, job: RunSpec, step: int, began: int) -> None:
-    """Record a turn of planning that is ending now. `began` is from `time.time_ns`."""
+def transition(graph: str, run_id: str, spec: RunSpec, step: int, began: int) -> None:
+    """Add the span of a transition that is ending now. `began` is from `time.time_ns`."""
     if _provider() is not None:
-        _start(f"advance {graph}", _parent(job), {"run": run_id, "step": step}, "INTERNAL", began).end()
+        _start(f"advance {graph}", _parent(spec), {"run": run_id, "step": step}, "INTERNAL", began).end()
 
 
 def attempt(
@@ -111,11 +111,11 @@ def _start(
 def _parent(carrier: RunSpec | TaskSpec) -> Context:
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-    return TraceContextTextMapPropagator().extract(carrier.trace or _stand_in(carrier.uid))
+    return TraceContextTextMapPropagator().extract(carrier.trace or _synthetic_parent(carrier.uid))
 
 
-def _stand_in(uid: str) -> dict[str, str]:
-    """The parent that every process makes up alike for a run whose client does not trace."""
+def _synthetic_parent(uid: str) -> dict[str, str]:
+    """For a run whose client does not trace: a parent that every process derives alike from its uid."""
     ids = digest(uid, "trace") + digest(uid, "span")
     sampler = getattr(_provider(), "sampler", None)
     sampled = sampler is None or sampler.should_sample(None, int(ids[:32], 16), "run").decision.is_sampled()

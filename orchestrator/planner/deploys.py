@@ -1,4 +1,4 @@
-"""Whether a run that other code began can go on under this plan."""
+"""Whether a run that was begun by earlier code can go on under the deployed plan."""
 
 from __future__ import annotations
 
@@ -7,20 +7,23 @@ from collections.abc import Callable, Iterator, Sequence
 from ..errors import IncompatibleGraph, InvalidInput, NodeFailed, UnencodableValue
 from ..graph.lookups import layer_types
 from ..graph.plan import END, START, EachBody, Plan, Work, show_path
-from ..protocol import expressions
-from ..protocol.expressions import ValueExpr
-from ..protocol.messages import INPUT_TASK, TaskSpec
+from ..protocol.expressions import Chunks, Stored, ValueExpr, sources
+from ..protocol.ids import INPUT_TASK
+from ..protocol.messages import TaskSpec
+from ..protocol.scopes import Scope
 from ..values.codec import Codec, Tree
 from ..values.hints import fields_of, is_struct
 from ..values.patches import diff
 from ..values.trees import TAG, has_keys, plain_key, spell
 from . import dag, rewrite
-from .checkpoint import Scope
 from .transition import Transition
+
+OFFER_AGAIN_SECONDS = 1.0
+"""How long work that this plan cannot do waits before it is offered to a coordinator with another plan."""
 
 
 def adopt(transition: Transition) -> None:
-    """Fit the run to a plan of another shape, or raise `IncompatibleGraph` and change nothing."""
+    """Adapt the run to a plan of another shape, or raise `IncompatibleGraph` and change nothing."""
     scopes, codec = transition.scopes(), transition.plan.codec
     _check(transition, scopes, transition.tasks())
     types = {
@@ -31,21 +34,21 @@ def adopt(transition: Transition) -> None:
         # No validator runs, because nodes are free to leave what one would refuse.
         codec.check(value := codec.decode(tree), types.get(layer, object))
         _check_fields(codec, tree)
-        fitted = codec.encode(value)
-        lost = [path for verb, path, *_ in diff(tree, fitted) if verb == "del"]
+        rewritten = codec.encode(value)
+        lost = [path for verb, path, *_ in diff(tree, rewritten) if verb == "del"]
         if lost:
             name = spell([plain_key(key) if isinstance(key, str) else key for key in lost[0]])
             raise IncompatibleGraph(f"The state's field {name!r} is gone")
-        return fitted
+        return rewritten
 
     def with_new_fields(tree: Tree) -> Tree:
-        return _fitting(transition, lambda: {layer: upgraded(layer, tree[layer]) for layer in tree})
+        return _or_incompatible(transition, lambda: {layer: upgraded(layer, tree[layer]) for layer in tree})
 
     rewrite.rewrite_run(transition, with_new_fields, by_user=False)
     for scope in scopes:
         if scope.kind == "dag":
             graph = transition.graph(scope)
-            dag.survey(graph, scope, graph.order.keys() - {START})
+            dag.mark_ready_or_skipped(graph, scope, graph.order.keys() - {START})
     transition.head.shape = transition.plan.shape
 
 
@@ -54,11 +57,11 @@ def check_fork(transition: Transition, scope: Scope, *, keeps_state: bool) -> No
     _check(transition, [scope], [])
     if keeps_state and scope.state:
         tree = transition.reads.tree(scope.state)
-        _fitting(transition, lambda: transition.plan.codec.decode(tree))
+        _or_incompatible(transition, lambda: transition.plan.codec.decode(tree))
 
 
 def _check(transition: Transition, scopes: Sequence[Scope], specs: Sequence[TaskSpec]) -> None:
-    """The nodes that these need must exist, and so must the classes of the values on their way to them."""
+    """The plan must have the nodes that these scopes and tasks need, and the classes of their inputs."""
     missing = [name for scope in scopes for name in _missing(transition.plan, scope)]
     for spec in specs:
         trail = transition.plan.trail(spec.path)
@@ -71,14 +74,12 @@ def _check(transition: Transition, scopes: Sequence[Scope], specs: Sequence[Task
     if missing:
         raise _incompatible(transition, f"It lacks {', '.join(dict.fromkeys(missing))}")
     pending = [spec.input for spec in specs if not spec.on_state]
-    pending += [flow for scope in scopes for flow in _pending(transition, scope)]
+    pending += [expr for scope in scopes for expr in _pending(transition, scope)]
     # A stream may still be open, and then has no stored value.
-    sources = [
-        source for flow in pending if flow for source in expressions.sources(flow) if source[0] != "chunks"
-    ]
-    transition.reads.load([source[1] for source in sources if source[0] == "ref"])
-    if trees := [transition.reader.whole(source) for source in sources]:
-        _fitting(transition, lambda: transition.plan.codec.decode(trees))
+    values = [each for expr in pending if expr for each in sources(expr) if not isinstance(each, Chunks)]
+    transition.reads.load([each.id for each in values if isinstance(each, Stored)])
+    if trees := [transition.evaluator.whole(each) for each in values]:
+        _or_incompatible(transition, lambda: transition.plan.codec.decode(trees))
 
 
 def _pending(transition: Transition, scope: Scope) -> Iterator[ValueExpr | None]:
@@ -90,11 +91,11 @@ def _pending(transition: Transition, scope: Scope) -> Iterator[ValueExpr | None]
             yield from received.values()
         for key, entry in scope.done.items():
             if not graph.dag or any(target not in scope.done for target in graph.successors.get(key, ())):
-                yield entry.get("output")
+                yield entry.output
 
 
 def _check_fields(codec: Codec, tree: Tree) -> None:
-    """Each field of each record in a tree must hold the type that its class now declares."""
+    """Each field of each model or dataclass in a tree must hold the type that its class now declares."""
     if has_keys(tree) and is_struct(cls := codec.class_of(tree.get(TAG, ""))):
         for name, hint in fields_of(cls).items():
             try:
@@ -106,7 +107,8 @@ def _check_fields(codec: Codec, tree: Tree) -> None:
         _check_fields(codec, item)
 
 
-def _fitting(transition: Transition, thunk: Callable[[], Tree]) -> Tree:
+def _or_incompatible(transition: Transition, thunk: Callable[[], Tree]) -> Tree:
+    """Run code that decodes stored values. If it fails, the deployed classes do not match them."""
     try:
         return transition.call("A class of the graph", (), thunk)
     except (InvalidInput, IncompatibleGraph, UnencodableValue, NodeFailed) as error:
@@ -114,6 +116,7 @@ def _fitting(transition: Transition, thunk: Callable[[], Tree]) -> Tree:
 
 
 def _missing(plan: Plan, scope: Scope) -> list[str]:
+    """What the scope needs and the plan lacks, in words."""
     trail = plan.trail(scope.path)
     body = None if trail is None else trail[-1].body if trail else plan
     name = repr(show_path(scope.path) or plan.name)
@@ -129,7 +132,7 @@ def _missing(plan: Plan, scope: Scope) -> list[str]:
     cut = [
         (show_path([*scope.path, source]), show_path([*scope.path, target]))
         for source, entry in scope.done.items()
-        for target in entry.get("to", ())
+        for target in entry.triggered
         if not any(target in nodes for nodes in (scope.ready, scope.running, scope.done))
         and target not in body.successors.get(source, ())
     ]

@@ -8,24 +8,24 @@ from ..errors import InvalidBranch, InvalidInput, LimitExceeded, NodeFailed, Orc
 from ..graph.each import Failure
 from ..graph.plan import EachBody, show_path
 from ..limits import MAX_FAN_OUT
-from ..protocol import expressions
+from ..protocol.actions import AdvanceEach, StartItem
+from ..protocol.expressions import Inline, Stored, value_ids
+from ..protocol.ids import ChildId, item_id, name_in_parent, parent_of
+from ..protocol.scopes import Result, Scope
 from ..values.codec import Tree
 from . import scopes, state
-from .checkpoint import Result, Scope, parent_of, slot_of
-from .transition import NeedsCommit, Transition
+from .transition import Transition
 
-ITEMS_PER_TURN = 500
+ITEMS_PER_TRANSITION = 500
 """A commit is one Redis script, during which Redis serves nobody else."""
 
 
-def unpack(transition: Transition, scope: Scope) -> None:
-    """The move that reads the list."""
+def read_items(transition: Transition, scope: Scope) -> None:
     assert scope.items
-    if transition.preview:
-        raise NeedsCommit
     name, items = show_path(scope.path), transition.whole(scope.items, scope.path)
+    stored_as_list = isinstance(scope.items, Stored)
     if isinstance(items, dict) and items.get("$") == ":tuple":
-        items, scope.items = items["v"], ["lit", None]
+        items, stored_as_list = items["v"], False
     if not isinstance(items, list):
         kind = type(transition.plan.codec.decode(items)).__name__
         raise InvalidInput(f"Each {name!r} needs a list, and got {kind}.", node=name)
@@ -34,59 +34,56 @@ def unpack(transition: Transition, scope: Scope) -> None:
             f"Each {name!r} got {len(items):,} items, and takes at most {MAX_FAN_OUT:,}. Batch them.",
             node=name,
         )
-    if scope.items[0] != "ref":
+    if not stored_as_list:
         scope.items = transition.put(items)
     scope.size = len(items)
     transition.log("scope_started", {"items": scope.size}, name, scope.step)
-    transition.push("fill", scope.id)
+    transition.push(AdvanceEach(scope.id))
 
 
-def fill(transition: Transition, scope: Scope) -> None:
-    """The move that starts as many items as may run, or joins the results once all are in."""
+def advance(transition: Transition, scope: Scope) -> None:
     if scope.finished == scope.size:
         _join(transition, scope)
         return
-    limit = min(scope.size, scope.finished + (_fanout(transition, scope).max_concurrency or scope.size))
+    limit = min(scope.size, scope.finished + (_body(transition, scope).max_concurrency or scope.size))
     while scope.started < limit:
-        if transition.items_started >= ITEMS_PER_TURN:
-            transition.later.append(["fill", scope.id])
+        if transition.items_started >= ITEMS_PER_TRANSITION:
+            transition.postponed[scope.id] = AdvanceEach(scope.id)
             return
-        transition.push("item", f"{scope.id}/{scope.started}")
+        transition.push(StartItem(item_id(scope.id, scope.started)))
         transition.items_started += 1
         scope.started += 1
 
 
-def start_item(transition: Transition, item: str) -> None:
-    """The move that starts one item."""
+def start_item(transition: Transition, item: ChildId) -> None:
     scope = transition.scope(parent_of(item))
     if scope is not None and scope.items:
-        tree = transition.whole(scope.items, scope.path)[int(slot_of(item))]
+        tree = transition.whole(scope.items, scope.path)[int(name_in_parent(item))]
         path = [*scope.path, _route(transition, scope, tree)]
-        scopes.start_child(transition, scope, item, path, transition.put(tree), scope.state, scope.step)
+        child = scopes.Child(item, path, transition.put(tree), scope.state, scope.step)
+        scopes.start_child(transition, scope, child)
 
 
-def receive(transition: Transition, scope: Scope, index: str, fields: dict[str, Any]) -> None:
-    if not transition.preview:
-        transition.keep(f"item:{scope.id}/{index}", Result(**fields))
+def receive(transition: Transition, scope: Scope, index: str, result: Result) -> None:
+    if not transition.preview:  # An item's stream ends at its `Each`, so a preview has no more to find.
+        transition.set_record(f"item:{item_id(scope.id, index)}", result)
         scope.finished += 1
-        transition.push("fill", scope.id)
+        transition.push(AdvanceEach(scope.id))
 
 
-def collect_failure(transition: Transition, inside: str, error: OrchestratorError) -> bool:
-    """Make a failure the result of the nearest enclosing item whose `Each` collects errors."""
-    item = inside
+def collect_failure(transition: Transition, failed: ChildId, error: OrchestratorError) -> bool:
+    """Make the error the result of the nearest enclosing item whose `Each` collects errors, if any."""
+    item = failed
     while item:
         scope = transition.scope(parent_of(item))
         if scope and scope.kind == "each":
-            fanout = _fanout(transition, scope)
-            if fanout.collect_errors and (
-                fanout.max_failures is None or scope.failures < fanout.max_failures
-            ):
+            each = _body(transition, scope)
+            if each.collect_errors and (each.max_failures is None or scope.failures < each.max_failures):
                 raised = isinstance(error, NodeFailed) and error.type
                 kind, message = (
                     (raised, vars(error)["message"]) if raised else (type(error).__name__, str(error))
                 )
-                failure = transition.plan.codec.encode(Failure(int(slot_of(item)), kind, message))
+                failure = transition.plan.codec.encode(Failure(int(name_in_parent(item)), kind, message))
                 scopes.abandon(transition, item)
                 scope.failures += 1
                 scopes.deliver(transition, item, Result(transition.put(failure)))
@@ -95,48 +92,53 @@ def collect_failure(transition: Transition, inside: str, error: OrchestratorErro
     return False
 
 
-def _fanout(transition: Transition, scope: Scope) -> EachBody:
+def result_names(scope: Scope) -> list[str]:
+    """The names of the records that hold, or will hold, the results of the items that have started."""
+    return [f"item:{item_id(scope.id, index)}" for index in range(scope.started)]
+
+
+def _body(transition: Transition, scope: Scope) -> EachBody:
     body = transition.node(scope.path).body
     assert isinstance(body, EachBody)
     return body
 
 
 def _route(transition: Transition, scope: Scope, item: Tree) -> str:
-    fanout = _fanout(transition, scope)
-    route = fanout.route
+    """The key of the node that gets this item."""
+    each = _body(transition, scope)
+    route = each.route
     if route is None:
-        return next(iter(fanout.routes))
+        return next(iter(each.routes))
 
     def run() -> Any:
         extra = [state.decoded(transition, scope, scope.state)] if route.takes_state else []
-        return transition.reads.settle(route.fn(state.admitted(transition, route, item), *extra))
+        return transition.reads.resolve(route.fn(state.checked_copy(transition, route, item), *extra))
 
     key, name = transition.call("The route", scope.path, run), show_path(scope.path)
-    if not isinstance(key, str) or key not in fanout.routes:
+    if not isinstance(key, str) or key not in each.routes:
         raise InvalidBranch(
             f"The route of {name!r} chose {key!r:.80}, "
-            f"but its nodes are {', '.join(map(repr, fanout.routes))}.",
+            f"but its nodes are {', '.join(map(repr, each.routes))}.",
             node=name,
         )
-    return next(known for known in fanout.routes if known == key)
+    return next(known for known in each.routes if known == key)  # `key` may be a subclass, such as an enum.
 
 
 def _join(transition: Transition, scope: Scope) -> None:
-    names = [f"item:{scope.id}/{index}" for index in range(scope.size)]
+    names = result_names(scope)
     transition.fetch(names)
     results = [transition.record(Result, name) or Result() for name in names]
-    outputs = [result.output or ["lit", None] for result in results]
-    transition.reads.load([value_id for flow in outputs for value_id in expressions.stored(flow)])
-    joined = transition.put([transition.whole(flow, scope.path) for flow in outputs])
+    outputs = [result.output or Inline(None) for result in results]
+    transition.reads.load([value_id for output in outputs for value_id in value_ids(output)])
+    joined = transition.put([transition.whole(output, scope.path) for output in outputs])
     edits = [
-        state.Edit(f"{scope.path[-1] or 'item'}[{index}]", result.seen, result.state)
+        state.Edit(f"{scope.path[-1] or 'item'}[{index}]", result.state_before, result.state_after)
         for index, result in enumerate(results)
-        if result.seen and result.state
+        if result.state_before and result.state_after
     ]
     version = state.merged(transition, scope, scope.state, edits)
     for name in (*names, f"scope:{scope.id}"):
-        transition.keep(name, None)
+        transition.set_record(name, None)
     transition.log("scope_finished", {"items": scope.size}, show_path(scope.path), scope.step)
-    scopes.deliver(
-        transition, scope.id, Result(joined, scope.entry, None if version == scope.entry else version)
-    )
+    changed = None if version == scope.entry_state else version
+    scopes.deliver(transition, scope.id, Result(joined, scope.entry_state, changed))

@@ -1,125 +1,128 @@
-"""What happens between nodes, in either kind of graph: handlers, keys, branches, mappings and fan-in."""
+"""What happens between nodes, in either kind of graph: state functions, keys, branches, mappings and fan-in.
+
+A value leaves a node (`leave`), is sent along edges and branches (`triggered`), meets what other nodes sent
+to the same target (`gather`), and arrives there (`arrive`).
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 from ..graph.lookups import chosen
-from ..graph.plan import END, START, Branch, FieldMap, Node, Work, show_path
-from ..protocol import expressions
-from ..protocol.expressions import ValueExpr
+from ..graph.plan import END, START, Assembly, Branch, FieldMap, Node, Work, show_path
+from ..protocol.expressions import Checked, Filled, Inline, Keyed, Merged, Picked, ValueExpr, splits_struct
+from ..protocol.ids import ValueId
+from ..protocol.scopes import Inputs, Scope
 from . import provisional, state
-from .checkpoint import Scope, node_id
-from .transition import NeedsCommit, Transition
+from .transition import Transition
 
 Sent = dict[str, ValueExpr | None]
-"""By target: the data, or None for a trigger alone."""
+"""What a node sends, by the key of each target. None is a trigger without data."""
 
 
 def leave(
-    transition: Transition, scope: Scope, key: str, output: ValueExpr | None, version: str | None
-) -> tuple[ValueExpr, str | None]:
-    """A node's output and state after its output key and its `after` handler."""
+    transition: Transition, scope: Scope, key: str, output: ValueExpr | None, version: ValueId | None
+) -> tuple[ValueExpr, ValueId | None]:
+    """A node's output and the state, once its output key and its `after` function are applied."""
     graph = transition.graph(scope)
-    flow = state.flow_of(scope, version) if graph.on_state or output is None else output
+    value = state.as_expr(scope, version) if graph.on_state or output is None else output
     if key == START:
-        return flow, version
+        return value, version
     node = graph.nodes[key]
     if node.output_key is not None:
-        flow = ["key", flow, node.output_key]
+        value = Keyed(value, node.output_key)
     if node.after:
-        return state.handled(transition, scope, key, "after", node.after, flow, version)
-    return flow, version
+        return state.call_state_function(transition, scope, key, "after", value, version)
+    return value, version
 
 
-def triggered(transition: Transition, scope: Scope, key: str, output: ValueExpr, version: str | None) -> Sent:
+def triggered(
+    transition: Transition, scope: Scope, key: str, output: ValueExpr, version: ValueId | None
+) -> Sent:
     """Follow a node's control edges and branches."""
     graph = transition.graph(scope)
     data = None if graph.on_state else output
     sent: Sent = {edge.target: data if edge.data else None for edge in graph.edges_from[key] if edge.control}
     for index, branch in enumerate(graph.branches_from[key]):
-        flow = state.flow_of(scope, version) if graph.on_state else output
-        targets = provisional.route(transition, scope, node_id(scope, key), key, index, flow)
+        value = state.as_expr(scope, version) if graph.on_state else output
+        targets = provisional.condition_result(transition, scope, key, index, value)
         if targets is None:
-            targets = _decide(transition, scope, key, branch, flow, version)
+            targets = _call_condition(transition, scope, branch, value, version)
         for target in targets:
             sent[target] = data if branch.data else sent.get(target)
     return sent
 
 
-def _decide(
-    transition: Transition, scope: Scope, key: str, branch: Branch, flow: ValueExpr, version: str | None
-) -> list[str]:
-    condition, path = branch.condition, [*scope.path, key]
-
-    def run() -> list[str]:
-        arguments = [state.argument(transition, condition, flow)]
-        if condition.takes_state:
-            arguments.append(state.decoded(transition, scope, version))
-        return chosen(branch, transition.reads.settle(condition.fn(*arguments)), show_path(path))
-
-    return transition.call("The branch condition", path, run)
-
-
-def gather(
-    transition: Transition, scope: Scope, key: str, received: Mapping[str, ValueExpr | None]
-) -> ValueExpr:
-    """The input of a node or of END, from what its sources sent."""
+def gather(transition: Transition, scope: Scope, key: str, received: Inputs) -> ValueExpr:
+    """The input of a node or of END, from what other nodes sent it."""
     graph, path = transition.graph(scope), [*scope.path, key]
     if graph.on_state:
-        return state.flow_of(scope, scope.state)
-    parts = [(source, flow) for source, flow in received.items() if flow is not None]
+        return state.as_expr(scope, scope.state)
+    parts = [(sender, value) for sender, value in received.items() if value is not None]
     parts.sort(key=lambda part: graph.order.get(part[0], 0))
-    assembly = graph.assemblies.get(key)
-    if assembly:
-        maps = {edge.source: edge.fields for edge in graph.edges_into[key]}
-        fields = [
-            [list(field.target), _mapped(transition, field, flow, path)]
-            for source, flow in parts
-            for field in maps.get(source) or [FieldMap((), ())]
-        ]
-        for pair in fields:
-            if tuple(pair[0]) in assembly.expects:
-                pair[1] = ["typed", pair[1], pair[0], path]
-        fields += [[list(target), ["lit", tree]] for target, tree in assembly.statics]
-        fill: ValueExpr = ["fill", fields, assembly.skeleton]
-        if (
-            transition.job.stream
-            and expressions.splits_struct(fill)
-            and not _takes_whole(graph.nodes.get(key))
-        ):
-            return transition.put(transition.whole(fill, path))
-        return fill
+    if assembly := graph.assemblies.get(key):
+        return _assembled(transition, scope, key, assembly, parts)
     if not parts:
-        node = graph.nodes.get(key)
+        node, codec = graph.nodes.get(key), transition.plan.codec
         if node and node.before_type is not Any:
-            return ["lit", transition.plan.codec.skeleton(node.before_type, ())]
-        zero = transition.plan.codec.skeleton(graph.output_type if node is None else node.input_type, ())
-        keyed = node is not None and node.input_key is not None
-        return ["key", ["lit", zero], node.input_key] if node and keyed else ["lit", zero]
+            return Inline(codec.skeleton(node.before_type, ()))
+        default = Inline(codec.skeleton(graph.output_type if node is None else node.input_type, ()))
+        return Keyed(default, node.input_key) if node and node.input_key is not None else default
     if len(parts) == 1:
         return parts[0][1]
-    merge: ValueExpr = ["merge", [list(part) for part in parts]]
-    if not transition.job.stream:
+    merge = Merged(parts)
+    if not transition.run_spec.stream:
         return transition.put(transition.whole(merge, path))
     if not transition.preview:
-        transition.call("A fan-in", path, lambda: transition.reader.check_interleaving(merge))
+        transition.call("A fan-in", path, lambda: transition.evaluator.check_interleaving(merge))
     return merge
 
 
 def arrive(
-    transition: Transition, scope: Scope, key: str, flow: ValueExpr, version: str | None
-) -> tuple[ValueExpr, str | None]:
-    """A node's input and state after its `before` handler and its input key."""
+    transition: Transition, scope: Scope, key: str, input: ValueExpr, version: ValueId | None
+) -> tuple[ValueExpr, ValueId | None]:
+    """A node's input and the state, once its `before` function and its input key are applied."""
     assert key != END
-    graph = transition.graph(scope)
-    node = graph.nodes[key]
+    node = transition.graph(scope).nodes[key]
     if node.before:
-        flow, version = state.handled(transition, scope, key, "before", node.before, flow, version)
+        input, version = state.call_state_function(transition, scope, key, "before", input, version)
     if node.input_key is not None:
-        flow = ["pick", flow, [node.input_key], show_path([*scope.path, key])]
-    return flow, version
+        input = Picked(input, [node.input_key], show_path([*scope.path, key]))
+    return input, version
+
+
+def _call_condition(
+    transition: Transition, scope: Scope, branch: Branch, value: ValueExpr, version: ValueId | None
+) -> list[str]:
+    condition, path = branch.condition, [*scope.path, branch.source]
+
+    def run() -> list[str]:
+        arguments = [state.argument(transition, condition, value)]
+        if condition.takes_state:
+            arguments.append(state.decoded(transition, scope, version))
+        return chosen(branch, transition.reads.resolve(condition.fn(*arguments)), show_path(path))
+
+    return transition.call("The branch condition", path, run)
+
+
+def _assembled(
+    transition: Transition, scope: Scope, key: str, assembly: Assembly, parts: list[tuple[str, ValueExpr]]
+) -> ValueExpr:
+    """An input that a Workflow puts together from mapped fields and static values."""
+    graph, path = transition.graph(scope), [*scope.path, key]
+    maps = {edge.source: edge.fields for edge in graph.edges_into[key]}
+    fields: list[tuple[list[str], ValueExpr]] = []
+    for sender, value in parts:
+        for field in maps.get(sender) or [FieldMap((), ())]:
+            target, mapped = list(field.target), _mapped(transition, field, value, path)
+            fields.append(
+                (target, Checked(mapped, target, path) if field.target in assembly.expects else mapped)
+            )
+    fields += [(list(target), Inline(tree)) for target, tree in assembly.statics]
+    filled = Filled(fields, assembly.skeleton)
+    if transition.run_spec.stream and splits_struct(filled) and not _takes_whole(graph.nodes.get(key)):
+        return transition.put(transition.whole(filled, path))
+    return filled
 
 
 def _takes_whole(node: Node | None) -> bool:
@@ -129,16 +132,14 @@ def _takes_whole(node: Node | None) -> bool:
     return not node.body.forms[node.body.form_for(True)].takes_stream
 
 
-def _mapped(transition: Transition, field: FieldMap, flow: ValueExpr, path: list[str]) -> ValueExpr:
+def _mapped(transition: Transition, field: FieldMap, value: ValueExpr, path: list[str]) -> ValueExpr:
     if field.source:
-        flow = ["pick", flow, list(field.source), show_path(path)]
+        value = Picked(value, list(field.source), show_path(path))
     extract, codec = field.extract, transition.plan.codec
     if extract is None:
-        return flow
-    if transition.preview:
-        raise NeedsCommit
+        return value
 
     def run() -> Any:
-        return codec.encode(transition.reads.settle(extract.fn(state.argument(transition, extract, flow))))
+        return codec.encode(transition.reads.resolve(extract.fn(state.argument(transition, extract, value))))
 
     return transition.put(transition.call("A field extractor", path, run))

@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from ..errors import RunConflict
 from ..graph.lookups import ROOT_LAYER
 from ..graph.plan import START
 from ..protocol.format import read, write
-from ..protocol.messages import HistoryEntry
-from .checkpoint import Scope
+from ..protocol.ids import TOP_SCOPE
+from ..protocol.scopes import HistoryEntry, Inputs, NodeRecord, Scope
 from .transition import Transition
 
 
-def mark(transition: Transition, scope: Scope, nodes: list[str], **position: dict[str, Any]) -> None:
-    if not scope.id and not transition.preview:
-        nodes = [key for key in nodes if key != START]
-        entry = HistoryEntry(scope.step, round(transition.lease.now, 3), nodes, scope.state, **position)
+def add_entry(
+    transition: Transition,
+    scope: Scope,
+    ran: list[str],
+    ready: dict[str, Inputs],
+    done: dict[str, NodeRecord],
+) -> None:
+    if scope.id == TOP_SCOPE and not transition.preview:
+        nodes = [key for key in ran if key != START]
+        entry = HistoryEntry(scope.step, round(transition.lease.now, 3), nodes, scope.state, ready, done)
         transition.commit.history.append(write(entry))
 
 
 def top_scope_at(transition: Transition, step: int) -> Scope:
-    """The top scope as it was after a step. In a DAG, which nodes are ready is left to be worked out."""
+    """The top scope as it was after a step. For a DAG, the caller works out which nodes are ready."""
     entries = [read(HistoryEntry, text) for text in [*transition.reads.history(), *transition.commit.history]]
     steps = [entry.step for entry in entries]
     if step not in steps:
@@ -34,8 +38,8 @@ def top_scope_at(transition: Transition, step: int) -> Scope:
         step=step,
         counted_from=step,
         state=entries[-1].state,
-        layer=entries[-1].state and ROOT_LAYER,
+        layer=ROOT_LAYER if entries[-1].state else None,
         ready=entries[-1].ready,
         done=done,
-        base=done[START].get("base") if done else None,
+        base=done[START].base if done else None,
     )

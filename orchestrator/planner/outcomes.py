@@ -2,39 +2,40 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from ..errors import NodeFailed, RunFailed, error_from_json
 from ..graph.lookups import policy_of
 from ..graph.plan import show_path
-from ..protocol.messages import INPUT_TASK, Outcome, TaskSpec, attempt_event
+from ..protocol.actions import ApplyOutcome, EnterTopGraph
+from ..protocol.events import attempt_event
+from ..protocol.expressions import Chunks, Unvalidated
+from ..protocol.ids import INPUT_TASK, TOP_SCOPE
+from ..protocol.messages import Outcome, TaskSpec
+from ..protocol.scopes import Result
 from ..values.trees import digest
-from . import provisional, questions, scopes, tasks
-from .checkpoint import Result
+from . import interrupts, provisional, scopes, tasks
 from .transition import GraphEvent, Transition
 
 MAX_CRASHES_ALONE = 3
 MAX_CRASHES = 12
-"""Also counts crashes that may be a neighbour's fault, in case a node brings down its whole machine."""
+"""Also counts crashes that may be another task's fault, in case a node brings down its whole machine."""
 
 
-def settle(transition: Transition, task: str, attempt_id: str, fields: dict[str, Any]) -> None:
-    """The move that takes in a task's news. Raises the task's error if it has failed for good."""
-    spec = next(iter(transition.tasks([task])), None)
-    if spec is None or spec.id != attempt_id:
+def apply(transition: Transition, action: ApplyOutcome) -> None:
+    """Raises the task's error if the task has failed for good."""
+    spec, outcome = next(iter(transition.tasks([action.subject])), None), action.outcome
+    if spec is None or spec.attempt_id != action.attempt_id:
         return
-    outcome = Outcome(**fields)
     if spec.stream:
-        transition.stirred[spec.domain] = None
+        transition.dirty_domains[spec.domain] = None
     if outcome.kind == "opened":
-        transition.pipes(spec.domain).open[task] = spec.id
+        assert spec.attempt_id
+        transition.streams(spec.domain).producing[spec.task] = spec.attempt_id
     elif spec.provisional:
-        provisional.hold(
-            transition, spec, outcome, outcome.kind == "failed" and not _retries(transition, spec, outcome)
-        )
+        final_failure = outcome.kind == "failed" and not _will_retry(transition, spec, outcome)
+        provisional.keep_outcome(transition, spec, outcome, final_failure)
     elif outcome.kind == "done":
-        _commit(transition, spec, outcome)
-    elif task == INPUT_TASK:
+        _done(transition, spec, outcome)
+    elif spec.task == INPUT_TASK:
         raise error_from_json(outcome.error) if outcome.error else _feeder_gone()
     elif outcome.kind == "failed":
         _failed(transition, spec, outcome)
@@ -42,38 +43,40 @@ def settle(transition: Transition, task: str, attempt_id: str, fields: dict[str,
         _crashed(transition, spec, outcome)
     else:
         provisional.retract(transition, spec)
-        _set_aside(transition, spec, outcome)
+        _run_again(transition, spec, outcome)
 
 
-def _commit(transition: Transition, spec: TaskSpec, outcome: Outcome) -> None:
+def _done(transition: Transition, spec: TaskSpec, outcome: Outcome) -> None:
     tasks.remove(transition, spec.task)
-    transition.head.live -= 1
-    if spec.opens:
-        transition.pipes(spec.domain).open.pop(spec.task, None)
+    transition.head.live_tasks -= 1
+    if spec.reports_open:
+        transition.streams(spec.domain).producing.pop(spec.task, None)
     if spec.task != INPUT_TASK:
         scopes.deliver(transition, spec.task, Result(outcome.output, spec.state, outcome.state))
-    elif transition.plan.on_state:
-        transition.push("open_top", "", ["chunks", spec.id])
+        return
+    assert spec.attempt_id
+    if transition.plan.on_state:
+        transition.push(EnterTopGraph(TOP_SCOPE, Chunks(spec.attempt_id)))
     else:
-        flow = ["given", ["chunks", spec.id]]
-        transition.graph_events.append(GraphEvent("start", (), flow))
-        scopes.deliver(transition, spec.task, Result(flow, spec.state))
+        given = Unvalidated(Chunks(spec.attempt_id))
+        transition.graph_events.append(GraphEvent("start", (), given))
+        scopes.deliver(transition, spec.task, Result(given, spec.state))
 
 
-def _retries(transition: Transition, spec: TaskSpec, outcome: Outcome) -> bool:
+def _will_retry(transition: Transition, spec: TaskSpec, outcome: Outcome) -> bool:
     retry = policy_of(transition.plan, spec.path).retry
     return retry is not None and outcome.retryable and spec.failures + 1 < retry.attempts
 
 
 def _failed(transition: Transition, spec: TaskSpec, outcome: Outcome) -> None:
     retry = policy_of(transition.plan, spec.path).retry
-    if retry is None or not _retries(transition, spec, outcome):
+    if retry is None or not _will_retry(transition, spec, outcome):
         assert outcome.error
         raise error_from_json(outcome.error)
     provisional.retract(transition, spec)
     spec.failures += 1
-    chance = int(digest(spec.uid, spec.task, spec.attempt)[:4], 16) / 0xFFFF
-    tasks.postpone(transition, spec, retry.wait(spec.failures, chance))
+    jitter = int(digest(spec.uid, spec.task, spec.attempt)[:4], 16) / 0xFFFF
+    tasks.postpone(transition, spec, retry.wait(spec.failures, jitter))
 
 
 def _crashed(transition: Transition, spec: TaskSpec, outcome: Outcome) -> None:
@@ -96,17 +99,18 @@ def _crashed(transition: Transition, spec: TaskSpec, outcome: Outcome) -> None:
     tasks.next_attempt(transition, spec, urgent=True)
 
 
-def _set_aside(transition: Transition, spec: TaskSpec, outcome: Outcome) -> None:
+def _run_again(transition: Transition, spec: TaskSpec, outcome: Outcome) -> None:
+    """For an attempt that neither finished nor failed: arrange the next, now or later."""
     if outcome.kind == "asked":
-        assert outcome.question
-        questions.ask(transition, spec, outcome.question)
+        assert outcome.interrupt
+        interrupts.open_for_task(transition, spec, outcome.interrupt)
     elif outcome.kind == "again":
         spec.carry = outcome.carry
         tasks.postpone(transition, spec, outcome.delay)
     elif outcome.kind == "unknown":
         spec.attempt -= 1
         spec.handed_back += 1
-        tasks.postpone(transition, spec, transition.off_beat(min(0.05 * 2 ** min(spec.handed_back, 10), 2)))
+        tasks.postpone(transition, spec, transition.jittered(min(0.05 * 2 ** min(spec.handed_back, 10), 2)))
     else:
         tasks.next_attempt(transition, spec)
 

@@ -1,36 +1,36 @@
-"""Which strands are the output of a streaming run. Clients follow the changes in the run's log."""
+"""Which streams are the output of a streaming run. Clients follow the changes in the run's log."""
 
 from __future__ import annotations
 
-from ..protocol import expressions
-from ..protocol.expressions import ValueExpr
+from ..protocol.events import OutputChange
+from ..protocol.expressions import ValueExpr, split, value_ids
+from ..protocol.format import to_json
+from ..protocol.ids import AttemptId
 from .transition import Transition
 
 
-def bind(transition: Transition, flow: ValueExpr) -> None:
-    """Make the output this flow, keeping the strands that are already bound."""
+def bind(transition: Transition, output: ValueExpr) -> None:
+    """Make this expression the output. Its parts that are the output already keep their names."""
     stale = dict(transition.head.output)
     added: dict[str, ValueExpr] = {}
-    for strand in expressions.strands(flow):
-        match = next((name for name, bound in stale.items() if bound == strand), None)
-        if match is None:
-            added[transition.new_id()] = strand
+    for single in split(output):
+        name = next((name for name, bound in stale.items() if bound == single), None)
+        if name is None:
+            added[transition.new_id()] = single
         else:
-            del stale[match]
+            del stale[name]
     _change(transition, added, list(stale))
 
 
-def unbind(transition: Transition, attempt_id: str) -> None:
-    """Take out what comes from an attempt that is void."""
+def unbind(transition: Transition, attempt_id: AttemptId) -> None:
+    """Take out of the output whatever comes from a retracted attempt."""
     output = transition.head.output
-    _change(
-        transition, {}, [name for name, strand in output.items() if attempt_id in expressions.stored(strand)]
-    )
+    _change(transition, {}, [name for name, single in output.items() if attempt_id in value_ids(single)])
 
 
 def _change(transition: Transition, added: dict[str, ValueExpr], void: list[str]) -> None:
     if added or void:
-        kept = {name: strand for name, strand in transition.head.output.items() if name not in void}
+        kept = {name: single for name, single in transition.head.output.items() if name not in void}
         transition.head.output = kept | added
         transition.summary.void += void
-        transition.log("output", {"kept": kept, "added": added, "void": void})
+        transition.log("output", to_json(OutputChange, OutputChange(kept, added, void)))

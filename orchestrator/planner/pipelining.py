@@ -1,88 +1,64 @@
-"""Starts the consumers of open streams early.
+"""Starts the consumers of a stream while the stream is still being produced.
 
-A preview plays the ordinary moves on a scratch copy of the checkpoint, pretending that each open stream's
-task has finished. Whatever it would start on such a stream starts now, provisionally. The real moves later
-come to the same task with the same input and confirm it, so pipelining cannot change a run's outcome.
+To find those consumers, a `Preview` pretends that every task with an open stream has finished, and carries
+out the ordinary actions from there. Each task that it would start on such a stream is started now, as a
+provisional task. When the producer has really finished, the real actions come to the same task with the same
+input, and confirm it. So pipelining changes when a task starts, and never what the run does.
 """
 
 from __future__ import annotations
 
-import copy
-from collections import deque
-from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, NoReturn, TypeVar
+from copy import copy
 
 from ..errors import OrchestratorError
-from ..protocol.format import as_json
-from ..protocol.messages import INPUT_TASK, TaskSpec
-from ..protocol.records import Commit
-from . import moves, output, provisional, scopes, tasks
-from .checkpoint import Result
+from ..protocol.checkpoint import OpenStreams
+from ..protocol.expressions import Chunks, Unvalidated
+from ..protocol.ids import INPUT_TASK
+from ..protocol.scopes import Result
+from . import output, provisional, scopes, tasks
+from .perform import perform
+from .preview import Preview
 from .transition import NeedsCommit, Transition
 
-T = TypeVar("T")
-
-
-class _Preview(Transition):
-    preview = True
-
-    def __init__(self, real: Transition) -> None:
-        vars(self).update(vars(real))
-        self._real = real
-        self.commit, self.agenda, self.graph_events = Commit(real.status), deque(), []
-        self.wanted, self.output, self._records = {}, None, {}
-
-    def record(self, kind: type[T], name: str) -> T | None:
-        if name not in self._records:
-            self._records[name] = copy.deepcopy(self._real.record(kind, name))
-        return super().record(kind, name)
-
-    def call(self, label: str, path: Sequence[str], thunk: Callable[[], T]) -> NoReturn:
-        raise NeedsCommit
-
-    def whole(self, *_: Any, **__: Any) -> NoReturn:
-        raise NeedsCommit
-
-    def _store(self, *_: Any, **__: Any) -> NoReturn:
-        raise NeedsCommit
+_MAX_PREVIEW_ACTIONS = 10_000
+"""A loop of passthroughs would otherwise keep a preview going for ever."""
 
 
 def look_ahead(transition: Transition) -> None:
-    """Bring the provisional tasks and the output up to date, in each domain that this turn touched."""
-    while transition.stirred:
-        domain, _ = transition.stirred.popitem()
-        pipes = transition.pipes(domain)
-        preview = _play(
-            transition, {task: name for task, name in pipes.open.items() if task not in pipes.early}
-        )
+    """Bring the provisional tasks and the run's output up to date, in each domain that has changed."""
+    while transition.dirty_domains:
+        domain, _ = transition.dirty_domains.popitem()
+        streams = transition.streams(domain)
+        preview = _preview(transition, streams)
         for task, spec in preview.wanted.items():
-            if task in pipes.early and pipes.early[task]["input"] != spec.input:
-                provisional.discard(transition, pipes, task)
-            if task not in pipes.early:
+            if task in streams.provisional and streams.provisional[task].input != spec.input:
+                provisional.discard(transition, streams, task)
+            if task not in streams.provisional:
                 spec.provisional = True
-                spec.attempt += pipes.attempts.pop(task, 0)
+                spec.attempt += streams.spent_attempts.pop(task, 0)
                 tasks.dispatch(transition, spec, urgent=True)
-                pipes.early[task] = as_json(spec)
-        for task, fields in pipes.early.items():
-            spec = TaskSpec(**fields)
-            if spec.stranded == (task in preview.wanted) and task not in pipes.outcomes:
-                spec.stranded = not spec.stranded
-                pipes.early[task] = as_json(spec)
-                tasks.amend(transition, spec)
-        if preview.output is not None and domain not in transition.stirred:
+                streams.provisional[task] = copy(spec)
+        for task, spec in streams.provisional.items():
+            # The preview stops short of a task when another task, which is not yet started, comes first.
+            must_not_wait = task not in preview.wanted
+            if spec.must_not_wait != must_not_wait and task not in streams.outcomes:
+                spec.must_not_wait = must_not_wait
+                tasks.amend(transition, copy(spec))
+        if preview.output is not None and domain not in transition.dirty_domains:
             output.bind(transition, preview.output)
 
 
-def _play(transition: Transition, streams: dict[str, str]) -> Transition:
-    preview = _Preview(transition)
-    for task, stream in streams.items():
-        flow = ["chunks", stream]
-        scopes.deliver(preview, task, Result(["given", flow] if task == INPUT_TASK else flow))
-    for _ in range(10_000):
-        if not preview.agenda:
+def _preview(transition: Transition, streams: OpenStreams) -> Preview:
+    preview = Preview(transition.plan, transition.lease, transition.run_spec, transition.record_text)
+    for task, attempt_id in streams.producing.items():
+        if task not in streams.provisional:
+            chunks = Chunks(attempt_id)
+            scopes.deliver(preview, task, Result(Unvalidated(chunks) if task == INPUT_TASK else chunks))
+    for _ in range(_MAX_PREVIEW_ACTIONS):
+        if not preview.pending:
             break
-        # An error here will be met again, and reported, by the real move.
+        # The real action will meet the same error later, and report it.
         with suppress(NeedsCommit, OrchestratorError):
-            moves.make(preview, preview.agenda.popleft())
+            perform(preview, preview.pending.popleft())
     return preview

@@ -1,132 +1,123 @@
-"""The planner's entry: a checkpoint and its news in, one commit out."""
+"""The planner's entry point: a checkpoint and its inbox messages go in, and one commit comes out."""
 
 from __future__ import annotations
 
 from contextlib import suppress
 
-from ..errors import IncompatibleGraph, OrchestratorError, StoreUnavailable, UnreadableRecord, error_to_json
+from ..errors import IncompatibleGraph, OrchestratorError
 from ..graph.plan import Plan
-from ..protocol.format import as_json, read, write
-from ..protocol.messages import Outcome, Reply, Request, RunSpec, TaskSpec
+from ..protocol.actions import ApplyOutcome, BeginRun, StartNode, Succeed
+from ..protocol.format import read, write
+from ..protocol.ids import TOP_SCOPE
+from ..protocol.messages import Outcome, Request, TaskSpec
 from ..protocol.records import InboxMessage, Lease, Status, Timer
-from . import deploys, lifecycle, moves, pipelining, requests
+from . import deploys, lifecycle, pipelining, requests
+from .perform import perform, perform_pending
 from .transition import GraphEvent, PlannerReads, Transition
 
 
 def plan_transition(plan: Plan, lease: Lease, reads: PlannerReads, retention: float) -> Transition:
-    """Take in a lease's news. The turn's `commit` is complete, and its `forks` are to be submitted first."""
-    transition = Transition(plan, lease, reads)
-    was_frozen, misfit = transition.head.frozen, None
+    """Act on a lease's messages. The caller submits the transition's `forks`, then writes its `commit`."""
+    transition = Transition.begin(plan, lease, reads)
+    was_suspended, incompatible = transition.head.suspended, None
     if transition.head.shape != plan.shape and transition.status != Status.SUCCEEDED:
         try:
             deploys.adopt(transition)
         except IncompatibleGraph as error:
-            misfit = error
-    # A result that beat the run's halt must be known to a `retry()`, even one that was posted before it.
-    for news in sorted(lease.messages, key=lambda news: lease.run.status.finished and news.spec is None):
-        _take(transition, news, misfit)
-        if misfit is None:
-            moves.drain(transition)
-    if misfit is None:
-        moves.drain(transition)
-    if not transition.status.finished:
-        _carry_on(transition, was_frozen, misfit is not None)
-    _wrap_up(transition, retention)
+            incompatible = error
+    # In a run that has ended, tasks' outcomes go before requests. A `retry()` must know of every result that
+    # was reported before the end, or it would run that task again.
+    for message in sorted(lease.messages, key=lambda each: lease.run.status.finished and each.spec is None):
+        _take(transition, message, incompatible)
+        if incompatible is None:
+            perform_pending(transition)
+    if incompatible is None:
+        perform_pending(transition)
+        if not transition.status.finished:
+            pipelining.look_ahead(transition)
+            _pause_if_idle(transition, was_suspended)
+    elif transition.pending and not transition.status.finished:
+        delay = transition.jittered(deploys.OFFER_AGAIN_SECONDS)
+        transition.commit.timers["wake"] = Timer(delay, write(Request("wake")))
+    _update_summary_and_thread(transition, retention)
     transition.finish()
     return transition
 
 
-def _take(transition: Transition, news: InboxMessage, misfit: IncompatibleGraph | None) -> None:
-    if news.spec is not None:
-        spec = read(TaskSpec, news.spec)
-        outcome = read(Outcome, news.text) if news.kind == "text" else Outcome(news.kind)  # type: ignore[arg-type]
-        transition.specs.setdefault(spec.task, spec)
-        if outcome.kind == "failed" and not transition.status.finished and misfit is None:
-            pipelining.look_ahead(transition)  # However fast it failed, its chunks reach the output first.
-        # A run that has failed keeps results for `retry()`, which starts every other task again.
-        if outcome.kind == "done" or not transition.status.finished:
-            transition.push("outcome", spec.task, spec.id, as_json(outcome))
-    elif news.kind == "admitted":
+def _take(transition: Transition, message: InboxMessage, incompatible: IncompatibleGraph | None) -> None:
+    if message.spec is not None:
+        _take_outcome(transition, read(TaskSpec, message.spec), _outcome_of(message), incompatible is None)
+    elif message.kind == "admitted":
         _admit(transition)
-    elif news.kind == "superseded":
+    elif message.kind == "superseded":
         transition.head.superseded = True
         if not transition.status.finished:
             lifecycle.cancel(transition, "superseded by a later turn of its thread")
-    else:
-        _request(transition, read(Request, news.text), misfit)
-
-
-def _request(transition: Transition, request: Request, misfit: IncompatibleGraph | None) -> None:
-    if request.job is not None:
-        transition.head.job, transition.job = request.job, RunSpec(**request.job)
+    elif request := requests.read_or_refuse(transition, message.text):
+        if request.spec is None:
+            requests.handle(transition, request, incompatible)
+            return
+        transition.head.spec = request.spec
         lifecycle.set_timeout(transition)
         if transition.lease.run.thread is None:
             _admit(transition)
-    elif request.id is not None:
-        try:
-            if misfit and request.kind not in ("cancel", "fork"):
-                raise misfit
-            reply = Reply(settled=requests.FROM_CLIENTS[request.kind](transition, request) or [])
-        except (StoreUnavailable, UnreadableRecord):
-            raise
-        except OrchestratorError as error:
-            reply = Reply(error_to_json(error))
-        transition.commit.replies[request.id] = write(reply)
-    elif request.kind in requests.FROM_TIMERS and not transition.status.finished:
-        if misfit and request.kind != "timeout":
-            later = Timer(transition.off_beat(_MISFIT_WAIT), write(request))
-            transition.commit.timers[f"{request.kind}:{request.target}"] = later
-        else:
-            requests.FROM_TIMERS[request.kind](transition, request)
 
 
-_MISFIT_WAIT = 1.0
-"""How long work that this plan cannot do waits to be offered to a coordinator with another."""
+def _outcome_of(message: InboxMessage) -> Outcome:
+    if message.kind == "lost" or message.kind == "evicted":
+        return Outcome(message.kind)
+    return read(Outcome, message.text)
+
+
+def _take_outcome(transition: Transition, spec: TaskSpec, outcome: Outcome, compatible: bool) -> None:
+    transition.specs.setdefault(spec.task, spec)
+    if outcome.kind == "failed" and not transition.status.finished and compatible:
+        # However soon the task failed, the chunks that it made reach the run's output before its error.
+        pipelining.look_ahead(transition)
+    # A run that has ended keeps results for `retry()`, which starts every other task again.
+    if outcome.kind == "done" or not transition.status.finished:
+        transition.push(ApplyOutcome(spec.task, spec.attempt_id, outcome))
 
 
 def _admit(transition: Transition) -> None:
+    """Begin the run. On a thread, this happens when the run's turn has come."""
     transition.head.begun = True
-    transition.push("begin", "")
+    transition.push(BeginRun(TOP_SCOPE))
     if not transition.status.finished:
         transition.commit.status = Status.RUNNING
         transition.log("run_started")
-    elif transition.job.input is not None:
-        # The input of a turn that ended while it was queued still counts: go as far as its first tasks.
+    elif transition.run_spec.input is not None:
+        # The turn was cancelled while it was queued, but its input still belongs in the thread's state.
+        # So go as far as the first tasks.
         with suppress(OrchestratorError):
-            while transition.agenda and transition.agenda[0][0] not in ("start", "succeed"):
-                moves.make(transition, transition.agenda[0])
-                transition.agenda.popleft()
+            while transition.pending and not isinstance(transition.pending[0], StartNode | Succeed):
+                perform(transition, transition.pending[0])
+                transition.pending.popleft()
 
 
-def _carry_on(transition: Transition, was_frozen: bool, misfit: bool) -> None:
-    head = transition.head
-    if misfit:
-        if transition.agenda:
-            transition.commit.timers["wake"] = Timer(
-                transition.off_beat(_MISFIT_WAIT), write(Request("wake"))
-            )
-        return
-    pipelining.look_ahead(transition)
-    busy = bool(transition.agenda or transition.later)
-    # A task can be claimed until the freeze is committed, so only a later turn can count the running ones.
-    # One that is dropped never reports, so nothing else would bring that turn about.
-    transition.commit.again = busy or (head.frozen and (not was_frozen or bool(transition.commit.drop)))
-    stopped = head.frozen and was_frozen and not transition.lease.running
-    at_rest = head.begun and not busy and (stopped or (head.questions and not head.live))
-    if at_rest and (transition.status != Status.PAUSED or transition.commit.log):
-        transition.commit.status = Status.PAUSED
+def _pause_if_idle(transition: Transition, was_suspended: bool) -> None:
+    """Pause a run that can do nothing more without a person. Ask for another transition if one is needed."""
+    head, commit = transition.head, transition.commit
+    busy = bool(transition.pending or transition.postponed)
+    # Workers can claim tasks until a `pause()` is committed, so only a later transition can see that none is
+    # running. A running task's report brings that transition about, but a dropped task never reports.
+    commit.again = busy or (head.suspended and (not was_suspended or bool(commit.drop)))
+    stopped = head.suspended and was_suspended and not transition.lease.running
+    idle = head.begun and not busy and (stopped or (head.open_interrupts and not head.live_tasks))
+    if idle and (transition.status != Status.PAUSED or commit.log):
+        commit.status = Status.PAUSED
         transition.log("run_paused")
         transition.graph_events.append(GraphEvent("pause", ()))
 
 
-def _wrap_up(transition: Transition, retention: float) -> None:
-    head, thread = transition.head, transition.lease.thread
-    if top := transition.scope(""):
-        transition.summary.step, transition.summary.state = top.step, top.state
-    if thread and transition.summary.state not in (None, thread.state):
-        transition.commit.thread_state = transition.summary.state
+def _update_summary_and_thread(transition: Transition, retention: float) -> None:
+    head, lease, summary, commit = transition.head, transition.lease, transition.summary, transition.commit
+    if top := transition.scope(TOP_SCOPE):
+        summary.step, summary.state = top.step, top.state
+    if lease.thread and summary.state not in (None, lease.thread.state):
+        commit.thread_state = summary.state
     if transition.status.finished and head.begun:
         if head.expires is None:
-            head.expires = transition.lease.now + retention
-            transition.commit.hold_thread = False if thread else None
-        transition.commit.retention = max(head.expires - transition.lease.now, 0.001)
+            head.expires = lease.now + retention
+            commit.hold_thread = False if lease.thread else None
+        commit.retention = max(head.expires - lease.now, 0.001)

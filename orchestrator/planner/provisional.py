@@ -1,111 +1,124 @@
-"""Provisional tasks: started on streams that are still open, then confirmed or retracted."""
+"""Provisional tasks: started on streams that are still open, and later confirmed or discarded."""
 
 from __future__ import annotations
 
-from typing import Any
+from copy import copy
 
-from ..protocol import expressions
-from ..protocol.expressions import ValueExpr
-from ..protocol.format import as_json
-from ..protocol.messages import Outcome, TaskSpec, attempt_event
+from ..protocol.actions import ApplyOutcome, DropConditionTask
+from ..protocol.checkpoint import OpenStreams
+from ..protocol.events import attempt_event
+from ..protocol.expressions import Inline, ValueExpr, value_ids
+from ..protocol.ids import ChildId, TaskId
+from ..protocol.messages import Outcome, TaskSpec
+from ..protocol.scopes import Scope
 from . import output, tasks
-from .checkpoint import OpenStreams, Scope
 from .transition import NeedsCommit, Transition
 
 
+def has_input(streams: OpenStreams, task: TaskId, input: ValueExpr | None) -> bool:
+    """Whether the task is provisional, and was started on this very input."""
+    return task in streams.provisional and streams.provisional[task].input == input
+
+
+def is_uncommitted(transition: Transition, scope: Scope, expr: ValueExpr) -> bool:
+    """Whether an expression reads an open stream, or the output of a provisional task."""
+    streams = transition.streams(scope.domain)
+    uncommitted = {*streams.producing.values(), *(spec.attempt_id for spec in streams.provisional.values())}
+    return not uncommitted.isdisjoint(value_ids(expr))
+
+
 def confirm(transition: Transition, spec: TaskSpec) -> bool:
-    """Let a provisional task stand for this one, if it was started on the same input."""
-    pipes = transition.pipes(spec.domain)
-    if spec.task in pipes.early and pipes.early[spec.task]["input"] != spec.input:
-        discard(transition, pipes, spec.task)
-    spec.attempt += pipes.attempts.pop(spec.task, 0)
-    if spec.task not in pipes.early:
+    """Let a provisional task stand for the task that is due to start, if both have the same input."""
+    streams, task = transition.streams(spec.domain), spec.task
+    if task in streams.provisional and not has_input(streams, task, spec.input):
+        discard(transition, streams, task)
+    spec.attempt += streams.spent_attempts.pop(task, 0)
+    if task not in streams.provisional:
         return False
-    early = TaskSpec(**pipes.early.pop(spec.task))
-    spec.id, spec.attempt = early.id, early.attempt
+    started = streams.provisional.pop(task)
+    spec.attempt_id, spec.attempt = started.attempt_id, started.attempt
     tasks.amend(transition, spec)
-    if outcome := pipes.outcomes.pop(spec.task, None):
-        transition.push("outcome", spec.task, spec.id, outcome)
+    if outcome := streams.outcomes.pop(task, None):
+        transition.push(ApplyOutcome(task, spec.attempt_id, outcome))
     return True
 
 
-def hold(transition: Transition, spec: TaskSpec, outcome: Outcome, final_failure: bool) -> None:
-    """Keep a provisional task's outcome until it is confirmed."""
-    pipes = transition.pipes(spec.domain)
-    pipes.outcomes[spec.task] = as_json(outcome)
+def keep_outcome(transition: Transition, spec: TaskSpec, outcome: Outcome, final_failure: bool) -> None:
+    """Keep a provisional task's outcome until the task is confirmed."""
+    streams = transition.streams(spec.domain)
+    streams.outcomes[spec.task] = outcome
     # Chunks before an error that ends the run stay valid: the reader gets them, and then the error.
     if outcome.kind not in ("done", "starved") and not final_failure:
         retract(transition, spec)
-        pipes.early[spec.task] = as_json(spec)
+        streams.provisional[spec.task] = copy(spec)
 
 
 def retract(transition: Transition, spec: TaskSpec) -> None:
-    """End an attempt that will not count: void its chunks, and stop what was started on them."""
-    attempt_id = spec.id
+    """End an attempt that will not count: make its chunks void, and stop the tasks that read them."""
+    attempt_id = spec.attempt_id
     if spec.stream and attempt_id:
-        pipes = transition.pipes(spec.domain)
-        finished = pipes.outcomes.get(spec.task, {}).get("kind") == "done"
-        opened = pipes.open.pop(spec.task, None) or (spec.chunky and not spec.opens)
+        streams = transition.streams(spec.domain)
+        finished = (outcome := streams.outcomes.get(spec.task)) and outcome.kind == "done"
+        opened = streams.producing.pop(spec.task, None) or (spec.logs_chunks and not spec.reports_open)
         if spec.branch is None and (opened or finished):
             transition.commit.log.append(attempt_event("attempt_retracted", spec))
         output.unbind(transition, attempt_id)
-        for task, early in list(pipes.early.items()):
-            if task in pipes.early and attempt_id in expressions.stored(early["input"]):
-                discard(transition, pipes, task)
-        transition.stirred[spec.domain] = None
-    spec.id = ""
+        for task, reader in list(streams.provisional.items()):
+            if task in streams.provisional and reader.input and attempt_id in value_ids(reader.input):
+                discard(transition, streams, task)
+        transition.dirty_domains[spec.domain] = None
+    spec.attempt_id = None
 
 
-def discard(transition: Transition, pipes: OpenStreams, task: str) -> None:
-    """Stop and forget a provisional task."""
-    spec = TaskSpec(**pipes.early.pop(task))
+def discard(transition: Transition, streams: OpenStreams, task: TaskId) -> None:
+    """Stop and forget a provisional task, along with those that read its output."""
+    spec = streams.provisional.pop(task)
     if spec.branch is None:
-        pipes.attempts[task] = spec.attempt
+        streams.spent_attempts[task] = spec.attempt
     retract(transition, spec)
-    pipes.outcomes.pop(task, None)
+    streams.outcomes.pop(task, None)
     tasks.remove(transition, task)
 
 
 def discard_under(transition: Transition, scope: Scope) -> None:
     """Stop the provisional tasks of a scope that is over."""
-    if transition.job.stream and not transition.preview:
-        pipes, prefix = transition.pipes(scope.domain), f"{scope.id}/"
-        for task in list(pipes.early):
-            if task.startswith(prefix) and task in pipes.early:
-                discard(transition, pipes, task)
-        pipes.attempts = {task: n for task, n in pipes.attempts.items() if not task.startswith(prefix)}
+    if transition.run_spec.stream:
+        streams, prefix = transition.streams(scope.domain), f"{scope.id}/"
+        for task in list(streams.provisional):
+            if task.startswith(prefix) and task in streams.provisional:
+                discard(transition, streams, task)
+        spent = streams.spent_attempts.items()
+        streams.spent_attempts = {task: count for task, count in spent if not task.startswith(prefix)}
 
 
-def route(
-    transition: Transition, scope: Scope, node: str, key: str, index: int, flow: ValueExpr
+def condition_result(
+    transition: Transition, scope: Scope, key: str, index: int, value: ValueExpr
 ) -> list[str] | None:
-    """What a stream condition chose on a worker, while its source was still producing. None if it has not."""
+    """The targets that a branch's condition has chosen on a worker, or None if it must be called now.
+
+    A condition that takes a stream runs as a provisional task, so that it can choose at the first chunks.
+    """
     condition = transition.graph(scope).branches_from[key][index].condition
-    if not (transition.job.stream and condition.takes_stream) or condition.takes_state:
+    if not (transition.run_spec.stream and condition.takes_stream) or condition.takes_state:
         return None
-    task, pipes = f"{node}/?{index}", transition.pipes(scope.domain)
+    task, streams = TaskId(ChildId(f"{scope.child(key)}/?{index}")), transition.streams(scope.domain)
+    targets: list[str] | None = None
+    if has_input(streams, task, value) and (outcome := streams.outcomes.get(task)) and outcome.kind == "done":
+        assert isinstance(outcome.output, Inline)
+        targets = outcome.output.tree
     if transition.preview:
-        spec = tasks.new_spec(transition, scope, task, [*scope.path, key], flow, scope.step)
+        spec = tasks.new_spec(transition, scope, task, [*scope.path, key], value, scope.step)
         spec.branch = index
         transition.wanted[task] = spec
-    targets: list[str] | None = None
-    if (outcome := outcome_for(pipes, task, flow)) and outcome["kind"] == "done":
-        targets = outcome["output"][1]
-    if targets is None and transition.preview:
-        raise NeedsCommit
-    if task in pipes.early and not transition.preview:
-        # Kept as a move, because this one may yet fail and be made again.
-        transition.push("forget_route", scope.id, task)
+        if targets is None:
+            raise NeedsCommit
+    elif task in streams.provisional:
+        # Not dropped at once, because the current action may yet fail, and needs the result when repeated.
+        transition.push(DropConditionTask(scope.id, task))
     return targets
 
 
-def forget_route(transition: Transition, scope: Scope, task: str) -> None:
-    pipes = transition.pipes(scope.domain)
-    if task in pipes.early:
-        discard(transition, pipes, task)
-
-
-def outcome_for(pipes: OpenStreams, task: str, flow: ValueExpr | None) -> dict[str, Any] | None:
-    """How the provisional task that was started on this very input ended."""
-    early = pipes.early.get(task)
-    return pipes.outcomes.get(task) if early and early["input"] == flow else None
+def drop_condition_task(transition: Transition, scope: Scope, task: TaskId) -> None:
+    streams = transition.streams(scope.domain)
+    if task in streams.provisional:
+        discard(transition, streams, task)

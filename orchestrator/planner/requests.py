@@ -6,46 +6,88 @@ from collections.abc import Callable
 
 from ..errors import (
     AlreadyFinished,
+    IncompatibleGraph,
     NotPaused,
+    OrchestratorError,
     RunConflict,
     RunTimedOut,
+    StoreUnavailable,
     ThreadBusy,
     UnknownInterrupt,
+    UnreadableRecord,
+    error_to_json,
 )
-from ..protocol.format import write
-from ..protocol.messages import INPUT_TASK, InterruptRecord, Request
+from ..protocol.actions import ApplyOutcome
+from ..protocol.format import read, write
+from ..protocol.ids import INPUT_TASK, TOP_SCOPE, ChildId, InterruptId, TaskId
+from ..protocol.messages import InterruptRecord, Reply, Request, request_id_of
 from ..protocol.records import Status, Timer
 from ..values.codec import Tree
-from . import deploys, history, lifecycle, provisional, questions, rewrite, tasks
+from . import deploys, history, interrupts, lifecycle, provisional, rewrite, tasks
 from .transition import Transition
 
 
-def resume(transition: Transition, request: Request) -> list[str]:
+def read_or_refuse(transition: Transition, text: str) -> Request | None:
+    """None for a client's request that only a newer release understands. The client gets an error.
+
+    A submission or a timer has nobody to refuse, so there the error leaves the run to another coordinator.
+    """
+    try:
+        return read(Request, text)
+    except UnreadableRecord as error:
+        if not error.newer or (request_id := request_id_of(text)) is None:
+            raise
+        refusal = UnreadableRecord(f"The coordinator refused the request. {error}", newer=True)
+        transition.commit.replies[request_id] = write(Reply(error_to_json(refusal)))
+        return None
+
+
+def handle(transition: Transition, request: Request, incompatible: IncompatibleGraph | None) -> None:
+    """`incompatible` is why the deployed graph cannot advance the run, if it cannot."""
+    if request.id is not None:
+        try:
+            if incompatible and request.kind not in ("cancel", "fork"):
+                raise incompatible
+            reply = Reply(settled=_FROM_CLIENTS[request.kind](transition, request) or [])
+        except (StoreUnavailable, UnreadableRecord):
+            raise
+        except OrchestratorError as error:
+            reply = Reply(error_to_json(error))
+        transition.commit.replies[request.id] = write(reply)
+    elif request.kind in _FROM_TIMERS and not transition.status.finished:
+        if incompatible and request.kind != "timeout":
+            later = Timer(transition.jittered(deploys.OFFER_AGAIN_SECONDS), write(request))
+            transition.commit.timers[f"{request.kind}:{request.target}"] = later
+        else:
+            _FROM_TIMERS[request.kind](transition, request)
+
+
+def _resume(transition: Transition, request: Request) -> list[InterruptId]:
     _refuse_if_finished(transition)
-    waiting, name = questions.open_questions(transition), repr(transition.lease.run.id)
-    if not waiting and not transition.head.frozen:
+    waiting, name = interrupts.all_open(transition), repr(transition.lease.run.id)
+    if not waiting and not transition.head.suspended:
         raise NotPaused(f"Run {name} is {transition.status}, and has no open interrupt.")
     if request.state and transition.status != Status.PAUSED:
         raise NotPaused(f"Run {name} still has running tasks. Its state can be replaced once it is paused.")
     answers = _answers(transition, request, waiting)
-    for question, value in answers:
-        questions.check_answer(question, value)
+    for interrupt, value in answers:
+        interrupts.check_answer(interrupt, value)
     if request.state:
-        version = top.state if (top := transition.scope("")) else None
+        version = top.state if (top := transition.scope(TOP_SCOPE)) else None
         rewrite.rewrite_run(
             transition, rewrite.replacing(transition, version, request.state[0]), by_user=True
         )
-    transition.head.frozen = False
+    transition.head.suspended = False
     transition.commit.timers["evict"] = None
-    _wake(transition)
-    questions.answer(transition, answers)
-    return [question.id for question, _ in answers]
+    _set_running(transition)
+    interrupts.settle(transition, answers)
+    return [interrupt.id for interrupt, _ in answers]
 
 
 def _answers(
     transition: Transition, request: Request, waiting: dict[str, InterruptRecord]
 ) -> list[tuple[InterruptRecord, Tree]]:
-    """Which questions a request settles. It never settles one that its sender could not have meant."""
+    """The interrupts that a request settles, with their answers. Its sender has seen each of them."""
     name = repr(transition.lease.run.id)
     if request.answers:
         if unknown := [key for key in request.answers if key not in waiting]:
@@ -54,11 +96,11 @@ def _answers(
                 "It was answered already, or never asked."
             )
         return [(waiting[key], value) for key, value in request.answers.items()]
-    meant = [question for question in waiting.values() if question.id in request.seen]
-    stops = [question for question in meant if question.task is None]
-    asked = [question for question in meant if question.task is not None]
-    if not request.value and (stops or transition.head.frozen):
-        return [(question, None) for question in stops]
+    meant = [interrupt for interrupt in waiting.values() if interrupt.id in request.seen]
+    of_scopes = [interrupt for interrupt in meant if interrupt.task is None]
+    of_tasks = [interrupt for interrupt in meant if interrupt.task is not None]
+    if not request.value and (of_scopes or transition.head.suspended):
+        return [(interrupt, None) for interrupt in of_scopes]
     if not meant and request.seen:
         raise UnknownInterrupt(
             f"The interrupt of run {name} that this handle last saw was answered already. "
@@ -70,27 +112,27 @@ def _answers(
         )
     if not meant:
         raise UnknownInterrupt(f"Run {name} was paused with pause(), and takes no answer. Call resume().")
-    if len(asked) > 1 or (asked and len(meant) < len(request.seen)):
+    if len(of_tasks) > 1 or (of_tasks and len(meant) < len(request.seen)):
         raise UnknownInterrupt(
             f"Run {name} has several interrupts. Say which one you mean, with answers={{id: value}}."
         )
-    return [(question, request.value[0] if request.value else None) for question in asked or stops]
+    return [(interrupt, request.value[0] if request.value else None) for interrupt in of_tasks or of_scopes]
 
 
-def pause(transition: Transition, request: Request) -> None:
+def _pause(transition: Transition, request: Request) -> None:
     _refuse_if_finished(transition)
-    transition.head.frozen = True
+    transition.head.suspended = True
     if request.seconds is not None:
         transition.commit.timers["evict"] = Timer(request.seconds, write(Request("evict")))
 
 
-def cancel(transition: Transition, request: Request) -> None:
+def _cancel(transition: Transition, request: Request) -> None:
     if transition.status != Status.CANCELLED:
         _refuse_if_finished(transition)
         lifecycle.cancel(transition, "cancelled")
 
 
-def retry(transition: Transition, request: Request) -> None:
+def _retry(transition: Transition, request: Request) -> None:
     run, thread = transition.lease.run, transition.lease.thread
     if transition.status == Status.SUCCEEDED:
         _refuse_if_finished(transition)
@@ -108,56 +150,59 @@ def retry(transition: Transition, request: Request) -> None:
     if any(spec.task == INPUT_TASK for spec in specs):
         raise RunConflict(f"Run {run.id!r} cannot be retried: its input stream was cut short.")
     transition.summary.error = transition.head.expires = None
-    transition.commit.status = Status.PAUSED
-    _wake(transition)
+    transition.commit.status = Status.RUNNING
+    transition.log("run_resumed")
+    # The store dropped the run's timers when it ended, and took it off the list of interrupted runs.
     lifecycle.set_timeout(transition)
-    for question in questions.open_questions(transition).values():
-        transition.commit.interrupts[question.id] = write(question)
-        questions.set_deadline(transition, question)
-    finished = {move[1] for move in transition.agenda if move[0] == "outcome" and move[3]["kind"] != "opened"}
+    for interrupt in interrupts.all_open(transition).values():
+        interrupts.store(transition, interrupt)
+    reported = {
+        action.subject
+        for action in transition.pending
+        if isinstance(action, ApplyOutcome) and action.outcome.kind != "opened"
+    }
     for spec in specs:
-        pipes = transition.pipes(spec.domain) if spec.stream else None
-        if spec.asking or spec.task in finished or transition.specs[spec.task] is None:
+        if spec.interrupt or spec.task in reported or transition.specs[spec.task] is None:
             continue
-        if pipes and spec.provisional:
-            if pipes.outcomes.get(spec.task, {}).get("kind") != "done":
-                provisional.discard(transition, pipes, spec.task)
+        if spec.provisional:
+            streams = transition.streams(spec.domain)
+            if not ((outcome := streams.outcomes.get(spec.task)) and outcome.kind == "done"):
+                provisional.discard(transition, streams, spec.task)
             continue
         provisional.retract(transition, spec)
         spec.failures = spec.crashes = spec.crashes_alone = 0
         tasks.next_attempt(transition, spec)
 
 
-def fork(transition: Transition, request: Request) -> None:
+def _fork(transition: Transition, request: Request) -> None:
     scope = history.top_scope_at(transition, request.step)
     deploys.check_fork(transition, scope, keeps_state=not request.state)
     transition.forks[request.id or ""] = rewrite.fork(transition, request, scope)
 
 
-def _due(transition: Transition, request: Request) -> None:
-    for spec in transition.tasks([request.target]):
-        if not spec.id and not spec.asking:
+def _task_due(transition: Transition, request: Request) -> None:
+    for spec in transition.tasks([TaskId(ChildId(request.target))]):
+        if not spec.attempt_id and not spec.interrupt:
             tasks.next_attempt(transition, spec)
 
 
-def _expired(transition: Transition, request: Request) -> None:
-    if question := questions.open_questions(transition).get(request.target):
-        if not transition.head.frozen:
-            _wake(transition)
-        questions.answer(transition, [(question, question.default)])
+def _interrupt_expired(transition: Transition, request: Request) -> None:
+    if interrupt := interrupts.all_open(transition).get(request.target):
+        if not transition.head.suspended:
+            _set_running(transition)
+        interrupts.settle(transition, [(interrupt, interrupt.default)])
 
 
 def _evict(transition: Transition, request: Request) -> None:
-    transition.commit.evict = transition.head.frozen
+    transition.commit.evict = transition.head.suspended
 
 
-def _timeout(transition: Transition, request: Request) -> None:
-    lifecycle.fail(
-        transition, RunTimedOut(f"The run did not finish within its timeout of {transition.job.timeout:g} s.")
-    )
+def _run_timed_out(transition: Transition, request: Request) -> None:
+    seconds = transition.run_spec.timeout
+    lifecycle.fail(transition, RunTimedOut(f"The run did not finish within its timeout of {seconds:g} s."))
 
 
-def _wake(transition: Transition) -> None:
+def _set_running(transition: Transition) -> None:
     if transition.status == Status.PAUSED:
         transition.commit.status = Status.RUNNING
         transition.log("run_resumed")
@@ -168,16 +213,17 @@ def _refuse_if_finished(transition: Transition) -> None:
         raise AlreadyFinished(f"Run {transition.lease.run.id!r} is over. Its status is {transition.status}.")
 
 
-FROM_CLIENTS: dict[str, Callable[[Transition, Request], list[str] | None]] = {
-    "resume": resume,
-    "pause": pause,
-    "cancel": cancel,
-    "retry": retry,
-    "fork": fork,
+_FROM_CLIENTS: dict[str, Callable[[Transition, Request], list[InterruptId] | None]] = {
+    "resume": _resume,
+    "pause": _pause,
+    "cancel": _cancel,
+    "retry": _retry,
+    "fork": _fork,
 }
-FROM_TIMERS: dict[str, Callable[[Transition, Request], None]] = {
-    "due": _due,
-    "expired": _expired,
+_FROM_TIMERS: dict[str, Callable[[Transition, Request], None]] = {
+    "due": _task_due,
+    "expired": _interrupt_expired,
     "evict": _evict,
-    "timeout": _timeout,
+    "timeout": _run_timed_out,
 }
+"""The kind "wake" needs no function: it only brings about a transition."""

@@ -1,4 +1,8 @@
-"""Changing the state under a run that is standing still: for `state=`, for a deploy, and for a fork."""
+"""Changing the state under a run that is standing still: for `state=`, for a deploy, and for a fork.
+
+Several versions of the state are in use at once, by scopes, by waiting tasks and by results that are not
+merged yet. The same rewrite is applied to each.
+"""
 
 from __future__ import annotations
 
@@ -6,46 +10,60 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any
+from typing import NamedTuple
 
 from ..errors import InvalidInput, MergeConflict, UnreadableRecord
 from ..graph.lookups import ROOT_LAYER, layer_types
 from ..graph.plan import show_path
 from ..protocol import expressions
-from ..protocol.format import as_json, write
+from ..protocol.format import write
+from ..protocol.ids import ValueId
 from ..protocol.messages import Request
 from ..protocol.records import THREAD_VALUE, Submission, Value
+from ..protocol.scopes import NodeRecord, Result, Scope
 from ..values.codec import Tree, dumps
 from ..values.merge import Change, merge_changes, refuse_unknown_fields
 from ..values.patches import Patch, apply, diff
 from ..values.trees import TAG, digest, has_keys, same
-from . import tasks
-from .checkpoint import Result, Scope
+from . import each, tasks
 from .transition import Transition
 
 Rewrite = Callable[[Tree], Tree]
 
 
-def replacing(transition: Transition, version: str | None, given: Tree) -> Rewrite:
-    """The edit that turns this version's top state into `given`, for use on every live version."""
+class _Unmerged(NamedTuple):
+    """A finished node or item that changed the state, and whose result waits for its siblings."""
+
+    scope: Scope
+    node: str
+    result: Result
+    before: ValueId
+    after: ValueId
+
+
+def replacing(transition: Transition, version: ValueId | None, given: Tree) -> Rewrite:
+    """The rewrite that turns this version's top state into `given`, and makes the same edit to any other."""
     plan = transition.plan
     if version is None or plan.state_type is None:
         raise InvalidInput(f"Graph {plan.name!r} has no state to replace.")
     refuse_unknown_fields(given, plan.state_type)
     new = transition.call("The state's validation", (), lambda: plan.codec.coerce(given, plan.state_type))
     old = transition.reads.tree(version)[ROOT_LAYER]
-    return lambda tree: {**tree, ROOT_LAYER: _edited(old, new, tree[ROOT_LAYER])}
+    return lambda tree: {**tree, ROOT_LAYER: _three_way_merge(old, new, tree[ROOT_LAYER])}
 
 
-def _edited(old: Tree, new: Tree, own: Tree) -> Tree:
-    """`own`, a scope's or a task's version of `old`, with the edit from `old` to `new`. The edit wins."""
+def _three_way_merge(old: Tree, new: Tree, own: Tree) -> Tree:
+    """Combine two changes of `old`: the user's, giving `new`, and a scope's or a task's, giving `own`.
+
+    Where both changed the same thing the user wins, but items that `own` appended to a list are kept.
+    """
     if same(old, new):
         return own
     if all(has_keys(tree) and tree.get(TAG) == old.get(TAG) for tree in (old, new, own)):
         merged = {key: item for key, item in own.items() if key in new or key not in old}
         for key, item in new.items():
             if key in old and key in own:
-                merged[key] = _edited(old[key], item, own[key])
+                merged[key] = _three_way_merge(old[key], item, own[key])
             elif key not in old or not same(old[key], item):
                 merged[key] = item
         return {key: merged[key] for key in (*new, *merged) if key in merged}
@@ -57,56 +75,61 @@ def _edited(old: Tree, new: Tree, own: Tree) -> Tree:
 def rewrite_run(transition: Transition, rewrite: Rewrite, *, by_user: bool) -> None:
     """Rewrite the state of every scope and task. If `rewrite` raises, nothing has changed."""
     scopes, specs = transition.scopes(), transition.tasks()
+    unmerged = list(_unmerged(transition, scopes)) if by_user else []
     versions = [version for scope in scopes for version in _versions(scope, by_user)]
     versions += [spec.state for spec in specs if spec.state]
-    finished = [each for each in _unmerged(transition, scopes) if each[2].get("state")] if by_user else []
-    versions += [entry["seen"] for _, _, entry in finished]
+    versions += [finished.before for finished in unmerged]
     transition.reads.load(versions)
     patches = {
         old: diff(tree := transition.reads.tree(old), rewrite(tree)) for old in dict.fromkeys(versions)
     }
-    results = [
-        (entry, _replayed(transition, rewrite, scope, node, entry["seen"], entry["state"]))
-        for scope, node, entry in finished
-    ]
+    replays = [_replayed(transition, rewrite, finished) for finished in unmerged]
     renamed = {old: transition.put_state(patch, old) if patch else old for old, patch in patches.items()}
     if not any(patches.values()):
         return
-    for entry, patch in results:
-        entry["seen"] = renamed[entry["seen"]]
-        entry["state"] = transition.put_state(patch, entry["seen"])
+    for finished, patch in zip(unmerged, replays, strict=True):
+        finished.result.state_before = before = renamed[finished.before]
+        finished.result.state_after = transition.put_state(patch, before)
     for scope in scopes:
-        _rebase(scope, renamed.__getitem__, by_user)
+        _rename_versions(scope, renamed.__getitem__, by_user)
         scope.rewritten = scope.kind == "dag"
     for spec in specs:
-        if spec.state and (spec.asking or by_user or not spec.id):
+        if spec.state and (spec.interrupt or by_user or not spec.attempt_id):
             spec.state = renamed[spec.state]
             tasks.amend(transition, spec)
 
 
-def _unmerged(transition: Transition, scopes: list[Scope]) -> Iterator[tuple[Scope, str, dict[str, Any]]]:
-    """The results of nodes and items that are finished, and wait for their siblings."""
+def _unmerged(transition: Transition, scopes: list[Scope]) -> Iterator[_Unmerged]:
     for scope in scopes:
+        results: list[tuple[list[str], Result | None]] = []
         if scope.kind == "pregel":
-            yield from ((scope, show_path([*scope.path, key]), entry) for key, entry in scope.done.items())
-        for name in transition.fetch([f"item:{scope.id}/{index}" for index in range(scope.started)]):
-            yield scope, show_path(scope.path), vars(transition.record(Result, name))
+            results += [([*scope.path, key], node) for key, node in scope.done.items()]
+        results += [
+            (scope.path, transition.record(Result, name))
+            for name in transition.fetch(each.result_names(scope))
+        ]
+        for path, result in results:
+            if result and result.state_before and result.state_after:
+                yield _Unmerged(scope, show_path(path), result, result.state_before, result.state_after)
 
 
-def _replayed(
-    transition: Transition, rewrite: Rewrite, scope: Scope, node: str, seen: str, left: str
-) -> Patch:
-    """What a finished node did, as a patch on the edited state. A field's rule combines it with the edit."""
-    old, done = transition.reads.tree(seen), transition.reads.patch(seen, left)
+def _replayed(transition: Transition, rewrite: Rewrite, finished: _Unmerged) -> Patch:
+    """A finished node's change, as a patch on the rewritten state.
+
+    Where the node and the user changed the same field, the field's merge rule combines the two.
+    """
+    scope, node, _, before, after = finished
+    old, done = transition.reads.tree(before), transition.reads.patch(before, after)
     edit = diff(old, new := rewrite(old))
     types = layer_types(transition.plan, scope.path)
+    # An operation's path begins with a layer and a field.
     shared = {tuple(op[1][:2]) for op in edit} & {tuple(op[1][:2]) for op in done}
     for field in sorted(shared):
         changes = [
             Change(name, [op for op in patch if tuple(op[1][:2]) == field])
             for name, patch in (("the new state", edit), (node, done))
         ]
-        with suppress(MergeConflict):  # Then the node's change goes on top of the edit.
+        with suppress(MergeConflict):  # Then the node's change goes on top of the user's.
             merge = partial(merge_changes, old, changes, types, transition.plan.codec)
             both = apply(old, transition.call("A merge rule", scope.path, merge))
             done = [op for op in done if op not in changes[1].patch]
@@ -125,48 +148,49 @@ def _replayed(
 def fork(transition: Transition, request: Request, scope: Scope) -> Submission:
     """A new run that starts from a past top scope, with its own copy of every value that it needs."""
     rewrite = replacing(transition, scope.state, request.state[0]) if request.state else None
-    uid = digest(transition.job.uid, request.id)
+    uid = digest(transition.run_spec.uid, request.id)
     values: dict[str, Value] = {}
 
     @cache
-    def copied(value_id: str, edited: bool = False) -> str:
+    def copied(value_id: ValueId, is_state: bool = False) -> ValueId:
         tree = transition.reads.tree(value_id)
-        name = digest(uid, value_id.removeprefix(THREAD_VALUE), edited)
-        values[name] = Value(dumps(rewrite(tree) if rewrite and edited else tree))
+        name = ValueId(digest(uid, value_id.removeprefix(THREAD_VALUE), is_state))
+        values[name] = Value(dumps(rewrite(tree) if rewrite and is_state else tree))
         return name
 
-    _rebase(scope, lambda version: copied(version, True), True)
-    for received in scope.ready.values():
-        received.update(
-            {source: flow and expressions.renamed(flow, copied) for source, flow in received.items()}
-        )
-    for entry in scope.done.values():
-        if entry.get("output"):
-            entry["output"] = expressions.renamed(entry["output"], copied)
-    job = replace(transition.job, uid=uid, input=None, update=None, fork=as_json(scope))
-    text = write(Request("submit", job=as_json(job)))
-    return Submission(request.target, transition.lease.run.graph, uid, text, values)
+    _rename_versions(scope, lambda version: copied(version, True), True)
+    for inputs in scope.ready.values():
+        inputs.update({sender: sent and expressions.renamed(sent, copied) for sender, sent in inputs.items()})
+    for node in scope.done.values():
+        node.output = node.output and expressions.renamed(node.output, copied)
+    spec = replace(transition.run_spec, uid=uid, input=None, update=None, fork=scope)
+    return Submission(
+        request.target, transition.lease.run.graph, uid, write(Request("submit", spec=spec)), values
+    )
 
 
-def _entries(scope: Scope, by_user: bool) -> list[dict[str, Any]]:
-    """The nodes whose versions change with the scope's. The others' patches will apply on the new ones.
+def _rewritten_nodes(scope: Scope, by_user: bool) -> list[NodeRecord]:
+    """The nodes whose versions are rewritten with the scope's. Other nodes' patches go on top of it.
 
-    The state that a user edited had the patches of a DAG's finished nodes in it, so the edit goes over them.
+    A user edits a state that includes the changes of a DAG's finished nodes, so the edit comes after those.
     """
     return [*scope.running.values(), *(scope.done.values() if by_user and scope.kind == "dag" else ())]
 
 
-def _versions(scope: Scope, by_user: bool) -> list[str]:
-    of_nodes = [entry.get(name) for entry in _entries(scope, by_user) for name in ("seen", "state")]
-    return [version for version in (scope.entry, scope.state, scope.base, *of_nodes) if version]
+def _versions(scope: Scope, by_user: bool) -> list[ValueId]:
+    versions = [scope.entry_state, scope.state, scope.base]
+    for node in _rewritten_nodes(scope, by_user):
+        versions += [node.state_before, node.state_after]
+    return [version for version in versions if version]
 
 
-def _rebase(scope: Scope, renamed: Callable[[str], str], by_user: bool) -> None:
-    scope.entry, scope.state, scope.base = (
-        version and renamed(version) for version in (scope.entry, scope.state, scope.base)
-    )
-    for entry in _entries(scope, by_user):
-        entry.update({name: renamed(entry[name]) for name in ("seen", "state") if entry.get(name)})
-    for entry in scope.done.values():
-        if "base" in entry:
-            entry["base"] = scope.base
+def _rename_versions(scope: Scope, rename: Callable[[ValueId], ValueId], by_user: bool) -> None:
+    def renamed(version: ValueId | None) -> ValueId | None:
+        return rename(version) if version else None
+
+    scope.entry_state, scope.state, scope.base = map(renamed, (scope.entry_state, scope.state, scope.base))
+    for node in _rewritten_nodes(scope, by_user):
+        node.state_before, node.state_after = renamed(node.state_before), renamed(node.state_after)
+    for node in scope.done.values():
+        if node.base:
+            node.base = scope.base

@@ -1,43 +1,45 @@
-"""Versions of a run's state. A version is the id of a stored value, most often a patch on an earlier one."""
+"""Versions of a run's state. A version is a stored value, most often a patch on an earlier version."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ..graph.lookups import layer_name, layer_types
 from ..graph.plan import Call
-from ..protocol.expressions import ValueExpr
+from ..protocol.expressions import Chunks, Picked, Stored, ValueExpr
+from ..protocol.ids import ValueId
+from ..protocol.scopes import Scope
 from ..streams.stream import Stream
 from ..values.codec import Tree, dumps
 from ..values.merge import Change, has_rules, merge_changes
 from ..values.patches import diff
 from ..values.rules import shared_fields
-from .checkpoint import Scope
 from .transition import Transition
 
-_SNAPSHOT_BYTES = 32_000
+_MIN_BYTES_TO_COMPACT = 32_000
 
 
 class Edit(NamedTuple):
-    """`name` turned the version `seen` into `state`, knowing the edits whose indexes are in `after`.
+    """One node's change to the state."""
 
-    An edit whose `seen` is "" is the outcome of a merge, to which no rule applies.
-    """
+    node: str
+    before: ValueId | None
+    """None if a `merge=` function made `after` from the whole step, so that no merge rule applies."""
+    after: ValueId
+    follows: frozenset[int] = frozenset()
+    """The indexes of the edits that `before` already includes."""
 
-    name: str
-    seen: str
-    state: str
-    after: frozenset[int] = frozenset()
 
-
-def flow_of(scope: Scope, version: str | None) -> ValueExpr:
+def as_expr(scope: Scope, version: ValueId | None) -> ValueExpr:
     """The scope's layer of a version, as a value on an edge."""
-    return ["pick", ["ref", version], [scope.layer], "state"]
+    assert version and scope.layer
+    return Picked(Stored(version), [scope.layer], "state")
 
 
-def with_layer(transition: Transition, version: str | None, layer: str, tree: Tree) -> str:
+def with_layer(transition: Transition, version: ValueId | None, layer: str, tree: Tree) -> ValueId:
+    """A version like this one, with `tree` as one of its layers."""
     if version is None:
         return transition.put_state({layer: tree})
     old = transition.reads.tree(version)
@@ -45,15 +47,32 @@ def with_layer(transition: Transition, version: str | None, layer: str, tree: Tr
     return transition.put_state(patch, version) if patch else version
 
 
-def inherited(transition: Transition, scope: Scope, version: str | None, fresh: Tree) -> Tree:
-    """A subgraph's first state, with what it shares with the enclosing state."""
+def inherited(transition: Transition, scope: Scope, version: ValueId | None, fresh: Tree) -> Tree:
+    """A subgraph's first state: `fresh`, with its `Shared` fields taken from the enclosing state."""
     layer, names = _shared(transition, scope)
     outer = transition.reads.tree(version)[layer] if version and names else {}
     return {**fresh, **{name: outer[name] for name in names if name in outer}} if outer else fresh
 
 
+def for_parent(transition: Transition, scope: Scope, version: ValueId | None) -> ValueId | None:
+    """What a finished scope made of its parent's state, or None if it changed nothing there."""
+    entry = scope.entry_state
+    if transition.preview or entry is None or version is None or version == entry:
+        return None
+    if scope.layer != layer_name(scope.path):  # The scope has no layer of its own to take away.
+        return version
+    layers = transition.reads.tree(version)
+    outer = {layer: tree for layer, tree in layers.items() if layer != scope.layer}
+    enclosing, names = _shared(transition, scope)
+    if names:
+        own = layers[scope.layer]
+        outer[enclosing] = {**outer[enclosing], **{name: own[name] for name in names if name in own}}
+    patch = diff(transition.reads.tree(entry), outer)
+    return transition.put_state(patch, entry) if patch else None
+
+
 def _shared(transition: Transition, scope: Scope) -> tuple[str, Sequence[str]]:
-    """The layer that encloses a scope's own, and the fields that the two have in common."""
+    """The layer that encloses a scope's own, and the `Shared` fields that the two have in common."""
     layers = list(layer_types(transition.plan, scope.path).items())
     if len(layers) < 2 or transition.graph(scope).on_state:
         return "", ()
@@ -61,103 +80,95 @@ def _shared(transition: Transition, scope: Scope) -> tuple[str, Sequence[str]]:
     return layer, shared_fields(outer, inner)
 
 
-def handed_up(transition: Transition, scope: Scope, version: str | None) -> str | None:
-    """What a finished scope made of its parent's state, or None if it changed nothing there."""
-    if transition.preview or scope.entry is None or version is None or version == scope.entry:
-        return None
-    if scope.layer != layer_name(scope.path):
-        return version
-    outer = {layer: tree for layer, tree in transition.reads.tree(version).items() if layer != scope.layer}
-    enclosing, names = _shared(transition, scope)
-    if names:
-        own = transition.reads.tree(version)[scope.layer]
-        outer[enclosing] = {**outer[enclosing], **{name: own[name] for name in names if name in own}}
-    patch = diff(transition.reads.tree(scope.entry), outer)
-    return transition.put_state(patch, scope.entry) if patch else None
-
-
-def merged(transition: Transition, scope: Scope, base: str | None, edits: Sequence[Edit]) -> str | None:
-    """The version in which all these edits of `base` hold."""
+def merged(
+    transition: Transition, scope: Scope, base: ValueId | None, edits: Sequence[Edit]
+) -> ValueId | None:
+    """The version that has all these edits of `base`."""
     if transition.preview or base is None or not edits:
         return base
     types = layer_types(transition.plan, scope.path)
     last = edits[-1]
-    in_a_row = len(last.after) == len(edits) - 1 and edits[0].seen == base
-    if not last.seen or (in_a_row and not any(map(has_rules, types.values()))):
-        return last.state
-    reads = transition.reads
-    reads.load([base, *(edit.state for edit in edits)])
+    in_a_row = len(last.follows) == len(edits) - 1 and edits[0].before == base
+    if last.before is None or (in_a_row and not any(map(has_rules, types.values()))):
+        return last.after
+    reads, codec = transition.reads, transition.plan.codec
+    reads.load([base, *(edit.after for edit in edits)])
     tree = reads.tree(base)
-    changes = [Change(edit.name, reads.patch(edit.seen, edit.state), edit.after) for edit in edits]
-    patch = transition.call(
-        "A merge rule", scope.path, lambda: merge_changes(tree, changes, types, transition.plan.codec)
-    )
-    if patch == changes[-1].patch and last.seen == base:
-        return last.state
+    changes = [
+        Change(edit.node, reads.patch(edit.before or base, edit.after), edit.follows) for edit in edits
+    ]
+    patch = transition.call("A merge rule", scope.path, lambda: merge_changes(tree, changes, types, codec))
+    if patch == changes[-1].patch and last.before == base:
+        return last.after
     return transition.put_state(patch, base) if patch else base
 
 
-def compacted(transition: Transition, version: str | None) -> str | None:
-    """The same state as a snapshot, if its chain of patches has grown much heavier than it is."""
-    if version is None or transition.reads.weight(version) < _SNAPSHOT_BYTES:
+def compacted(transition: Transition, version: ValueId | None) -> ValueId | None:
+    """The same state stored whole, if its chain of patches has grown much larger than the state itself."""
+    reads = transition.reads
+    if version is None or reads.weight(version) < _MIN_BYTES_TO_COMPACT:
         return version
-    tree = transition.reads.tree(version)
-    return transition.put_state(tree) if transition.reads.weight(version) > 8 * len(dumps(tree)) else version
+    tree = reads.tree(version)
+    return transition.put_state(tree) if reads.weight(version) > 8 * len(dumps(tree)) else version
 
 
-def handled(
+def call_state_function(
     transition: Transition,
     scope: Scope,
     key: str,
-    when: str,
-    handler: Call,
-    flow: ValueExpr,
-    version: str | None,
-) -> tuple[ValueExpr, str | None]:
-    """Run a `before` or `after` handler. Gives the value and the state as it left them."""
-    codec, on_state, path = transition.plan.codec, transition.graph(scope).on_state, [*scope.path, key]
-    uses_state = on_state or handler.takes_state
+    when: Literal["before", "after"],
+    value: ValueExpr,
+    version: ValueId | None,
+) -> tuple[ValueExpr, ValueId | None]:
+    """Call a node's `before` or `after` function. Gives the value and the state that the function left."""
+    graph, codec = transition.graph(scope), transition.plan.codec
+    function = graph.nodes[key].before if when == "before" else graph.nodes[key].after
+    assert function
+    uses_state = graph.on_state or function.takes_state
 
     def run() -> tuple[list[Tree], Tree]:
         state = decoded(transition, scope, version) if uses_state else None
-        value = state if on_state else argument(transition, handler, flow)
-        result = transition.reads.settle(
-            handler.fn(value, state) if handler.takes_state else handler.fn(value)
+        given = state if graph.on_state else argument(transition, function, value)
+        result = transition.reads.resolve(
+            function.fn(given, state) if function.takes_state else function.fn(given)
         )
-        if on_state:
+        if graph.on_state:
             return [], codec.encode(state if result is None else result)
-        chunks = list(result) if handler.gives_stream else [result]
+        chunks = list(result) if function.gives_stream else [result]
         return [codec.encode(chunk) for chunk in chunks], codec.encode(state)
 
-    chunks, state = transition.call(f"The `{when}` handler", path, run)
+    chunks, state = transition.call(f"The `{when}` handler", [*scope.path, key], run)
     if scope.layer is not None and uses_state:
         version = with_layer(transition, version, scope.layer, state)
-    if on_state:
-        return flow_of(scope, version), version
-    if not handler.gives_stream:
+    if graph.on_state:
+        return as_expr(scope, version), version
+    if not function.gives_stream:
         return transition.put(chunks[0]), version
-    return ["chunks", transition.store(chunks)], version
+    return Chunks(transition.store(chunks)), version
 
 
-def decoded(transition: Transition, scope: Scope, version: str | None) -> Any:
+def decoded(transition: Transition, scope: Scope, version: ValueId | None) -> Any:
     """A copy of the scope's state, for users' code."""
-    return (
-        None if version is None else transition.plan.codec.decode(transition.reads.tree(version)[scope.layer])
-    )
+    if version is None:
+        return None
+    return transition.plan.codec.decode(transition.reads.tree(version)[scope.layer])
 
 
-def admitted(transition: Transition, call: Call, tree: Tree) -> Any:
-    """A copy of a value for a user's function, checked if compile could not prove its type."""
+def checked_copy(transition: Transition, call: Call, tree: Tree) -> Any:
+    """A copy of a value for a user's function. Its type is checked if compile could not prove it."""
     value = transition.plan.codec.decode(tree)
     if call.expects is not Any:
-        transition.plan.codec.check(value, call.expects, chunk=call.takes_stream and transition.job.stream)
+        transition.plan.codec.check(
+            value, call.expects, chunk=call.takes_stream and transition.run_spec.stream
+        )
     return value
 
 
-def argument(transition: Transition, call: Call, flow: ValueExpr) -> Any:
-    """A flow as a handler or a condition takes it."""
-    decode: Callable[[Tree], Any] = partial(admitted, transition, call)
+def argument(transition: Transition, call: Call, expr: ValueExpr) -> Any:
+    """An expression as a state function or a condition takes it: a value, or a `Stream`."""
+    evaluator, copy = transition.evaluator, partial(checked_copy, transition, call)
     if not call.takes_stream:
-        return decode(transition.reader.whole(flow))
-    chunks = transition.reader.chunks(flow) if transition.job.stream else [transition.reader.whole(flow)]
-    return Stream(map(decode, chunks))
+        return copy(evaluator.whole(expr))
+    return Stream(
+        map(copy, evaluator.chunks(expr) if transition.run_spec.stream else [evaluator.whole(expr)])
+    )

@@ -4,37 +4,40 @@ from __future__ import annotations
 
 from ..graph.lookups import policy_of
 from ..graph.plan import show_path
+from ..protocol.events import attempt_event
 from ..protocol.expressions import ValueExpr
 from ..protocol.format import write
-from ..protocol.messages import INPUT_TASK, Request, RunSpec, TaskSpec, attempt_event
+from ..protocol.ids import INPUT_TASK, TaskId, new_attempt_id
+from ..protocol.messages import Request, RunSpec, TaskSpec
 from ..protocol.records import LimitSpec, TaskStart, Timer
+from ..protocol.scopes import Scope
 from ..values.codec import Tree
-from .checkpoint import Scope
 from .transition import Transition
 
 
 def new_spec(
-    transition: Transition, scope: Scope, task: str, path: list[str], flow: ValueExpr | None, step: int
+    transition: Transition, scope: Scope, task: TaskId, path: list[str], input: ValueExpr | None, step: int
 ) -> TaskSpec:
-    job = transition.job
+    run = transition.run_spec
     return TaskSpec(
         task=task,
-        uid=job.uid,
+        uid=run.uid,
         thread=transition.lease.run.thread,
         path=path,
         step=step,
-        input=flow,
+        input=input,
         layer=scope.layer,
-        stream=job.stream,
+        stream=run.stream,
         domain=scope.domain,
-        options=_options(job, path),
-        trace=job.trace,
+        options=_options(run, path),
+        trace=run.trace,
     )
 
 
 def dispatch(transition: Transition, spec: TaskSpec, *, urgent: bool = False) -> None:
-    """Begin an attempt."""
-    spec.id = transition.new_id() + (f"@{transition.lease.run.log_length}" if spec.chunky else "")
+    """Begin an attempt: the commit will create the task's record, or replace it, and send it to a worker."""
+    lease = transition.lease
+    spec.attempt_id = new_attempt_id(transition.new_id(), lease.run.log_length if spec.logs_chunks else None)
     policy = policy_of(transition.plan, spec.path)
     is_node = spec.branch is None and spec.task != INPUT_TASK
     transition.specs[spec.task] = spec
@@ -45,16 +48,15 @@ def dispatch(transition: Transition, spec: TaskSpec, *, urgent: bool = False) ->
         queue=None if spec.task == INPUT_TASK else policy.queue,
         node=spec.path,
         step=spec.step,
-        started=attempt_event("node_started", spec, {"queued": round(transition.lease.now, 3)})
-        if is_node
-        else None,
+        started=attempt_event("node_started", spec, {"queued": round(lease.now, 3)}) if is_node else None,
         group=spec.group,
         urgent=urgent,
-        limits=[LimitSpec(q.name, q.concurrency, q.rate, q.per) for q in policy.limits] if is_node else (),
+        limits=[LimitSpec(x.name, x.concurrency, x.rate, x.per) for x in policy.limits] if is_node else (),
     )
 
 
 def amend(transition: Transition, spec: TaskSpec) -> None:
+    """Store a task's changed spec. An attempt that is running goes on."""
     transition.specs[spec.task] = spec
     transition.commit.amend[spec.task] = write(spec)
 
@@ -70,18 +72,18 @@ def next_attempt(transition: Transition, spec: TaskSpec, *, urgent: bool = False
     dispatch(transition, spec, urgent=urgent)
 
 
-def remove(transition: Transition, task: str) -> None:
+def remove(transition: Transition, task: TaskId) -> None:
     transition.specs[task] = None
     transition.starts.pop(task, None)
     transition.commit.amend.pop(task, None)
     transition.commit.drop.append(task)
 
 
-def _options(job: RunSpec, path: list[str]) -> Tree:
+def _options(run: RunSpec, path: list[str]) -> Tree:
     """The run's options, overridden by those of each enclosing node and then by the node's own."""
-    options = job.options
-    if job.node_options:
+    options = run.options
+    if run.node_options:
         for depth in range(1, len(path) + 1):
-            if extra := job.node_options.get(show_path(path[:depth])):
+            if extra := run.node_options.get(show_path(path[:depth])):
                 options = {**(options or {}), **extra}
     return options

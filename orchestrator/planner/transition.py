@@ -1,10 +1,10 @@
-"""One turn of the planner: a working copy of a run's checkpoint, and the commit that it is building."""
+"""One transition: a working copy of a run's checkpoint, and the commit that the planner is building."""
 
 from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from ..errors import (
     InvalidInput,
@@ -14,28 +14,34 @@ from ..errors import (
     UnreadableRecord,
     known_class,
 )
-from ..graph.plan import Node, Plan, show_path
-from ..protocol import expressions
-from ..protocol.expressions import ValueExpr
+from ..graph.plan import Node, NodePath, Plan, show_path
+from ..protocol.actions import Action, AdvanceEach
+from ..protocol.checkpoint import Head, OpenStreams
+from ..protocol.evaluation import Evaluator, Values
+from ..protocol.events import EventRecord
+from ..protocol.expressions import INLINE_BYTES, Inline, Picked, Stored, ValueExpr
 from ..protocol.format import read, write
-from ..protocol.messages import EventRecord, RunSpec, Summary, TaskSpec
-from ..protocol.records import THREAD_VALUE, Commit, Lease, Status, Submission, TaskStart, Value
+from ..protocol.ids import TOP_SCOPE, ChildId, ScopeId, TaskId, ValueId
+from ..protocol.messages import RunSpec, Summary, TaskSpec
+from ..protocol.records import HOT_RECORDS, THREAD_VALUE, Commit, Lease, Status, Submission, TaskStart, Value
+from ..protocol.scopes import Scope
 from ..values.codec import Tree, dumps
 from ..values.trees import digest
-from .checkpoint import Head, OpenStreams, Scope
 
 T = TypeVar("T")
 
 
-class PlannerReads(expressions.Values, Protocol):
-    """What the planner may ask for. Stored things are as they were when the turn began."""
+class PlannerReads(Values, Protocol):
+    """All that the planner may ask of the outside. What is stored is as it was when the transition began."""
 
-    def add(self, value_id: str, value: Value) -> None:
-        """Make a value of this turn readable."""
+    def add(self, value_id: ValueId, value: Value) -> None:
+        """Make a value readable that this transition has made, and that is not stored yet."""
 
-    def records(self, names: Sequence[str] | None) -> dict[str, str]: ...
+    def records(self, names: Sequence[str] | None) -> dict[str, str]:
+        """Those of the named checkpoint records that exist, or all."""
 
-    def specs(self, task_ids: Sequence[str] | None) -> dict[str, str]: ...
+    def specs(self, task_ids: Sequence[TaskId] | None) -> dict[str, str]:
+        """The specs of those of the named tasks that exist, or of all."""
 
     def interrupts(self) -> dict[str, str]: ...
 
@@ -44,62 +50,74 @@ class PlannerReads(expressions.Values, Protocol):
     def call(self, thunk: Callable[[], T]) -> T:
         """Run users' code. Raises `TimeoutError` if it overruns its deadline."""
 
-    def settle(self, result: Any) -> Any:
-        """Inside `call`, the value of what a user's function returned, which may be a coroutine."""
+    def resolve(self, result: Any) -> Any:
+        """Inside `call`, await what a user's function returned, if that function was async."""
 
 
 class GraphEvent(NamedTuple):
-    """A graph started, ended or failed, for its handlers."""
+    """A graph started, ended, failed or paused, which its handlers are to be told."""
 
-    hook: str
-    path: Sequence[str]
-    flow: ValueExpr | None = None
+    hook: Literal["start", "end", "error", "pause"]
+    path: NodePath
+    value: ValueExpr | None = None
     error: OrchestratorError | None = None
-    scope: str = ""
+    scope: ScopeId = TOP_SCOPE
 
 
 class NeedsCommit(Exception):
-    """A preview came to something that needs a committed value, state or users' code."""
+    """A preview cannot carry out this action, which needs a committed value, the state or users' code."""
 
 
 class Transition:
     preview = False
+    """Whether this is a `Preview`, which ignores the state and starts no task."""
 
-    def __init__(self, plan: Plan, lease: Lease, reads: PlannerReads) -> None:
-        self.plan, self.lease, self.reads = plan, lease, reads
-        self.reader = expressions.Reader(reads, plan)
+    def __init__(self, plan: Plan, lease: Lease, reads: PlannerReads, head: Head, summary: Summary) -> None:
+        self.plan, self.lease, self.reads, self.head, self.summary = plan, lease, reads, head, summary
+        self.evaluator = Evaluator(reads, plan)
         self.commit = Commit(lease.run.status)
-        self.summary = read(Summary, lease.run.summary) if lease.run.summary else Summary()
-        self.head = read(Head, lease.records["head"]) if lease.run.version else Head(shape=plan.shape)
-        self.job = RunSpec(**self.head.job)
-        self.agenda = deque(self.head.agenda)
-        self.later: list[list[Any]] = []
-        """Moves for the next turn."""
+        self.pending = deque(head.pending)
+        """The actions still to carry out, in order."""
+        self.postponed: dict[ScopeId, AdvanceEach] = {}
+        """Actions that are left for the next transition, to keep this commit small."""
         self.items_started = 0
-        self.moves_made = 0
+        self.actions_done = 0
         self.graph_events: list[GraphEvent] = []
         self.forks: dict[str, Submission] = {}
-        """By the id of the request for each."""
-        self.stirred: dict[str, None] = {}
-        """The domains whose pipelining may have changed."""
-        self.wanted: dict[str, TaskSpec] = {}
+        """The runs to submit, by the id of the request for each."""
+        self.dirty_domains: dict[ScopeId, None] = {}
+        """An ordered set of the domains whose pipelining must be worked out again."""
+        self.wanted: dict[TaskId, TaskSpec] = {}
         """In a preview, the tasks that could start provisionally."""
         self.output: ValueExpr | None = None
         """What reached the END of the top graph."""
-        self.starts: dict[str, TaskStart] = {}
-        self.specs: dict[str, TaskSpec | None] = {}
-        """Tasks as this turn knows them. None is one that is gone."""
+        self.starts: dict[TaskId, TaskStart] = {}
+        self.specs: dict[TaskId, TaskSpec | None] = {}
+        """The tasks that this transition has read or changed. None stands for a task that it removed."""
         self._records: dict[str, Any] = {}
-        self._stored: dict[str, str | None] = {"scope:": None, **lease.records}
+        self._stored: dict[str, str | None] = {}
+        """The text of each record that was read, or None if the store has no such record."""
         self._ids = 0
+
+    @classmethod
+    def begin(cls, plan: Plan, lease: Lease, reads: PlannerReads) -> Transition:
+        summary = read(Summary, lease.run.summary) if lease.run.summary else Summary()
+        head = read(Head, lease.records["head"]) if lease.run.version else Head(shape=plan.shape)
+        transition = cls(plan, lease, reads, head, summary)
+        transition._stored = {**dict.fromkeys(HOT_RECORDS), **lease.records}
+        return transition
 
     @property
     def status(self) -> Status:
         return self.commit.status
 
-    def push(self, *move: Any) -> None:
-        """Add a move: its name, the id of the scope that it is about, and JSON arguments."""
-        self.agenda.append(list(move))
+    @property
+    def run_spec(self) -> RunSpec:
+        return self.head.spec
+
+    def push(self, action: Action) -> None:
+        """Add an action, to be carried out after those that are pending."""
+        self.pending.append(action)
 
     def log(self, kind: str, data: Tree = None, node: str | None = None, step: int | None = None) -> None:
         self.commit.log.append(EventRecord(kind, node, step, data=data).text())
@@ -108,17 +126,17 @@ class Transition:
         self._ids += 1
         return f"{self.lease.token[-16:]}.{self._ids}"
 
-    def off_beat(self, seconds: float) -> float:
-        """From half of `seconds` to all of it, for work that is to be offered to another process.
+    def jittered(self, seconds: float) -> float:
+        """From half of `seconds` to all of it, as the delay of work that another process should pick up.
 
-        Processes poll at fixed intervals, so after a fixed wait the same one would be first in line again.
+        Processes poll at fixed intervals, so after a fixed delay the same process would get the work again.
         """
         return seconds * (1 - int(digest(self.lease.token)[:4], 16) / 0x20000)
 
-    # Records
+    # The checkpoint's records
 
     def fetch(self, names: Sequence[str] | None) -> list[str]:
-        """Read these records, or all, in one go. Gives the names of those that exist."""
+        """Read these records, or all, in one round trip. Gives the names of those that exist."""
         wanted = None if names is None else [name for name in names if name not in self._stored]
         if wanted != []:
             self._stored = {**dict.fromkeys(wanted or ()), **self.reads.records(wanted), **self._stored}
@@ -126,46 +144,60 @@ class Transition:
         return [name for name in (known if names is None else names) if known[name] is not None]
 
     def record(self, kind: type[T], name: str) -> T | None:
-        """A record to read or to change in place."""
+        """A record to read, or to change in place: `finish` writes whatever has changed."""
         if name not in self._records:
-            if name not in self._stored:
-                self._stored[name] = self.reads.records([name]).get(name)
-            text = self._stored[name]
+            text = self._stored_text(name)
             self._records[name] = None if text is None else read(kind, text)
         found: T | None = self._records[name]
         return found
 
-    def keep(self, name: str, record: object | None) -> None:
+    def set_record(self, name: str, record: object | None) -> None:
         """Add a record, or delete one with None."""
         self._records[name] = record
 
-    def scope(self, scope_id: str) -> Scope | None:
-        return self.record(Scope, f"scope:{scope_id}")
+    def record_text(self, name: str) -> str | None:
+        """A record with this transition's changes so far, as text."""
+        if name not in self._records:
+            return self._stored_text(name)
+        record = self._records[name]
+        return None if record is None or record == _NO_STREAMS else write(record)
+
+    def _stored_text(self, name: str) -> str | None:
+        if name not in self._stored:
+            self._stored[name] = self.reads.records([name]).get(name)
+        return self._stored[name]
+
+    def scope(self, child: ChildId) -> Scope | None:
+        """None if the child is a task, or a scope that has ended."""
+        return self.record(Scope, f"scope:{child}")
 
     def scopes(self) -> list[Scope]:
         names = sorted(name for name in self.fetch(None) if name.startswith("scope:"))
         return [scope for name in names if (scope := self.record(Scope, name))]
 
-    def pipes(self, domain: str) -> OpenStreams:
+    def streams(self, domain: ScopeId) -> OpenStreams:
         name = f"pipes:{domain}"
-        self.keep(name, pipes := self.record(OpenStreams, name) or OpenStreams())
-        return pipes
+        self.set_record(name, streams := self.record(OpenStreams, name) or OpenStreams())
+        return streams
 
-    def tasks(self, task_ids: Sequence[str] | None = None) -> list[TaskSpec]:
+    def tasks(self, task_ids: Sequence[TaskId] | None = None) -> list[TaskSpec]:
         """Those of these tasks that exist, or all."""
         wanted = None if task_ids is None else [task for task in task_ids if task not in self.specs]
         if wanted != []:
-            for task, text in self.reads.specs(wanted).items():
-                if task not in self.specs:
-                    self.specs[task] = read(TaskSpec, text)
+            for name, text in self.reads.specs(wanted).items():
+                if name not in self.specs:
+                    spec = read(TaskSpec, text)
+                    self.specs[spec.task] = spec
         found = map(self.specs.get, sorted(self.specs) if task_ids is None else task_ids)
         return [spec for spec in found if spec]
 
     # The plan
 
-    def node(self, path: Sequence[str]) -> Node:
+    def node(self, path: NodePath) -> Node:
         trail = self.plan.trail(path)
-        assert trail, path  # A run is advanced only by a plan that it fits.
+        assert trail, (
+            path
+        )  # `deploys` lets a plan advance a run only if it has every node that the run needs.
         return trail[-1]
 
     def graph(self, scope: Scope) -> Plan:
@@ -176,39 +208,44 @@ class Transition:
     # Values and users' code
 
     def put(self, tree: Tree) -> ValueExpr:
+        """An expression for a value, which is stored unless it is small."""
         text = dumps(tree)
-        return (
-            ["lit", tree] if len(text) <= expressions.INLINE_BYTES else ["ref", self._store("", Value(text))]
-        )
+        return Inline(tree) if len(text) <= INLINE_BYTES else Stored(self._store("", Value(text)))
 
-    def store(self, tree: Tree) -> str:
+    def store(self, tree: Tree) -> ValueId:
         return self._store("", Value(dumps(tree)))
 
-    def put_state(self, tree: Tree, base: str | None = None) -> str:
+    def put_state(self, tree: Tree, base: ValueId | None = None) -> ValueId:
         """Store a version of the state: a whole tree, or a patch on `base`."""
         return self._store("" if self.lease.run.thread is None else THREAD_VALUE, Value(dumps(tree), base))
 
-    def _store(self, owner: str, value: Value) -> str:
-        value_id = owner + self.new_id()
-        self.commit.values[value_id] = value
+    def _store(self, prefix: str, value: Value) -> ValueId:
+        value_id = ValueId(prefix + self.new_id())
         self.reads.add(value_id, value)
+        self.commit.values[value_id] = value
         return value_id
 
-    def whole(self, flow: ValueExpr, path: Sequence[str]) -> Tree:
-        """A flow as one value, for the node at `path`."""
-        if flow[0] in ("lit", "ref") or (flow[0] == "pick" and flow[1][0] == "ref"):
-            return self.reader.whole(flow)
-        return self.call("A merge or concat function", path, lambda: self.reader.whole(flow))
+    def whole(self, expr: ValueExpr, path: NodePath) -> Tree:
+        """An expression as one value, for the node at `path`."""
+        if isinstance(expr, (Inline, Stored)) or (
+            isinstance(expr, Picked) and isinstance(expr.inner, Stored)
+        ):
+            return self.evaluator.whole(expr)
+        return self.call("A merge or concat function", path, lambda: self.evaluator.whole(expr))
 
-    def call(self, label: str, path: Sequence[str], thunk: Callable[[], T]) -> T:
-        """Run code that is or may call a user's. The thunk must change nothing: it may be abandoned."""
-        node = show_path(path) or None
+    def call(self, label: str, path: NodePath, thunk: Callable[[], T]) -> T:
+        """Run code that is a user's, or may call a user's. `label` names that code in an error.
+
+        The thunk must not change the transition, since it is left running if it overruns its deadline.
+        """
         try:
             return self.reads.call(thunk)
-        except (StoreUnavailable, UnreadableRecord):
+        except (StoreUnavailable, UnreadableRecord, NeedsCommit):
             raise
         except (Exception, SystemExit) as error:
-            # One that extends only the root, such as a `ToolError`, would reach the client without its name.
+            node = show_path(path) or None
+            # An error that extends only the root, such as `ToolError`, would lose its name on its way to the
+            # client. So it is wrapped, like any error that is not ours.
             if isinstance(error, OrchestratorError) and known_class(error) is not OrchestratorError:
                 if isinstance(error, InvalidInput) and node and not error.node:
                     error.args = (f"{label} at {node!r}: {error}",)
@@ -216,19 +253,17 @@ class Transition:
                 raise
             raise NodeFailed.wrap(error, f"{label} at {node!r}" if node else label, node=node) from error
 
-    def finish(self) -> Commit:
-        """The commit, with every record that this turn changed."""
-        later = {tuple(move): move for move in self.later}
-        self.head.agenda = [*self.agenda, *later.values()]
+    def finish(self) -> None:
+        """Complete the commit with every record that this transition changed."""
+        self.head.pending = [*self.pending, *self.postponed.values()]
         self._records["head"] = self.head
-        for name, record in self._records.items():
-            text = None if record is None or record == _NO_PIPES else write(record)
+        for name in self._records:
+            text = self.record_text(name)
             if name not in self._stored or text != self._stored[name]:
                 self.commit.records[name] = text
         self.commit.start = list(self.starts.values())
         self.commit.summary = write(self.summary)
-        self.commit.suspended = self.head.frozen
-        return self.commit
+        self.commit.suspended = self.head.suspended
 
 
-_NO_PIPES = OpenStreams()
+_NO_STREAMS = OpenStreams()

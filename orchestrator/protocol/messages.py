@@ -1,133 +1,111 @@
-"""What clients, the planner and task runners say to each other through a store, and its stored form."""
+"""What clients, the planner and task runners send each other through a store. `format` stores them."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal
 
-from ..errors import UnreadableRecord
-from ..graph.plan import show_path
-from ..values.codec import Tree, dumps, loads
+from ..values.codec import Tree, loads
 from .expressions import ValueExpr
+from .format import stored_as
+from .ids import TOP_SCOPE, AttemptId, ChildId, InterruptId, ScopeId, TaskId, ValueId
+from .scopes import Scope
 
-T = TypeVar("T")
-
-INPUT_TASK = "/0:start"
-"""The task that a client performs by feeding the run's input stream."""
+ErrorJson = dict[str, Any]
+"""An error, as `errors.error_to_json` writes it."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class RunSpec:
     """What a run was submitted with."""
 
     uid: str = ""
-    """Unlike a run id, never used again."""
+    """A random id of this run. Unlike a run id, which a user may choose, it is never used again."""
     input: ValueExpr | None = None
     """None if the client feeds a stream."""
     stream: bool = False
     chunks_only: bool = False
-    """Its caller reads chunks, so joining them is left to whoever does ask for the result."""
+    """The caller reads chunks, so they are joined into a result only if some client asks for one."""
     options: Tree = None
     node_options: dict[str, Tree] = field(default_factory=dict)
     max_steps: int | None = None
     timeout: float | None = None
     update: Literal["merge", "replace"] | None = None
-    """Run no node: the input is a change to the thread's state."""
-    fork: dict[str, Any] | None = None
-    """The top scope to start from."""
+    """Set for `Thread.update`: no node runs, and the input is a change to the thread's state."""
+    fork: Scope | None = None
+    """Set for a fork that has not begun: the top scope to start from."""
     trace: dict[str, str] = field(default_factory=dict)
-    """Trace context, passed on to every task."""
+    """The trace context, which is passed on to every task."""
 
 
 @dataclass
 class TaskSpec:
     """All that a worker needs to run one attempt of a task."""
 
-    task: str = ""
-    id: str = ""
-    """Names this attempt: its stream, and the values that it stores. Empty between attempts."""
+    task: TaskId = TaskId(ChildId(""))
+    attempt_id: AttemptId | None = stored_as("id", None)
+    """None between attempts."""
     uid: str = ""
+    """The run's `RunSpec.uid`."""
     thread: str | None = None
     path: list[str] = field(default_factory=list)
     step: int = 0
     input: ValueExpr | None = None
-    state: str | None = None
+    state: ValueId | None = None
     layer: str | None = None
     on_state: bool = False
+    """The node belongs to a StateGraph, so it takes the state and gives the state."""
     stream: bool = False
     """The run streams, so this task's chunks are events."""
-    chunky: bool = False
-    """It logs chunks before it has finished."""
-    opens: bool = False
-    """Tell the planner when the stream opens, so that successors can start."""
-    domain: str = ""
+    logs_chunks: bool = stored_as("chunky", False)
+    """The node is a generator in a run that streams, so it logs chunks before it has finished."""
+    reports_open: bool = stored_as("opens", False)
+    """The worker tells the planner when the stream opens, so that the node's successors can start."""
+    domain: ScopeId = TOP_SCOPE
+    """The `Scope.domain` of the task's scope."""
     group: str | None = None
+    """See `TaskStart.group`."""
     options: Tree = None
     trace: dict[str, str] = field(default_factory=dict)
     branch: int | None = None
-    """Evaluate this stream condition of the node at `path`, and not the node."""
+    """If set, the task evaluates this branch condition of the node at `path`, and not the node."""
     provisional: bool = False
-    stranded: bool = False
-    """Provisional, and behind a task that may need its slot: it must not wait for confirmation."""
+    """The task was started on a stream that is not committed yet. See `planner.pipelining`."""
+    must_not_wait: bool = stored_as("stranded", False)
+    """The task is provisional, and must not wait to be confirmed: an earlier task may need its slot."""
     attempt: int = 1
     failures: int = 0
+    """How many of the attempts that `Retry` allows are spent."""
     crashes: int = 0
     crashes_alone: int = 0
+    """The crashes that happened in a subprocess which ran nothing else."""
     handed_back: int = 0
+    """How often a worker has returned the task, because it lacks the node or is of an older release."""
     answers: list[Tree] = field(default_factory=list)
     carry: Tree = None
     saved: Tree = None
-    asking: str | None = None
-    """The id of the question that it waits on."""
+    interrupt: InterruptId | None = stored_as("asking", None)
+    """The open interrupt that the task waits for."""
 
     @property
     def alone(self) -> bool:
-        """Suspected of killing its worker, so it runs in a process of its own."""
+        """Whether the task is suspected of killing its worker, and so runs in a process of its own."""
         return self.crashes >= 2
 
 
 @dataclass
-class Outcome:
-    """A task's news. All kinds but "opened" end the attempt.
-
-    "again" is `RetryTask`. A provisional task is "deferred" if it cannot go on until it is confirmed, and
-    "starved" if a producer failed. "unknown" comes from a worker that lacks the node.
-    """
-
-    kind: Literal[
-        "opened",
-        "done",
-        "failed",
-        "again",
-        "asked",
-        "deferred",
-        "starved",
-        "unknown",
-        "crashed",
-        "lost",
-        "evicted",
-    ]
-    output: ValueExpr | None = None
-    state: str | None = None
-    """The state as the task left it, if it changed anything."""
-    error: dict[str, Any] | None = None
-    retryable: bool = False
-    delay: float = 0
-    carry: Tree = None
-    question: dict[str, Any] | None = None
-
-
-@dataclass
 class InterruptRecord:
-    id: str = ""
+    """An open interrupt."""
+
+    id: InterruptId = InterruptId("")
     node: str = ""
     step: int = 0
     info: Tree = None
-    task: str | None = None
-    """None for `interrupt_before` and `interrupt_after`, which hold `scope` and take no answer."""
-    scope: str = ""
+    task: TaskId | None = None
+    """None for `interrupt_before` and `interrupt_after`, which hold up `scope` and take no answer."""
+    scope: ScopeId = TOP_SCOPE
     ordinal: int = 0
+    """How many calls of `ctx.interrupt` the node made before this one."""
     schema: dict[str, Any] | None = None
     timeout: float | None = None
     deadline: float | None = None
@@ -137,32 +115,62 @@ class InterruptRecord:
     """Why the node refused the previous answer."""
 
 
+OutcomeKind = Literal[
+    "opened",  # The task's stream has begun. Only this kind does not end the attempt.
+    "done",
+    "failed",
+    "again",  # The node raised `RetryTask`.
+    "asked",  # The node stopped at `ctx.interrupt`.
+    "deferred",  # The task is provisional, and cannot go on until it is confirmed.
+    "starved",  # The task is provisional, and the producer of its input failed.
+    "unknown",  # The worker lacks the node, or cannot read the task.
+    "crashed",  # The task's own subprocess died.
+    "lost",  # The task's lease ran out.
+    "evicted",  # The attempt was stopped from outside, as by `pause(seconds)`.
+]
+
+
+@dataclass
+class Outcome:
+    """What a worker, or the store, reports about an attempt."""
+
+    kind: OutcomeKind
+    output: ValueExpr | None = None
+    state: ValueId | None = None
+    """The version of the state that the task left, or None if it changed nothing."""
+    error: ErrorJson | None = None
+    retryable: bool = False
+    delay: float = 0
+    carry: Tree = None
+    interrupt: InterruptRecord | None = stored_as("question", None)
+
+
 @dataclass
 class Request:
-    """News that is not a task's: from a client, which gets a `Reply` under `id`, or from a timer."""
+    """An inbox message from a client, which gets a `Reply` under `id`, or from a timer, which has no id."""
 
     kind: Literal[
         "submit", "resume", "pause", "cancel", "retry", "fork", "wake", "due", "expired", "evict", "timeout"
     ]
     id: str | None = None
-    job: dict[str, Any] | None = None
+    spec: RunSpec | None = stored_as("job", None)
     target: str = ""
-    """The task, the question or the new run that it is about."""
+    """The id of the task, the interrupt or the new run that the request is about."""
     value: list[Tree] = field(default_factory=list)
-    """An answer that names no question, if there is one."""
+    """An answer that names no interrupt. The list has one item or none, since None is a valid answer."""
     answers: dict[str, Tree] = field(default_factory=dict)
     seen: list[str] = field(default_factory=list)
-    """The questions that the client believes are open."""
+    """The ids of the interrupts that the client believes are open."""
     state: list[Tree] = field(default_factory=list)
-    """A new state, if there is one."""
+    """A new state. The list has one item or none."""
     step: int = 0
     seconds: float | None = None
 
 
 @dataclass
 class Reply:
-    error: dict[str, Any] | None = None
-    settled: list[str] = field(default_factory=list)
+    error: ErrorJson | None = None
+    settled: list[InterruptId] = field(default_factory=list)
 
 
 @dataclass
@@ -170,64 +178,18 @@ class Summary:
     """What a client needs to know about a run, without the graph's code."""
 
     step: int = 0
-    state: str | None = None
+    state: ValueId | None = None
     result: ValueExpr | None = None
-    error: dict[str, Any] | None = None
+    error: ErrorJson | None = None
     """Why the run failed or, if it succeeded, why its chunks do not join into one value."""
     void: list[str] = field(default_factory=list)
-    """The strands that were once bound to the output and are no longer."""
+    """The names that `Head.output` once had, and whose chunks were retracted."""
 
 
-@dataclass
-class HistoryEntry:
-    """One entry of a run's history."""
-
-    step: int = 0
-    time: float = 0
-    nodes: list[str] = field(default_factory=list)
-    state: str | None = None
-    ready: dict[str, Any] = field(default_factory=dict)
-    done: dict[str, Any] = field(default_factory=dict)
-    """For a DAG, what this entry adds to the earlier ones."""
-
-
-class EventRecord(NamedTuple):
-    """One entry of a run's log. The kind "output" binds strands to the run's output, and is no event."""
-
-    kind: str
-    node: str | None = None
-    step: int | None = None
-    attempt: int | None = None
-    task: str | None = None
-    stream: str | None = None
-    data: Tree = None
-
-    def text(self) -> str:
-        items = list(self)
-        while items[-1] is None:
-            items.pop()
-        return dumps(items)
-
-    @classmethod
-    def read(cls, text: str) -> EventRecord:
-        return cls.read_all([text])[0]
-
-    @classmethod
-    def read_all(cls, texts: Sequence[str]) -> list[EventRecord]:
-        """Many entries in one call of the parser, which costs more to start than to run."""
-        try:
-            return [cls(*items) for items, _ in zip(loads(f"[{','.join(texts)}]"), texts, strict=True)]
-        except (ValueError, TypeError) as error:
-            raise UnreadableRecord(f"An entry of the run's log is damaged: {error}") from error
-
-
-def attempt_event(kind: str, spec: TaskSpec, data: Tree = None) -> str:
-    """A log entry about one attempt."""
-    stream = spec.id if spec.stream else None
-    return EventRecord(kind, show_path(spec.path), spec.step, spec.attempt, spec.task, stream, data).text()
-
-
-def stream_start(stream: str) -> int | None:
-    """A place in the log before all of a stream's chunks. None if they were never logged."""
-    _, logged, seq = stream.partition("@")
-    return int(seq) if logged else None
+def request_id_of(text: str) -> str | None:
+    """The id under which a stored request wants its reply. It is found even in a newer format."""
+    try:
+        request_id = loads(text).get("id")
+    except (ValueError, AttributeError):
+        return None
+    return request_id if isinstance(request_id, str) else None

@@ -48,10 +48,10 @@ def test_a_retry_that_overtakes_a_result_does_not_compute_it_again():
     assert not hand.sent and hand.run.result(timeout=0) == "x"
 
 
-@pytest.mark.parametrize("news", [Outcome("opened"), Outcome("evicted")], ids=lambda news: news.kind)
-def test_a_retry_restarts_a_task_whose_news_another_release_left_unread(news):
+@pytest.mark.parametrize("outcome", [Outcome("opened"), Outcome("evicted")], ids=lambda outcome: outcome.kind)
+def test_a_retry_restarts_a_task_whose_outcome_another_release_left_unread(outcome):
     hand = ByHand(sketch("S>a>E", a=spell).compile("deploying"), "x", stream=True)
-    assert hand.store.report(hand.claim("a"), 1, message=write(news), final=news.kind != "opened")
+    assert hand.store.report(hand.claim("a"), 1, message=write(outcome), final=outcome.kind != "opened")
     hand.ask("cancel")
     hand.advance(plan=sketch("S>b>E").compile("deploying").plan)
     hand.ask("retry")

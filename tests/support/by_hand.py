@@ -1,4 +1,4 @@
-"""Plays a run one move at a time."""
+"""Plays a run by hand: one transition or one task at a time."""
 
 from orchestrator import MemoryStore, Run
 from orchestrator.client.session import Session

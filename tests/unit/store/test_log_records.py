@@ -1,7 +1,7 @@
 import pytest
 
 from orchestrator import UnreadableRecord
-from orchestrator.protocol.messages import EventRecord
+from orchestrator.protocol.events import EventRecord
 
 SOUND = [EventRecord("run_started"), EventRecord("chunk", "a", 1, 1, "t", "s", ["],[", "\ud800"])]
 

@@ -1,0 +1,126 @@
+"""Opening interrupts, and settling them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..errors import InvalidInput
+from ..graph.plan import Plan, show_path
+from ..protocol.actions import Advance
+from ..protocol.events import EventRecord
+from ..protocol.format import read, write
+from ..protocol.ids import TOP_SCOPE, InterruptId, ScopeId, parent_of
+from ..protocol.messages import InterruptRecord, Request, TaskSpec
+from ..protocol.records import Timer
+from ..protocol.scopes import Scope
+from ..values.codec import Tree, plain
+from ..values.trees import digest
+from . import tasks
+from .transition import NeedsCommit, Transition
+
+
+def all_open(transition: Transition) -> dict[str, InterruptRecord]:
+    """The run's open interrupts, by id."""
+    if not transition.head.open_interrupts:
+        return {}
+    texts = {**transition.reads.interrupts(), **transition.commit.interrupts}
+    return {name: read(InterruptRecord, text) for name, text in sorted(texts.items()) if text}
+
+
+def open_for_task(transition: Transition, spec: TaskSpec, asked: InterruptRecord) -> None:
+    """Open the interrupt at which a task has stopped."""
+    spec.interrupt = InterruptId(digest(spec.uid, spec.task, asked.ordinal))
+    interrupt = replace(asked, id=spec.interrupt, node=show_path(spec.path), step=spec.step, task=spec.task)
+    if interrupt.timeout is not None:
+        interrupt.deadline = transition.lease.now + interrupt.timeout
+    transition.head.live_tasks -= 1
+    tasks.amend(transition, spec)
+    _open(transition, interrupt)
+
+
+def holds_up(transition: Transition, scope: Scope, graph: Plan) -> bool:
+    """Open each `interrupt_before` and `interrupt_after` that is due. True while any of them is open."""
+    before = [
+        key for key in scope.ready if key in graph.interrupt_before and key not in scope.interrupted_before
+    ]
+    due = [*(("after", key) for key in scope.interrupts_after), *(("before", key) for key in before)]
+    if due and transition.preview:
+        raise NeedsCommit
+    for when, key in due:
+        name = InterruptId(digest(transition.run_spec.uid, scope.id, scope.step, when, key))
+        node = show_path([*scope.path, key])
+        _open(transition, InterruptRecord(name, node, scope.step, {when: key}, scope=scope.id))
+        scope.held_by.append(name)
+    scope.interrupts_after = []
+    scope.interrupted_before += before
+    return bool(scope.held_by)
+
+
+def check_answer(interrupt: InterruptRecord, answer: Tree) -> None:
+    if interrupt.schema is None:
+        return
+    import jsonschema  # Slow to import, and most runs never need it.
+
+    errors = jsonschema.Draft202012Validator(interrupt.schema).iter_errors(plain(answer))
+    if error := jsonschema.exceptions.best_match(errors):
+        field = ".".join(map(str, error.absolute_path))
+        where = f" at {field!r}" if field else ""
+        raise InvalidInput(
+            f"The answer to {interrupt.node!r} is invalid{where}: {error.message}",
+            node=interrupt.node,
+        )
+
+
+def settle(transition: Transition, answers: Sequence[tuple[InterruptRecord, Tree]]) -> None:
+    """Close interrupts with their answers. A task that asked runs again, and a held scope goes on."""
+    transition.tasks([interrupt.task for interrupt, _ in answers if interrupt.task])  # In one round trip.
+    for interrupt, value in answers:
+        withdraw(transition, interrupt.id)
+        transition.log("interrupt_answered", {"id": interrupt.id}, interrupt.node, interrupt.step)
+        _restart_step_counts(transition, parent_of(interrupt.task) if interrupt.task else interrupt.scope)
+        if interrupt.task is None:
+            if scope := transition.scope(interrupt.scope):
+                scope.held_by.remove(interrupt.id)
+                transition.push(Advance(scope.id))
+            continue
+        for spec in transition.tasks([interrupt.task]):
+            spec.answers = [*spec.answers[: interrupt.ordinal], value]
+            spec.interrupt, spec.saved = None, interrupt.saved
+            transition.head.live_tasks += 1
+            tasks.next_attempt(transition, spec)
+
+
+def withdraw(transition: Transition, interrupt_id: InterruptId) -> None:
+    """Remove an open interrupt and its deadline."""
+    transition.head.open_interrupts -= 1
+    transition.commit.interrupts[interrupt_id] = None
+    transition.commit.timers[interrupt_id] = None
+
+
+def store(transition: Transition, interrupt: InterruptRecord) -> None:
+    """Write an interrupt's record, and set the timer for its deadline."""
+    transition.commit.interrupts[interrupt.id] = write(interrupt)
+    if interrupt.deadline is not None:
+        expiry = write(Request("expired", target=interrupt.id))
+        transition.commit.timers[interrupt.id] = Timer(
+            max(interrupt.deadline - transition.lease.now, 0), expiry
+        )
+
+
+def _open(transition: Transition, interrupt: InterruptRecord) -> None:
+    transition.head.open_interrupts += 1
+    store(transition, interrupt)
+    data = {"id": interrupt.id, "info": interrupt.info}
+    opened = EventRecord("interrupt_opened", interrupt.node, interrupt.step, task=interrupt.task, data=data)
+    transition.commit.log.append(opened.text())
+
+
+def _restart_step_counts(transition: Transition, scope_id: ScopeId) -> None:
+    """`max_steps` guards against a loop that nobody is watching, so an answer starts the count anew."""
+    while True:
+        if scope := transition.scope(scope_id):
+            scope.counted_from = scope.step - bool(scope.running)
+        if scope_id == TOP_SCOPE:
+            return
+        scope_id = parent_of(scope_id)

@@ -1,0 +1,99 @@
+"""Carries out pending actions.
+
+Each action runs users' code first and changes the checkpoint last. So an action that raises has changed
+nothing, and can be repeated.
+"""
+
+from __future__ import annotations
+
+from typing import assert_never
+
+from ..errors import OrchestratorError, StoreUnavailable, UnreadableRecord
+from ..protocol.actions import (
+    Action,
+    Advance,
+    AdvanceEach,
+    ApplyOutcome,
+    BeginRun,
+    DropConditionTask,
+    EndStep,
+    EnterTopGraph,
+    ReadItems,
+    Receive,
+    StartItem,
+    StartNode,
+    Succeed,
+)
+from ..protocol.ids import TOP_SCOPE, ChildId, parent_of
+from . import each, lifecycle, outcomes, pregel, provisional, scopes
+from .transition import GraphEvent, Transition
+
+_ACTIONS_PER_TRANSITION = 20_000
+"""A loop of passthroughs never waits for a task, and must not keep a coordinator to itself."""
+
+
+def perform(transition: Transition, action: Action) -> None:
+    if isinstance(action, ApplyOutcome):
+        outcomes.apply(transition, action)
+    elif isinstance(action, StartItem):
+        each.start_item(transition, action.subject)
+    elif isinstance(action, BeginRun):
+        lifecycle.begin(transition)
+    elif isinstance(action, EnterTopGraph):
+        lifecycle.enter_top_graph(transition, action.input)
+    elif isinstance(action, Succeed):
+        lifecycle.succeed(transition, action)
+    elif (scope := transition.scope(action.subject)) is None:
+        return  # The scope was abandoned after this action was pushed.
+    elif isinstance(action, Receive):
+        receive = each.receive if scope.kind == "each" else scopes.receive
+        receive(transition, scope, action.name, action.result)
+    elif isinstance(action, Advance):
+        scopes.advance(transition, scope)
+    elif isinstance(action, StartNode):
+        scopes.start_node(transition, scope, action)
+    elif isinstance(action, EndStep):
+        pregel.end_step(transition, scope)
+    elif isinstance(action, AdvanceEach):
+        each.advance(transition, scope)
+    elif isinstance(action, ReadItems):
+        each.read_items(transition, scope)
+    elif isinstance(action, DropConditionTask):
+        provisional.drop_condition_task(transition, scope, action.task)
+    else:
+        assert_never(action)
+
+
+def perform_pending(transition: Transition) -> None:
+    """Carry out actions until there are none, or the run is over."""
+    while transition.pending and not transition.status.finished:
+        action = transition.pending.popleft()
+        try:
+            perform(transition, action)
+        except (StoreUnavailable, UnreadableRecord):
+            raise
+        except OrchestratorError as error:
+            _handle_failure(transition, action, error)
+        transition.actions_done += 1
+        if transition.actions_done >= _ACTIONS_PER_TRANSITION:
+            return
+
+
+def _handle_failure(transition: Transition, action: Action, error: OrchestratorError) -> None:
+    """Fail the nearest item whose `Each` collects errors, or else the run."""
+    enclosing = []
+    child: ChildId = action.subject
+    while child:
+        enclosing += [scope] if (scope := transition.scope(child)) else []
+        child = parent_of(child)
+    if error.step is None and (nearest := enclosing[0] if enclosing else transition.scope(TOP_SCOPE)):
+        error.step = nearest.step
+    collected = each.collect_failure(transition, action.subject, error)
+    for scope in enclosing:
+        if scope.kind != "each" and not (collected and transition.scope(scope.id)):
+            transition.graph_events.append(GraphEvent("error", scope.path, error=error, scope=scope.id))
+    if not collected:
+        # `retry()` repeats the action. For a failed task it needs none: it starts the task's record again.
+        if not isinstance(action, ApplyOutcome):
+            transition.pending.appendleft(action)
+        lifecycle.fail(transition, error)

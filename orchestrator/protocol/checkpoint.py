@@ -1,0 +1,51 @@
+"""The records of a checkpoint that are about the run as a whole. `scopes` has the others.
+
+A transition reads and writes only the records that it touches.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from .actions import Action
+from .expressions import ValueExpr
+from .format import stored_as
+from .ids import AttemptId, TaskId
+from .messages import Outcome, RunSpec, TaskSpec
+
+
+@dataclass
+class Head:
+    """Stored as "head"."""
+
+    spec: RunSpec = stored_as("job", RunSpec())
+    shape: str = ""
+    """The `Plan.shape` of the code that last advanced the run."""
+    begun: bool = False
+    """False while the run is queued on its thread."""
+    pending: list[Action] = stored_as("agenda", [])
+    """The actions that the next transition starts with."""
+    live_tasks: int = stored_as("live", 0)
+    """How many tasks will go on without a person. Provisional tasks do not count."""
+    open_interrupts: int = stored_as("questions", 0)
+    suspended: bool = stored_as("frozen", False)
+    """A `pause()` is in force."""
+    superseded: bool = False
+    """A later turn of the thread was submitted with `if_busy="cancel"`."""
+    expires: float | None = None
+    """When the finished run is forgotten. It is set once, so that a later request does not extend it."""
+    output: dict[str, ValueExpr] = field(default_factory=dict)
+    """The single-source expressions whose chunks are the output of a streaming run, each under a name."""
+
+
+@dataclass
+class OpenStreams:
+    """The uncommitted streams of one domain, and the tasks that read them. Stored as "pipes:DOMAIN"."""
+
+    producing: dict[TaskId, AttemptId] = stored_as("open", {})
+    """For each task that is producing a stream, the attempt that does it."""
+    provisional: dict[TaskId, TaskSpec] = stored_as("early", {})
+    outcomes: dict[TaskId, Outcome] = field(default_factory=dict)
+    """How provisional tasks ended. An outcome is applied once its task is confirmed."""
+    spent_attempts: dict[TaskId, int] = stored_as("attempts", {})
+    """For each provisional task that was discarded, its attempts so far, so that numbering goes on."""

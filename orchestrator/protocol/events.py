@@ -1,0 +1,62 @@
+"""Events, as they are stored in a run's log."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ..errors import UnreadableRecord
+from ..graph.plan import show_path
+from ..values.codec import Tree, dumps, loads
+from .expressions import ValueExpr
+from .messages import TaskSpec
+
+
+class EventRecord(NamedTuple):
+    """The text of one log entry, stored as an array. Clients hide the kind "output" from users."""
+
+    kind: str
+    node: str | None = None
+    step: int | None = None
+    attempt: int | None = None
+    task: str | None = None
+    stream: str | None = None
+    data: Tree = None
+
+    def text(self) -> str:
+        items = list(self)
+        while items[-1] is None:
+            items.pop()
+        return dumps(items)
+
+    @classmethod
+    def read(cls, text: str) -> EventRecord:
+        return cls.read_all([text])[0]
+
+    @classmethod
+    def read_all(cls, texts: Sequence[str]) -> list[EventRecord]:
+        """Parse many entries in one call, which is much faster. A newer release's fields are skipped."""
+        known = len(cls._fields)
+        try:
+            return [
+                cls(*items[:known]) for items, _ in zip(loads(f"[{','.join(texts)}]"), texts, strict=True)
+            ]
+        except (ValueError, TypeError) as error:
+            raise UnreadableRecord(f"An entry of the run's log is damaged: {error}") from error
+
+
+@dataclass
+class OutputChange:
+    """The data of an "output" entry: which single-source expressions are the run's output from here on."""
+
+    kept: dict[str, ValueExpr] = field(default_factory=dict)
+    added: dict[str, ValueExpr] = field(default_factory=dict)
+    void: list[str] = field(default_factory=list)
+    """The names of the expressions that are taken out, and whose chunks no longer count."""
+
+
+def attempt_event(kind: str, spec: TaskSpec, data: Tree = None) -> str:
+    """The text of an event about one attempt."""
+    stream = spec.attempt_id if spec.stream else None
+    return EventRecord(kind, show_path(spec.path), spec.step, spec.attempt, spec.task, stream, data).text()

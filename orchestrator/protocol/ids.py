@@ -1,0 +1,52 @@
+"""The ids inside a run. Each is a string with a type of its own, so that mypy refuses one in another's place.
+
+A child is one execution of a node, or of an item of an `Each`. It is either a task or a scope, and its id is
+a path. The top scope's id is "". A node's id is the id of its scope followed by "/STEP:KEY", where STEP is 0
+in a DAG. An item's id is the id of its `Each` followed by "/INDEX".
+"""
+
+from __future__ import annotations
+
+from typing import NewType
+
+ChildId = NewType("ChildId", str)
+ScopeId = NewType("ScopeId", ChildId)
+TaskId = NewType("TaskId", ChildId)
+
+ValueId = NewType("ValueId", str)
+"""Names a stored value. A version of the state is a stored value too."""
+
+AttemptId = NewType("AttemptId", ValueId)
+"""Names one attempt of a task, and so also the attempt's stream and its stored output."""
+
+InterruptId = NewType("InterruptId", str)
+
+TOP_SCOPE = ScopeId(ChildId(""))
+
+INPUT_TASK = TaskId(ChildId("/0:start"))
+"""The task that a client performs by feeding the run's input stream."""
+
+
+def item_id(each: ScopeId, index: int | str) -> ChildId:
+    return ChildId(f"{each}/{index}")
+
+
+def parent_of(child: ChildId) -> ScopeId:
+    return ScopeId(ChildId(child.rpartition("/")[0]))
+
+
+def name_in_parent(child: ChildId) -> str:
+    """A node's key, or an item's index."""
+    tail = child.rpartition("/")[2]
+    return tail.partition(":")[2] or tail
+
+
+def new_attempt_id(unique: str, log_length: int | None) -> AttemptId:
+    """If the attempt will log chunks, its id says how long the run's log was before the first."""
+    return AttemptId(ValueId(unique if log_length is None else f"{unique}@{log_length}"))
+
+
+def stream_start(stream: ValueId) -> int | None:
+    """A position in the log before all of a stream's chunks. None if the chunks were never logged."""
+    _, logged, seq = stream.partition("@")
+    return int(seq) if logged else None

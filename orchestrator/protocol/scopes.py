@@ -1,0 +1,103 @@
+"""The records that say how far each graph and each `Each` of a run has come."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from .expressions import ValueExpr
+from .format import stored_as
+from .ids import TOP_SCOPE, ChildId, InterruptId, ScopeId, ValueId
+
+Inputs = dict[str, ValueExpr | None]
+"""What a node has been sent, by the key of each sender. None is a trigger without data."""
+
+
+@dataclass
+class Result:
+    """What a finished node or item gave. An item's is stored as "item:ID" until its `Each` is over."""
+
+    output: ValueExpr | None = None
+    state_before: ValueId | None = stored_as("seen", None)
+    """The version of the state that the node was given."""
+    state_after: ValueId | None = stored_as("state", None)
+    """The version of the state that the node left, or None if it changed nothing."""
+
+
+@dataclass
+class NodeRecord(Result):
+    """What a scope knows about one of its nodes that is running, finished or skipped."""
+
+    parallel_source: str | None = stored_as("fork", None)
+    """Pregel: the node whose `add_parallel` edge started this one."""
+    triggered: list[str] = stored_as("to", [])
+    """DAG: the nodes that this one triggered."""
+    depth: int = 0
+    """DAG: the length of the longest path from START, which users see as the node's step."""
+    editors: list[str] = stored_as("saw", [])
+    """DAG: the node's ancestors that changed the state."""
+    base: ValueId | None = None
+    """DAG: on START's record, a copy of `Scope.base`, so that the history has it."""
+
+
+@dataclass
+class Scope:
+    """One execution of a graph or of an `Each`. Stored as "scope:ID"."""
+
+    id: ScopeId = TOP_SCOPE
+    path: list[str] = field(default_factory=list)
+    """Where the graph or the `Each` is in the plan."""
+    kind: Literal["pregel", "dag", "each"] = "pregel"
+    domain: ScopeId = TOP_SCOPE
+    """The innermost item that the scope is inside, or else the top scope. No stream leaves its domain."""
+    step: int = 0
+    entry_state: ValueId | None = stored_as("entry", None)
+    """The version of the state that the scope's parent gave it."""
+    state: ValueId | None = None
+    layer: str | None = None
+    """The layer of the state that the scope's nodes see."""
+
+    # For a graph
+
+    ready: dict[str, Inputs] = field(default_factory=dict)
+    """The nodes that are triggered and not yet started."""
+    running: dict[str, NodeRecord] = field(default_factory=dict)
+    done: dict[str, NodeRecord] = field(default_factory=dict)
+    """Pregel: the finished nodes of this step. DAG: every node that finished or was skipped."""
+    base: ValueId | None = None
+    """DAG: the version of the state before any node ran."""
+    rewritten: bool = False
+    """DAG: the state was replaced, so the next history entry must repeat `done` with its new versions."""
+    counted_from: int = 0
+    """`max_steps` counts the steps after this one."""
+    interrupts_after: list[str] = stored_as("stops", [])
+    """The finished nodes whose `interrupt_after` has yet to open."""
+    interrupted_before: list[str] = stored_as("passed", [])
+    """The ready nodes whose `interrupt_before` has been opened, and must not open again."""
+    held_by: list[InterruptId] = stored_as("held", [])
+    """The open interrupts of those two kinds. While there is one, the scope starts no node."""
+
+    # For an `Each`
+
+    items: ValueExpr | None = None
+    size: int = 0
+    started: int = 0
+    finished: int = 0
+    failures: int = 0
+
+    def child(self, key: str) -> ChildId:
+        """The id of the node `key`, as it runs in the current step."""
+        return ChildId(f"{self.id}/{0 if self.kind == 'dag' else self.step}:{key}")
+
+
+@dataclass
+class HistoryEntry:
+    """The top scope after one step, with enough to fork the run from there."""
+
+    step: int = 0
+    time: float = 0
+    nodes: list[str] = field(default_factory=list)
+    state: ValueId | None = None
+    ready: dict[str, Inputs] = field(default_factory=dict)
+    done: dict[str, NodeRecord] = field(default_factory=dict)
+    """DAG: the records that this entry adds to those of the earlier entries."""
