@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, NamedTuple, TypeVar, cast
 
 from ..errors import InvalidBranch
 from ..values.text import brief_repr
 from .plan import DEFAULT_QUEUE, Branch, NodePath, Plan
 from .policies import Limit, Retry
+
+T = TypeVar("T")
 
 ROOT_LAYER = "/"
 """A run's state is one tree, with a layer for each graph that declares state. This is the top graph's."""
@@ -22,6 +26,19 @@ class Policy(NamedTuple):
     limits: tuple[Limit, ...] = ()
 
 
+def _per_plan(lookup: Callable[[Plan, NodePath], T]) -> Callable[[Plan, NodePath], T]:
+    """Work the answer out once for each path of each plan. Callers must not change it."""
+
+    @wraps(lookup)
+    def remembered(plan: Plan, path: NodePath) -> T:
+        if (key := (lookup, *path)) not in plan.memo:
+            plan.memo[key] = lookup(plan, path)
+        return cast(T, plan.memo[key])
+
+    return remembered
+
+
+@_per_plan
 def policy_of(plan: Plan, path: NodePath) -> Policy:
     """A node's own settings. What the node leaves unset comes from the nodes that enclose it."""
     policy = Policy()
@@ -40,6 +57,7 @@ def layer_name(path: NodePath) -> str:
     return ROOT_LAYER + "/".join(path)
 
 
+@_per_plan
 def layer_types(plan: Plan, path: NodePath) -> dict[str, Any]:
     """The state class of each graph along a path, outermost first, by the name of its layer."""
     bodies = [plan, *(node.body for node in plan.trail(path) or ())]

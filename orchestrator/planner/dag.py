@@ -6,7 +6,7 @@ A skipped node has a record in `Scope.done` too, which has no output and trigger
 from __future__ import annotations
 
 import heapq
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 
 from ..errors import MergeConflict
@@ -110,7 +110,7 @@ def _inputs(graph: Plan, scope: Scope, key: str) -> Inputs:
 
 
 def _state_after(
-    transition: Transition, scope: Scope, done: dict[str, NodeRecord], editors: Collection[str]
+    transition: Transition, scope: Scope, done: Mapping[str, NodeRecord], editors: Collection[str]
 ) -> ValueId | None:
     """The state with these nodes' edits. Ancestors' edits go first, and others in declared order."""
     order = transition.graph(scope).order

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from ..errors import RunConflict
 from ..graph.lookups import ROOT_LAYER
 from ..graph.plan import START
@@ -16,11 +18,13 @@ def add_entry(
     scope: Scope,
     ran: list[str],
     ready: dict[str, Inputs],
-    done: dict[str, NodeRecord],
+    done: Mapping[str, NodeRecord],
 ) -> None:
     if scope.id == TOP_SCOPE and not transition.preview:
         nodes = [key for key in ran if key != START]
-        entry = HistoryEntry(scope.step, round(transition.lease.now, 3), nodes, scope.state, ready, done)
+        entry = HistoryEntry(
+            scope.step, round(transition.lease.now, 3), nodes, scope.state, ready, dict(done)
+        )
         transition.commit.history.append(write(entry))
 
 

@@ -160,7 +160,8 @@ class Transition:
         if name not in self._records:
             return self._stored_text(name)
         record = self._records[name]
-        return None if record is None or record == _NO_STREAMS else write(record)
+        empty = record is None or (type(record) is OpenStreams and record == _NO_STREAMS)
+        return None if empty else write(record)
 
     def _stored_text(self, name: str) -> str | None:
         if name not in self._stored:

@@ -11,7 +11,7 @@ A member of a union, such as a value expression or an action, has a `TAG`, and i
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence, Sized
 from dataclasses import MISSING, field, fields, is_dataclass
 from functools import cache, partial
 from types import NoneType, UnionType
@@ -21,6 +21,8 @@ from ..errors import UnreadableRecord
 from ..values.codec import Tree, dumps, loads
 
 T = TypeVar("T")
+
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError)
 
 FORMAT = 2
 """The version of the records, keys and files that this release writes.
@@ -55,7 +57,7 @@ def read(kind: type[T], text: str, *, skip_unknown: bool = False) -> T:
             raise _newer(f"format {version}")
         record: T = _load_object(kind, skip_unknown, data)
         return record
-    except (ValueError, TypeError, LookupError, AttributeError) as error:
+    except _MALFORMED as error:
         raise UnreadableRecord(f"A stored {kind.__name__} of the run is damaged: {error!r}") from error
 
 
@@ -66,6 +68,48 @@ def to_json(hint: Any, value: Any) -> Tree:
 
 def from_json(hint: Any, data: Tree) -> Any:
     return _converter(hint, False).load(data)
+
+
+class _LazyRecords(MutableMapping[str, T]):
+    """Records by name, each of which is converted from JSON only when it is first used.
+
+    A field that is annotated as a `MutableMapping` is read into one of these. That is for a field with many
+    records, of which a transition touches few. The others are written back just as they were read.
+    """
+
+    def __init__(self, load: Callable[[Tree], T], items: dict[str, Any]) -> None:
+        self._load, self._items = load, items
+
+    def __getitem__(self, name: str) -> T:
+        if type(self._items[name]) is dict:
+            try:
+                self._items[name] = self._load(self._items[name])
+            except _MALFORMED as error:
+                raise UnreadableRecord(f"The stored record of {name!r} is damaged: {error!r}") from error
+        return cast(T, self._items[name])
+
+    def __setitem__(self, name: str, record: T) -> None:
+        self._items[name] = record
+
+    def __delitem__(self, name: str) -> None:
+        del self._items[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._items
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sized) and len(other) == len(self) and super().__eq__(other)
+
+    @staticmethod
+    def dump(records: Mapping[str, Any]) -> Tree:
+        items = records._items if isinstance(records, _LazyRecords) else records
+        return {name: item if type(item) is dict else _dump_object(item) for name, item in items.items()}
 
 
 def _newer(what: str) -> UnreadableRecord:
@@ -156,6 +200,10 @@ def _converter(hint: Any, skip_unknown: bool) -> _Converter:
     origin, arguments = get_origin(hint), get_args(hint)
     if is_dataclass(hint):
         return _Converter(_dump_object, partial(_load_object, hint, skip_unknown))
+    if origin is MutableMapping:
+        return _Converter(
+            _LazyRecords.dump, partial(_LazyRecords, _converter(arguments[1], skip_unknown).load)
+        )
     if origin is Literal:
         return _PLAIN if skip_unknown else _Converter(load=partial(_load_word, arguments))
     if origin in (Union, UnionType) and hasattr(arguments[0], "TAG"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import MutableMapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -62,7 +63,7 @@ class Scope:
     ready: dict[str, Inputs] = field(default_factory=dict)
     """The nodes that are triggered and not yet started."""
     running: dict[str, NodeRecord] = field(default_factory=dict)
-    done: dict[str, NodeRecord] = field(default_factory=dict)
+    done: MutableMapping[str, NodeRecord] = field(default_factory=dict)
     """Pregel: the finished nodes of this step. DAG: every node that finished or was skipped."""
     base: ValueId | None = None
     """DAG: the version of the state before any node ran."""

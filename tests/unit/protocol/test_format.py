@@ -90,7 +90,7 @@ def test_a_new_field_troubles_an_older_reader_only_where_it_is_used():
         (Outcome, stored(kind="sleeping")),
         (Outcome, stored(kind="asked", question={"slot": "paid"})),
         (Scope, stored(kind="race")),
-        (Scope, stored(done={"a": {"cached": True}})),
+        (Scope, stored(running={"a": {"cached": True}})),
         (Head, stored(agenda=[["notify", ""]])),
         (Head, stored(job={"tenant": "acme"})),
     ],
@@ -108,6 +108,16 @@ def test_whatever_is_malformed_counts_as_damaged(text):
     with pytest.raises(UnreadableRecord, match="damaged") as caught:
         read(TaskSpec, text)
     assert not caught.value.newer
+
+
+def test_a_finished_node_is_read_only_when_it_is_used_and_is_otherwise_kept_as_it_is():
+    done = {"old": {"depth": 1}, "new": {"cached": True}, "bad": {"output": 7}}
+    scope = read(Scope, stored(done=done))
+    scope.done["old"].depth += 1
+    assert json.loads(write(scope))["done"] == done | {"old": {"depth": 2}}
+    for name, complaint in (("new", "newer release"), ("bad", "damaged")):
+        with pytest.raises(UnreadableRecord, match=complaint):
+            scope.done[name]
 
 
 def test_a_reader_that_only_shows_a_record_skips_the_fields_that_it_lacks():
