@@ -18,12 +18,12 @@ from .output import duration, say_table
 BAR_WIDTH = 30
 
 _PUT_OFF = "put off"
-"""An attempt that ended with no event, as `RetryTask` does, so that its run time is unknown."""
+"""The outcome of an attempt that ended without an event, as with `RetryTask`. Its run time is unknown."""
 
 
 @dataclass
-class Attempt:
-    """Times are in seconds. `started` counts from the run's creation."""
+class TimelineRow:
+    """One attempt. Times are in seconds. `started` counts from the run's creation."""
 
     node: str | None
     items: list[int]
@@ -38,12 +38,12 @@ class Attempt:
     outcome: str = "running"
 
 
-def attempts(store: Store, run: RunRecord) -> list[Attempt]:
+def attempts(store: Store, run: RunRecord) -> list[TimelineRow]:
     """Every attempt that a worker began, in order."""
-    found: list[Attempt] = []
-    running: dict[str | None, Attempt] = {}
+    found: list[TimelineRow] = []
+    running: dict[str | None, TimelineRow] = {}
 
-    def end(attempt: Attempt, outcome: str, at: float) -> None:
+    def end(attempt: TimelineRow, outcome: str, at: float) -> None:
         attempt.took, attempt.outcome = max(0, at - run.created - attempt.started), outcome
 
     for entry in _log(store, run.id):
@@ -55,7 +55,7 @@ def attempts(store: Store, run: RunRecord) -> list[Attempt]:
             items = [int(part) for part in (record.task or "").split("/") if part.isdecimal()]
             started, queued = entry.time - run.created, max(0, entry.time - record.data["queued"])
             found.append(
-                Attempt(record.node, items, record.step, record.attempt, entry.worker, started, queued)
+                TimelineRow(record.node, items, record.step, record.attempt, entry.worker, started, queued)
             )
             running[record.task] = found[-1]
         elif record.task in running and subject in ("node", "attempt", "interrupt"):
@@ -74,7 +74,7 @@ def attempts(store: Store, run: RunRecord) -> list[Attempt]:
     return found
 
 
-def draw(attempts: Sequence[Attempt]) -> None:
+def draw(attempts: Sequence[TimelineRow]) -> None:
     """A row for each attempt. In its bar, dots are time in the queue and hashes are time on the worker."""
     begin = min(each.started - each.queued for each in attempts)
     end = max(each.started + (each.took or 0) for each in attempts)
@@ -82,14 +82,14 @@ def draw(attempts: Sequence[Attempt]) -> None:
     def column(at: float) -> int:
         return min(BAR_WIDTH - 1, int((at - begin) / (end - begin or 1) * BAR_WIDTH))
 
-    def bar(each: Attempt) -> str:
+    def bar(each: TimelineRow) -> str:
         sent, started = column(each.started - each.queued), column(each.started)
         ended = column(each.started + (each.took or 0))
         return (
             "|" + (" " * sent + "." * (started - sent) + "#" * (ended - started + 1)).ljust(BAR_WIDTH) + "|"
         )
 
-    def name(each: Attempt) -> str:
+    def name(each: TimelineRow) -> str:
         return f"{each.node}{''.join(f'[{index}]' for index in each.items)}"
 
     say_table(
@@ -127,7 +127,7 @@ def _reason(task: TaskRecord, served: set[str]) -> str | None:
     spec = read(TaskSpec, task.spec, skip_unknown=True)
     node = show_path(spec.path)
     if task.state == "done":
-        # Between attempts, a task that asks nothing is sitting out a delay.
+        # Between attempts, a task that asks nothing is waiting for its retry delay.
         return f"the next attempt of {node}" if not spec.attempt_id and spec.interrupt is None else None
     if task.queue is None:
         return "the client to finish its input stream"

@@ -43,7 +43,7 @@ class Session:
     causes: Mapping[str, BaseException] = field(default_factory=dict)
     """By run, the exception that a node in this process last raised."""
     stopped: threading.Event = field(default_factory=threading.Event)
-    """Set when an in-process client closes, after which nothing here would end a wait."""
+    """Set when an in-process client closes. Its runs no longer advance, so waiting for them is an error."""
 
     def check_open(self) -> None:
         if self.stopped.is_set():
@@ -86,7 +86,7 @@ def _bare_codec() -> Codec:
 
 
 class RunWaiter:
-    """One wait for a run. It outlasts outages of the store, and says so if nobody is there to do the work."""
+    """One wait for a run. It outlasts outages of the store, and warns if no process can do the work."""
 
     def __init__(self, session: Session, run_id: str, timeout: float | None = None) -> None:
         self._session, self._run_id, self._timeout = session, run_id, timeout
@@ -109,7 +109,7 @@ class RunWaiter:
             yield Wait(Wakeup(), RETRY_SECONDS)
 
     def pause(self, wakeup: Wakeup, seconds: float) -> Routine[None]:
-        """Wait for a ring, or raise `TimeoutError` if the time is up."""
+        """Wait for `wakeup` for at most `seconds`, or raise `TimeoutError` if the time is up."""
         self._session.check_open()
         waited = time.monotonic() - self._began
         if self._left() <= 0:

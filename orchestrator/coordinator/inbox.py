@@ -61,7 +61,7 @@ class InboxConsumer:
         """Block until `stopping` is set and every transition that was begun is over."""
         with self._lock:
             self._add_thread()
-        # Sampling, and only while there is work, spares each transition the cost of waking this thread.
+        # This thread polls for held-up work, so that a transition need not pay for waking it.
         while not self._stopping.is_set():
             if not self._active.wait(LEASE_WAIT_SECONDS):
                 continue

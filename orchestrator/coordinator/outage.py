@@ -1,4 +1,4 @@
-"""Carrying on through errors in a coordinator's loops."""
+"""Keeps a coordinator's loops going through errors and through outages of Redis."""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ from .metrics import LOST, RESENT
 from .outage import Outage
 
 LONGEST_SLEEP_SECONDS = 1.0
-"""Bounds the delay of what falls due without this process being told."""
+"""The longest time between sweeps, and so the longest delay of a timer whose notice was missed."""
 
 CLAIM_SECONDS = 0.1
 """How long a worker gets between taking a message and claiming its task."""
@@ -29,7 +29,7 @@ class Sweeper:
         self._outage = Outage(stopping)
         self._changed = threading.Condition()
         self._due = 0.0
-        self._peeked: dict[str, float | None] = {}
+        self._oldest_messages: dict[str, float | None] = {}
         self._resend_at = 0.0
 
     def serve(self) -> None:
@@ -63,17 +63,17 @@ class Sweeper:
             self.sweep_within(sweep.next_due)
         # A task's message is lost if its queue has moved past it. The queue is looked at now and the task is
         # re-sent a moment later, so that a worker which has only just taken the message can claim first.
-        if not self._peeked:
-            self._peeked = {queue: self._broker.oldest(queue) for queue in sweep.stale_queues}
+        if not self._oldest_messages:
+            self._oldest_messages = {queue: self._broker.oldest(queue) for queue in sweep.stale_queues}
             self._resend_at = time.monotonic() + CLAIM_SECONDS
         elif time.monotonic() >= self._resend_at:
             self._resend()
-        if self._peeked:
+        if self._oldest_messages:
             self.sweep_within(self._resend_at - time.monotonic())
 
     def _resend(self) -> None:
-        peeked, self._peeked = self._peeked, {}
-        for queue, sent_before in peeked.items():
+        oldest, self._oldest_messages = self._oldest_messages, {}
+        for queue, sent_before in oldest.items():
             if dispatches := self._store.resend(queue, sent_before):
                 RESENT.inc(len(dispatches))
                 log.warning("sending lost messages again", queue=queue, tasks=len(dispatches))

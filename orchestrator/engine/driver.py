@@ -16,7 +16,7 @@ from ..execution.runner import TaskRunner
 from ..execution.runtime import Runtime
 from ..graph.plan import Plan
 from ..logs import log
-from ..protocol.records import Dispatch, Member
+from ..protocol.records import DEFAULT_RETENTION_SECONDS, Dispatch, Member
 from ..store.cache import ValueCache
 from ..store.memory import MemoryStore
 from ..streams import background
@@ -25,16 +25,18 @@ from .stepper import RunStepper
 
 SLOTS = 256
 TICK_SECONDS = 0.1
-"""How often a store that others may share is looked at."""
+"""How often the driver sweeps a store that other processes may also write to."""
 
 MAX_CAUSES = 16
+"""How many runs keep their node's original exception, which the client chains to the error it raises."""
 
 
 class Driver:
-    """Threads take turns and tasks as they come, and there are none while there is no work.
+    """Runs transitions and tasks on background threads, and holds no thread while there is no work.
 
-    A thread that has finished a task goes on to the turn and the task that follow. Another is woken only if
-    there is work while no thread is looking for any.
+    A thread that finishes a task goes on to the next transition and the next task. A further thread starts
+    only if there is work and no thread is about to look for it. A store is `private` if only this driver
+    uses it, and then it is swept only when a timer is due.
     """
 
     def __init__(
@@ -46,11 +48,11 @@ class Driver:
         slots: int = SLOTS,
         private: bool = False,
         callback_seconds: float | None = None,
-        retention_seconds: float = 7 * 24 * 3600,
+        retention_seconds: float = DEFAULT_RETENTION_SECONDS,
     ) -> None:
         self.plans = {name: _keeping_objects(plan, store) for name, plan in plans.items()}
         self.causes: dict[str, BaseException] = {}
-        self._store, self._graphs, self._free, self._private = store, list(plans), slots, private
+        self._store, self._graphs, self._free_slots, self._private = store, list(plans), slots, private
         self._id = f"local-{os.getpid()}-{secrets.token_hex(2)}"
         cache = ValueCache()
         self._stepper = RunStepper(
@@ -66,8 +68,8 @@ class Driver:
         self._changed = threading.Condition()
         self._tasks: deque[Dispatch] = deque()
         self._woken = self._closed = False
-        self._looking = self._advancing = 0
-        self._alarm: background.ScheduledCall | None = None
+        self._idle_threads = self._advancing = 0
+        self._next_sweep: background.ScheduledCall | None = None
         store.register(Member(self._id, "coordinator", self._graphs))
         self._unsubscribers = [store.watch_inbox(self._wake), store.watch_due(partial(self._sweep_in, 0))]
         if not private:
@@ -79,8 +81,8 @@ class Driver:
         with self._changed:
             self._closed = True
             self._changed.wait_for(lambda: not self._advancing)
-            if self._alarm:
-                self._alarm.cancel()
+            if self._next_sweep:
+                self._next_sweep.cancel()
             tasks, self._tasks = self._tasks, deque()
         for unsubscribe in self._unsubscribers:
             unsubscribe()
@@ -92,27 +94,31 @@ class Driver:
     def _wake(self) -> None:
         with self._changed:
             self._woken = True
-            self._staff()
+            self._start_thread_if_needed()
 
-    def _staff(self) -> None:
-        if not self._looking and not self._closed and (self._woken or (self._tasks and self._free)):
-            self._looking += 1
+    def _start_thread_if_needed(self) -> None:
+        if (
+            not self._idle_threads
+            and not self._closed
+            and (self._woken or (self._tasks and self._free_slots))
+        ):
+            self._idle_threads += 1
             background.spawn(partial(self._context.copy().run, self._work))
 
     def _work(self) -> None:
         while True:
             with self._changed:
-                self._looking -= 1
-                turn, task = self._woken and not self._closed, None
-                if turn:
+                self._idle_threads -= 1
+                task = None
+                if self._woken and not self._closed:
                     self._woken = False
                     self._advancing += 1
-                elif self._tasks and self._free and not self._closed:
+                elif self._tasks and self._free_slots and not self._closed:
                     task = self._tasks.popleft()
-                    self._free -= 1
+                    self._free_slots -= 1
                 else:
                     break
-                self._staff()
+                self._start_thread_if_needed()
             self._run(task) if task else self._advance()
         if self._private:
             self._runner.rest()
@@ -121,41 +127,41 @@ class Driver:
         sent: list[Dispatch] = []
         try:
             if lease := self._store.lease(self._graphs, 0):
-                if not self._private:  # Other runs may be waiting, and this one's turn may be slow.
+                if not self._private:  # Other runs must not wait for this transition, which may be slow.
                     self._wake()
                 sent = self._stepper.advance(lease)
         except StoreUnavailable as error:
             log.warning("run is waiting for the store", error=str(error))
-        except Exception:  # This thread counts as looking for work, so if it ended no other would start.
+        except Exception:  # If this thread died while counted as idle, no other thread would start.
             log.exception("run could not be advanced")
         finally:
             with self._changed:
-                self._looking += 1
+                self._idle_threads += 1
                 self._advancing -= 1
                 self._queue(sent)
                 if self._closed:
                     self._changed.notify_all()
 
     def _run(self, task: Dispatch) -> None:
-        looking = False
+        slot_freed = False
 
         def finishing(failure: OrchestratorError | None = None) -> None:
-            nonlocal looking
+            nonlocal slot_freed
             with self._changed:
                 if failure:
                     self.causes[task.run_id] = failure
                     if len(self.causes) > MAX_CAUSES:
                         del self.causes[next(iter(self.causes))]
-                if not looking:
-                    looking = True
-                    self._looking += 1
-                    self._free += 1
+                if not slot_freed:
+                    slot_freed = True
+                    self._idle_threads += 1
+                    self._free_slots += 1
 
         try:
             self._context.copy().run(self._runner.run, task, finishing)
         except Exception:
             log.exception("task could not be run", run=task.run_id, task=task.task_id)
-        if not looking:
+        if not slot_freed:
             finishing()
 
     def _queue(self, sent: list[Dispatch]) -> None:
@@ -164,18 +170,18 @@ class Driver:
 
     def _sweep_in(self, seconds: float) -> None:
         with self._changed:
-            if self._alarm:
-                if seconds and self._alarm.callback:
+            if self._next_sweep:
+                if seconds and self._next_sweep.callback:
                     return
-                self._alarm.cancel()
-            self._alarm = None if self._closed else background.after(seconds, self._sweep)
+                self._next_sweep.cancel()
+            self._next_sweep = None if self._closed else background.after(seconds, self._sweep)
 
     def _sweep(self) -> None:
         with self._changed:
             if self._closed:
                 return
-            if self._alarm:
-                self._alarm.cancel()
+            if self._next_sweep:
+                self._next_sweep.cancel()
             self._advancing += 1
         sent: list[Dispatch] = []
         due: float | None = TICK_SECONDS
@@ -190,7 +196,7 @@ class Driver:
             with self._changed:
                 self._advancing -= 1
                 self._queue(sent)
-                self._staff()
+                self._start_thread_if_needed()
                 self._changed.notify_all()
         if not self._private:
             self._sweep_in(TICK_SECONDS if due is None else min(max(due, 0.001), TICK_SECONDS))
@@ -199,7 +205,7 @@ class Driver:
 
 
 def _keeping_objects(plan: Plan, store: MemoryStore) -> Plan:
-    """With a `cloner`, what cannot be encoded passes by reference, which only a store in memory allows."""
+    """Let a graph with a `cloner` pass unencodable values by reference, if the store is in memory."""
     if plan.has_cloner and type(store) is MemoryStore:
         return replace(plan, codec=Codec(plan.codec.types, opaque=True))
     return plan

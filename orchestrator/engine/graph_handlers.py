@@ -28,7 +28,7 @@ class GraphHandlerDispatcher:
                 declared_handlers(transition.plan, event.path), self._runtime.handlers
             ):
                 try:
-                    transition.reads.call(partial(self._tell, transition, event, handlers))
+                    transition.reads.call(partial(self._call_hook, transition, event, handlers))
                 except StoreUnavailable:
                     raise
                 except Exception:
@@ -36,7 +36,7 @@ class GraphHandlerDispatcher:
                         "handlers could not be called", run=transition.lease.run.id, hook=event.hook
                     )
 
-    def _tell(self, transition: Transition, event: GraphEvent, handlers: list[object]) -> None:
+    def _call_hook(self, transition: Transition, event: GraphEvent, handlers: list[object]) -> None:
         key, decode = (transition.run_spec.uid, event.scope), transition.plan.codec.decode
         group = self._open.pop(key, None)
         if group is None:

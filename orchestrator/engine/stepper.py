@@ -26,7 +26,7 @@ from ..planner.planner import plan_transition
 from ..protocol.events import EventRecord
 from ..protocol.format import read, write
 from ..protocol.messages import Reply, Summary, request_id_of
-from ..protocol.records import Commit, Dispatch, Lease, Status
+from ..protocol.records import DEFAULT_RETENTION_SECONDS, Commit, Dispatch, Lease, Status
 from ..store.cache import StoredValues, ValueCache, owner_key
 from ..store.roles import Store
 from ..streams import background
@@ -48,7 +48,7 @@ class RunStepper:
         plans: Mapping[str, Plan],
         *,
         callback_seconds: float | None = 5,
-        retention_seconds: float = 7 * 24 * 3600,
+        retention_seconds: float = DEFAULT_RETENTION_SECONDS,
         runtime: Runtime | None = None,
         cache: ValueCache | None = None,
     ) -> None:
@@ -58,7 +58,7 @@ class RunStepper:
         self._handlers = GraphHandlerDispatcher(self._runtime)
 
     def advance(self, lease: Lease) -> list[Dispatch]:
-        """Commit or release the lease, and give the tasks to send. Raises only `StoreUnavailable`."""
+        """Commit or release the lease, and return the tasks to send. Raises only `StoreUnavailable`."""
         commit = self.plan(lease)
         try:
             return (commit and self._store.commit(lease, commit)) or []
@@ -67,7 +67,7 @@ class RunStepper:
             return []
 
     def plan(self, lease: Lease) -> Commit | None:
-        """What to commit, or None if the lease was released. Raises only `StoreUnavailable`."""
+        """Return what to commit, or None if the lease was released. Raises only `StoreUnavailable`."""
         run, store, began = lease.run, self._store, time.time_ns()
         owner = owner_key(lease.connection_epoch, run.id, run.graph, run.thread)
         reads = _StoreReads(store, lease, self._cache, owner, self._runtime, self._callback_seconds)
@@ -78,7 +78,7 @@ class RunStepper:
                 if store.submit(fork).verdict == "conflict":
                     taken = RunConflict(f"There is a run {fork.run_id!r} already. Give the fork another id.")
                     commit.replies[request_id] = write(Reply(error_to_json(taken)))
-            # Before the commit, so that a caller who has the result knows that its handlers have run.
+            # Handlers run before the commit, so a caller who has the result knows that they have run.
             self._handlers.dispatch(transition)
             tracing.transition(run.graph, run.id, transition.run_spec, transition.summary.step, began)
         except StoreUnavailable:

@@ -33,7 +33,7 @@ class Fleet:
         self._plans, self._meddle = plans, meddle
         self._faults_left = self.rng.randint(2, MAX_FAULTS)
         self._fault_odds = self.rng.choice([0.01, 0.03, 0.08])
-        self._coordinators, self._workers, self._queue, self._sleepers = [], [], [], []
+        self._coordinators, self._workers, self._queue, self._frozen = [], [], [], []
         self._results, self._claimants, self._woken = set(), {}, True
         self.down_until = 0
         store.register(Member("coordinator", "coordinator", list(plans)))
@@ -42,19 +42,19 @@ class Fleet:
         for _ in range(self.rng.choice([1, 2, 2, 3])):
             self._add_worker(plans)
         if self.rng.random() < 0.1:
-            self._add_worker({})  # One from before the graph was deployed.
+            self._add_worker({})  # A worker that was started before the graph was deployed.
 
     def process(self, role):
         self.tally["processes"] += 1
         process = Process(f"{role}-{self.tally['processes']}", self.rng.choice([1, 3, 10]))
-        process.store, process.busy, process.replace = Wire(self, process), 0, None
+        process.store, process.busy, process.replace = Connection(self, process), 0, None
         return process
 
-    def moves(self):
+    def actions(self):
         reachable = self.down_until <= self.scheduler.now
         for process in self._coordinators if self._woken and reachable else ():
             if process.cut_off_until <= self.scheduler.now:
-                yield process, partial(self._take_turn, process)
+                yield process, partial(self._start_transition, process)
         for process in self._workers if self._queue and reachable else ():
             if process.busy < process.slots:
                 yield process, partial(self._take_task, process)
@@ -69,19 +69,19 @@ class Fleet:
         process.store.watch_due(lambda: sweeper.sweep_within(0))
         self.scheduler.spawn(sweeper.serve, process)
 
-    def _take_turn(self, process):
-        def turn():
+    def _start_transition(self, process):
+        def transition():
             self.risk(process)
             try:
                 self.send(process.stepper.advance(lease))
             except StoreUnavailable:
-                self.tally["abandoned turns"] += 1
+                self.tally["abandoned transitions"] += 1
 
         self._woken = bool(lease := self.store.lease(list(self._plans), 0))
         if lease:
             self._thaw(self._claimants.get(lease.run.id))
             self._claimants[lease.run.id] = process
-            self.scheduler.spawn(turn, process)
+            self.scheduler.spawn(transition, process)
 
     # The broker
 
@@ -163,7 +163,7 @@ class Fleet:
             scheduler.freeze(process, self.a_while())
         elif fault == "freeze until overtaken":
             scheduler.freeze(process, 4 * LEASE)
-            self._sleepers.append(process)
+            self._frozen.append(process)
         elif fault == "cut off":
             process.cut_off_until = scheduler.now + self.a_while()
         elif fault == "outage":
@@ -174,16 +174,16 @@ class Fleet:
             scheduler.give_way()
 
     def _thaw(self, process):
-        """Another has just taken over its task or its run, which is the worst moment for it to wake."""
-        if process in self._sleepers:
-            self._sleepers.remove(process)
+        """Wake a frozen process at the worst moment: just after another took over its task or its run."""
+        if process in self._frozen:
+            self._frozen.remove(process)
             process.frozen_until = 0
 
     def a_while(self):
         return LEASE * self.rng.choice([0.01, 0.3, 1.1, 1.6, 3]) * self.rng.uniform(0.9, 1.1)
 
 
-class Wire:
+class Connection:
     """One process's connection to the store."""
 
     lease_seconds, connection_epoch = LEASE, 0

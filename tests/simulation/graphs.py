@@ -31,7 +31,10 @@ class _Stuck(Exception):
 
 
 def draw(rng):
-    """A shape, its result and its last state. No scope of it meets its step limit, which an answer resets."""
+    """Draw a shape, with its result and last state.
+
+    Shapes that reach a step limit are skipped, because an answer resets the limit and so changes the result.
+    """
     with patch.object(interpreter, "Stuck", _Stuck):
         while True:
             shape = random_shape(rng, depth=rng.choice([1, 1, 1, 1, 2]))
@@ -42,7 +45,7 @@ def draw(rng):
 
 
 def build(body, scheduler, name=None, collected=False):
-    """The real node or graph for a description. In a `collected` one, a failure would be a result."""
+    """Build the real node or graph. It is `collected` inside an `Each` that turns failures into results."""
     rng = scheduler.rng
     if body is None:
         return Passthrough()

@@ -21,7 +21,7 @@ from orchestrator.coordinator import outage, sweeper
 from orchestrator.engine import stepper
 from orchestrator.execution import attempt
 
-PATIENCE = 120
+STUCK_SECONDS = 120
 """Simulated seconds without a new event, after which a run is stuck. A re-send waits for 64 at most."""
 
 REFUSALS = (o.StoreUnavailable, o.AlreadyFinished, o.NotPaused, o.UnknownInterrupt, o.RunConflict)
@@ -30,7 +30,7 @@ REFUSALS = (o.StoreUnavailable, o.AlreadyFinished, o.NotPaused, o.UnknownInterru
 
 @contextmanager
 def patched(redis_url=None, fencing=True):
-    """What `play` needs around it. Gives the way to make a store."""
+    """Apply the patches that `play` needs, and yield a function that makes a store."""
 
     def fail(*args, **_):
         raise AssertionError(f"An error was logged: {args}")
@@ -67,11 +67,11 @@ class Schedule:
     def play(self):
         """Check the promise, and give counts of what happened."""
         try:
-            with closing(self.store), self.scheduler.in_charge():
+            with closing(self.store), self.scheduler.controlling():
                 self.fleet = Fleet(self.scheduler, self.store, self.plans, self._meddle)
                 for run_id in self.streams:
-                    self._client(self._own, run_id)
-                self._go_on()
+                    self._client(self._submit_and_finish, run_id)
+                self._run_until_clients_finish()
             for run_id, events in self.events.items():
                 audit(events, self.fleet.calls[run_id])
                 self.fleet.tally.update(event.kind for event in events)
@@ -80,14 +80,14 @@ class Schedule:
             raise
         return self.fleet.tally
 
-    def _go_on(self):
+    def _run_until_clients_finish(self):
         scheduler, lengths, look_at = self.scheduler, None, 0
         while self.busy:
-            scheduler.step(self.fleet.moves)
+            scheduler.step(self.fleet.actions)
             if scheduler.now > look_at:
                 before, lengths = lengths, [len(self.store.log(run_id, 0, 10_000)) for run_id in self.streams]
                 assert before != lengths, f"Stuck: {[self._describe(run_id) for run_id in self.streams]}"
-                look_at = scheduler.now + PATIENCE
+                look_at = scheduler.now + STUCK_SECONDS
         assert not self.store.backlog() and not any(map(self.store.tasks, self.streams))
 
     def _describe(self, run_id):
@@ -106,16 +106,16 @@ class Schedule:
         self.busy += 1
         self.scheduler.spawn(run, process)
 
-    def _insist(self, call, *expected):
+    def _retrying(self, call, *expected):
         while True:
             with suppress(o.StoreUnavailable, *expected):
                 return call()
             self.scheduler.sleep(0.3)
 
-    def _own(self, run, session):
+    def _submit_and_finish(self, run, session):
         """Submit a run, and do whatever it takes to get its result."""
         options = {"run_id": run.id, "stream": self.streams[run.id]}
-        self._insist(partial(submit, session, "random", None, graphs.INPUT, **options))
+        self._retrying(partial(submit, session, "random", None, graphs.INPUT, **options))
         self._client(self._read, run.id)
         while True:
             with suppress(*REFUSALS):
@@ -129,8 +129,8 @@ class Schedule:
                     run.retry()
                 continue
             self.scheduler.sleep(0.3)
-        assert self._insist(run.state) == self.state
-        self.events[run.id] = self._insist(lambda: list(run.events()))
+        assert self._retrying(run.state) == self.state
+        self.events[run.id] = self._retrying(lambda: list(run.events()))
 
     def _answer(self, run, questions):
         chosen = self.rng.sample(questions, self.rng.randint(1, len(questions))) if questions else []
@@ -139,8 +139,8 @@ class Schedule:
 
     def _read(self, run, _session):
         """Follow the output live, and start again whenever it is void or ends in an error."""
-        setbacks = (o.StreamRetracted, o.Interrupted, o.RunCancelled, o.NodeFailed)
-        assert joined(self._insist(lambda: list(run.stream()), *setbacks)) == self.result
+        errors = (o.StreamRetracted, o.Interrupted, o.RunCancelled, o.NodeFailed)
+        assert joined(self._retrying(lambda: list(run.stream()), *errors)) == self.result
 
     def _meddle(self):
         run_id = self.rng.choice(list(self.streams))

@@ -60,9 +60,9 @@ class Scheduler:
 
     def after(self, seconds, job):
         alarm, process = background.ScheduledCall(job), self.process
-        # A ring never waits, and threads are most of what a schedule costs.
-        rings = isinstance(getattr(job, "__self__", None), Wakeup)
-        self.at(seconds, lambda: alarm.callback and (job() if rings else self.spawn(job, process)))
+        # Setting a `Wakeup` never blocks, so it gets no thread. Threads are most of a schedule's cost.
+        is_wakeup = isinstance(getattr(job, "__self__", None), Wakeup)
+        self.at(seconds, lambda: alarm.callback and (job() if is_wakeup else self.spawn(job, process)))
         return alarm
 
     def give_way(self):
@@ -72,7 +72,7 @@ class Scheduler:
             raise Killed
 
     def block(self, waiters=None, seconds=None):
-        """Until a `wake` in `waiters` is called, or for `seconds`. It may return early."""
+        """Block until woken through `waiters`, or for `seconds`. It may return early."""
         fiber = threading.current_thread()
         fiber.runnable = False
         if waiters is not None:
@@ -98,12 +98,12 @@ class Scheduler:
         process.frozen_until = self.now + seconds
         self.at(seconds, lambda: None)
 
-    def step(self, moves):
-        """Do one thing: run a thread until it gives way, or make one of these (process, action) moves."""
+    def step(self, actions):
+        """Do one thing: run a thread until it gives way, or take one of the (process, action) pairs."""
         self.now += TICK
         while self._alarms and self._alarms[0][0] <= self.now:
             heapq.heappop(self._alarms)[2]()
-        choices = [move for move in moves() if self.awake(move[0])]
+        choices = [(process, action) for process, action in actions() if self.awake(process)]
         for fiber, process in self._fibers.items():
             if process.dead or (fiber.runnable and process.frozen_until <= self.now):
                 choices.append((process, fiber))
@@ -119,7 +119,7 @@ class Scheduler:
             choice()
 
     @contextmanager
-    def in_charge(self):
+    def controlling(self):
         """Route the product's threads, timers, locks, clocks and random ids through this scheduler."""
         clock = SimpleNamespace(**vars(time) | {"monotonic": lambda: self.now, "sleep": self.sleep})
         locks = SimpleNamespace(Lock=lambda: Lock(self), Condition=lambda: Condition(self))

@@ -122,7 +122,7 @@ def test_a_consumer_misses_no_chunk(forgetful, lost):
     assert hand.run.result() == {"listen": "abc", "other": "x"}
 
 
-def test_a_turn_that_read_lost_news_cannot_commit(forgetful):
+def test_a_transition_that_read_a_lost_message_cannot_commit(forgetful):
     store, mark, forget = forgetful
     graph = sketch("S>a>E", a=lambda text: text * 5000).compile("straddling")
     hand = ByHand(graph, "x", store=store)

@@ -62,7 +62,7 @@ def test_a_retry_restarts_a_task_whose_outcome_another_release_left_unread(outco
 
 
 def test_a_run_that_is_left_for_another_release_is_offered_at_uneven_intervals():
-    """Or the coordinator that cannot advance it would be first in line every time."""
+    """Otherwise the coordinator that cannot advance it would be first in line every time."""
     waits = []
     store = MemoryStore(clock=lambda: sum(waits) + len(waits) / 1000)
     hand = ByHand(sketch("S>a>E", a=same).compile("deploying"), "x", store=store)

@@ -96,7 +96,7 @@ class Simulation:
             patch.object(background, "after", lambda _, job: background.ScheduledCall(job)),
         ):
             while choices := [
-                (kind, weight) for kind, weight in zip(self._moves(), odds, strict=True) if kind
+                (kind, weight) for kind, weight in zip(self._actions(), odds, strict=True) if kind
             ]:
                 self._rng.choice(self._rng.choices(*zip(*choices, strict=True))[0])()
         assert run.status().finished and not self._tasks, (
@@ -104,7 +104,7 @@ class Simulation:
         )
         return run
 
-    def _moves(self):
+    def _actions(self):
         self._tasks = [fiber for fiber in self._tasks if not fiber.done]
         has_room = len(self._tasks) < self._slots
         return (
@@ -115,7 +115,7 @@ class Simulation:
         )
 
     def _advance(self):
-        """A new coordinator takes every turn, so it knows only what the store does."""
+        """A new coordinator makes every transition, so it knows only what the store does."""
         if (lease := self._store.lease(list(self._plans), 0)) is None:
             self._woken = False
             return
