@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack, ExitStack
 from typing import Any
 
 from .errors import GraphError
@@ -19,24 +20,31 @@ class _FakeBackend:
     def __init__(self, state: Any, stopped: bool, codec: Codec) -> None:
         self.stopped, self._state, self._codec = stopped, state, codec
         self.emitted: list[Any] = []
-        self._records: dict[str, Tree] = {}
+        self.exit_stack: ExitStack | AsyncExitStack = ExitStack()
+        self._values: dict[str, Tree] = {}
 
-    def read_state(self) -> Any:
+    def get_state(self) -> Any:
         if self._state is None:
             raise GraphError("The node uses ctx.state. Pass state= to testing.context.")
         return self._state
 
+    def set_state(self, state: Any) -> None:
+        self.get_state()
+        self._state = state
+
     def emit(self, tree: Tree) -> None:
         self.emitted.append(self._codec.decode(tree))
 
-    def recall(self, name: str) -> Tree | None:
-        return self._records.get(name)
+    def load_value(self, value_id: str) -> Tree | None:
+        return self._values.get(value_id)
 
-    def record(self, name: str, tree: Tree) -> None:
-        self._records[name] = tree
+    def store_value(self, value_id: str, tree: Tree) -> None:
+        self._values[value_id] = tree
 
 
 class FakeContext(Context):
+    """The context that `context` returns."""
+
     emitted: list[Any]
     """What the node has passed to `emit`."""
 
@@ -58,7 +66,7 @@ def context(
 ) -> FakeContext:
     """A context to call a node with. The node changes `state` itself, and not a copy.
 
-    Calls of `ctx.interrupt` get the `answers` in turn, and then raise `Asked`, which has the `info`.
+    Calls of `ctx.interrupt` get the `answers` in order, and then raise `Asked`, which has the `info`.
     """
     codec = Codec(opaque=True)
     spec = TaskSpec(

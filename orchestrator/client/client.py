@@ -13,7 +13,7 @@ from ..execution.runtime import Runtime
 from ..graph.compiled import CompiledGraph
 from ..graph.plan import Plan
 from ..graph.runnable import Runnable
-from ..protocol.records import Status
+from ..protocol.records import DEFAULT_RETENTION_SECONDS, Status
 from ..store.memory import MemoryStore
 from ..streams import background
 from ..streams.iterators import running_loop
@@ -66,7 +66,7 @@ class _Client:
         handlers: Sequence[Any] = (),
         resources: Mapping[Any, Any] | None = None,
         callback_seconds: float | None = 5,
-        retention_seconds: float = 7 * 24 * 3600,
+        retention_seconds: float = DEFAULT_RETENTION_SECONDS,
     ) -> Self:
         """A client that runs these named graphs in this process, on a `MemoryStore` or a `FileStore`.
 

@@ -52,15 +52,21 @@ Entries = Iterable[tuple[LogEntry, EventRecord]]
 
 
 class Follower:
+    """One reader of one run's log. Its routines end when the run is paused or finished, with its record."""
+
     def __init__(self, session: Session, run_id: str, plan: Plan | None) -> None:
         self._session, self._store, self._run_id, self._plan = session, session.store, run_id, plan
         self._waiter = RunWaiter(session, run_id)
         self._bound: dict[str, dict[str, ValueExpr]] = {}
         """The output's expressions: by the stream that they read, and then by name."""
         self._bound_at = 0
+        """The number of the "output" entry from which `_bound` was read, or 0 before the first."""
         self._retracted: dict[str | None, EventRecord] = {}
+        """The `attempt_retracted` event of each stream of the output that has had one."""
 
     def events(self, after: str | None, wanted: Callable[[EventRecord], bool]) -> Routine[RunRecord]:
+        """Yield the wanted events after a cursor."""
+
         def take(entries: Entries) -> Routine[None]:
             yield [
                 self._event(str(entry.seq), entry, record)
@@ -71,6 +77,8 @@ class Follower:
         return self._follow(parse_cursor(after)[0], take)
 
     def output_events(self, after: str | None, wanted: Callable[[EventRecord], bool]) -> Routine[RunRecord]:
+        """Yield the wanted events of the output after a cursor."""
+
         def give(batch: list[tuple[str, OutputEvent]]) -> Routine[None]:
             yield [
                 self._event(cursor, entry, record) for cursor, (entry, record, _) in batch if wanted(record)
@@ -175,6 +183,7 @@ class Follower:
     def _shaped(
         self, entry: LogEntry, record: EventRecord, singles: dict[str, ValueExpr]
     ) -> list[OutputEvent]:
+        """The output chunks that these expressions make of one chunk in the log."""
         events, data = [], record.data
         for name, single in singles.items():
             for tree in shape_chunk(single, data, self._plan):
@@ -204,6 +213,7 @@ class Follower:
         return events
 
     def _stored(self, entry: LogEntry, name: str, single: ValueExpr) -> list[OutputEvent]:
+        """The output chunks of an expression that reads a stored value, and not the log."""
         chunks = source_chunks(next(sources(single)), self._values())
         stream = _stream_of(name, single)
         return [
@@ -222,6 +232,7 @@ class Follower:
 
 
 def parse_cursor(cursor: str | None) -> tuple[int, int | None, int | None]:
+    """SEQ, K and M, as the module's docstring describes them. A cursor into the events has only SEQ."""
     if cursor is None or cursor == "":
         return 0, None, None
     match = _CURSOR.fullmatch(cursor) if isinstance(cursor, str) else None

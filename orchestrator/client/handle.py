@@ -42,6 +42,8 @@ UNSET: Any = object()
 
 
 class Handle:
+    """One client's access to one run. The methods that `Run` wraps are described there."""
+
     def __init__(self, session: Session, run_id: str, plan: Plan | None = None) -> None:
         self.session, self.id, self.plan = session, run_id, plan
         self._store = session.store
@@ -49,8 +51,10 @@ class Handle:
         self._seen: list[str] = []
         """The ids of the interrupts that this handle last saw. `resume(value)` settles no other."""
         self._answered = False
+        """Whether this handle has resumed the run since then, so that `status` must look for new ones."""
 
     def of(self, graph: str, thread: str | None) -> Handle:
+        """Note the run's graph and thread, which saves reading them from the store."""
         self.plan, self._thread = self.session.plan(graph, self.plan), thread
         return self
 
@@ -171,6 +175,7 @@ class Handle:
         return (follower.output_events if output else follower.events)(after, wanted)
 
     def chunks(self) -> Routine[None]:
+        """Yield the result's chunks. Void chunks are skipped, unless some of them were already yielded."""
         follower, waiter = Follower(self.session, self.id, self.plan), RunWaiter(self.session, self.id)
         void = set(_summary((yield from waiter.retrying(self.record))).void)
         given: set[str] = set()
@@ -218,7 +223,7 @@ class Handle:
         if answers is not None and not answers:
             raise InvalidInput("answers= is empty. Give each answer under the id of its interrupt.")
         if not self._seen and answers is None:
-            # Whatever is open now is what this call means, however long the request takes to arrive.
+            # The answer is for the interrupt that is open now, even if another is open when it arrives.
             yield from RunWaiter(self.session, self.id).retrying(self.interrupts)
         encode = codec_of(self.plan).encode_input
         request = Request(
@@ -246,23 +251,21 @@ class Handle:
         return self.session.wrap(Handle(self.session, target, self.plan).of("", None))
 
     def request(self, request: Request) -> Routine[Reply]:
-        """Post a request, and wait for a coordinator's answer."""
+        """Post a request, and wait for a coordinator's reply."""
         self.session.check_open()
         request.id = request_id = secrets.token_hex(8)
         waiter, wakeup = RunWaiter(self.session, self.id), Wakeup()
         unsubscribe = self._store.watch_run(self.id, wakeup.set)
         try:
-            connection_epoch, post = (
-                self._store.connection_epoch,
-                partial(self._store.post, self.id, request_id, write(request)),
-            )
+            epoch = self._store.connection_epoch
+            post = partial(self._store.post, self.id, request_id, write(request))
             if not post():
                 raise unknown_run(self.id)
             while not (text := (yield from waiter.retrying(partial(self._store.reply, self.id, request_id)))):
                 yield from waiter.retrying(self.record)
-                if connection_epoch != (
-                    connection_epoch := self._store.connection_epoch
-                ):  # The request may be lost, and a repeat does no harm.
+                if epoch != self._store.connection_epoch:
+                    # The store was reconnected, and may have lost the request. A repeat does no harm.
+                    epoch = self._store.connection_epoch
                     yield from waiter.retrying(post)
                 yield from waiter.pause(wakeup, RECHECK_SECONDS)
         finally:
@@ -273,7 +276,7 @@ class Handle:
         return reply
 
     def abandon(self) -> None:
-        """Cancel the run, without waiting to hear of it."""
+        """Ask for the run to be cancelled, without waiting for the reply."""
         with suppress(OrchestratorError):
             self._store.post(self.id, "abandon", write(Request("cancel", "abandon")))
 
@@ -306,6 +309,7 @@ def summarize(run: RunRecord) -> RunSummary:
 
 
 def _next(entry: HistoryEntry) -> list[str]:
+    """The keys of the nodes that were due to run after a step."""
     triggered = [
         key for node in entry.nodes or entry.done if node in entry.done for key in entry.done[node].triggered
     ]

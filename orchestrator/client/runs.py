@@ -19,6 +19,8 @@ Out = TypeVar("Out")
 
 
 class _Run(Generic[Out]):
+    """What `Run` and `AsyncRun` have in common."""
+
     def __init__(self, handle: Handle) -> None:
         self._handle = handle
 
@@ -27,17 +29,20 @@ class _Run(Generic[Out]):
 
     @property
     def id(self) -> str:
+        """The run's id, by which `client.run(id)` finds the run from any process."""
         return self._handle.id
 
     @property
     def thread(self) -> str | None:
+        """The id of the run's thread, or None if the run is not a turn of a thread."""
         return self._handle.thread
 
     def stream(self) -> Stream[Out]:
-        """The result's chunks from the start, live. It ends by raising whatever `result` would.
+        """The chunks of the run's result, from the first one, as they are produced.
 
-        A run that was submitted without `stream=True` gives its result as one chunk. Raises
-        `StreamRetracted` if a chunk that it has given turns out to be void.
+        A run that was submitted without `stream=True` gives its result as one chunk. If the run fails or
+        pauses, the stream raises what `result` would. It raises `StreamRetracted` if a chunk that it has
+        already given becomes void.
         """
         return stream_of(self._handle.chunks(), self._handle.session.spawn)
 
@@ -49,25 +54,36 @@ class _Run(Generic[Out]):
         nodes: Collection[str] | None = None,
         kinds: Collection[str] | None = None,
     ) -> Stream[Event]:
-        """The events after a cursor, live, until the run is paused or over and there are no more.
+        """The run's events as they happen, from the start or from after the cursor `after`.
 
-        `output` keeps the result's chunks, their retractions, and the events on which the run comes to
-        rest. `nodes` keeps those paths and all that is inside them.
+        The stream ends once the run is paused or finished and every event has been read. `output` keeps only
+        the result's chunks, their retractions, and the events with which the run pauses or ends. `nodes`
+        keeps only the events of those paths and of the nodes inside them, and `kinds` only those kinds.
         """
         return stream_of(self._handle.events(after, output, nodes, kinds), self._handle.session.spawn)
 
 
 class Run(_Run[Out]):
-    """A handle on one run. Requests return once a coordinator has accepted or refused them."""
+    """A handle on one run, which `client.submit` and `client.run` return.
+
+    A method that changes the run returns once a coordinator has accepted the request, and raises if the
+    coordinator refuses it.
+    """
 
     def status(self) -> Status:
+        """The run's current status."""
         return self._handle.status()
 
     def summary(self) -> RunSummary:
+        """The run's status, with its graph, thread, step and times."""
         return summarize(self._handle.record())
 
     def result(self, timeout: float | None = None) -> Out:
-        """Wait for the result. Raises the run's error, `Interrupted` if it pauses, or `TimeoutError`."""
+        """Wait for the run's result.
+
+        Raises the run's error if the run fails or is cancelled, and `Interrupted` if it pauses. After
+        `timeout` seconds it raises `TimeoutError`, and the run goes on.
+        """
         return cast(Out, run_sync(self._handle.result(timeout)))
 
     def state(self, step: int | None = None) -> Any:
@@ -75,9 +91,11 @@ class Run(_Run[Out]):
         return self._handle.state(step)
 
     def history(self) -> list[Checkpoint]:
+        """The finished steps of the run's top graph, oldest first."""
         return self._handle.history()
 
     def interrupts(self) -> list[Interrupt]:
+        """The run's open interrupts."""
         return self._handle.interrupts()
 
     def resume(
@@ -85,17 +103,22 @@ class Run(_Run[Out]):
     ) -> Self:
         """Answer interrupts, or go on after a pause, optionally with another state.
 
-        `value` answers the one question that this handle last saw, or else the one that is open.
+        `value` answers the one interrupt that this handle last saw or, if it has seen none, the one that is
+        open. `answers` gives several answers, each under the id of its interrupt.
         """
         run_sync(self._handle.resume(value, answers, state))
         return self
 
     def pause(self, seconds: float | None = None) -> Self:
-        """Start no more tasks. Running ones run_sync, or after `seconds` are stopped, to run again later."""
+        """Suspend the run, so that it starts no more tasks until `resume()`.
+
+        Running tasks finish. With `seconds`, those that take longer are stopped, and run again later.
+        """
         run_sync(self._handle.pause(seconds))
         return self
 
     def cancel(self) -> Self:
+        """End the run and stop its tasks. Raises `AlreadyFinished` if it has succeeded or failed."""
         run_sync(self._handle.request(Request("cancel")))
         return self
 
@@ -114,11 +137,12 @@ class Run(_Run[Out]):
 
 
 async def off_loop(session: Session, call: Callable[[], T]) -> T:
+    """Make a blocking call without blocking the event loop."""
     return await run_async(at_once(call), session.spawn)
 
 
 class AsyncRun(_Run[Out]):
-    """`Run` for an event loop. Read `stream` and `events` with `async for`."""
+    """A `Run` for an event loop. Await its methods, and read `stream` and `events` with `async for`."""
 
     def __await__(self) -> Generator[Any, None, Self]:
         """Check that the run exists."""
@@ -129,52 +153,69 @@ class AsyncRun(_Run[Out]):
         return await run_async(routine, self._handle.session.spawn)
 
     async def status(self) -> Status:
+        """The run's current status."""
         return await self._finish(at_once(self._handle.status))
 
     async def summary(self) -> RunSummary:
+        """The run's status, with its graph, thread, step and times."""
         return summarize(await self._finish(at_once(self._handle.record)))
 
     async def result(self, timeout: float | None = None) -> Out:
+        """Wait for the run's result. It raises the same errors as `Run.result`."""
         return cast(Out, await self._finish(self._handle.result(timeout)))
 
     async def state(self, step: int | None = None) -> Any:
+        """The latest committed state, or the state after a step of `history`. None if there is none."""
         return await self._finish(at_once(lambda: self._handle.state(step)))
 
     async def history(self) -> list[Checkpoint]:
+        """The finished steps of the run's top graph, oldest first."""
         return await self._finish(at_once(self._handle.history))
 
     async def interrupts(self) -> list[Interrupt]:
+        """The run's open interrupts."""
         return await self._finish(at_once(self._handle.interrupts))
 
     async def resume(
         self, value: Any = UNSET, *, answers: Mapping[str, Any] | None = None, state: Any = UNSET
     ) -> Self:
+        """Answer interrupts, or go on after a pause. The arguments are those of `Run.resume`."""
         await self._finish(self._handle.resume(value, answers, state))
         return self
 
     async def pause(self, seconds: float | None = None) -> Self:
+        """Suspend the run, so that it starts no more tasks until `resume()`. See `Run.pause`."""
         await self._finish(self._handle.pause(seconds))
         return self
 
     async def cancel(self) -> Self:
+        """End the run and stop its tasks. Raises `AlreadyFinished` if it has succeeded or failed."""
         await self._finish(self._handle.request(Request("cancel")))
         return self
 
     async def retry(self) -> Self:
+        """Go on with a failed or cancelled run. Tasks that finished do not run again."""
         await self._finish(self._handle.request(Request("retry")))
         return self
 
     async def fork(self, step: int, state: Any = UNSET, *, run_id: str | None = None) -> AsyncRun[Out]:
+        """Start a new, independent run from after a step of `history`, optionally with another state."""
         return cast(AsyncRun[Out], await self._finish(self._handle.fork(step, state, run_id)))
 
     async def delete(self) -> None:
+        """Remove a finished run. Its thread keeps its state."""
         await self._finish(at_once(self._handle.delete))
 
 
 class _Thread:
+    """What `Thread` and `AsyncThread` have in common."""
+
     def __init__(self, handle: ThreadHandle) -> None:
         self._handle = handle
-        self.id, self.graph = handle.id, handle.graph
+        self.id = handle.id
+        """The thread's id."""
+        self.graph = handle.graph
+        """The name of the thread's graph."""
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.id!r} of {self.graph}>"
@@ -188,14 +229,15 @@ class Thread(_Thread):
         return self._handle.state()
 
     def update(self, changes: Any, *, replace: bool = False) -> Any:
-        """Change the state in a turn of its own, and give the new state.
+        """Change the state in a turn of its own, in which no node runs, and return the new state.
 
-        The fields that are set replace the thread's, and lists are extended. `replace` takes a whole state.
+        The fields that `changes` sets replace those of the state, except that lists are extended. With
+        `replace`, `changes` is the whole new state.
         """
         return run_sync(self._handle.update(changes, replace))
 
     def runs(self, limit: int | None = 100) -> list[RunSummary]:
-        """Its turns that have not expired, newest first."""
+        """The thread's turns that have not expired, newest first."""
         return self._handle.runs(limit)
 
     def delete(self) -> None:
@@ -204,16 +246,20 @@ class Thread(_Thread):
 
 
 class AsyncThread(_Thread):
-    """`Thread` for an event loop."""
+    """A `Thread` for an event loop."""
 
     async def state(self) -> Any:
+        """The latest committed state, or None if the thread has none yet."""
         return await off_loop(self._handle.session, self._handle.state)
 
     async def update(self, changes: Any, *, replace: bool = False) -> Any:
+        """Change the state in a turn of its own, and return the new state. See `Thread.update`."""
         return await run_async(self._handle.update(changes, replace), self._handle.session.spawn)
 
     async def runs(self, limit: int | None = 100) -> list[RunSummary]:
+        """The thread's turns that have not expired, newest first."""
         return await off_loop(self._handle.session, lambda: self._handle.runs(limit))
 
     async def delete(self) -> None:
+        """Remove the thread, its state and its turns. Raises `ThreadBusy` while a turn holds it."""
         await off_loop(self._handle.session, self._handle.delete)

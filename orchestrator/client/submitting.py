@@ -23,21 +23,28 @@ from .handle import Handle, new_run_id
 from .session import Session, checked_id, codec_of
 
 FED: Any = object()
-"""In place of the input of a run that will be fed a stream."""
+"""Stands for the input of a run that the client will feed a stream."""
 
 
 class SubmitOptions(TypedDict, total=False):
+    """The keyword arguments of `client.submit`."""
+
     run_id: str | None
     """Makes a repeat safe: the same graph, input and thread under the same id give the same run."""
     stream: bool
     """Make every node's chunks events, and pass streams between nodes as they are produced."""
     options: Mapping[str, Any] | None
+    """What every node reads as `ctx.options`."""
     node_options: Mapping[str, Mapping[str, Any]] | None
+    """Further options for single nodes or subgraphs, by path."""
     max_steps: int | None
+    """Replaces the step limit of the top graph."""
     timeout: float | None
     """Seconds after which the run fails."""
     thread: str | None
+    """The id of the thread of which the run is a turn."""
     if_busy: Literal["enqueue", "reject", "cancel"] | None
+    """What to do if another turn holds the thread."""
 
 
 def plan_of(graph: Any) -> Plan:
@@ -51,6 +58,7 @@ def plan_of(graph: Any) -> Plan:
 
 
 def name_of(graph: Any) -> tuple[str, Plan | None]:
+    """The name of a graph, and its plan unless only the name was given."""
     if isinstance(graph, str):
         return graph, None
     plan = plan_of(graph)
@@ -69,7 +77,7 @@ def submit(
     /,
     **given: Unpack[SubmitOptions],
 ) -> Handle:
-    """`update` and `chunks_only` are as in `RunSpec`, and are not options that users give."""
+    """Store a new run. `update` and `chunks_only` are internal, and are described in `RunSpec`."""
     session.check_open()
     _check(given)
     thread, chosen_id = given.get("thread"), given.get("run_id")

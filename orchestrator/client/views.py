@@ -17,31 +17,42 @@ EVENT_KINDS = (
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    """Something that happened in a run. Pass `cursor` to `events(after=)` to go on from here."""
+    """Something that happened in a run."""
 
     cursor: str
+    """The event's position in the log. Pass it to `events(after=)` to go on from here."""
     kind: str
+    """What happened, such as `node_started` or `chunk`."""
     time: float
-    """Seconds since the epoch, on the store's clock."""
+    """When it happened, in seconds since the epoch, on the store's clock."""
     node: str | None = None
+    """The path of the node, or None if the event is about the whole run."""
     step: int | None = None
+    """The number of the step, in the node's own graph."""
     attempt: int | None = None
+    """The number of the attempt, from 1."""
     worker: str | None = None
+    """The name of the worker that logged the event, if a worker did."""
     data: Any = None
+    """The details, which depend on the kind. For a `chunk`, this is the chunk."""
     task: str | None = None
-    """Tells the items of an `Each` apart."""
+    """The id of the task, which tells the items of an `Each` apart."""
     stream: str | None = None
-    """Shared by an attempt's chunks and by the `attempt_retracted` that makes them void."""
+    """An id that an attempt's chunks share with the `attempt_retracted` event that makes them void."""
 
 
 @dataclass(frozen=True, slots=True)
 class Interrupt:
-    """An open question."""
+    """A point at which a run waits for a person."""
 
     id: str
+    """The id under which `resume(answers=)` takes the answer."""
     run_id: str
+    """The id of the run that waits."""
     node: str
+    """The path of the node that asked, or that has the breakpoint."""
     info: Any = None
+    """The question, as the node passed it to `ctx.interrupt`."""
     deadline: float | None = None
     """When the default answer applies, in seconds since the epoch."""
     refusal: str | None = None
@@ -53,20 +64,30 @@ class Checkpoint:
     """One step of a run's top graph. `run.state(step)` is the state after it."""
 
     step: int
+    """The number of the step."""
     time: float
+    """When the step finished, in seconds since the epoch."""
     nodes: list[str]
-    """The nodes that ran."""
+    """The keys of the nodes that ran."""
     next: list[str]
-    """The nodes that they triggered."""
+    """The keys of the nodes that they triggered."""
 
 
 @dataclass(frozen=True, slots=True)
 class RunSummary:
+    """The main facts about a run, as `run.summary()` and `client.runs()` return them."""
+
     id: str
+    """The run's id."""
     graph: str
+    """The name of the run's graph."""
     thread: str | None
+    """The id of the run's thread, or None if the run is not a turn of a thread."""
     status: Status
+    """The run's status when the summary was read."""
     created: float
+    """When the run was submitted, in seconds since the epoch."""
     updated: float
+    """When the run last changed, in seconds since the epoch."""
     step: int | None
-    """None if the run's record cannot be read."""
+    """The step that the top graph has reached, or None if the run's record cannot be read."""

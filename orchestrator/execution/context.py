@@ -23,10 +23,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-UNREAD: Any = object()
-
 MAX_WAIT_SECONDS = 100 * 366 * 24 * 3600
-"""A question's deadline must be a date that whoever lists it can show."""
+"""The longest timeout of an interrupt. A much later deadline could not be shown as a date."""
 
 
 class RetryTask(BaseException):
@@ -44,7 +42,7 @@ class RetryTask(BaseException):
 
 
 class Asked(BaseException):
-    """What `ctx.interrupt` raises while its question has no answer."""
+    """What `ctx.interrupt` raises while its question has no answer. `info` is the question."""
 
     def __init__(self, info: Any, question: InterruptRecord) -> None:
         super().__init__(info)
@@ -52,22 +50,36 @@ class Asked(BaseException):
 
 
 class ContextBackend(Protocol):
-    """What is behind a context: an attempt, or a stand-in for one in a unit test."""
+    """What does the work behind a context: a `NodeInvocation`, or a stand-in for one in a unit test."""
+
+    exit_stack: ExitStack | AsyncExitStack
+    """Closes the task's own resources when the node ends. It is async while the node runs on a loop."""
 
     @property
-    def stopped(self) -> bool: ...
+    def stopped(self) -> bool:
+        """Whether the attempt's result is no longer wanted."""
 
-    def read_state(self) -> Any: ...
+    def get_state(self) -> Any:
+        """The task's copy of the state, which is the same object at every call."""
 
-    def emit(self, tree: Tree) -> None: ...
+    def set_state(self, state: Any) -> None:
+        """Replace the task's copy of the state."""
 
-    def recall(self, name: str) -> Tree | None: ...
+    def emit(self, tree: Tree) -> None:
+        """Add a `progress` event to the run's log."""
 
-    def record(self, name: str, tree: Tree) -> None: ...
+    def load_value(self, value_id: str) -> Tree | None:
+        """The value that an attempt stored under this id, or None if there is none."""
+
+    def store_value(self, value_id: str, tree: Tree) -> None:
+        """Store a value with the run at once, so that it outlasts this attempt."""
 
 
 class Context:
-    """A node gets one by naming a parameter `ctx`. It is good for one attempt."""
+    """What a node knows about its task, and what it can ask of the run.
+
+    A node gets a context by having a parameter named `ctx`. Each attempt has its own, so do not keep one.
+    """
 
     graph: str | None = None
     """The name of the run's top graph, to which its thread belongs."""
@@ -76,29 +88,27 @@ class Context:
         self, run_id: str, spec: TaskSpec, codec: Codec, runtime: Runtime, backend: ContextBackend
     ) -> None:
         self.run_id = run_id
+        """The id of the run."""
         self.thread = spec.thread
+        """The id of the run's thread, or None if the run is not a turn of a thread."""
         self.node = show_path(spec.path)
         """The node's path, such as `sub/model`."""
         self.step = spec.step
+        """The number of the step, in the node's own graph."""
         self.attempt = spec.attempt
-        """Counts from 1. Retries, crashes and resumes each begin another."""
+        """The number of this attempt, from 1. A retry, a crash or an answered interrupt begins another."""
         self._spec, self._codec, self._runtime, self._backend = spec, codec, runtime, backend
-        self._state = UNREAD
         self._asked = 0
         self._resources: dict[Resource[Any], Any] = {}
-        self._exits: ExitStack | AsyncExitStack | None = None
 
     @property
     def state(self) -> Any:
         """This task's own copy of the state. What it changes is merged once the node has succeeded."""
-        if self._state is UNREAD:
-            self._state = self._backend.read_state()
-        return self._state
+        return self._backend.get_state()
 
     @state.setter
     def state(self, state: Any) -> None:
-        self.state  # noqa: B018  The change is taken against the state as it was.
-        self._state = state
+        self._backend.set_state(state)
 
     @cached_property
     def options(self) -> dict[str, Any]:
@@ -117,7 +127,10 @@ class Context:
 
     @cached_property
     def idempotency_key(self) -> str:
-        """The same for every attempt of this task, and different for each loop pass, item and fork."""
+        """A key by which another service can recognize a repeated request.
+
+        It is the same for every attempt of this task, and different for each loop pass, item and fork.
+        """
         return digest(self._spec.uid, self._spec.task)
 
     @cached_property
@@ -135,7 +148,7 @@ class Context:
         return self._backend.stopped
 
     def emit(self, data: Any) -> None:
-        """Log a `progress` event. It does not wait for the write."""
+        """Add a `progress` event with this data to the run's log, without waiting for the write."""
         self._backend.emit(self._codec.encode(data))
 
     def interrupt(
@@ -147,10 +160,11 @@ class Context:
         default: Any = None,
         save: Any = None,
     ) -> Any:
-        """Ask a question, and give its answer, which is validated as a `type`. Never await it.
+        """Ask a person the question `info`, and return the answer, which is validated as a `type`.
 
-        Until there is an answer this ends the attempt. The node then runs again from its top, with `save` as
-        `ctx.saved`. After `timeout` seconds the answer is `default`.
+        While there is no answer, the call ends the attempt, and the task holds no worker. After the answer
+        the node runs again from its top, with `save` as `ctx.saved`. If nobody answers within `timeout`
+        seconds, the answer is `default`. An async node calls this method without `await`.
         """
         if timeout is not None and not (
             isinstance(timeout, int | float) and 0 <= timeout <= MAX_WAIT_SECONDS
@@ -188,19 +202,19 @@ class Context:
 
         A crash between the call and the record repeats the call. Pass `idempotency_key` on to close that gap.
         """
-        if (record := self._backend.recall(self._once_id(key))) is None:
+        if (record := self._backend.load_value(self._once_id(key))) is None:
             result = fn()
             if inspect.iscoroutine(result):
                 result.close()
                 raise TypeError("ctx.once takes a plain function. Use `await ctx.aonce(key, fn)`.")
-            self._backend.record(self._once_id(key), record := self._once_record(result))
+            self._backend.store_value(self._once_id(key), record := self._once_record(result))
         return cast(T, self._replay(record))
 
     async def aonce(self, key: str, fn: Callable[[], Awaitable[T]]) -> T:
-        """`once` for an async function."""
-        if (record := await asyncio.to_thread(self._backend.recall, self._once_id(key))) is None:
+        """Like `once`, for an async function."""
+        if (record := await asyncio.to_thread(self._backend.load_value, self._once_id(key))) is None:
             record = self._once_record(await fn())
-            await asyncio.to_thread(self._backend.record, self._once_id(key), record)
+            await asyncio.to_thread(self._backend.store_value, self._once_id(key), record)
         return cast(T, self._replay(record))
 
     def _once_id(self, key: str) -> str:
@@ -214,7 +228,7 @@ class Context:
         return self._codec.decode(record[0])
 
     def wait(self, awaitable: Awaitable[T]) -> T:
-        """For a sync node: await something on the event loop that async nodes and resources use."""
+        """Let a sync node await something, on the event loop that async nodes and resources use."""
         if running_loop():
             raise GraphError("ctx.wait would block the event loop. In an async node, use await.")
         return self._runtime.run(lambda: awaitable)
@@ -234,12 +248,11 @@ class Context:
         if wanted.scope == "process":
             return self._runtime.resources.get(wanted)
         if wanted not in self._resources:
-            self._exits = self._exits or ExitStack()
-            self._resources[wanted] = self._exits.enter_context(wanted.manager())
+            self._resources[wanted] = self._backend.exit_stack.enter_context(wanted.manager())
         return cast(T, self._resources[wanted])
 
     async def aresource(self, wanted: Resource[T]) -> T:
-        """`resource` for an async node, whichever kind the resource is."""
+        """Like `resource`, for an async node. The resource may be sync or async."""
         if not getattr(wanted, "is_async", False):
             return self.resource(wanted)
         if wanted in self._runtime.fakes:
@@ -247,14 +260,14 @@ class Context:
         if wanted.scope == "process":
             return await self._runtime.resources.aget(wanted)
         if wanted not in self._resources:
-            if not isinstance(self._exits, AsyncExitStack):
+            if not isinstance(stack := self._backend.exit_stack, AsyncExitStack):
                 raise GraphError(f"{wanted!r} is async and opens for one task, so its node must be async.")
-            self._resources[wanted] = await self._exits.enter_async_context(wanted.manager())
+            self._resources[wanted] = await stack.enter_async_context(wanted.manager())
         return cast(T, self._resources[wanted])
 
 
 def _schema(answer_type: Any) -> dict[str, Any] | None:
-    """What a coordinator can check of an answer, without running the node."""
+    """The JSON schema against which a coordinator checks an answer, without running the node."""
     if answer_type is Any:
         return None
     from pydantic import TypeAdapter

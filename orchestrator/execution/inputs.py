@@ -21,9 +21,12 @@ from .attempt import Attempt, Stopped
 def chunks_of(
     expr: ValueExpr, attempt: Attempt, values: StoredValues, plan: Plan, on_failure: Callable[[], None]
 ) -> Routine[None]:
-    """Yields the chunks as trees. If a producer fails, this calls `on_failure` and raises that error."""
+    """Yield the chunks of a value expression as trees: first the stored ones, then those of open streams.
+
+    If the producer of an open stream fails, this calls `on_failure` and raises the producer's error.
+    """
     values.load(value_ids(expr))
-    live: dict[str, list[ValueExpr]] = {}
+    live: dict[str, list[ValueExpr]] = {}  # For each open stream, the parts of `expr` that read it.
     for single in split(expr):
         source = next(sources(single))
         if isinstance(source, Chunks) and attempt.spec.provisional and not values.exists(source.id):
@@ -48,7 +51,7 @@ def chunks_of(
                 attempt.stop()
                 raise Stopped from None
             shaped: list[Tree] = []
-            # The log also has the chunks of every other node, which are not worth parsing.
+            # The log also has every other node's chunks. A search of the text saves parsing those.
             texts = {entry.seq: entry.text for stream in live for entry in entries if stream in entry.text}
             for record in EventRecord.read_all([texts[seq] for seq in sorted(texts)]):
                 if record.stream not in live:

@@ -28,7 +28,7 @@ from ..values.codec import Tree, dumps
 from ..values.concat import concat
 from ..values.patches import diff
 from .attempt import Attempt, Stopped
-from .context import UNREAD, Context
+from .context import Context
 from .handlers import HandlerGroup, RunInfo, all_handlers
 from .inputs import chunks_of
 from .resolved_node import ResolvedNode
@@ -36,6 +36,8 @@ from .runtime import Runtime
 
 _LAST_READ_SECONDS = 0.5
 """How long a stopped async node that reads a live stream has, before it is cancelled wherever it is."""
+
+_UNREAD: Any = object()
 
 
 class Deferred(BaseException):
@@ -54,6 +56,8 @@ class NodeInvocation:
         self.entries: list[str] = []
         self.stored: dict[str, Value] = {}
         self.starved = False
+        self.exit_stack: ExitStack | AsyncExitStack = ExitStack()
+        self._state = _UNREAD
         self._input: Stream[Any] | None = None
         self._texts: list[str] = []
         self._trees: list[Tree] = []
@@ -86,7 +90,7 @@ class NodeInvocation:
     # Calling
 
     def _on_thread(self, start: Any) -> Any:
-        with ExitStack() as self._ctx._exits:
+        with ExitStack() as self.exit_stack:
             try:
                 result = start()
                 gives_stream = self._node.call.gives_stream
@@ -102,7 +106,7 @@ class NodeInvocation:
 
     def _on_loop(self, start: Any) -> Any:
         async def perform() -> Any:
-            async with AsyncExitStack() as self._ctx._exits:
+            async with AsyncExitStack() as self.exit_stack:
                 try:
                     result = start()
                     result = await result if inspect.isawaitable(result) else result
@@ -196,7 +200,8 @@ class NodeInvocation:
     def _chunk(self, chunk: Any) -> None:
         self._attempt.check()
         spec = self._attempt.spec
-        tree = self._codec.encode(chunk) if self._node.plan else self._codec.encode_input(chunk)
+        node = self._node
+        tree = node.codec.encode(chunk, node.output_type) if node.plan else node.codec.encode_input(chunk)
         text = self._counted(dumps(tree))
         if spec.on_state:
             self._ctx.state = chunk
@@ -233,7 +238,7 @@ class NodeInvocation:
         else:
             if node.call.gives_stream:
                 result = concat([codec.decode(chunk) for chunk in self._trees])
-            output = self._output(tree := codec.encode(result))
+            output = self._output(tree := codec.encode(result, node.output_type))
         version = self._changed_state()
         if self.handlers and not node.call.gives_stream:
             self.handlers.value("on_end", self._state_tree(version) if spec.on_state else tree)
@@ -257,8 +262,8 @@ class NodeInvocation:
         return attempt_id
 
     def _changed_state(self) -> ValueId | None:
-        spec, state = self._attempt.spec, self._ctx._state
-        if state is UNREAD or spec.state is None:
+        spec, state = self._attempt.spec, self._state
+        if state is _UNREAD or spec.state is None:
             return None
         if type(state) is not self._node.state_type:
             self._codec.check(state, self._node.state_type)
@@ -277,7 +282,16 @@ class NodeInvocation:
     def stopped(self) -> bool:
         return self._attempt.stopped
 
-    def read_state(self) -> Any:
+    def get_state(self) -> Any:
+        if self._state is _UNREAD:
+            self._state = self._read_state()
+        return self._state
+
+    def set_state(self, state: Any) -> None:
+        self.get_state()  # Replacing the state has the same conditions as reading it.
+        self._state = state
+
+    def _read_state(self) -> Any:
         attempt = self._attempt
         if attempt.spec.layer is None:
             raise GraphError("ctx.state was used in a graph that has none. Pass state= to its builder.")
@@ -294,12 +308,12 @@ class NodeInvocation:
         if not self.stopped:
             self._attempt.post(self._counted(attempt_event("progress", self._attempt.spec, tree)))
 
-    def recall(self, name: str) -> Tree | None:
+    def load_value(self, value_id: str) -> Tree | None:
         self._attempt.check()
-        return self._values.tree(name) if self._values.exists(name) else None
+        return self._values.tree(value_id) if self._values.exists(value_id) else None
 
-    def record(self, name: str, tree: Tree) -> None:
-        self._attempt.store_now({name: Value(dumps(tree))})
+    def store_value(self, value_id: str, tree: Tree) -> None:
+        self._attempt.store_now({value_id: Value(dumps(tree))})
 
 
 def _only_async(chunks: Any) -> bool:

@@ -30,6 +30,8 @@ class ResolvedNode:
     cloner: Callable[[Any], Any] | None = None
     branch: Branch | None = None
     """Set if the task evaluates a stream condition."""
+    output_type: Any = Any
+    """The declared type of the output, or of one chunk of it, whose serializers store it."""
 
 
 def resolve_node(plan: Plan, spec: TaskSpec) -> ResolvedNode | None:
@@ -70,4 +72,5 @@ def _find(plan: Plan, spec: TaskSpec) -> ResolvedNode | None:
         declared_handlers(plan, spec.path),
         owner.state_type if isinstance(owner, Plan) else None,
         owner.cloner if isinstance(owner, Plan) and plan.codec.opaque else None,
+        output_type=trail[-1].output_type,
     )
