@@ -8,11 +8,14 @@ from typing import Any
 
 
 class OrchestratorError(Exception):
-    """The root of all errors. `run_id`, `step` and `node` say where, when that is known."""
+    """The base class of Orchestrator's errors. A run raises the same class in-process and on a cluster."""
 
     run_id: str | None = None
+    """The id of the run in which the error happened, if that is known."""
     step: int | None = None
+    """The step in which the error happened, if that is known."""
     node: str | None = None
+    """The path of the node at which the error happened, such as `sub/model`, if that is known."""
 
     def __init__(self, message: str = "", /, **details: Any) -> None:
         super().__init__(message)
@@ -20,9 +23,10 @@ class OrchestratorError(Exception):
 
 
 class GraphError(OrchestratorError):
-    """A graph is built wrongly. `problems` lists every mistake found."""
+    """A graph is built wrongly."""
 
     problems: Sequence[str] = ()
+    """Every mistake that `compile` found."""
 
 
 class UnknownGraph(OrchestratorError):
@@ -34,11 +38,11 @@ class UnknownRun(OrchestratorError):
 
 
 class RunConflict(OrchestratorError):
-    """A run id was reused with another graph, input or thread, or a run cannot do this in its status."""
+    """A run id was reused with another graph, input or thread, or the run's status forbids the call."""
 
 
 class InvalidId(OrchestratorError):
-    """A run id or a cursor is malformed."""
+    """A run id, a thread id or a cursor is malformed."""
 
 
 class StreamClosed(OrchestratorError):
@@ -57,21 +61,24 @@ class UnreadableRecord(OrchestratorError):
     """A stored record is damaged, or was written in a newer format."""
 
     newer: bool = False
+    """True if a newer release wrote the record, and False if the record is damaged."""
 
 
 class Interrupted(OrchestratorError):
-    """The run is paused. `interrupts` are its open questions, and `run` resumes it."""
+    """The run is paused, so it has no result yet."""
 
     interrupts: Sequence[Any] = ()
+    """The run's open interrupts."""
     run: Any = None
+    """The run's handle. Call its `resume` to go on."""
 
 
 class NotPaused(OrchestratorError):
-    """The run is not waiting for an answer."""
+    """`resume` was called on a run that is not paused. The run is unchanged."""
 
 
 class AlreadyFinished(OrchestratorError):
-    """The run is over."""
+    """The call needs a run that is still going, and this run has ended. The run is unchanged."""
 
 
 class UnknownInterrupt(OrchestratorError):
@@ -79,9 +86,10 @@ class UnknownInterrupt(OrchestratorError):
 
 
 class ThreadBusy(OrchestratorError):
-    """Another turn holds the thread. `run` is that turn."""
+    """Another turn holds the thread."""
 
     run: Any = None
+    """The handle of the turn that holds the thread."""
 
 
 class IncompatibleGraph(OrchestratorError):
@@ -89,9 +97,10 @@ class IncompatibleGraph(OrchestratorError):
 
 
 class StreamRetracted(OrchestratorError):
-    """Chunks that were already yielded are void. `run.stream()` gives the valid ones."""
+    """Chunks that were already yielded are void, because the attempt that made them did not finish."""
 
     run: Any = None
+    """The run's handle. Its `stream()` gives the valid chunks from the start."""
 
 
 class RunCancelled(OrchestratorError):
@@ -99,15 +108,21 @@ class RunCancelled(OrchestratorError):
 
 
 class RunFailed(OrchestratorError):
-    """The run ended without a result."""
+    """The run ended without a result. Each subclass names a cause."""
 
 
 class NodeFailed(RunFailed):
-    """User code raised. `type`, `message` and `traceback` describe the original exception."""
+    """A node, a condition or other code of yours raised an exception.
+
+    If the code ran in this process, the exception is also this error's `__cause__`.
+    """
 
     type: str = ""
+    """The name of the exception's class."""
     message: str = ""
+    """The exception's text."""
     traceback: str = ""
+    """The exception's traceback, as Python prints it."""
 
     def __str__(self) -> str:
         summary = super().__str__()
@@ -137,9 +152,10 @@ class InvalidBranch(RunFailed):
 
 
 class MergeConflict(RunFailed):
-    """Parallel nodes produced values or state changes that cannot be combined. `nodes` names them."""
+    """Parallel nodes produced values or state changes that cannot be combined."""
 
     nodes: Sequence[str] = ()
+    """The nodes whose results conflict."""
 
 
 class MaxStepsExceeded(RunFailed):
@@ -163,7 +179,7 @@ class ConcatError(RunFailed):
 
 
 class ClusterWarning(UserWarning):
-    """A run is waiting for a coordinator or a worker that is not there."""
+    """Warns a caller that its run is waiting for a coordinator or a worker that is not running."""
 
 
 _CLASSES = {

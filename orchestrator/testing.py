@@ -43,7 +43,7 @@ class _FakeBackend:
 
 
 class FakeContext(Context):
-    """The context that `context` returns."""
+    """The `Context` that `context` returns. It also keeps what the node emits."""
 
     emitted: list[Any]
     """What the node has passed to `emit`."""
@@ -64,9 +64,12 @@ def context(
     step: int = 1,
     attempt: int = 1,
 ) -> FakeContext:
-    """A context to call a node with. The node changes `state` itself, and not a copy.
+    """Make a context with which a test can call a node directly.
 
-    Calls of `ctx.interrupt` get the `answers` in order, and then raise `Asked`, which has the `info`.
+    The node gets `state` itself and not a copy, so the test can look at it afterwards. Calls of
+    `ctx.interrupt` get the `answers` in order. Once those are used up, the next call raises `Asked`, whose
+    `info` is the question. `resources` gives objects to use in place of `@resource` functions. Each other
+    argument sets the context's attribute of the same name.
     """
     codec = Codec(opaque=True)
     spec = TaskSpec(

@@ -36,7 +36,11 @@ atexit.register(_resources.close)
 
 
 class Calls(Runnable[In, Out]):
-    """`connect(options, asynchronous)` gives the session for a call: one of its own, if `private`."""
+    """A graph's call forms on any kind of session.
+
+    `connect(options, asynchronous)` returns the session for one call. `private` says that each call gets a
+    store of its own, which no other caller can reach.
+    """
 
     def __init__(
         self,
@@ -77,12 +81,13 @@ class Calls(Runnable[In, Out]):
         try:
             return (yield from run.chunks() if chunks else run.result(None))
         except (GeneratorExit, KeyboardInterrupt):
-            if anonymous or self._private:  # Nobody else could ever collect it.
+            if anonymous or self._private:  # No other caller could ask for this run's result.
                 run.abandon()
             raise
 
 
 def _feed(run: Handle, chunks: Any) -> Routine[None]:
+    """Send the caller's chunks to the run as its input, as soon as the run is ready for them."""
     session, wakeup = run.session, Wakeup()
     runner = TaskRunner(session.store, {}, worker=f"client-{run.id}", runtime=session.runtime)
     unsubscribe = session.store.watch_run(run.id, wakeup.set)
@@ -94,11 +99,14 @@ def _feed(run: Handle, chunks: Any) -> Routine[None]:
             yield Wait(wakeup, RECHECK_SECONDS / 10)
     finally:
         unsubscribe()
-        runner.rest()
+        runner.release_if_idle()
 
 
 def in_process(plan: Plan) -> Calls[Any, Any]:
-    """Each call gets a store and a driver of its own, which last as long as anything refers to its run."""
+    """The calls of a compiled graph itself.
+
+    Each call gets a store and a driver of its own, which last for as long as anything refers to its run.
+    """
     name = plan.name or "graph"
 
     def connect(options: CallOptions, asynchronous: bool) -> Session:
@@ -116,7 +124,7 @@ def in_process(plan: Plan) -> Calls[Any, Any]:
 
 
 def through(session: Session, name: str, plan: Plan | None) -> Calls[Any, Any]:
-    """Calls that a client's cluster or driver carries out."""
+    """The calls of `client.runnable`, which run wherever that client's runs do."""
 
     def connect(options: CallOptions, asynchronous: bool) -> Session:
         if options.get("handlers") or options.get("resources"):

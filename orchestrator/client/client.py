@@ -34,13 +34,18 @@ CONNECTIONS = 4
 
 
 class _Client:
+    """What `Client` and `AsyncClient` share."""
+
     _run_class: ClassVar[type[Run[Any] | AsyncRun[Any]]]
 
     def __init__(self, url: str | None = None, *, namespace: str | None = None) -> None:
-        """Both default to their `ORCHESTRATOR_*` variables. It connects at its first call."""
-        from ..process.connect import (
-            open_store,  # Redis is slow to import, and in-process runs never need it.
-        )
+        """Make a client of the cluster whose Redis is at `url` and whose keys are under `namespace`.
+
+        They default to `ORCHESTRATOR_REDIS_URL` and `ORCHESTRATOR_NAMESPACE`. The client connects at its
+        first call.
+        """
+        # Redis is slow to import, and in-process runs never need it.
+        from ..process.connect import open_store
         from ..process.settings import Settings
 
         store = open_store(Settings.read(redis_url=url, namespace=namespace))
@@ -68,9 +73,14 @@ class _Client:
         callback_seconds: float | None = 5,
         retention_seconds: float = DEFAULT_RETENTION_SECONDS,
     ) -> Self:
-        """A client that runs these named graphs in this process, on a `MemoryStore` or a `FileStore`.
+        """Make a client that runs `graphs` in this process, with no Redis. Each graph needs a name.
 
-        It takes up the store's unfinished runs, and runs at most `slots` tasks at once, whatever their queue.
+        `store` is a `MemoryStore`, which is the default, or a `FileStore`. The client continues the store's
+        unfinished runs, and runs at most `slots` tasks at once, whatever their queue. `handlers` observe
+        every run, and `resources` gives objects to use in place of `@resource` functions.
+
+        `callback_seconds` is the longest that a condition, a merge or a graph's handler may take, and None
+        sets no limit. A finished run is kept for `retention_seconds`.
         """
         if not isinstance(store, MemoryStore | None):
             raise TypeError(f"store= takes a MemoryStore or a FileStore, not a {type(store).__name__}.")
@@ -107,7 +117,7 @@ class _Client:
     @overload
     def runnable(self, graph: Any) -> Runnable[Any, Any]: ...
     def runnable(self, graph: Any) -> Runnable[Any, Any]:
-        """The graph's call forms, such as `invoke` and `transform`, carried out where this client's runs are.
+        """Get the graph's call forms, such as `invoke` and `transform`, as runs of this client.
 
         Giving up on a call cancels its run, unless it was given a `run_id`.
         """
@@ -118,9 +128,10 @@ class _Client:
 
 
 class Client(_Client):
-    """Submits runs and finds them. Safe to share between threads.
+    """Submits runs to a cluster, and finds runs, interrupts and threads. Python threads may share one client.
 
-    Wherever it takes a graph, a name will do. With the compiled graph, values come back as their own types.
+    Every method that takes a graph also takes a graph's name. Pass the compiled graph to get values back as
+    their own types. `Client.local` makes a client that needs no cluster.
     """
 
     _run_class = Run
@@ -132,11 +143,19 @@ class Client(_Client):
     @overload
     def submit(self, graph: Any, input: Any, **options: Unpack[SubmitOptions]) -> Run[Any]: ...
     def submit(self, graph: Any, input: Any, **options: Unpack[SubmitOptions]) -> Run[Any]:
-        """Start a run. Once this returns, the run is stored, and goes on whether or not anyone waits."""
+        """Start a run of `graph` on `input`, and return its handle without waiting for the result.
+
+        Once this returns, the run is stored, and goes on whether or not anyone waits for it. Raises
+        `UnknownGraph` if no coordinator has registered the graph, `RunConflict` if `run_id` was used for
+        another request, and `ThreadBusy` if the thread refuses another turn.
+        """
         return Run(submit(self._session, *name_of(graph), input, **options))
 
     def run(self, run_id: str, graph: Any = None) -> Run[Any]:
-        """Attach to a run that any process submitted. Raises `UnknownRun`."""
+        """Get the handle of a run that any process submitted. Raises `UnknownRun` if there is no such run.
+
+        Pass the compiled `graph` to get the run's values back as their own types.
+        """
         handle = self._handle(run_id, graph)
         handle.record()
         return Run(handle)
@@ -150,22 +169,30 @@ class Client(_Client):
         before: str | None = None,
         limit: int | None = 100,
     ) -> list[RunSummary]:
-        """Runs, newest first. For the next page, pass the last one's id as `before`."""
+        """List at most `limit` runs, newest first. A `limit` of None lists them all.
+
+        `status`, `graph` and `thread` narrow the list, and `thread` needs `graph`. For the next page, pass
+        the last run's id as `before`.
+        """
         return directory.runs(self._session, status, graph, thread, before, limit)
 
     def interrupts(self, *, graph: Any = None, limit: int | None = None) -> list[Interrupt]:
-        """The open questions of all runs."""
+        """List the open interrupts of all runs, or of one graph's runs. `limit` is the most to list."""
         return directory.interrupts(self._session, graph, limit)
 
     def thread(self, graph: Any, id: str) -> Thread:
+        """Get the handle of one of a graph's threads. The thread need not exist yet."""
         return Thread(ThreadHandle(self._session, graph, id))
 
     def threads(self, graph: Any, *, limit: int | None = None) -> list[str]:
-        """The ids of a graph's threads, in order."""
+        """List the ids of a graph's threads in sorted order. `limit` is the most to list."""
         return directory.threads(self._session, graph, limit)
 
     def close(self) -> None:
-        """Free connections and threads. A local client's unfinished runs stop, and stay in its store."""
+        """Close the client's connections, as the end of a `with` block does.
+
+        Runs on a cluster go on. A local client's unfinished runs stop, and stay in its store.
+        """
         self._exits.close()
 
     def __enter__(self) -> Self:
@@ -176,7 +203,7 @@ class Client(_Client):
 
 
 class AsyncClient(_Client):
-    """`Client` for an event loop. Any number of runs can be followed at once, on a few connections."""
+    """The async twin of `Client`. It can follow any number of runs at once, on a few connections."""
 
     _run_class = AsyncRun
 
@@ -187,11 +214,12 @@ class AsyncClient(_Client):
     @overload
     async def submit(self, graph: Any, input: Any, **options: Unpack[SubmitOptions]) -> AsyncRun[Any]: ...
     async def submit(self, graph: Any, input: Any, **options: Unpack[SubmitOptions]) -> AsyncRun[Any]:
+        """Start a run and return its handle, as `Client.submit` does."""
         session = self._session
         return AsyncRun(await off_loop(session, lambda: submit(session, *name_of(graph), input, **options)))
 
     def run(self, run_id: str, graph: Any = None) -> AsyncRun[Any]:
-        """Attach to a run. Await the handle to check at once that the run exists."""
+        """Get the handle of a run, without a call to the store. Await it to check that the run exists."""
         return AsyncRun(self._handle(run_id, graph))
 
     async def runs(
@@ -203,19 +231,24 @@ class AsyncClient(_Client):
         before: str | None = None,
         limit: int | None = 100,
     ) -> list[RunSummary]:
+        """List runs, newest first, as `Client.runs` does."""
         session = self._session
         return await off_loop(session, lambda: directory.runs(session, status, graph, thread, before, limit))
 
     async def interrupts(self, *, graph: Any = None, limit: int | None = None) -> list[Interrupt]:
+        """List open interrupts, as `Client.interrupts` does."""
         return await off_loop(self._session, lambda: directory.interrupts(self._session, graph, limit))
 
     def thread(self, graph: Any, id: str) -> AsyncThread:
+        """Get the handle of one of a graph's threads. The thread need not exist yet."""
         return AsyncThread(ThreadHandle(self._session, graph, id))
 
     async def threads(self, graph: Any, *, limit: int | None = None) -> list[str]:
+        """List the ids of a graph's threads, as `Client.threads` does."""
         return await off_loop(self._session, lambda: directory.threads(self._session, graph, limit))
 
     async def close(self) -> None:
+        """Close the client, as `Client.close` and the end of an `async with` block do."""
         await run_async(at_once(self._exits.close))
 
     async def __aenter__(self) -> Self:

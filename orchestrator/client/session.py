@@ -16,15 +16,13 @@ from ..execution.runtime import Runtime
 from ..graph.plan import Plan
 from ..logs import log
 from ..protocol.records import RunRecord, Status
-from ..store.roles import Store
+from ..store.roles import RETRY_SECONDS, Store
 from ..streams import background
 from ..streams.routines import Routine, Spawn, Wait, Wakeup
 from ..values.codec import Codec
 
 T = TypeVar("T")
 
-
-RETRY_SECONDS = 0.25
 FIRST_LOOK_SECONDS = 2.0
 """How long a wait lasts before the client looks for a cause. It looks less and less often after that."""
 

@@ -7,8 +7,7 @@ from collections.abc import Callable
 
 from ..errors import StoreUnavailable
 from ..logs import log
-
-RETRY_SECONDS = 0.25
+from ..store.roles import RETRY_SECONDS
 
 
 class Outage:

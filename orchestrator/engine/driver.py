@@ -121,7 +121,7 @@ class Driver:
                 self._start_thread_if_needed()
             self._run(task) if task else self._advance()
         if self._private:
-            self._runner.rest()
+            self._runner.release_if_idle()
 
     def _advance(self) -> None:
         sent: list[Dispatch] = []

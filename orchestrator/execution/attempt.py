@@ -12,8 +12,8 @@ from ..errors import StoreUnavailable, UnreadableRecord
 from ..logs import log
 from ..protocol.format import read, write
 from ..protocol.messages import Outcome, TaskSpec
-from ..protocol.records import Claim, Value
-from ..store.roles import Store
+from ..protocol.records import TAKEOVER_SEQ, Claim, Value
+from ..store.roles import RETRY_SECONDS, Store
 from ..streams import background
 from ..streams.routines import Routine, Wait, Wakeup
 
@@ -23,15 +23,16 @@ T = TypeVar("T")
 BATCH = 1000
 """The most log entries in one write."""
 
-RETRY_SECONDS = 0.25
-
 
 class Stopped(BaseException):
-    """Unwinds a node whose attempt no longer counts."""
+    """Raised inside a node to end it, once its attempt was cancelled, timed out or lost its claim."""
 
 
 class Attempt:
-    """Safe to use from any thread. Writes outlast an outage of the store, and arrive in order."""
+    """The store's side of one attempt. Any thread may use it.
+
+    Its writes arrive in the order in which they were made, and are repeated through an outage of the store.
+    """
 
     def __init__(self, store: Store, claim: Claim, spec: TaskSpec) -> None:
         self.store, self.claim, self.spec = store, claim, spec
@@ -47,6 +48,7 @@ class Attempt:
         """Set when the planner changes the task's spec, as it does to confirm a provisional task."""
 
     def stop(self) -> None:
+        """Mark the attempt as no longer wanted, and call what was passed to `on_stop`."""
         with self._lock:
             self.stopped = True
             callbacks, self._on_stop = self._on_stop, []
@@ -54,12 +56,14 @@ class Attempt:
             callback()
 
     def on_stop(self, callback: Callable[[], object]) -> None:
+        """Call `callback` when the attempt is stopped, or at once if it already is."""
         with self._lock:
             if not self.stopped:
                 return self._on_stop.append(callback)
         callback()
 
     def check(self) -> None:
+        """Raise `Stopped` if the attempt has been stopped."""
         if self.stopped:
             raise Stopped
 
@@ -95,7 +99,7 @@ class Attempt:
         return True
 
     def post(self, entry: str | None = None, outcome: Outcome | None = None) -> None:
-        """Write an event or an outcome in the background. Posts during a write share the next."""
+        """Write an event or an outcome in the background. What is posted during a write goes in the next."""
         with self._lock:
             if entry is not None:
                 self._pending.append(entry)
@@ -107,6 +111,7 @@ class Attempt:
         background.spawn(self._flush)
 
     def store_now(self, values: Mapping[str, Value]) -> None:
+        """Store values before returning. Raises `Stopped` if the attempt no longer counts."""
         with self._writing:
             self._write([], values)
         self.check()
@@ -114,7 +119,10 @@ class Attempt:
     def end(
         self, outcome: Outcome, entries: Sequence[str] = (), values: Mapping[str, Value] | None = None
     ) -> bool:
-        """Report how the attempt ended, after all that was posted. Only the first call counts."""
+        """Report how the attempt ended, after everything that was posted.
+
+        Only the first call counts. Returns whether the store accepted the outcome.
+        """
         with self._writing:
             while (len(self._pending) > BATCH or self._message) and self._write_posted():
                 pass
@@ -125,7 +133,7 @@ class Attempt:
 
     def take_over(self) -> None:
         """Number the coming reports after any that a subprocess made under the same claim."""
-        self._seq = 2**30
+        self._seq = TAKEOVER_SEQ
 
     def _flush(self) -> None:
         while True:
@@ -165,7 +173,7 @@ class Attempt:
                     quiet=quiet,
                 )
             )
-        except (Stopped, UnreadableRecord):  # Or a newer release has taken the run over.
+        except (Stopped, UnreadableRecord):  # The run is unreadable once a newer release has upgraded it.
             current = False
         if not current:
             self._ended = True

@@ -18,7 +18,7 @@ from ..streams import background
 from ..streams.stream import Stream, StreamWriter
 from ..values.codec import Tree
 
-PATIENCE_SECONDS = 5.0
+DRAIN_SECONDS = 5.0
 """How long a finished node waits for handlers that are still reading its streams."""
 
 _global: list[Any] = []
@@ -26,20 +26,24 @@ _global: list[Any] = []
 
 @dataclass(frozen=True)
 class RunInfo:
-    """What a handler is being told about."""
+    """The first argument of every hook. It says which node or graph the call is about."""
 
     name: str | None
     """The node's key, or the top graph's name."""
     node: str | None
     """The node's path. None for the top graph."""
     kind: Literal["node", "graph"]
+    """A subgraph counts as a graph."""
     type: str
     """The name of the node's function or class."""
     run_id: str
     step: int | None = None
     attempt: int | None = None
     data: dict[str, Any] = field(default_factory=dict)
-    """The handler's own, from a start to its end. A graph's is kept only within one coordinator."""
+    """A dict in which this handler can keep things from the start hook until the end hook.
+
+    For a graph, it is empty again if another coordinator calls the end hook.
+    """
 
 
 def add_global_handler(handler: Any) -> Callable[[], None]:
@@ -50,7 +54,7 @@ def add_global_handler(handler: Any) -> Callable[[], None]:
 
 
 def declared_handlers(plan: Plan, path: NodePath) -> list[Any]:
-    """Those of the top graph, and of each node and subgraph along the path."""
+    """The handlers of the top graph, and of each node and subgraph along the path."""
     found = list(plan.handlers)
     for node in plan.trail(path) or ():
         found += [*node.handlers, *(node.body.handlers if isinstance(node.body, Plan) else ())]
@@ -62,9 +66,10 @@ def all_handlers(declared: Sequence[Any], of_call: Sequence[Any]) -> list[Any]:
 
 
 class HandlerGroup:
-    """The handlers of one call. Each gets its own copy of every value.
+    """The handlers of one attempt or one graph. Each handler gets its own copy of every value.
 
-    From the first stream on, they are called in turn on another thread, so one may read as the node runs.
+    Once a hook has been given a stream, that hook and all later ones are called in order on another thread.
+    A hook can therefore read its stream while the node is still running.
     """
 
     def __init__(
@@ -76,7 +81,7 @@ class HandlerGroup:
     ) -> None:
         self._members = [(handler, replace(info, data={})) for handler in handlers]
         self._decode, self._resolve = decode, resolve
-        self._lane: SimpleQueue[Callable[[], None] | None] | None = None
+        self._queue: SimpleQueue[Callable[[], None] | None] | None = None
         self._drained = threading.Event()
         self._writers: dict[str, list[StreamWriter[Tree]]] = {}
 
@@ -84,7 +89,7 @@ class HandlerGroup:
         self.tell(hook, lambda: (self._decode(tree),))
 
     def open(self, hook: str) -> None:
-        """Hand over a stream, which `chunk` feeds and `end` ends."""
+        """Call `hook` with a new stream, which `chunk` feeds and `end` ends."""
         writers = self._writers[hook] = []
 
         def pipe() -> tuple[Stream[Any]]:
@@ -92,9 +97,9 @@ class HandlerGroup:
             writers.append(writer)
             return (stream.map(self._decode),)
 
-        if self._lane is None and any(hasattr(handler, hook) for handler, _ in self._members):
-            self._lane = SimpleQueue()
-            background.spawn(partial(contextvars.copy_context().run, self._serve, self._lane))
+        if self._queue is None and any(hasattr(handler, hook) for handler, _ in self._members):
+            self._queue = SimpleQueue()
+            background.spawn(partial(contextvars.copy_context().run, self._serve, self._queue))
         self.tell(hook, pipe)
 
     def chunk(self, hook: str, tree: Tree) -> None:
@@ -106,7 +111,7 @@ class HandlerGroup:
             writer.close()
 
     def error(self, error: Exception) -> None:
-        """A handler that was given the output stream finds the error there instead."""
+        """Call `on_error`. A handler that was given the output stream gets the error in that stream."""
         for writer in (writers := self._writers.get("on_end_stream", ())):
             writer.send_error(error)
         if writers:
@@ -117,14 +122,14 @@ class HandlerGroup:
         for handler, info in self._members:
             if method := getattr(handler, hook, None):
                 call = partial(self._call, method, hook, info, *arguments())
-                call() if self._lane is None else self._lane.put(call)
+                call() if self._queue is None else self._queue.put(call)
 
     def close(self) -> None:
         for hook in list(self._writers):
             self.end(hook)
-        if self._lane is not None:
-            self._lane.put(None)
-            self._drained.wait(PATIENCE_SECONDS)
+        if self._queue is not None:
+            self._queue.put(None)
+            self._drained.wait(DRAIN_SECONDS)
 
     def _call(self, method: Callable[..., Any], hook: str, info: RunInfo, *arguments: Any) -> None:
         try:
@@ -132,7 +137,7 @@ class HandlerGroup:
         except (Exception, SystemExit):
             log.exception("handler raised", hook=hook, node=info.node or info.name)
 
-    def _serve(self, lane: SimpleQueue[Callable[[], None] | None]) -> None:
-        while call := lane.get():
+    def _serve(self, queue: SimpleQueue[Callable[[], None] | None]) -> None:
+        while call := queue.get():
             call()
         self._drained.set()

@@ -41,11 +41,15 @@ _UNREAD: Any = object()
 
 
 class Deferred(BaseException):
-    """Unwinds a provisional node that needs the state, and cannot wait for it."""
+    """Ends a provisional node that needs confirmation and cannot wait for it. The task runs again later."""
 
 
 class NodeInvocation:
-    """`run` gives the outcome. What must be written with it is then in `entries` and `stored`."""
+    """One call of a node.
+
+    `run` returns the outcome. The log entries and values that must be written with that outcome are then in
+    `entries` and `stored`.
+    """
 
     def __init__(self, attempt: Attempt, node: ResolvedNode, values: StoredValues, runtime: Runtime) -> None:
         self._attempt, self._node, self._values, self._runtime = attempt, node, values, runtime
@@ -56,6 +60,7 @@ class NodeInvocation:
         self.entries: list[str] = []
         self.stored: dict[str, Value] = {}
         self.starved = False
+        """Whether the producer of the node's input failed, so that the node's own outcome does not count."""
         self.exit_stack: ExitStack | AsyncExitStack = ExitStack()
         self._state = _UNREAD
         self._input: Stream[Any] | None = None
@@ -102,7 +107,7 @@ class NodeInvocation:
             except BaseException as error:
                 failure = error
                 raise
-        raise failure  # A resource has swallowed it.
+        raise failure  # A task's resource caught the node's exception as it closed. The node still failed.
 
     def _on_loop(self, start: Any) -> Any:
         async def perform() -> Any:
@@ -121,7 +126,8 @@ class NodeInvocation:
         return self._runtime.run(perform, self._cancel_on_stop)
 
     def _cancel_on_stop(self, cancel: Callable[[], None]) -> None:
-        # A node that waits for a chunk is ended by its input, which first passes on a producer's error.
+        # A node that reads a live stream is cancelled a little later, so that it can first see its
+        # producer's error.
         live = self._input is not None and self._attempt.spec.provisional
         self._attempt.on_stop(partial(background.after, _LAST_READ_SECONDS, cancel) if live else cancel)
 

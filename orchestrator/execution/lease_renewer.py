@@ -13,6 +13,8 @@ from .attempt import Attempt
 
 
 class LeaseRenewer:
+    """Keeps the running attempts by their claim's token, and renews all their leases in one call."""
+
     def __init__(self, store: Store, worker: str) -> None:
         self._store, self._worker = store, worker
         self._lock = threading.Lock()
@@ -24,7 +26,7 @@ class LeaseRenewer:
         """Call before claiming, so that a fence which overtakes the claim's reply is not missed."""
         with self._lock:
             self._attempts[claim.token] = None
-            self._unsubscribe = self._unsubscribe or self._store.watch_claims(self._worker, self._hear)
+            self._unsubscribe = self._unsubscribe or self._store.watch_claims(self._worker, self._on_change)
             self._alarm = self._alarm or background.after(self._store.lease_seconds / 3, self._renew)
 
     def add(self, attempt: Attempt) -> None:
@@ -40,15 +42,15 @@ class LeaseRenewer:
     def attempts(self) -> list[Attempt]:
         return [attempt for attempt in list(self._attempts.values()) if attempt]
 
-    def rest(self) -> None:
-        """Free the timer and the subscription, unless an attempt needs them. They return with the next."""
+    def release_if_idle(self) -> None:
+        """Free the timer and the subscription, unless an attempt needs them. `expect` sets them up again."""
         with self._lock:
             if not self._attempts and self._alarm and self._unsubscribe:
                 self._alarm.cancel()
                 self._unsubscribe()
                 self._alarm = self._unsubscribe = None
 
-    def _hear(self, token: str, change: str) -> None:
+    def _on_change(self, token: str, change: str) -> None:
         if change == "fenced":
             if attempt := self._attempts.pop(token, None):
                 attempt.stop()
@@ -57,11 +59,11 @@ class LeaseRenewer:
 
     def _renew(self) -> None:
         with self._lock:
-            # The next is set first, so that a slow store does not stretch the interval.
+            # The next renewal is scheduled first, so that a slow store does not stretch the interval.
             self._alarm = None
             if self._attempts:
                 self._alarm = background.after(self._store.lease_seconds / 3, self._renew)
         if claims := [attempt.claim for attempt in self.attempts()]:
             with suppress(StoreUnavailable):
                 for claim in self._store.renew(claims):
-                    self._hear(claim.token, "fenced")
+                    self._on_change(claim.token, "fenced")

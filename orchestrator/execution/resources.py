@@ -20,10 +20,11 @@ Opener = Callable[[], Iterator[T]] | Callable[[], AsyncIterator[T]]
 
 
 CLOSE_SECONDS = 10.0
+"""How long a process that is ending waits for each async resource to close."""
 
 
 class Resource(Generic[T]):
-    """What `@resource` makes of a generator. Pass it to `ctx.resource`."""
+    """A generator function that was marked with `@resource`. Pass it to `ctx.resource` to get its value."""
 
     def __init__(self, opener: Any, scope: str) -> None:
         self.name = getattr(opener, "__name__", repr(opener))
@@ -50,14 +51,15 @@ def resource(*, scope: Literal["process", "task"] = ...) -> _Decorator: ...
 def resource(opener: Any = None, /, *, scope: str = "process") -> Any:
     """Mark a generator that opens something, yields it, and closes it.
 
-    It is opened when a node first asks for it: once per process, or with `scope="task"` once per attempt,
-    on the node's own thread.
+    The generator may be sync or async. It is opened when a node first passes it to `ctx.resource`. With
+    `scope="process"`, all nodes in the process share the value until the process ends. With `scope="task"`,
+    each attempt opens its own, on the node's thread, and closes it when the node ends.
     """
     return Resource(opener, scope) if opener else lambda opener: Resource(opener, scope)
 
 
-class _Held:
-    """An async resource. One task opens and closes it, as cancel scopes inside it require."""
+class _OpenAsync:
+    """An open async resource. A single asyncio task opens and closes it, which cancel scopes require."""
 
     def __init__(self, wanted: Resource[Any]) -> None:
         self.loop = asyncio.get_running_loop()
@@ -91,7 +93,7 @@ class Resources:
         self._locks: dict[Resource[Any], threading.RLock] = {}
         self._values: dict[Resource[Any], Any] = {}
         self._stack = ExitStack()
-        self._held: dict[tuple[Resource[Any], asyncio.AbstractEventLoop], _Held] = {}
+        self._held: dict[tuple[Resource[Any], asyncio.AbstractEventLoop], _OpenAsync] = {}
 
     def get(self, wanted: Resource[T]) -> T:
         with self._locks.setdefault(wanted, threading.RLock()):
@@ -103,7 +105,7 @@ class Resources:
     async def aget(self, wanted: Resource[T]) -> T:
         key = wanted, asyncio.get_running_loop()
         if key not in self._held or self._held[key].closed.done():
-            held = self._held[key] = _Held(wanted)
+            held = self._held[key] = _OpenAsync(wanted)
             held.closed.add_done_callback(lambda _: self._held.pop(key, None))
         value: T = await asyncio.shield(self._held[key].opened)
         return value

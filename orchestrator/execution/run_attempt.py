@@ -29,7 +29,7 @@ _VALUE_ERRORS = (
     errors.UnencodableValue,
     errors.UnreadableRecord,
 )
-"""Raised about a node's values. They reach the client as themselves, and no retry would mend them."""
+"""Errors about a node's values. No retry would mend them, and they are not wrapped in `NodeFailed`."""
 
 
 def run_attempt(
@@ -39,7 +39,10 @@ def run_attempt(
     runtime: Runtime,
     finishing: Callable[[OrchestratorError | None], None] | None = None,
 ) -> OrchestratorError | None:
-    """Gives the error of an attempt that failed. `finishing` gets it just before the last write."""
+    """Run the node and report its outcome. Returns the attempt's error, or None if it did not fail.
+
+    `finishing` is called with the same error or None, just before the outcome is written.
+    """
     invocation = NodeInvocation(attempt, node, values, runtime)
     timed_out: list[OrchestratorError] = []
     timer = None
@@ -121,7 +124,7 @@ def _without_our_frames(error: BaseException) -> BaseException:
 
 
 def _time_out(attempt: Attempt, node: ResolvedNode, timed_out: list[OrchestratorError]) -> None:
-    """A thread cannot be killed, so the failure is reported without waiting for the node."""
+    """Report a timeout without waiting for the node to end, since a thread cannot be killed."""
     outcome, failure = _failed(attempt, node, TimeoutError(f"no result within {node.policy.timeout:g} s"))
     timed_out.append(failure)
     attempt.end(outcome, _failure_events(attempt, failure))

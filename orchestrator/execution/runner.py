@@ -31,11 +31,11 @@ Perform = Callable[[], OrchestratorError | None]
 
 class Supervisor(Protocol):
     def __call__(self, graph: str, attempt: Attempt, perform: Perform) -> OrchestratorError | None:
-        """What a worker process does around an attempt, or in its place."""
+        """Call `perform`, which runs the attempt, or run the attempt elsewhere. Returns its error."""
 
 
 class TaskRunner:
-    """Safe to share between threads, each of which is a slot."""
+    """Claims tasks and runs them on the calling thread. Any number of threads may share one runner."""
 
     def __init__(
         self,
@@ -55,7 +55,7 @@ class TaskRunner:
     def run(self, dispatch: Dispatch, finishing: Finishing | None = None) -> OrchestratorError | None:
         """Claim a task and run it. Gives the error of an attempt that failed.
 
-        A task that cannot be claimed is left alone, and one of an unknown node is handed back.
+        A task that cannot be claimed is left alone. A task whose node this process lacks is handed back.
         """
         plan, path = self._plans.get(dispatch.graph), dispatch.node
         if plan is None or plan.trail(path[:-1] if path[-1] == START else path) is None:
@@ -66,7 +66,7 @@ class TaskRunner:
     def run_claim(
         self, graph: str, claim: Claim, finishing: Finishing | None = None
     ) -> OrchestratorError | None:
-        """Like `run`, under a claim that another process may have made for this one."""
+        """Like `run`, with a given claim. A worker uses this to pass its claim on to a subprocess."""
         with self._attempt(claim) as attempt:
             if attempt is None:
                 return None
@@ -82,29 +82,29 @@ class TaskRunner:
             return self._supervisor(graph, attempt, perform) if self._supervisor else perform()
 
     def hand_back(self, dispatch: Dispatch) -> None:
-        """Leave a task for another worker, at the cost of no attempt."""
+        """Leave a task for another worker. This spends none of the task's attempts."""
         with self._attempt(self._claim(dispatch.run_id, dispatch.task_id), log_start=False) as attempt:
             if attempt:
                 attempt.end(Outcome("unknown"))
 
     def feed(self, run_id: str, chunks: Any, codec: Codec, finishing: Finishing | None = None) -> bool:
-        """Give a run its input stream. False if the run is not ready for it."""
+        """Send `chunks` to a run as its input. Returns False if the run is not yet ready to take them."""
         with self._attempt(self._claim(run_id, INPUT_TASK)) as attempt:
             if attempt:
                 node = ResolvedNode(Call(lambda _: chunks, gives_stream=True), "The input stream", codec)
                 run_attempt(attempt, node, self._values("", attempt), self._runtime, finishing)
             return attempt is not None
 
-    def rest(self) -> None:
-        """Free timers and subscriptions until the next task."""
-        self._renewer.rest()
+    def release_if_idle(self) -> None:
+        """Free timers and subscriptions until the next task, unless an attempt is running."""
+        self._renewer.release_if_idle()
 
     def close(self) -> None:
         """Stop the attempts that are still running, leave their tasks to others, and close the resources."""
         for attempt in self._renewer.attempts():
             attempt.stop()
             attempt.end(Outcome("evicted"))
-        self._renewer.rest()
+        self._renewer.release_if_idle()
         self._runtime.resources.close()
 
     def _claim(self, run_id: str, task_id: str) -> Claim:
@@ -115,7 +115,8 @@ class TaskRunner:
         self._renewer.expect(claim)
         try:
             claimed = attempt = None
-            # A task that stays unclaimed is sent again, and one whose claim was applied unheard runs out.
+            # Giving up here loses nothing. An unclaimed task is dispatched again, and so is a task whose
+            # claim was applied but never answered, once its lease has run out.
             with suppress(StoreUnavailable, UnreadableRecord):
                 claimed = self._store.claim(claim, self._worker, log_start=log_start)
             if claimed:

@@ -19,13 +19,17 @@ T = TypeVar("T")
 
 @dataclass
 class Runtime:
+    """Where nodes, conditions and handlers find their event loop and their resources."""
+
     resources: Resources = field(default_factory=Resources)
     fakes: Mapping[Any, Any] = field(default_factory=dict)
+    """By resource, the object that nodes get in its place."""
     handlers: Sequence[Any] = ()
+    """Handlers that the caller added to those which the graph declares."""
     loop: asyncio.AbstractEventLoop | None = None
-    """A caller's loop, to be used for as long as it runs."""
+    """An async caller's event loop. Async code runs there for as long as that loop is running."""
     blocked: asyncio.AbstractEventLoop | None = None
-    """A loop that the caller is blocking."""
+    """The event loop that a sync call is blocking, on which nothing can run until the call returns."""
 
     def __post_init__(self) -> None:
         for handler in self.handlers:
@@ -61,7 +65,7 @@ class Runtime:
         raise errors[0] if errors else asyncio.CancelledError()
 
     def resolve(self, result: Any) -> Any:
-        """What a function gave, awaited if it was async. An async generator gives a list."""
+        """Await a function's result if it is awaitable, and read an async generator into a list."""
         if inspect.isawaitable(result):
             awaitable = result
             result = self.run(lambda: awaitable)

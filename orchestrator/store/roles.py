@@ -31,6 +31,9 @@ from ..protocol.records import (
     Value,
 )
 
+RETRY_SECONDS = 0.25
+"""How long a caller waits before it repeats a call that raised `StoreUnavailable`."""
+
 Unsubscribe = Callable[[], None]
 
 Committed = list[Dispatch] | OrchestratorError | None

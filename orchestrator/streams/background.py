@@ -19,10 +19,12 @@ from ..logs import log
 Callback = Callable[[], object]
 
 IDLE_SECONDS = 2.0
-"""How long a thread of the pool waits for another job before it ends."""
+"""How long a thread of the pool waits for another callback before it ends."""
 
 
 class _Pool:
+    """Threads without a limit on their number. A callback never waits for a free thread."""
+
     def __init__(self) -> None:
         self._idle: list[SimpleQueue[Callback]] = []
 
@@ -41,7 +43,7 @@ class _Pool:
             except Empty:
                 try:
                     return self._idle.remove(callbacks)
-                except ValueError:  # Somebody has just picked this thread.
+                except ValueError:  # `spawn` has just taken this thread from the idle list.
                     continue
             try:
                 callback()
@@ -52,6 +54,8 @@ class _Pool:
 
 
 class ScheduledCall:
+    """What `after` returns. Its `callback` is None once it is cancelled."""
+
     def __init__(self, callback: Callback) -> None:
         self.callback: Callback | None = callback
 
@@ -60,6 +64,8 @@ class ScheduledCall:
 
 
 class _Timer:
+    """One thread that passes each callback to the pool when it falls due."""
+
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._calls: list[tuple[float, int, ScheduledCall]] = []
@@ -70,7 +76,7 @@ class _Timer:
     def after(self, seconds: float, callback: Callback) -> ScheduledCall:
         call, due = ScheduledCall(callback), time.monotonic() + seconds
         with self._changed:
-            if len(self._calls) >= self._tidy_at:
+            if len(self._calls) >= self._tidy_at:  # Drop the cancelled calls, which would pile up.
                 self._calls = sorted(entry for entry in self._calls if entry[2].callback)
                 self._tidy_at = 2 * len(self._calls) + 64
             heapq.heappush(self._calls, (due, next(self._numbers), call))
@@ -104,17 +110,17 @@ os.register_at_fork(after_in_child=lambda: globals().update(_shared=_Shared()))
 
 
 def spawn(callback: Callback) -> None:
-    """Run a job on another thread, at once."""
+    """Call `callback` on another thread, at once."""
     _shared.pool.spawn(callback)
 
 
 def after(seconds: float, callback: Callback) -> ScheduledCall:
-    """Run a job on another thread, later. It may still run if it is cancelled as it falls due."""
+    """Call `callback` on another thread, later. It may still run if it is cancelled as it falls due."""
     return _shared.timer.after(seconds, callback)
 
 
 def event_loop(blocked: asyncio.AbstractEventLoop | None = None) -> asyncio.AbstractEventLoop:
-    """The process's event loop, or another if the caller is on that one and about to block it."""
+    """The process's shared event loop. A caller that is blocking that loop names it, and gets another."""
     with _shared.lock:
         loops = _shared.loops
         depth = loops.index(blocked) + 1 if blocked in loops else 0

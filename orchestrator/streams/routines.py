@@ -1,8 +1,8 @@
 """Code that waits, written once for threads and event loops.
 
-A script is a generator. It calls the store directly, and yields a `Wait` where it would block on something
-else, or a list of items for its reader. A thread runs its steps itself. An event loop has them run
-elsewhere, and no thread is held during a `Wait`.
+A routine is a generator. It calls the store directly. It yields a `Wait` where it would block on anything
+else, and a list when it has items for its reader. A sync caller runs the code between two yields on its own
+thread. An async caller has that code run on a background thread, and holds no thread during a `Wait`.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 class Wakeup:
-    """Any thread rings it. A ring that comes before the wait is not lost."""
+    """A flag that a routine waits for. Any thread may set it, even before the wait has begun."""
 
     is_set = False
     wake: Callable[[], None] | None = None
@@ -32,6 +32,8 @@ class Wakeup:
 
 
 class Wait(NamedTuple):
+    """Yielded by a routine to wait until `wakeup` is set, or until `seconds` have passed."""
+
     wakeup: Wakeup
     seconds: float | None = None
 
@@ -41,7 +43,7 @@ Spawn = Callable[[background.Callback], object]
 
 
 class _Running:
-    """A script as the source of a stream."""
+    """Drives a routine, as the source of a stream of its items."""
 
     def __init__(self, routine: Routine[Any], spawn: Spawn) -> None:
         self._routine, self._spawn = routine, spawn
@@ -114,12 +116,12 @@ class _Running:
 
 
 def stream_of(routine: Routine[Any], spawn: Spawn = background.spawn) -> Stream[Any]:
-    """A script's items. It starts at the first read, and closing the stream closes it."""
+    """A routine's items. The routine starts at the first read, and is closed with the stream."""
     return Stream._of(_Running(routine, spawn))
 
 
 def run_sync(routine: Routine[T]) -> T:
-    """Run a script that has no items, and give what it returns."""
+    """Run a routine that yields no items on this thread, and return its result."""
     running = _Running(routine, background.spawn)
     try:
         return cast(T, _outcome(sources.wait(running.poll), running))
@@ -128,6 +130,7 @@ def run_sync(routine: Routine[T]) -> T:
 
 
 async def run_async(routine: Routine[T], spawn: Spawn = background.spawn) -> T:
+    """`run_sync` for an event loop. `spawn` runs the routine's code on some other thread."""
     running = _Running(routine, spawn)
     try:
         return cast(T, _outcome(await sources.await_(running.poll), running))
@@ -136,7 +139,7 @@ async def run_async(routine: Routine[T], spawn: Spawn = background.spawn) -> T:
 
 
 def at_once(call: Callable[[], T]) -> Routine[T]:
-    """A script that never waits."""
+    """A routine that returns `call()` and never waits."""
     yield from ()
     return call()
 

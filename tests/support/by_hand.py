@@ -39,4 +39,4 @@ class ByHand:
 
     def work(self, node):
         self.runner.run(self.sent.pop(node))
-        self.runner.rest()
+        self.runner.release_if_idle()
