@@ -93,9 +93,12 @@ def record_at_start(transition: Transition, scope: Scope, key: str) -> NodeRecor
 
 def _inherited(scope: Scope, sources: Collection[str]) -> NodeRecord:
     """A record with the greatest depth of these finished nodes, and all their editors."""
-    editors = {source for source in sources if scope.done[source].state_after}
-    editors.update(*(scope.done[source].editors for source in sources))
-    depth = max((scope.done[source].depth for source in sources), default=0)
+    editors: set[str] = set()
+    depth = 0
+    for source in sources:
+        node = scope.done[source]
+        editors.update(node.editors, [source] if node.state_after else [])
+        depth = max(depth, node.depth)
     return NodeRecord(depth=depth, editors=sorted(editors))
 
 

@@ -33,32 +33,32 @@ _ACTIONS_PER_TRANSITION = 20_000
 
 
 def perform(transition: Transition, action: Action) -> None:
-    if isinstance(action, ApplyOutcome):
+    if type(action) is ApplyOutcome:
         outcomes.apply(transition, action)
-    elif isinstance(action, StartItem):
+    elif type(action) is StartItem:
         each.start_item(transition, action.subject)
-    elif isinstance(action, BeginRun):
+    elif type(action) is BeginRun:
         lifecycle.begin(transition)
-    elif isinstance(action, EnterTopGraph):
+    elif type(action) is EnterTopGraph:
         lifecycle.enter_top_graph(transition, action.input)
-    elif isinstance(action, Succeed):
+    elif type(action) is Succeed:
         lifecycle.succeed(transition, action)
     elif (scope := transition.scope(action.subject)) is None:
         return  # The scope was abandoned after this action was pushed.
-    elif isinstance(action, Receive):
+    elif type(action) is Receive:
         receive = each.receive if scope.kind == "each" else scopes.receive
         receive(transition, scope, action.name, action.result)
-    elif isinstance(action, Advance):
+    elif type(action) is Advance:
         scopes.advance(transition, scope)
-    elif isinstance(action, StartNode):
+    elif type(action) is StartNode:
         scopes.start_node(transition, scope, action)
-    elif isinstance(action, EndStep):
+    elif type(action) is EndStep:
         pregel.end_step(transition, scope)
-    elif isinstance(action, AdvanceEach):
+    elif type(action) is AdvanceEach:
         each.advance(transition, scope)
-    elif isinstance(action, ReadItems):
+    elif type(action) is ReadItems:
         each.read_items(transition, scope)
-    elif isinstance(action, DropConditionTask):
+    elif type(action) is DropConditionTask:
         provisional.drop_condition_task(transition, scope, action.task)
     else:
         assert_never(action)

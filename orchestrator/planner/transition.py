@@ -196,9 +196,8 @@ class Transition:
 
     def node(self, path: NodePath) -> Node:
         trail = self.plan.trail(path)
-        assert trail, (
-            path
-        )  # `deploys` lets a plan advance a run only if it has every node that the run needs.
+        # `deploys` lets a plan advance a run only if it has every node that the run needs.
+        assert trail, path
         return trail[-1]
 
     def graph(self, scope: Scope) -> Plan:

@@ -8,7 +8,7 @@ task or item that the action is about.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, final
 
 from .expressions import ValueExpr
 from .ids import AttemptId, ChildId, ScopeId, TaskId, ValueId
@@ -16,6 +16,7 @@ from .messages import Outcome
 from .scopes import Result
 
 
+@final
 @dataclass(slots=True)
 class BeginRun:
     """The first action of every run."""
@@ -24,6 +25,7 @@ class BeginRun:
     subject: ScopeId
 
 
+@final
 @dataclass(slots=True)
 class EnterTopGraph:
     """Validate an input that a client fed as a stream, make the first state from it, and enter the graph."""
@@ -33,6 +35,7 @@ class EnterTopGraph:
     input: ValueExpr
 
 
+@final
 @dataclass(slots=True)
 class Advance:
     """Look at what is ready in a graph, and end the graph, pause it or launch nodes."""
@@ -41,6 +44,7 @@ class Advance:
     subject: ScopeId
 
 
+@final
 @dataclass(slots=True)
 class StartNode:
     """Start one node of a graph, as a task or as a scope."""
@@ -53,6 +57,7 @@ class StartNode:
     step: int
 
 
+@final
 @dataclass(slots=True)
 class ApplyOutcome:
     """Act on what an attempt has reported."""
@@ -64,6 +69,7 @@ class ApplyOutcome:
     outcome: Outcome
 
 
+@final
 @dataclass(slots=True)
 class Receive:
     """Hand a scope the result of one of its nodes or items."""
@@ -75,6 +81,7 @@ class Receive:
     result: Result
 
 
+@final
 @dataclass(slots=True)
 class EndStep:
     """Merge the results of a Pregel step, and follow the edges and branches."""
@@ -83,6 +90,7 @@ class EndStep:
     subject: ScopeId
 
 
+@final
 @dataclass(slots=True)
 class ReadItems:
     """Read the list that an `Each` was given."""
@@ -91,6 +99,7 @@ class ReadItems:
     subject: ScopeId
 
 
+@final
 @dataclass(slots=True)
 class AdvanceEach:
     """Start as many items as may run, or join the results once all are in."""
@@ -99,6 +108,7 @@ class AdvanceEach:
     subject: ScopeId
 
 
+@final
 @dataclass(slots=True)
 class StartItem:
     """Start one item of an `Each`."""
@@ -107,6 +117,7 @@ class StartItem:
     subject: ChildId
 
 
+@final
 @dataclass(slots=True)
 class DropConditionTask:
     """Remove the provisional task that evaluated a branch condition on a stream."""
@@ -116,6 +127,7 @@ class DropConditionTask:
     task: TaskId
 
 
+@final
 @dataclass(slots=True)
 class Succeed:
     """The last action of a run."""

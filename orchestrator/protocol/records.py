@@ -30,7 +30,7 @@ class Status(StrEnum):
 
     @property
     def finished(self) -> bool:
-        return self in (Status.SUCCEEDED, Status.FAILED, Status.CANCELLED)
+        return self in ("succeeded", "failed", "cancelled")
 
 
 class Value(NamedTuple):
