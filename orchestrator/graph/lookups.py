@@ -17,8 +17,13 @@ ROOT_LAYER = "/"
 """A run's state is one tree, with a layer for each graph that declares state. This is the top graph's."""
 
 
+def is_set(option: object) -> bool:
+    """An option that is None or an empty tuple is left to the enclosing node."""
+    return option is not None and not (isinstance(option, tuple) and not option)
+
+
 class Policy(NamedTuple):
-    """How the tasks of one node are run."""
+    """How the tasks of one node are run. Each field is also a field of `Node`."""
 
     queue: str = DEFAULT_QUEUE
     retry: Retry | None = None
@@ -43,12 +48,8 @@ def policy_of(plan: Plan, path: NodePath) -> Policy:
     """A node's own settings. What the node leaves unset comes from the nodes that enclose it."""
     policy = Policy()
     for node in plan.trail(path) or ():
-        policy = Policy(
-            node.queue or policy.queue,
-            node.retry or policy.retry,
-            node.timeout or policy.timeout,
-            node.limits or policy.limits,
-        )
+        own = {name: getattr(node, name) for name in Policy._fields}
+        policy = policy._replace(**{name: value for name, value in own.items() if is_set(value)})
     return policy
 
 

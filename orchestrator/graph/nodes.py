@@ -16,6 +16,7 @@ from .assignability import fits, show
 from .compiled import CompiledGraph
 from .draft import Findings, NodeDraft, NodeOptions, PolicyOptions, as_str, is_key
 from .each import Each, Failure, Route
+from .lookups import is_set
 from .plan import EachBody, Node, Plan, StateUse
 from .policies import Limit, Retry
 from .signatures import Signature, read_work
@@ -74,7 +75,7 @@ def checking_input(node: Node) -> Node:
 
 
 def _policy(options: Mapping[str, Any], subject: str, found: Findings) -> dict[str, Any]:
-    """The queue, retry, timeout and limits that are set."""
+    """Check the options of `PolicyOptions`, and give those that are set."""
     queue, retry, timeout = options.get("queue"), options.get("retry"), options.get("timeout")
     limits = found.listed(options.get("limits"), f"{subject}: limits")
     found.check_name(queue, f"{subject}: the queue name")
@@ -84,8 +85,8 @@ def _policy(options: Mapping[str, Any], subject: str, found: Findings) -> dict[s
         found.add(f"{subject} has timeout={timeout!r}. Pass a number of seconds above 0.")
     if not all(isinstance(limit, Limit) for limit in limits):
         found.add(f"{subject} has limits={list(limits)!r}. Pass Limits, such as Limit('api', rate=10).")
-    policy = {"queue": queue, "retry": retry, "timeout": timeout, "limits": limits}
-    return {name: policy[name] for name in PolicyOptions.__annotations__ if policy[name]}
+    checked = {**options, "limits": limits}
+    return {name: checked[name] for name in PolicyOptions.__annotations__ if is_set(checked.get(name))}
 
 
 def _node(key: str, given: Any, policy: dict[str, Any], names: Names, subject: str, found: Findings) -> Node:

@@ -21,6 +21,16 @@ def test_the_api_reference_has_every_public_name_once_and_no_other():
     assert len(shown) == len(public)
 
 
+def test_every_file_that_contributing_links_exists_and_defines_the_linked_name():
+    links = re.findall(r"\[(?:`(\w+)`|[^]]+)\]\(([^)#]+)", (ROOT / "CONTRIBUTING.md").read_text("utf-8"))
+    assert len(links) > 30
+    for name, target in links:
+        path = ROOT / target
+        assert path.exists(), target
+        if name and name != path.stem:
+            assert re.search(rf"(?m)^\s*(class |def )?{name}\b", path.read_text("utf-8")), (name, target)
+
+
 def test_the_navigation_lists_every_page():
     assert problems(ROOT / "mkdocs.yml") == []
 
