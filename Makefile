@@ -5,13 +5,17 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST_ARGS ?= -n 3
 WITH_REDIS = PATH="$$PATH:$$(cd "$(VENV)" && pwd)/redis/bin"
+LOWEST := build/lowest
+UV = UV_SYSTEM_CERTS=true $(LOWEST)/bin/uv --quiet
+LOWEST_PINS = $(UV) pip compile --python $(LOWEST) --resolution lowest-direct pyproject.toml
+LOWEST_INSTALL = $(UV) pip install --python $(LOWEST)
 
 # Passed through the environment and never expanded, so that quotes and dollar signs stay text.
 override FOLDER := $(value FOLDER)
 override QUESTION := $(value QUESTION)
 export FOLDER QUESTION
 
-.PHONY: demo test simulate chaos bench docs lint check check-deploy pins
+.PHONY: demo test test-lowest simulate chaos bench docs lint check check-deploy pins
 
 ## Answer a question on a local cluster: make demo [FOLDER=notes] [QUESTION="..."]
 demo: $(VENV)/.installed
@@ -21,6 +25,19 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	@.ci/get-redis "$(VENV)/redis"
 	$(WITH_REDIS) $(BIN)/python -m pytest $(PYTEST_ARGS)
+
+## Run the tests on the lowest versions that pyproject.toml allows: with the extras, and then without.
+test-lowest:
+	@.ci/get-redis "$(VENV)/redis"
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/pip install --quiet --disable-pip-version-check uv
+	$(LOWEST_PINS) --extra openai --extra mcp --extra jinja2 --extra otel > $(LOWEST)/extras.txt
+	$(LOWEST_INSTALL) --constraint $(LOWEST)/extras.txt --editable ".[dev]"
+	$(WITH_REDIS) $(LOWEST)/bin/python -m pytest $(PYTEST_ARGS)
+	@# The extras need newer versions of some libraries, such as pydantic, than the package alone does.
+	$(LOWEST_PINS) > $(LOWEST)/alone.txt
+	$(LOWEST_INSTALL) --requirement $(LOWEST)/alone.txt
+	$(WITH_REDIS) $(LOWEST)/bin/python -m pytest $(PYTEST_ARGS) tests/unit tests/conformance
 
 ## Play 10,000 seeded schedules of faults: make simulate [ARGS="--redis -n 500"]
 simulate: $(VENV)/.installed

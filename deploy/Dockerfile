@@ -12,7 +12,12 @@ RUN python -m venv /opt/orchestrator \
     && /opt/orchestrator/bin/pip install --no-cache-dir --constraint constraints.txt ".[openai,mcp,jinja2,otel]"
 
 FROM python:3.11-slim
-RUN useradd --uid 10001 --create-home orchestrator
+# A container's first process gets no signal until it has a handler. tini has one from the start.
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends tini \
+    && rm -r /var/lib/apt/lists/* \
+    && useradd --uid 10001 --create-home orchestrator
 COPY --from=build /opt/orchestrator /opt/orchestrator
 ENV PATH=/opt/orchestrator/bin:$PATH \
     PYTHONUNBUFFERED=1 \
@@ -21,5 +26,5 @@ ENV PATH=/opt/orchestrator/bin:$PATH \
 WORKDIR /app
 USER 10001
 EXPOSE 9464
-ENTRYPOINT ["orchestrator"]
+ENTRYPOINT ["tini", "--", "orchestrator"]
 CMD ["worker"]

@@ -5,7 +5,6 @@ x-process: &process
   build:
     context: ..
     dockerfile: deploy/Dockerfile
-  init: true
   restart: unless-stopped
   read_only: true
   tmpfs: [/tmp]

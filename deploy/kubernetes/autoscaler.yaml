@@ -10,11 +10,11 @@ spec:
   advanced:
     horizontalPodAutoscalerConfig:
       behavior:
-        # An empty queue does not mean idle workers, so shrink by one at a time.
         scaleDown:
           stabilizationWindowSeconds: 300
           policies:
             - {type: Pods, value: 1, periodSeconds: 60}
+  # The trigger that asks for more workers wins.
   triggers:
     - type: redis
       metadata:
@@ -26,6 +26,17 @@ spec:
         listLength: "8"
       authenticationRef:
         name: redis
+    - type: prometheus
+      metadata:
+        # While KEDA cannot reach this address, the workers grow and never shrink.
+        serverAddress: http://prometheus.monitoring.svc:9090
+        # Tasks that run or wait. With several queues, select the busy slots of this queue's workers.
+        query: >-
+          sum(orchestrator_busy_slots)
+          + (max(orchestrator_queue_depth{queue="default"}) or vector(0))
+        # Three quarters of a worker's 16 slots.
+        threshold: "12"
+        ignoreNullValues: "false"
 ---
 apiVersion: keda.sh/v1alpha1
 kind: TriggerAuthentication

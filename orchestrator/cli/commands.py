@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import signal
 import sys
 import warnings
 from importlib.metadata import version
@@ -70,6 +72,8 @@ def _build() -> typer.Typer:
 
 def main() -> None:
     """Run the command line. An `OrchestratorError` becomes a message on standard error and an exit code."""
+    if os.getpid() == 1:
+        signal.signal(signal.SIGTERM, processes.exit_at_once)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_where, **_more: complain(f"warning: {message}")

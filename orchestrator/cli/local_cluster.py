@@ -83,7 +83,7 @@ class LocalCluster:
     def start_flower(self, port: int = 0) -> str:
         """Start Flower on loopback, on `port` if that is free. Returns its URL without waiting for it."""
         port = free_port(port)
-        process = self._start("flower", "--address=127.0.0.1", f"--port={port}")
+        process = self._start("flower", "--address=127.0.0.1", f"--port={port}", "--trust-own-pages")
         self._cleanup.callback(stop, [process], 0)
         return f"http://127.0.0.1:{port}"
 

@@ -16,6 +16,11 @@ from .options import CONNECTION, COORDINATOR, METRICS, PROCESS, WORKER, with_set
 Name = Annotated[str | None, typer.Option(help="The process's name in the fleet. By default a unique one.")]
 
 
+def exit_at_once(number: int, _frame: object) -> None:
+    """What a signal does by default, except in a container's first process, where the kernel drops it."""
+    os._exit(128 + number)
+
+
 @with_settings(*PROCESS, *COORDINATOR, *METRICS)
 def coordinator(settings: Settings, name: Name = None) -> None:
     """Plan the steps of runs and send their tasks. Any number can run at once."""
@@ -25,7 +30,7 @@ def coordinator(settings: Settings, name: Name = None) -> None:
     stopping = threading.Event()
 
     def stop(number: int, _frame: object) -> None:
-        signal.signal(number, signal.SIG_DFL)  # The same signal again ends the process at once.
+        signal.signal(number, exit_at_once)  # The same signal again ends the process at once.
         stopping.set()
 
     signal.signal(signal.SIGTERM, stop)
@@ -47,7 +52,7 @@ def worker(settings: Settings, name: Name = None) -> None:
 
 @with_settings(*CONNECTION, "log_level", "log_format")
 def flower(settings: Settings, context: typer.Context) -> None:
-    """Start Flower, Celery's web monitor. Its own flags pass through, as in --port=5555."""
+    """Start Flower, Celery's web monitor. Its own flags pass through, as in --port 5555."""
     from .flower import serve
 
     serve(settings, context.args)

@@ -19,23 +19,46 @@ if TYPE_CHECKING:
     from opentelemetry.trace import Span, TracerProvider
 
 
+_OTLP_EXPORTERS = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
+
+
 def export(role: str) -> None:
-    """Send spans to the collector that `OTEL_*` variables name, unless the process has its own provider."""
-    if _provider() or not any(os.getenv(f"OTEL_EXPORTER_OTLP_{part}ENDPOINT") for part in ("", "TRACES_")):
+    """Send spans where the `OTEL_*` variables say, unless the process has its own provider."""
+    if _provider() or not (names := _exporter_names()):
         return
-    try:
-        from opentelemetry import trace
-        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-        from opentelemetry.sdk.resources import Resource
-        from opentelemetry.sdk.trace import TracerProvider
-        from opentelemetry.sdk.trace.export import BatchSpanProcessor
-    except ImportError:
-        log.warning("An OTLP endpoint is set, but no traces are sent: install Orchestrator's otel extra.")
+    from importlib.metadata import entry_points
+
+    installed = entry_points(group="opentelemetry_traces_exporter")
+    for name in sorted(names - installed.names):
+        package = "opentelemetry-exporter-" + name.replace("_", "-")
+        advice = "Orchestrator's otel extra" if name == "otlp_proto_http" else f"a package such as {package}"
+        log.warning(f"No traces go to the exporter {name!r}, which is not installed. Install {advice}.")
+    if not names & installed.names:
         return
-    service = os.getenv("OTEL_SERVICE_NAME") or f"orchestrator-{role}"
-    provider = TracerProvider(resource=Resource.create({"service.name": service}))
-    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    from opentelemetry import trace
+    from opentelemetry.sdk.resources import Resource
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+    resource = Resource.create()
+    if str(resource.attributes["service.name"]).startswith("unknown_service"):
+        resource = resource.merge(Resource({"service.name": f"orchestrator-{role}"}))
+    provider = TracerProvider(resource=resource)
+    for name in names & installed.names:
+        provider.add_span_processor(BatchSpanProcessor(installed[name].load()()))
     trace.set_tracer_provider(provider)
+
+
+def _exporter_names() -> set[str]:
+    """The names of the wanted exporters' entry points."""
+
+    def otlp(setting: str) -> str | None:
+        return os.getenv(f"OTEL_EXPORTER_OTLP_TRACES_{setting}") or os.getenv(f"OTEL_EXPORTER_OTLP_{setting}")
+
+    wanted = os.getenv("OTEL_TRACES_EXPORTER") or ("otlp" if otlp("ENDPOINT") else "none")
+    protocol = (otlp("PROTOCOL") or "http/protobuf").strip().lower()
+    names = {name.strip().lower() for name in wanted.split(",")} - {"none", ""}
+    return {_OTLP_EXPORTERS.get(protocol, protocol) if name == "otlp" else name for name in names}
 
 
 def flush() -> None:

@@ -114,6 +114,11 @@ class Broker:
             messages = [redis.lindex(key, -1) for key in keys]
         return min((_sent_at(message) for message in messages if message is not None), default=None)
 
+    def length(self, queue: str) -> int:
+        """How many messages wait in a queue."""
+        with self._connected() as producer:
+            return int(producer.channel._size(queue))
+
     def close(self) -> None:
         with self._lock:
             self._disconnect()

@@ -4,8 +4,12 @@ Nothing here runs a container or systemd. Addresses and ports are replaced with 
 """
 
 import json
+import os
 import re
 import shlex
+import shutil
+import signal
+import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -100,8 +104,32 @@ def test_the_processes_start_and_run_a_graph(deployment):
 
 
 def test_the_autoscaler_watches_the_list_that_holds_the_backlog():
-    [trigger] = manifest("autoscaler", "ScaledObject")["spec"]["triggers"]
+    trigger, _ = manifest("autoscaler", "ScaledObject")["spec"]["triggers"]
     assert trigger["metadata"]["listName"] == queue_key(Settings.model_fields["namespace"].default, "default")
+
+
+SLOW_APP = """
+import os, pathlib
+from support.cluster import wait_until
+from support.process_graphs import letters
+
+print("pid", os.getpid(), flush=True)
+wait_until(pathlib.Path(__file__).with_suffix(".go").exists)
+"""
+
+
+@pytest.mark.parametrize("role", ["coordinator", "worker"])
+def test_a_containers_first_process_ends_on_a_sigterm_that_comes_while_it_starts(role, cluster, tmp_path):
+    unshare = ["unshare", "--user", "--map-root-user", "--pid", "--fork", "--kill-child"]
+    if not shutil.which("unshare") or subprocess.run([*unshare, "true"]).returncode:
+        pytest.skip("This machine allows no PID namespace")
+    app = tmp_path / "slow.py"
+    app.write_text(SLOW_APP)
+    parent = cluster.start(role, [*unshare, COMMAND, role, "-A", str(app)])
+    wait_until(lambda: "pid 1" in parent.output())
+    os.kill(int(Path(f"/proc/{parent.pid}/task/{parent.pid}/children").read_text()), signal.SIGTERM)
+    app.with_suffix(".go").touch()
+    assert parent.wait() in (0, 128 + signal.SIGTERM)
 
 
 def test_the_image_copies_what_exists_and_does_not_run_as_root():

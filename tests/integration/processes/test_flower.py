@@ -1,11 +1,16 @@
 import base64
 import json
+import socket
 
 import pytest
-from support.cluster import wait_until
-from support.commands import COMMAND, error_of, http, in_process
+import redis
+from support import process_graphs
+from support.cluster import Cluster, wait_until
+from support.commands import APP, COMMAND, error_of, http, in_process
 from support.process_graphs import arrivals, open_gate
+from support.redis_server import RedisServer
 
+from orchestrator.cli.local_cluster import LocalCluster
 from orchestrator.errors import NodeFailed, RunCancelled
 
 LOGIN = {"Authorization": "Basic " + base64.b64encode(b"admin:sesame").decode()}
@@ -13,7 +18,7 @@ LOGIN = {"Authorization": "Basic " + base64.b64encode(b"admin:sesame").decode()}
 
 def test_flower_shows_tasks_without_user_data_and_a_revoke_cancels_the_run(live, cluster, tmp_path):
     """Flower watches `live`. The worker of `cluster` is on the same Redis, in another namespace."""
-    command = [COMMAND, "flower", "--port=0", "--basic-auth=admin:sesame", "--inspect-timeout=500"]
+    command = [COMMAND, "flower", "--port", "0", "--basic-auth", "admin:sesame", "--inspect-timeout=500"]
     flower = cluster.start("flower", command, {"ORCHESTRATOR_NAMESPACE": live.namespace})
     cluster.add_worker()
     [ready] = wait_until(lambda: flower.logs("flower ready"))
@@ -57,9 +62,67 @@ def test_flower_shows_tasks_without_user_data_and_a_revoke_cancels_the_run(live,
     assert len(arrivals(tmp_path)) == 1
 
     assert set(api("workers")) == set(api("workers?status=true")) == workers
-    assert http(f"{ready['address']}/api/tasks")[0] == 401
+    for path in ("api/tasks", "metrics"):
+        assert [http(f"{ready['address']}/{path}", None, given)[0] for given in ({}, LOGIN)] == [401, 200]
     flower.terminate()
     assert flower.wait() == 0
+
+
+def start_flower(cluster, *flags):
+    flower = cluster.start("flower", [COMMAND, "flower", "--port=0", "--inspect-timeout=500", *flags])
+    [ready] = wait_until(lambda: flower.logs("flower ready"))
+    return ready["address"]
+
+
+def test_only_the_buttons_of_a_local_clusters_own_pages_work_without_a_login(cluster):
+    def answers(address, path="/api/tasks", **headers):
+        return http(address + path, None, headers)
+
+    plain = start_flower(cluster)
+    status, text = answers(plain, Origin=plain)
+    assert status == 401 and "FLOWER_BASIC_AUTH" in text
+
+    with LocalCluster(
+        process_graphs.__file__, 1, redis_url=cluster.url, namespace=cluster.namespace
+    ) as local:
+        address = local.start_flower()
+        port = int(address.rpartition(":")[2])
+        wait_until(lambda: listens(port))
+        assert http(f"{address}/api/task/revoke/none.1?terminate=true", b"", {"Origin": address})[0] == 200
+        assert answers(address, Referer=f"{address}/tasks")[0] == 200
+        assert answers(address)[0] == answers(address, Origin="http://shop.example")[0] == 401
+        assert answers(address, Origin=f"http://shop.example:{port}", Host=f"shop.example:{port}")[0] == 401
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def test_flower_counts_a_queue_in_any_database_and_leaves_task_events_off(tmp_path):
+    with (
+        RedisServer("--unixsocket", str(tmp_path / "r")),
+        Cluster(APP, f"unix://{tmp_path}/r?db=3", "shop", task_events=False) as cluster,
+    ):
+        cluster.add_coordinator()
+        address = start_flower(cluster, "--basic-auth=admin:sesame")
+
+        def api(path):
+            return json.loads(http(f"{address}/api/{path}", None, LOGIN)[1])
+
+        runs = [cluster.client().submit("letters", "a") for _ in range(2)]
+        wait_until(lambda: api("queues/length")["active_queues"] == [{"name": "default", "messages": 2}])
+
+        with redis.Redis(unix_socket_path=str(tmp_path / "r")) as server, server.pubsub() as control:
+            control.psubscribe("*pidbox")
+            address = start_flower(cluster, "--basic-auth=admin:sesame")
+            worker = cluster.add_worker()
+            assert [run.result(timeout=60) for run in runs] == [1, 1]
+            wait_until(lambda: worker.id in api("workers?refresh=true"))
+            sent = [each["data"] for each in iter(control.get_message, None) if each["pattern"]]
+        commands = {json.loads(base64.b64decode(json.loads(each)["body"]))["method"] for each in sent}
+        assert "stats" in commands and "enable_events" not in commands
+        assert api("tasks") == {}
 
 
 @pytest.mark.parametrize(
@@ -68,7 +131,8 @@ def test_flower_shows_tasks_without_user_data_and_a_revoke_cancels_the_run(live,
         (["--address=0.0.0.0"], {}, "needs a login"),
         ([], {"FLOWER_ADDRESS": ""}, "on every address it needs a login"),
         (["--basic-ath=admin:sesame"], {}, "Flower has no flag --basic-ath."),
-        (["--port", "0"], {}, "--port=5555"),
+        (["--port=0", "admin:sesame"], {}, "A value has no flag before it."),
+        (["--port", "many"], {}, "options are wrong"),
     ],
 )
 def test_flower_refuses_options_that_are_wrong_or_unsafe(tmp_path, flags, variables, message):

@@ -54,8 +54,8 @@ def test_metrics_count_what_happened_and_name_no_run(live, tmp_path):
     everything = samples(live)
     assert not {run.id, "private"} & {value for each in everything for value in each.labels.values()}
     exported = {each.name for each in everything if each.name.startswith("orchestrator_")}
-    alerts = (ROOT / "deploy/prometheus/alerts.yaml").read_text()
-    assert set(re.findall(r"orchestrator_\w+", alerts)) <= exported
+    for queries in ("prometheus/alerts.yaml", "kubernetes/autoscaler.yaml"):
+        assert set(re.findall(r"orchestrator_\w+", (ROOT / "deploy" / queries).read_text())) <= exported
     families = {
         re.sub(r"_(bucket|count|sum)$", "", name) for name in exported if not name.endswith("_created")
     }

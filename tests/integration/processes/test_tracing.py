@@ -1,5 +1,6 @@
 """Traces, as a collector on loopback receives them."""
 
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -87,3 +88,23 @@ def test_a_run_is_one_trace_whether_or_not_its_client_traces(collector, redis_ur
         assert traced["orchestrator-worker", f"inside {node}"].parent_span_id == attempt.span_id
     assert facts(untraced["orchestrator-worker", "traced.awaited"])["error.type"] == "ZeroDivisionError"
     assert "private" not in repr(received)
+
+
+@pytest.mark.parametrize(
+    ("variables", "services", "printed"),
+    [
+        ({}, {"orchestrator-worker"}, ""),
+        ({"OTEL_TRACES_EXPORTER": "none"}, set(), ""),
+        ({"OTEL_TRACES_EXPORTER": "console"}, set(), '"name": "traced.plain"'),
+        ({"OTEL_RESOURCE_ATTRIBUTES": "service.name=mine"}, {"mine"}, ""),
+        ({"OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}, set(), "opentelemetry-exporter-otlp-proto-grpc"),
+    ],
+)
+def test_the_standard_variables_apply(collector, tmp_path, variables, services, printed):
+    address, received = collector
+    (tmp_path / "flows.py").write_text(FLOWS)
+    code = "import flows, orchestrator.execution.tracing as t; t.export('worker'); flows.graph.invoke('!')"
+    variables = {"OTEL_EXPORTER_OTLP_ENDPOINT": address, "no_proxy": "127.0.0.1", **variables}
+    done = orchestrator("-c", code, command=sys.executable, cwd=tmp_path, **variables)
+    assert done.returncode == 0 and printed in done.stdout + done.stderr
+    assert {service for service, _ in received} == services
