@@ -84,9 +84,9 @@ class Trial:
         graph, run_id = GRAPHS[number % len(GRAPHS)], f"run-{number}"
         try:
             async with asyncio.timeout(PATIENCE):
-                run, outcome = await run_attempt(self._remote, graph, number, pauses=number % 7 == 0)
+                run, outcome = await act_as_user(self._remote, graph, number, pauses=number % 7 == 0)
                 self._events[run_id] = [event async for event in run.events()]
-            _, expected = await run_attempt(self._local, graph, number)
+            _, expected = await act_as_user(self._local, graph, number)
             assert outcome == expected, f"It gave {outcome}, and in this process {expected}"
         except Exception as error:
             problem = "It is stuck" if isinstance(error, TimeoutError) else repr(error)
@@ -95,7 +95,7 @@ class Trial:
         self.tally["runs"] += 1
 
 
-async def run_attempt(client, graph, number, pauses=False):
+async def act_as_user(client, graph, number, pauses=False):
     """Do what a user would. Gives the run, and its result, state and streamed text."""
     streams = graph.name == "stream"
     run = await insist(client.submit, graph, number, run_id=f"run-{number}", stream=streams)
