@@ -248,6 +248,17 @@ class Commit:
     """Seconds until the run and all that names it are gone. None keeps it, and cancels an earlier expiry."""
 
 
+class Cancellation(NamedTuple):
+    """What a client writes to a run that it cancels without a coordinator."""
+
+    summary: str
+    entry: str
+    """For the log."""
+    message: str
+    """The inbox message that has a coordinator do the rest."""
+    retention: float | None
+
+
 class Sweep(NamedTuple):
     next_due: float | None
     """Seconds until the next timer, lease or limit needs a sweep."""

@@ -2,6 +2,7 @@
 
 Each method is one atomic step, and each write is safe to repeat: a caller whose connection broke cannot
 know whether its write was applied. A lost race is a return value. Time is the store's own clock.
+Redis does large jobs in pages: a commit is atomic at any size, but a long read may see changes between pages.
 Any method may raise `StoreUnavailable`. A method that is asked for a run or a thread which is damaged, or of
 a newer format, raises `UnreadableRecord`; listings, leases and sweeps pass over such runs.
 
@@ -16,6 +17,7 @@ from typing import Literal, Protocol
 from ..errors import OrchestratorError
 from ..protocol.records import (
     Admission,
+    Cancellation,
     Claim,
     Commit,
     Dispatch,
@@ -85,6 +87,9 @@ class RunReader(StoreBase, Protocol):
     def thread_values(self, graph: str, thread: str, ids: Sequence[str]) -> dict[str, Value]:
         """Like `values`, for a thread whose runs may be gone."""
 
+    def sizes(self, run_id: str, ids: Sequence[str]) -> list[int]:
+        """About how many bytes each value takes, without its base. 0 if there is no such value."""
+
     def records(self, run_id: str, names: Sequence[str] | None = None) -> dict[str, str]:
         """Those of the named checkpoint records that exist, or all of them."""
 
@@ -120,12 +125,22 @@ class Submitter(StoreBase, Protocol):
     def post(self, run_id: str, request_id: str, text: str) -> bool:
         """Add an inbox message, once per request id, and wake the run. False if there is no such run."""
 
-    def delete(self, run_id: str) -> bool:
+    def cancel(self, run: RunRecord, cancellation: Cancellation) -> bool:
+        """Commit the status "cancelled" without a lease, which no earlier lease can then commit over.
+
+        It halts the run, consumes no inbox message and leaves the thread as it is. It works when the store
+        is full. False, changing nothing, if the run is finished or has changed since `run` was read.
+        """
+
+    def delete(self, run_id: str, *, off_thread: bool = False) -> bool:
         """Remove a run and all that names it. False, changing nothing, unless it is finished or absent,
-        and neither holds nor is queued on its thread."""
+        and neither holds nor is queued on its thread. `off_thread` waives the last condition."""
 
     def delete_thread(self, graph: str, thread: str) -> bool:
-        """Remove a thread, its values and its runs. False, changing nothing, while a turn holds it."""
+        """Remove a thread, its values and its runs. False, changing nothing, while a turn holds it.
+
+        The thread goes last, so a call that is cut short leaves it whole, with fewer of its oldest runs.
+        """
 
 
 class Scheduler(StoreBase, Protocol):
@@ -175,6 +190,9 @@ class Scheduler(StoreBase, Protocol):
         A task is overdue one lease after it was sent, and each re-send doubles that wait, up to a cap.
         """
 
+    def check_room(self) -> None:
+        """Raise `StoreUnavailable` unless the store takes writes now."""
+
     def watch_due(self, callback: Callable[[], None]) -> Unsubscribe:
         """Call when a timer, a limit or a released run falls due within a second, or before all else.
 
@@ -189,7 +207,8 @@ class TaskStore(StoreBase, Protocol):
     def claim(self, claim: Claim, worker: str, *, log_start: bool = True) -> tuple[str, int] | None:
         """Start an attempt of a sent task under a lease. Gives its spec and the log's length.
 
-        None if the task is not claimable. A task whose limit is used up waits, unsent, for room.
+        None if the task is not claimable. A task whose limit is used up waits, unsent, for room. Runs take
+        turns at that room, and a task that has not waited gets only what those that have leave free.
         Without `log_start`, no entry is logged and no limit is used.
         """
 

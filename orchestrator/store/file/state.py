@@ -186,7 +186,7 @@ class FileState(StoreState):
             self._folder.forget()
             self.watchers.take()
             self._unsaved.clear()
-            self.vacated.clear()
+            self.touched_limits.clear()
 
     # Reading
 

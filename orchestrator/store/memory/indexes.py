@@ -53,6 +53,8 @@ class LimitState:
     def __init__(self) -> None:
         self.running = 0
         self.uses: Deadlines[str] = Deadlines()
+        self.offers: Deadlines[tuple[str, str]] = Deadlines()
+        """Until when a place is kept for each task that was offered one, by run and task."""
         self.parked: OrderedDict[str, OrderedDict[str, None]] = OrderedDict()
         """Task ids by run, so that places go to the runs in rotation."""
 

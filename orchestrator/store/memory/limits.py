@@ -1,4 +1,8 @@
-"""Named limits on how many tasks run at once, and on how often they start."""
+"""Named limits on how many tasks run at once, and on how often they start.
+
+A claim that finds no room parks its task. When there is room, parked tasks are offered it, one from each run
+in rotation. An offered place is kept for that task for one lease.
+"""
 
 from __future__ import annotations
 
@@ -11,13 +15,35 @@ from .state import StoreState
 from .watchers import DUE
 
 
-def room(state: StoreState, limit: LimitSpec) -> int:
+def _room(state: StoreState, limit: LimitSpec) -> int:
     usage = state.limit_state(limit.name)
     _forget_uses(state, limit.name)
     return min(
         sys.maxsize if limit.concurrency is None else limit.concurrency - usage.running,
         sys.maxsize if limit.rate is None else limit.rate - len(usage.uses),
     )
+
+
+def _open_offers(state: StoreState, name: str) -> int:
+    offers = state.limit_state(name).offers
+    for key in offers.passed(state.now):
+        offers.set(key, None)
+    return len(offers)
+
+
+def used_up(state: StoreState, task: TaskRow) -> str | None:
+    """The name of a limit that has no place for this task.
+
+    Parked tasks come first, so a task that was offered nothing gets only a place that none of them wants. One
+    that was offered a place may pass them at its other limits too, or two tasks could each wait for ever for
+    the place that is kept for the other.
+    """
+    for limit in task.limits:
+        if not task.counted:
+            _reopen(state, limit.name)
+        if _room(state, limit) <= (0 if task.counted else _open_offers(state, limit.name)):
+            return limit.name
+    return None
 
 
 def use(state: StoreState, limit: LimitSpec) -> None:
@@ -29,16 +55,16 @@ def use(state: StoreState, limit: LimitSpec) -> None:
 
 
 def vacate(state: StoreState, task: TaskRow) -> None:
-    """Count a place that this task gives up, so that `refill` offers it to a parked task."""
+    """Note a place that this task gives up, so that `refill` offers it to a parked task."""
     if task.state != "done" and task.parked is None:
         for limit in task.limits:
-            state.vacated[limit.name] = state.vacated.get(limit.name, 0) + 1
+            state.touched_limits[limit.name] = None
 
 
 def refill(state: StoreState) -> None:
     """Offer the places that this operation vacated."""
-    while state.vacated:
-        _reopen(state, *state.vacated.popitem())
+    while state.touched_limits:
+        _reopen(state, state.touched_limits.popitem()[0])
 
 
 def sweep(state: StoreState) -> float | None:
@@ -46,13 +72,13 @@ def sweep(state: StoreState) -> float | None:
     times = []
     for name, usage in list(state.limits.items()):
         _forget_uses(state, name)
-        _reopen(state, name, sys.maxsize)
+        _reopen(state, name)
         if usage.parked:
-            # No place is reserved, so the task that was offered one may never come for it.
+            # The task that was offered a place may never come for it.
             times.append(state.now + state.lease_seconds)
             if (frees := usage.uses.first()) is not None:
                 times.append(frees)
-        elif not usage.running and not usage.uses:
+        elif not usage.running and not usage.uses and not _open_offers(state, name):
             del state.limits[name]
     return min(times, default=None)
 
@@ -62,17 +88,17 @@ def _forget_uses(state: StoreState, name: str) -> None:
         state.put(state.fleet, "uses", key, None)
 
 
-def _reopen(state: StoreState, name: str, at_most: int) -> None:
+def _reopen(state: StoreState, name: str) -> None:
     """Put parked tasks back in line for dispatch, one from each run in rotation."""
     parked = state.limit_state(name).parked
-    offered = 0
-    while parked and offered < at_most:
+    while parked:
         run = state.runs[next(iter(parked))]
         task_id = next(iter(parked[run.id]))
         task = run.tasks[task_id]
-        if offered >= room(state, next(limit for limit in task.limits if limit.name == name)):
+        limit = next(limit for limit in task.limits if limit.name == name)
+        if _room(state, limit) <= _open_offers(state, name):
             return
-        state.put(run, "tasks", task_id, task._replace(parked=None))
-        if not run.head.suspended:
-            offered += 1
+        offered, until = not run.head.suspended, state.now + state.lease_seconds
+        state.put(run, "tasks", task_id, task._replace(parked=None, counted=offered, resends=0, until=until))
+        if offered:
             wake(state, run)

@@ -65,14 +65,14 @@ class TaskRow(NamedTuple):
     sent_at: float = 0.0
     resends: int = 0
     until: float = 0.0
-    """When the task is overdue, if sent, or lost, if running."""
+    """When the task is overdue, if sent, or lost, if running. If waiting, when a kept place is given up."""
     owner: str | None = None
     """The store object that sent or claimed the task."""
     token: str | None = None
     """Kept by a final report, so that a repeat is recognised, and erased by fencing."""
     worker: str | None = None
     counted: bool = False
-    """Whether the claim counts against the task's limits."""
+    """Whether the claim counts against the task's limits or, before a claim, a place is kept for the task."""
     reports: int = 0
 
 

@@ -4,7 +4,17 @@ from __future__ import annotations
 
 import math
 
-from ...protocol.records import Admission, Commit, Dispatch, Lease, Submission, Sweep
+from ...protocol.records import (
+    Admission,
+    Cancellation,
+    Commit,
+    Dispatch,
+    Lease,
+    RunRecord,
+    Status,
+    Submission,
+    Sweep,
+)
 from . import inbox, limits, tasks, threads
 from .rows import ONLY, MessageRow, RunEntity, RunRow, TimerRow
 from .state import StoreState
@@ -40,8 +50,21 @@ def commit(state: StoreState, run: RunEntity, lease: Lease, change: Commit) -> l
     if change.hold_thread and not threads.take_back(state, run):
         inbox.release(state, run, lease, 0)
         return None
+    return _apply(state, run, change, lease.consumed)
 
-    for key in range(head.cleared, head.cleared + lease.consumed):
+
+def cancel(state: StoreState, run: RunEntity, seen: RunRecord, cancellation: Cancellation) -> bool:
+    if (run.head.version, run.created) != (seen.version, seen.created) or run.head.status.finished:
+        return False
+    summary, entry, message, retention = cancellation
+    inbox.add_message(state, run, MessageRow("text", message))
+    _apply(state, run, Commit(Status.CANCELLED, summary, log=[entry], retention=retention), 0)
+    return True
+
+
+def _apply(state: StoreState, run: RunEntity, change: Commit, consumed: int) -> list[Dispatch]:
+    head = run.head
+    for key in range(head.cleared, head.cleared + consumed):
         state.put(run, "news", key, None)
     advanced = RunRow(
         head.digest,
@@ -50,7 +73,7 @@ def commit(state: StoreState, run: RunEntity, lease: Lease, change: Commit) -> l
         head.version + 1,
         head.summary if change.summary is None else change.summary,
         change.suspended,
-        head.cleared + lease.consumed,
+        head.cleared + consumed,
         None if change.retention is None else state.now + change.retention,
     )
     state.put(run, "heads", ONLY, advanced)
@@ -127,7 +150,7 @@ def sweep(state: StoreState) -> Sweep:
         if listing.until <= now:
             state.put(state.fleet, "members", member_id, None)
 
-    state.vacated.clear()  # `limits.sweep` offers every free place.
+    state.touched_limits.clear()  # `limits.sweep` offers every free place.
     times = [time for time in (limits.sweep(state), state.due.first()) if time is not None]
     stale = [
         queue

@@ -64,8 +64,8 @@ class StoreState:
         self.unclaimed: dict[str, Deadlines[tuple[str, str]]] = {}
         """For each queue, when its sent tasks are overdue."""
         self.limits: dict[str, LimitState] = {}
-        self.vacated: dict[str, int] = {}
-        """For each limit, how many tasks gave up a place, or the offer of a place, in this operation."""
+        self.touched_limits: dict[str, None] = {}
+        """The limits that may have room, or new waiters, because of this operation."""
 
     def __enter__(self) -> Self:
         self._lock.acquire()
@@ -205,7 +205,9 @@ class StoreState:
             elif run.id in parked:
                 parked.move_to_end(run.id)  # The other runs come first for the next place.
         elif task.state == "waiting":
-            set_membership(run.ready, None if task.urgent else task.queue, task_id, wanted)
+            set_membership(run.ready, lane := None if task.urgent else task.queue, task_id, wanted)
+            if wanted and task.counted:
+                run.ready[lane].move_to_end(task_id, last=False)  # A place is empty until it is sent.
         elif task.state == "running":
             if wanted:
                 run.running[task_id] = None
@@ -218,6 +220,9 @@ class StoreState:
         self._time_task(run, task_id, task, task.until if wanted else None)
 
     def _time_task(self, run: RunEntity, task_id: str, task: TaskRow, until: float | None) -> None:
+        if task.counted and task.state in ("waiting", "sent"):
+            for limit in task.limits:
+                self.limit_state(limit.name).offers.set((run.id, task_id), None if task.resends else until)
         if task.state == "sent" and task.queue is not None:
             if task.queue not in self.unclaimed:
                 self.unclaimed[task.queue] = Deadlines()

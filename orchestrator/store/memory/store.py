@@ -17,6 +17,7 @@ from ...errors import OrchestratorError
 from ...protocol.records import (
     TAKEOVER_SEQ,
     Admission,
+    Cancellation,
     Claim,
     Commit,
     Dispatch,
@@ -92,12 +93,17 @@ class MemoryStore:
         with self._state as state:
             return run.replies.get(request_id) if (run := state.run(run_id)) else None
 
-    def delete(self, run_id: str) -> bool:
+    def cancel(self, run: RunRecord, cancellation: Cancellation) -> bool:
+        with self._state as state:
+            found = state.run(run.id)
+            return found is not None and runs.cancel(state, found, run, cancellation)
+
+    def delete(self, run_id: str, *, off_thread: bool = False) -> bool:
         with self._state as state:
             run = state.run(run_id)
             if run is None:
                 return True
-            thread = threads.thread_of(state, run)
+            thread = None if off_thread else threads.thread_of(state, run)
             if not run.head.status.finished or (thread and run_id in (thread.head.turn, *thread.head.queued)):
                 return False
             runs.forget(state, run)
@@ -157,6 +163,10 @@ class MemoryStore:
     def thread_values(self, graph: str, thread: str, ids: Sequence[str]) -> dict[str, Value]:
         with self._state as state:
             return threads.read_values(None, state.thread(graph, thread), ids)
+
+    def sizes(self, run_id: str, ids: Sequence[str]) -> list[int]:
+        found = self.values(run_id, ids)
+        return [len(found[value_id].text) if value_id in found else 0 for value_id in ids]
 
     def records(self, run_id: str, names: Sequence[str] | None = None) -> dict[str, str]:
         with self._state as state:
@@ -268,6 +278,9 @@ class MemoryStore:
             sent = tasks.resend(state, queue, sent_before)
             limits.refill(state)
             return sent
+
+    def check_room(self) -> None:
+        """Memory has no limit, and only a write shows that a disk is full."""
 
     # Workers
 

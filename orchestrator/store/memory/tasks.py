@@ -92,7 +92,7 @@ def _send(state: StoreState, run: RunEntity, task_id: str, task: TaskRow, resend
 
 def _unsend(state: StoreState, run: RunEntity, task_id: str, task: TaskRow, parked: str | None) -> None:
     limits.vacate(state, task)
-    state.put(run, "tasks", task_id, task._replace(state="waiting", parked=parked, owner=None))
+    state.put(run, "tasks", task_id, task._replace(state="waiting", parked=parked, owner=None, counted=False))
 
 
 def claim(
@@ -108,8 +108,7 @@ def claim(
         _unsend(state, run, task_id, task, None)
         return None
 
-    needed = task.limits if log_start else ()
-    full = next((limit.name for limit in needed if limits.room(state, limit) <= 0), None)
+    full = limits.used_up(state, task) if log_start else None
     if full is not None:
         _unsend(state, run, task_id, task, full)
     else:
@@ -122,7 +121,8 @@ def claim(
             counted=log_start,
         )
         state.put(run, "tasks", task_id, running)
-        for limit in needed:
+        limits.vacate(state, task)
+        for limit in task.limits if log_start else ():
             limits.use(state, limit)
         if log_start and task.started is not None:
             append_log(state, run, worker, [task.started])

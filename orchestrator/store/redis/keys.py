@@ -7,11 +7,12 @@ from urllib.parse import quote
 from .wire import encode
 
 KINDS: dict[tuple[str, ...], tuple[str, ...]] = {
-    (): ("graphs", "members", "alive", "inboxes", "queues", "due", "expiry", "asking"),
+    (): ("graphs", "members", "alive", "inboxes", "queues", "due", "expiry", "asking", "committing"),
     ("run",): (
         *("run", "news", "records", "values", "log", "history", "questions", "requests", "replies"),
-        *("timers", "tasks", "specs", "running", "groups", "window", "lanes"),
+        *("timers", "tasks", "specs", "running", "groups", "window", "lanes", "staged"),
     ),
+    ("run", "call"): ("staging",),
     ("run", "lane"): ("lane",),
     ("run", "limit"): ("parked",),
     ("graph",): ("inbox", "bell", "threads"),

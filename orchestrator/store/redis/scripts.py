@@ -11,12 +11,15 @@ from typing import NamedTuple, get_args
 from ...protocol.format import FORMAT, OLDEST_FORMAT
 from ...protocol.records import TAKEOVER_SEQ, THREAD_VALUE, MessageKind
 from .keys import KINDS
+from .pages import PAGE, PAGE_BYTES
 
 _CONSTANTS = {
     "FORMAT": FORMAT,
     "OLDEST_FORMAT": OLDEST_FORMAT,
     "THREAD_VALUE": THREAD_VALUE,
     "TAKEOVER_SEQ": TAKEOVER_SEQ,
+    "PAGE": PAGE,
+    "PAGE_BYTES": PAGE_BYTES,
     "RUN_KINDS": " ".join(KINDS["run",]),
     "MESSAGE_KINDS": " ".join(get_args(MessageKind)),
 }

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import secrets
+import threading
 import time
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal
 
 from ...errors import OrchestratorError
@@ -15,6 +17,7 @@ from ...protocol.records import (
     HOT_RECORDS,
     MAX_LEASE_MESSAGES,
     Admission,
+    Cancellation,
     Claim,
     Commit,
     Dispatch,
@@ -30,7 +33,7 @@ from ...protocol.records import (
     Value,
 )
 from ..roles import Committed, Unsubscribe
-from . import wire
+from . import pages, wire
 from .connection import REPLY_SECONDS
 from .keys import Keys
 from .scripts import script
@@ -68,6 +71,7 @@ class RedisStore:
         return self._transport.connection_epoch
 
     def _open(self) -> None:
+        self._page_lock = threading.Lock()
         self._transport = Transport(self._url)
         self._subscriber = Subscriber(self._transport.new_connection)
 
@@ -79,25 +83,48 @@ class RedisStore:
         return self._transport.send(self._script(name, *arguments))[0]
 
     def _call_on(self, run_id: str, name: str, *arguments: Argument) -> Any:
-        return self._transport.send(self._script(name, run_id, *arguments), run_id=run_id)[0]
+        while True:
+            try:
+                return self._transport.send(self._script(name, run_id, *arguments), run_id=run_id)[0]
+            except Refused as refusal:
+                if not _is_committing(refusal):
+                    raise
+            self._complete_commit(run_id)
+
+    def _complete_commit(self, run_id: str) -> None:
+        """Apply the pages that are left of the run's last commit. See lua/lib/commits.lua."""
+        more = True
+        while more:
+            # Other clients wait behind every page that is on its way, so a process sends one at a time.
+            with self._page_lock:
+                more = self._call_on(run_id, "commit_page")
 
     def _read(self, run_id: str, command: str, kind: str, *arguments: Argument) -> Any:
         """One plain command on one of a run's keys."""
         key = self._keys.key
-        format, reply = self._transport.send(
-            ("HGET", key("run", run_id), "format"), (command, key(kind, run_id), *arguments), run_id=run_id
-        )
-        if format is None:
-            return reply
-        if not format.isdecimal() or int(format) < OLDEST_FORMAT:
-            raise damaged(run_id, "no valid format version")
-        if int(format) > FORMAT:
-            raise newer(run_id)
-        return reply
+        while True:
+            (format, committing), reply = self._transport.send(
+                ("HMGET", key("run", run_id), "format", "committing"),
+                (command, key(kind, run_id), *arguments),
+                run_id=run_id,
+            )
+            if format is None:
+                return reply
+            if not format.isdecimal() or int(format) < OLDEST_FORMAT:
+                raise damaged(run_id, "no valid format version")
+            if int(format) > FORMAT:
+                raise newer(run_id)
+            if not committing:
+                return reply
+            self._complete_commit(run_id)
 
     def _read_hash(self, run_id: str, kind: str) -> dict[str, str]:
-        flat = self._read(run_id, "HGETALL", kind)
-        return dict(zip(flat[::2], flat[1::2], strict=True))
+        found: dict[str, str] = {}
+        cursor = None
+        while cursor != "0":
+            cursor, flat = self._read(run_id, "HSCAN", kind, cursor or 0, "COUNT", pages.PAGE)
+            found.update(zip(flat[::2], flat[1::2], strict=True))
+        return found
 
     def _page(self, key: str, after: str | None, limit: int) -> list[str]:
         start = "-" if after is None else f"({after}"
@@ -122,12 +149,25 @@ class RedisStore:
         reply: str | None = self._read(run_id, "HGET", "replies", request_id)
         return reply
 
-    def delete(self, run_id: str) -> bool:
+    def cancel(self, run: RunRecord, cancellation: Cancellation) -> bool:
+        summary, entry, message, retention = cancellation
+        expiry = optional(None if retention is None else micros(retention))
+        arguments = micros(run.created), run.version, summary, entry, message, expiry
+        cancelled = self._call_on(run.id, "cancel", *arguments)
+        self._complete_commit(run.id)  # There may be no coordinator to sweep.
+        return bool(cancelled)
+
+    def delete(self, run_id: str, *, off_thread: bool = False) -> bool:
         """A damaged run is removed whatever its status."""
-        return bool(self._call_on(run_id, "delete"))
+        reply = [0, 0]
+        while isinstance(reply, list):
+            reply = self._call_on(run_id, "delete", int(off_thread), *map(optional, reply))
+        return bool(reply)
 
     def delete_thread(self, graph: str, thread: str) -> bool:
-        return bool(self._call("delete_thread", graph, thread))
+        while (reply := self._call("delete_thread", graph, thread)) == "more":
+            pass
+        return bool(reply)
 
     # Reading
 
@@ -165,22 +205,38 @@ class RedisStore:
         return self._page(self._keys.key("threads", graph), after, limit)
 
     def values(self, run_id: str, ids: Sequence[str], known: Collection[str] = ()) -> dict[str, Value]:
-        if not ids:
-            return {}
-        return wire.unpack_values(self._call_on(run_id, "read_values", *counted(ids), *counted(known)))
+        return pages.read_values(
+            lambda page: self._call_on(run_id, "read_values", *counted(page), *counted(known)), ids
+        )
 
     def thread_values(self, graph: str, thread: str, ids: Sequence[str]) -> dict[str, Value]:
-        return wire.unpack_values(self._call("read_thread_values", graph, thread, *counted(ids)))
+        return pages.read_values(
+            lambda page: self._call("read_thread_values", graph, thread, *counted(page)), ids
+        )
+
+    def sizes(self, run_id: str, ids: Sequence[str]) -> list[int]:
+        read = partial(self._call_on, run_id, "read_sizes")
+        return [size for page in pages.paged(ids) for size in read(*counted(page))]
 
     def records(self, run_id: str, names: Sequence[str] | None = None) -> dict[str, str]:
         if names is None:
             return self._read_hash(run_id, "records")
-        texts = self._read(run_id, "HMGET", "records", *names) if names else []
+        texts = [
+            text for page in pages.paged(names) for text in self._read(run_id, "HMGET", "records", *page)
+        ]
         return {name: text for name, text in zip(names, texts, strict=True) if text is not None}
 
     def tasks(self, run_id: str, ids: Sequence[str] | None = None) -> list[TaskRecord]:
-        named = counted(dict.fromkeys(ids or ()))
-        return [TaskRecord(*task) for task in self._call_on(run_id, "read_tasks", int(ids is None), *named)]
+        read, rows = partial(self._call_on, run_id, "read_tasks"), []
+        for page in pages.paged(ids or ()):
+            rows += read(optional(None), *counted(page))[1]
+        if ids is None:
+            cursor = "0"
+            while cursor is not None:
+                cursor, found = read(cursor, 0)
+                rows += found
+            rows.sort(key=lambda row: row[0])  # By the order of their start.
+        return list({row[1]: TaskRecord(*row[1:]) for row in rows}.values())
 
     def interrupts(self, run_id: str) -> dict[str, str]:
         return self._read_hash(run_id, "questions")
@@ -189,16 +245,23 @@ class RedisStore:
         return self._page(self._keys.key("asking"), after, limit)
 
     def history(self, run_id: str) -> list[str]:
-        return list(self._read(run_id, "LRANGE", "history", 0, -1))
+        found: list[str] = []
+        while True:
+            page = self._read(run_id, "LRANGE", "history", len(found), len(found) + pages.PAGE - 1)
+            found += page
+            if len(page) < pages.PAGE:
+                return found
 
     def recent_history(self, run_id: str, count: int) -> list[str]:
         return list(self._read(run_id, "LRANGE", "history", -count, -1))
 
     def log(self, run_id: str, after: int, limit: int = 200) -> list[LogEntry]:
-        if limit <= 0:
-            return []
-        first = min(max(after, 0), 2**62) + 1
-        return wire.unpack_log(self._read(run_id, "XRANGE", "log", f"{first}-0", "+", "COUNT", limit))
+        entries: list[LogEntry] = []
+        first, more = min(max(after, 0), 2**52) + 1, limit > 0
+        while more:
+            more, page = self._call_on(run_id, "read_log", first + len(entries), limit - len(entries))
+            entries += wire.unpack_log(page)
+        return entries
 
     # Watching
 
@@ -256,12 +319,38 @@ class RedisStore:
         return outcome
 
     def commits(self, batch: Sequence[tuple[Lease, Commit]]) -> list[Committed]:
-        scripts = [
-            (lease.run.id, self._script("commit", *wire.pack_commit(lease, commit, secrets.token_hex(8))))
-            for lease, commit in batch
+        calls: dict[int, tuple[str, list[Argument]]] = {}
+        replies: dict[int, Any] = {}
+        for position, (lease, commit) in enumerate(batch):
+            try:
+                calls[position] = lease.run.id, self._stage(lease, commit)
+            except OrchestratorError as error:
+                replies[position] = error
+        scripts = [(run_id, self._script("commit", run_id, *rest)) for run_id, rest in calls.values()]
+        replies.update(zip(calls, self._transport.send_each(scripts) if scripts else (), strict=True))
+        for position, (run_id, rest) in calls.items():
+            if replies[position] == "committing" or _is_committing(replies[position]):
+                try:
+                    replies[position] = self._call_on(run_id, "commit", *rest)
+                except OrchestratorError as error:
+                    replies[position] = error
+        return [
+            wire.unpack_dispatches(reply) if isinstance(reply, list) else reply
+            for _, reply in sorted(replies.items())
         ]
-        replies = self._transport.send_each(scripts)
-        return [wire.unpack_dispatches(reply) if isinstance(reply, list) else reply for reply in replies]
+
+    def _stage(self, lease: Lease, commit: Commit) -> list[Argument]:
+        """Gives the arguments of the script `commit`, having sent the changes ahead if they are too many."""
+        call_id, staged = secrets.token_hex(8), 0
+        for page in pages.split_commit(commit):
+            changes = counted(wire.pack_changes(page))
+            self._transport.send(
+                self._script("stage", lease.run.id, call_id, staged, *changes),
+                self._script("extend", lease.run.id, lease.token),
+                run_id=lease.run.id,
+            )
+            staged += len(changes)
+        return wire.pack_commit(lease, commit, call_id, staged)
 
     def release(self, lease: Lease, delay: float) -> None:
         self._call_on(lease.run.id, "release", lease.token, micros(delay))
@@ -283,7 +372,17 @@ class RedisStore:
             queue in wire.unpack_member(text).queues and wire.member_format(text) < FORMAT
             for text in self._call("read_members")
         )
-        return wire.unpack_dispatches(self._call("resend", queue, before, int(not older_worker)))
+        # Likewise, a Redis that is at its limit lets some messages through, and then refuses their claims.
+        back_off = not older_worker and not self._memory_warnings()
+        dispatches, passed = [], 0
+        while passed is not None:
+            page, passed = self._call("resend", queue, before, int(back_off), passed)
+            dispatches += wire.unpack_dispatches(page)
+        return dispatches
+
+    def check_room(self) -> None:
+        # This changes nothing, and only a full Redis refuses it.
+        self._transport.send(("ZADD", self._keys.key("due"), "XX", 0, ""))
 
     # Workers
 
@@ -292,10 +391,11 @@ class RedisStore:
         return (reply[0], reply[1]) if reply else None
 
     def renew(self, claims: Sequence[Claim]) -> list[Claim]:
-        if not claims:
-            return []
-        stale = self._call("renew", len(claims), *(field for claim in claims for field in claim))
-        return [claims[position] for position in stale]
+        return [
+            page[position]
+            for page in pages.paged(claims)
+            for position in self._call("renew", len(page), *(field for claim in page for field in claim))
+        ]
 
     def report(
         self,
@@ -371,6 +471,10 @@ class RedisStore:
     def close(self) -> None:
         self._subscriber.close()
         self._transport.close()
+
+
+def _is_committing(reply: object) -> bool:
+    return isinstance(reply, Refused) and "the run is committing" in str(reply)
 
 
 _STORES: weakref.WeakSet[RedisStore] = weakref.WeakSet()

@@ -49,7 +49,7 @@ def optional(value: Argument | None) -> Argument:
     return _NONE if value is None else value
 
 
-def counted(items: Collection[str]) -> list[Argument]:
+def counted(items: Collection[Argument]) -> list[Argument]:
     return [len(items), *items]
 
 
@@ -77,14 +77,23 @@ def _pack_definition(task: TaskStart) -> bytes:
     return _row(task.queue, node, task.step, task.started, task.group, int(task.urgent), *limits)
 
 
-def pack_commit(lease: Lease, commit: Commit, call_id: str) -> list[Argument]:
-    arguments: list[Argument] = [
-        *(lease.run.id, micros(lease.run.created), lease.run.version, lease.token, call_id, lease.consumed),
-        *(commit.status.value, optional(commit.summary)),
-        *(int(commit.suspended), int(commit.evict), int(commit.again)),
+def pack_commit(lease: Lease, commit: Commit, call_id: str, staged: int) -> list[Argument]:
+    """The arguments after the run. `staged` counts those that were sent ahead, with all of the changes."""
+    return [
+        *(micros(lease.run.created), lease.run.version, lease.token, call_id, lease.consumed),
+        *(commit.status.value, optional(commit.summary), int(commit.suspended)),
+        1 if commit.evict else _NONE,
+        1 if commit.again else _NONE,
         optional(commit.thread_state),
         _NONE if commit.hold_thread is None else int(commit.hold_thread),
         _NONE if commit.retention is None else micros(commit.retention),
+        staged,
+        *(() if staged else pack_changes(commit)),
+    ]
+
+
+def pack_changes(commit: Commit) -> list[Argument]:
+    arguments: list[Argument] = [
         *_fields(commit.records),
         *_fields(commit.interrupts),
         *_fields(commit.replies),

@@ -76,7 +76,8 @@ def test_a_run_that_used_every_kind_of_key_leaves_none(request, namespace, serve
             lease = store.lease(["g"], 5)
             store.extend(lease)
             assert store.commit(lease, Commit(Status.CANCELLED, hold_thread=False, retention=retention)) == []
-        assert seen | kinds_in(client, namespace) == {kind for kinds in KINDS.values() for kind in kinds}
+        unseen = {kind for kinds in KINDS.values() for kind in kinds} - seen - kinds_in(client, namespace)
+        assert unseen == {"staging", "staged", "committing"}  # These are test_redis_pages.py's.
         assert store.lease(["g"], 0.01) is None
 
         store.retire("w")
@@ -99,7 +100,7 @@ def test_a_run_that_used_every_kind_of_key_leaves_none(request, namespace, serve
 def test_every_kind_of_key_is_declared_and_documented():
     declared = {kind for kinds in KINDS.values() for kind in kinds}
     scripts = "".join(path.read_text() for path in Path(orchestrator.store.redis.__path__[0]).rglob("*.lua"))
-    assert set(re.findall(r"\b(?:key|take_fields)\('([\w-]+)'", scripts)) == declared
+    assert set(re.findall(r"\bkey\('([\w-]+)'", scripts)) == declared
     manual = (Path(__file__).parents[3] / "docs" / "reference" / "storage.md").read_text()
     assert [kind for kind in declared if not re.search(f"`{kind}[`:]", manual)] == []
 

@@ -5,7 +5,7 @@
 -- Replies: the spec and the log's length, or nil if the task cannot be claimed.
 -- A repeat: changes nothing, and succeeds for as long as the claim is current.
 
-local run, id, token, worker, log_start = open_run(take()), take(), take(), take(), take_flag()
+local run, id, token, worker, log_start = open_committed_run(take()), take(), take(), take(), take_flag()
 local task = run and find_task(run, id)
 if not task then return false end
 
@@ -15,13 +15,9 @@ if task.state == 'running' and task.token == token then return claimed() end
 if task.state ~= 'sent' then return false end
 
 refuse_if_full(run)
+local used_up = log_start and used_up_limit(task)
 unindex(run, task)
 withdraw_from_limits(task)
-
-local needed, used_up = log_start and task.limits or {}, nil
-for _, limit in ipairs(needed) do
-  if not used_up and not has_room(limit, 0) then used_up = limit.name end
-end
 
 if run.suspended then
   make_waiting(run, task)
@@ -32,7 +28,7 @@ else
   save_task(run, task)
   call('SADD', key('running', run.id), id)
   call('ZADD', key('due'), digits(now + LEASE), lease_entry(task))
-  for _, limit in ipairs(needed) do use_limit(limit, task) end
+  for _, limit in ipairs(log_start and task.limits or {}) do use_limit(limit, task) end
   if log_start and task.started then append_log(run, worker, {task.started}) end
 end
 

@@ -1,23 +1,30 @@
--- Remove a thread, its values and its runs. Works when Redis is full.
+-- Remove a page of a thread's runs, oldest first, and with the last of them the thread and its values. Works
+-- when Redis is full.
 -- Uses: forget
 -- Keys: the thread's, its runs', and every index that names them.
 -- Arguments: graph, thread.
--- Replies: 1, or 0 while a turn holds the thread.
--- A repeat: changes nothing and replies 1.
+-- Replies: 1, or 0 while a turn holds the thread, or 'more' if the caller must call again.
+-- A repeat: removes the next page, if there is any.
 
 local graph, thread = take(), take()
 if holder_of(graph, thread) then return 0 end
 
-local ids = call('ZRANGE', run_index('any', graph, thread), 0, -1)
+local turns = run_index('any', graph, thread)
+local ids = call('ZRANGE', turns, 0, RUNS_PER_PAGE - 1)
 for _, id in ipairs(ids) do
   local _, problem = find_run(id)
   if problem == 'newer' then refuse(problem) end
 end
 
-call('UNLINK', key('thread', graph, thread), key('turns', graph, thread), key('thread-values', graph, thread))
-call('ZREM', key('threads', graph), thread)
-for _, id in ipairs(ids) do forget(id) end
-call('UNLINK', run_index('any', graph, thread))
-for status in pairs(FINISHED) do call('UNLINK', run_index(status, graph, thread)) end
+call('UNLINK', key('turns', graph, thread))
+for _, id in ipairs(ids) do
+  halt_and_forget(id)
+  call('ZREM', turns, id)
+end
 reopen_limits()
+if call('EXISTS', turns) == 1 then return 'more' end
+
+call('UNLINK', key('thread', graph, thread), key('thread-values', graph, thread))
+call('ZREM', key('threads', graph), thread)
+for status in pairs(FINISHED) do call('UNLINK', run_index(status, graph, thread)) end
 return 1

@@ -4,5 +4,5 @@
 -- Replies: the record, or nil.
 -- A repeat: is harmless, because nothing is written.
 
-local run = open_run(take())
+local run = open_committed_run(take())
 return run and run_reply(run) or false

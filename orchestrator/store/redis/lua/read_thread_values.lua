@@ -2,7 +2,7 @@
 -- Uses: values
 -- Keys: the thread's values.
 -- Arguments: graph, thread, [id].
--- Replies: id, text and base of each value, in one flat list.
+-- Replies: id, text and base of each value in one flat list, and the ids that did not fit in the page.
 -- A repeat: is harmless, because nothing is written.
 
 local graph, thread = take(), take()

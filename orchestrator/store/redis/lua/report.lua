@@ -6,7 +6,7 @@
 -- Replies: 1, or 0 if the claim is no longer current.
 -- A repeat: changes nothing, and replies 1 unless the task has since been fenced off or dropped.
 
-local run, id, token, seq = open_run(take()), take(), take(), tonumber(take())
+local run, id, token, seq = open_committed_run(take()), take(), take(), tonumber(take())
 local message, final, quiet = take(), take_flag(), take_flag()
 
 local task = run and find_task(run, id)

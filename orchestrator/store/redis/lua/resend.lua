@@ -1,16 +1,21 @@
--- Mark as sent again a queue's tasks that are overdue for a claim. A suspended run's go back to waiting.
+-- Mark as sent again a page of a queue's tasks that are overdue for a claim. A suspended run's go back to
+-- waiting. Refused when Redis is full, because the messages could be neither sent nor claimed.
 -- Uses: limits
 -- Keys: the queue's, its runs' tasks.
--- Arguments: queue, sent before?, whether to lengthen the wait before the next re-send.
--- Replies: the dispatches.
+-- Arguments: queue, sent before?, whether to lengthen the wait before the next re-send, how many tasks
+--   earlier pages passed over.
+-- Replies: the dispatches, and that number for the next page, or nil after the last.
 -- A repeat: leaves out the tasks of the first reply, until they are overdue again.
 
-local queue, sent_before, back_off = take(), take(), take_flag()
+local queue, sent_before, back_off, passed = take(), take(), take_flag(), tonumber(take())
 local sent, overdue = key('sent', queue), key('overdue', queue)
 
 -- Behind a deep backlog many tasks are overdue, but few are older than the queue's next message.
-local refs = sent_before and call('ZRANGEBYSCORE', sent, '-inf', '(' .. sent_before)
-  or call('ZRANGEBYSCORE', overdue, '-inf', NOW)
+local refs = sent_before and call('ZRANGEBYSCORE', sent, '-inf', '(' .. sent_before, 'LIMIT', passed, PAGE)
+  or call('ZRANGEBYSCORE', overdue, '-inf', NOW, 'LIMIT', passed, PAGE)
+
+-- This changes nothing, and only a full Redis refuses it.
+call('ZADD', overdue, 'XX', 0, '')
 
 local dispatches = {}
 for _, ref in ipairs(refs) do
@@ -32,9 +37,13 @@ for _, ref in ipairs(refs) do
     elseif not newer then
       call('ZREM', sent, ref)
       call('ZREM', overdue, ref)
+    else
+      passed = passed + 1
     end
+  else
+    passed = passed + 1
   end
 end
 if call('EXISTS', sent) == 0 then call('SREM', key('queues'), queue) end
 reopen_limits()
-return dispatches
+return {dispatches, #refs == PAGE and passed}

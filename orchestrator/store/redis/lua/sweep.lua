@@ -1,19 +1,18 @@
--- Do a batch of what has fallen due. Timers, lost tasks and expiry work when Redis is full.
--- Uses: forget
+-- Do a batch of what has fallen due. Commits, timers, lost tasks and expiry work when Redis is full.
+-- Uses: forget commits
 -- Keys: any.
 -- Arguments: none.
 -- Replies: whether more is due, the time until the next sweep or nil, the stale queues, and how many task
 --   leases ran out.
 -- A repeat: does only what has fallen due since.
 
-local BATCH = 200
 local lost, more = 0, false
 
 -- Calls `handle` for a batch of entries whose time has come. An entry that `handle` refuses as newer is
 -- left for a process that can read it.
-local function drain(sorted_set, handle)
+local function drain(sorted_set, batch, handle)
   local left, handled = 0, 0
-  while handled < BATCH do
+  while handled < batch do
     local entry = call('ZRANGEBYSCORE', sorted_set, '-inf', NOW, 'LIMIT', left, 1)[1]
     if not entry then return end
     local ok, caught = pcall(handle, entry)
@@ -28,16 +27,17 @@ local function drain(sorted_set, handle)
   more = true
 end
 
-drain(key('expiry'), function(id)
-  local _, problem = find_run(id)
-  if problem == 'newer' then refuse(problem) end
-  forget(id)
+drain(key('committing'), 1, function(id)
+  local run = open_run(id)
+  if run and run.committing then apply_next_page(run) else call('ZREM', key('committing'), id) end
 end)
+
+drain(key('expiry'), RUNS_PER_PAGE, halt_and_forget)
 
 -- How many fields each kind of entry in `due` has.
 local DUE_FIELDS = {quota = 2, timer = 3, task = 3}
 
-drain(key('due'), function(entry)
+drain(key('due'), RUNS_PER_PAGE, function(entry)
   local f = split(entry)
   local kind, name = f[1], f[3]
   if #f > (DUE_FIELDS[kind] or 0) then refuse('newer') end
@@ -60,7 +60,7 @@ drain(key('due'), function(entry)
 end)
 reopen_limits()
 
-drain(key('alive'), function(id)
+drain(key('alive'), PAGE, function(id)
   call('ZREM', key('alive'), id)
   call('HDEL', key('members'), id)
 end)

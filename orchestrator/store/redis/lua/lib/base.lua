@@ -81,7 +81,7 @@ local function is_newer(format) return (tonumber(format or '') or 0) > FORMAT en
 local function find_run(id)
   local hash = key('run', id)
   local f = redis.pcall(
-    'HMGET', hash, 'format', 'graph', 'thread', 'status', 'created', 'updated', 'version', 'frozen'
+    'HMGET', hash, 'format', 'graph', 'thread', 'status', 'created', 'updated', 'version', 'frozen', 'committing'
   )
   if f.err then return nil, 'damaged' end
   if is_newer(f[1]) then return nil, 'newer' end
@@ -92,7 +92,7 @@ local function find_run(id)
   end
   return {
     id = id, key = hash, graph = f[2], thread = f[3], status = f[4], created = f[5], updated = f[6],
-    version = f[7], suspended = f[8] == '1', format = format,
+    version = f[7], suspended = f[8] == '1', format = format, committing = f[9],
   }
 end
 
@@ -113,6 +113,16 @@ end
 local function open_run(id)
   local run, problem = find_run(id)
   if problem then refuse(problem) end
+  return run
+end
+
+-- The Python side applies the rest of the commit, and calls the script again. See lib/commits.lua.
+local function refuse_committing() error('the run is committing') end
+
+-- Like `open_run`, for a script that must not see a part of a commit.
+local function open_committed_run(id)
+  local run = open_run(id)
+  if run and run.committing then refuse_committing() end
   return run
 end
 

@@ -1,5 +1,5 @@
 -- A task's row, and the indexes that follow from its state.
--- Uses: inbox
+-- Uses: inbox pages
 --
 -- `order` numbers a run's tasks as they are started, and so tells a task from one that it replaced.
 -- `definition` is the row of queue?, node, step, started?, group?, urgent and then, for each limit, its name,
@@ -128,13 +128,23 @@ local function fence(run, task, kind)
   save_task(run, task)
 end
 
--- Fences off a run's unreported tasks, and drops its timers.
-local function halt(run)
-  for _, id in ipairs(call('HKEYS', key('tasks', run.id))) do
+local function begin_halt(cursors) cursors.tasks_cursor, cursors.timers_cursor = '0', '0' end
+
+-- Fences off a page of a run's unreported tasks, and after those drops its timers. True if more are left.
+local function halt(run, cursors)
+  local tasks = key('tasks', run.id)
+  cursors.tasks_cursor = cursors.tasks_cursor and scan(tasks, cursors.tasks_cursor, function(id)
     local task = find_task(run, id)
     if task.state ~= 'done' then fence(run, task) end
-  end
-  for _, name in ipairs(call('HKEYS', key('timers', run.id))) do drop_timer(run, name) end
+  end)
+  if cursors.tasks_cursor then return true end
+  if not cursors.timers_cursor then return false end
+  cursors.timers_cursor = scan(key('timers', run.id), cursors.timers_cursor, function(name)
+    call('ZREM', key('due'), row{'timer', run.id, name})
+  end)
+  if cursors.timers_cursor then return true end
+  call('UNLINK', key('timers', run.id))
+  return false
 end
 
 local function dispatch_reply(run, task, sent_at)

@@ -1,4 +1,5 @@
 -- A value is stored as its text, or as the row of its text and its base.
+-- Uses: pages
 
 local function values_key(run, id)
   if run.thread and string.sub(id, 1, #THREAD_VALUE) == THREAD_VALUE then
@@ -14,21 +15,28 @@ local function take_values(run)
   end
 end
 
--- Gives id, text and base of each wanted value and of the bases under it, in one flat list.
+-- Reads a page of the wanted values and of the bases under them. Gives id, text and base of each in one flat
+-- list, and the ids that did not fit.
 local function read_values(run, ids, known_ids)
-  local known, seen, reply = {}, {}, {}
-  for _, id in ipairs(known_ids) do known[id] = true end
+  local passed, values, unread = {}, {}, {}
+  for _, id in ipairs(known_ids) do passed[id] = true end
+  for _, id in ipairs(ids) do passed[id] = true end
   for _, id in ipairs(ids) do
-    while id and not seen[id] do
-      seen[id] = true
-      local hash = values_key(run, id)
-      local stored = hash and call('HGET', hash, id)
-      if not stored then break end
-      local value, at = split(stored), #reply
-      if #value > 2 then refuse('newer') end
-      reply[at + 1], reply[at + 2], reply[at + 3] = id, value[1], value[2] or false
-      id = value[2] and not known[value[2]] and value[2]
+    local hash = values_key(run, id)
+    if page_is_full() then
+      unread[#unread + 1] = id
+    elseif hash then
+      local stored = call('HGET', hash, id)
+      if stored then
+        add_to_page(stored)
+        local value, at = split(stored), #values
+        if #value > 2 then refuse('newer') end
+        local base = value[2] or false
+        values[at + 1], values[at + 2], values[at + 3] = id, value[1], base
+        -- The loop goes on to what is added here.
+        if base and not passed[base] then ids[#ids + 1], passed[base] = base, true end
+      end
     end
   end
-  return reply
+  return {values, unread}
 end
