@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from .. import Client, Run
-from ..errors import OrchestratorError, RunCancelled, RunFailed, UnknownRun
+from ..errors import OrchestratorError, RunCancelled, RunFailed, UnknownRun, UnreadableRecord
 from ..execution import tracing
 from ..process.connect import open_store
 from ..process.log_output import without_passwords
@@ -187,12 +187,17 @@ def delete(
     settings: Settings,
     run_ids: Annotated[list[str], typer.Argument(metavar="RUN...", help="The runs' ids.")],
     json: Json = False,
+    force: Annotated[bool, typer.Option("--force", help="Cancel and remove unfinished runs too.")] = False,
 ) -> None:
     """Remove finished runs, with their events and values. Stops at the first that cannot be removed."""
     with closing(open_store(settings)) as store, _client(settings) as client:
         for run_id in run_ids:
-            _find_run(store, run_id)
-            client.run(run_id).delete()
+            try:
+                _find_run(store, run_id)
+                client.run(run_id).delete(force=force)
+            except UnreadableRecord:
+                if not store.delete(run_id):  # The store removes a run whose own record is damaged.
+                    raise
             say(as_json({"id": run_id, "status": "deleted"}) if json else f"Run {run_id} is deleted.")
 
 

@@ -18,7 +18,6 @@ from ..errors import (
     OrchestratorError,
     RunConflict,
     StreamRetracted,
-    ThreadBusy,
     UnreadableRecord,
     error_from_json,
 )
@@ -250,11 +249,11 @@ class Handle:
         yield from self.request(Request("fork", target=target, step=step, state=given))
         return self.session.wrap(Handle(self.session, target, self.plan).of("", None))
 
-    def request(self, request: Request) -> Routine[Reply]:
-        """Post a request, and wait for a coordinator's reply."""
+    def request(self, request: Request, timeout: float | None = None) -> Routine[Reply]:
+        """Post a request, and wait for a coordinator's reply. After a `TimeoutError` it stays posted."""
         self.session.check_open()
         request.id = request_id = secrets.token_hex(8)
-        waiter, wakeup = RunWaiter(self.session, self.id), Wakeup()
+        waiter, wakeup = RunWaiter(self.session, self.id, timeout), Wakeup()
         unsubscribe = self._store.watch_run(self.id, wakeup.set)
         try:
             epoch = self._store.connection_epoch
@@ -279,13 +278,6 @@ class Handle:
         """Ask for the run to be cancelled, without waiting for the reply."""
         with suppress(OrchestratorError):
             self._store.post(self.id, "abandon", write(Request("cancel", "abandon")))
-
-    def delete(self) -> None:
-        if not self._store.delete(self.id):
-            run = self.record()
-            if run.status.finished:
-                raise ThreadBusy(f"Run {self.id!r} is still queued on its thread. Delete it after its turn.")
-            raise RunConflict(f"Run {self.id!r} is {run.status}. Cancel it before deleting it.")
 
 
 def new_run_id() -> str:

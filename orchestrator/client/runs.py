@@ -9,6 +9,7 @@ from ..protocol.messages import Request
 from ..protocol.records import Status
 from ..streams.routines import Routine, at_once, run_async, run_sync, stream_of
 from ..streams.stream import Stream
+from . import cancelling
 from .directory import ThreadHandle
 from .handle import UNSET, Handle, summarize
 from .session import Session
@@ -119,7 +120,7 @@ class Run(_Run[Out]):
 
     def cancel(self) -> Self:
         """End the run and stop its tasks. Raises `AlreadyFinished` if it has succeeded or failed."""
-        run_sync(self._handle.request(Request("cancel")))
+        run_sync(cancelling.cancel(self._handle))
         return self
 
     def retry(self) -> Self:
@@ -131,9 +132,12 @@ class Run(_Run[Out]):
         """Start a new, independent run from after a step of `history`, optionally with another state."""
         return cast(Run[Out], run_sync(self._handle.fork(step, state, run_id)))
 
-    def delete(self) -> None:
-        """Remove a finished run. Its thread keeps its state."""
-        self._handle.delete()
+    def delete(self, *, force: bool = False) -> None:
+        """Remove a finished run. Its thread keeps its state.
+
+        With `force`, a run that is not finished is cancelled and removed at once, and no handler is told.
+        """
+        cancelling.delete(self._handle.session, self.id, force)
 
 
 async def off_loop(session: Session, call: Callable[[], T]) -> T:
@@ -190,7 +194,7 @@ class AsyncRun(_Run[Out]):
 
     async def cancel(self) -> Self:
         """End the run and stop its tasks. Raises `AlreadyFinished` if it has succeeded or failed."""
-        await self._finish(self._handle.request(Request("cancel")))
+        await self._finish(cancelling.cancel(self._handle))
         return self
 
     async def retry(self) -> Self:
@@ -202,9 +206,9 @@ class AsyncRun(_Run[Out]):
         """Start a new, independent run from after a step of `history`, optionally with another state."""
         return cast(AsyncRun[Out], await self._finish(self._handle.fork(step, state, run_id)))
 
-    async def delete(self) -> None:
-        """Remove a finished run. Its thread keeps its state."""
-        await self._finish(at_once(self._handle.delete))
+    async def delete(self, *, force: bool = False) -> None:
+        """Remove a finished run or, with `force`, any run. See `Run.delete`."""
+        await self._finish(at_once(lambda: cancelling.delete(self._handle.session, self.id, force)))
 
 
 class _Thread:

@@ -50,7 +50,7 @@ class InboxConsumer:
         self._plan, self._send, self._on_commit = plan, send, on_commit
         self._leased: deque[Lease] = deque()
         self._planned: deque[tuple[Lease, Commit]] = deque()
-        self._outage = Outage(stopping)
+        self._outage = Outage(store, stopping)
         self._lock = threading.Lock()
         self._threads: set[threading.Thread] = set()
         self._busy = 0

@@ -26,7 +26,7 @@ class SweptStore(Scheduler, Fleet, Protocol):
 class Sweeper:
     def __init__(self, store: SweptStore, broker: Broker, stopping: threading.Event) -> None:
         self._store, self._broker, self._stopping = store, broker, stopping
-        self._outage = Outage(stopping)
+        self._outage = Outage(store, stopping)
         self._changed = threading.Condition()
         self._due = 0.0
         self._oldest_messages: dict[str, float | None] = {}

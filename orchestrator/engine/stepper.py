@@ -135,6 +135,12 @@ class _StoreReads(StoredValues):
         self._renew()
         return self._store.records(self._run_id, names) if self._lease.run.version else {}
 
+    def sizes(self, value_ids: Sequence[str]) -> list[int]:
+        found = {name: len(self._raw[name].text) for name in value_ids if name in self._raw}
+        if unread := [name for name in value_ids if name not in found]:
+            found.update(zip(unread, self._store.sizes(self._run_id, unread), strict=True))
+        return [found[name] for name in value_ids]
+
     def specs(self, task_ids: Sequence[str] | None) -> dict[str, str]:
         return {task.id: task.spec for task in self._store.tasks(self._run_id, task_ids)}
 

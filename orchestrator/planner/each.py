@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from .. import limits
 from ..errors import InvalidBranch, InvalidInput, LimitExceeded, NodeFailed, OrchestratorError
 from ..graph.each import Failure
 from ..graph.plan import EachBody, show_path
@@ -13,7 +14,8 @@ from ..protocol.expressions import Inline, Stored, value_ids
 from ..protocol.ids import ChildId, item_id, name_in_parent, parent_of
 from ..protocol.scopes import Result, Scope
 from ..values.codec import Tree
-from . import scopes, state
+from ..values.trees import to_bytes
+from . import scopes, sizes, state
 from .transition import Transition
 
 ITEMS_PER_TRANSITION = 500
@@ -42,6 +44,7 @@ def read_items(transition: Transition, scope: Scope) -> None:
 
 
 def advance(transition: Transition, scope: Scope) -> None:
+    _check_sizes(scope)
     if scope.finished == scope.size:
         _join(transition, scope)
         return
@@ -65,10 +68,46 @@ def start_item(transition: Transition, item: ChildId) -> None:
 
 
 def receive(transition: Transition, scope: Scope, index: str, result: Result) -> None:
-    if not transition.preview:  # An item's stream ends at its `Each`, so a preview has no more to find.
-        transition.set_record(f"item:{item_id(scope.id, index)}", result)
-        scope.finished += 1
-        transition.push(AdvanceEach(scope.id))
+    if transition.preview:  # An item's stream ends at its `Each`, so a preview has no more to find.
+        return
+    output = result.output
+    if output is not None and not isinstance(output, Inline | Stored):
+        # The size of joined chunks, or of a part of a value, is known only once it has been worked out.
+        output = sizes.put_joined(transition, transition.whole(output, scope.path), scope.path)
+    result = Result(output, result.state_before, result.state_after)
+    transition.set_record(f"item:{item_id(scope.id, index)}", result)
+    transition.unmeasured.setdefault(scope.id, []).append(result)
+    scope.finished += 1
+    transition.push(AdvanceEach(scope.id))
+
+
+def measure_results(transition: Transition) -> None:
+    """Count the sizes of the results that arrived in this transition, and fail an `Each` that has too much.
+
+    This is left until the end, so that the results share a round trip.
+    """
+    while transition.unmeasured:
+        scope_id, results = transition.unmeasured.popitem()
+        if scope := transition.scope(scope_id):
+            _measure(transition, scope, results)
+            try:
+                _check_sizes(scope)
+            except LimitExceeded:
+                transition.push(AdvanceEach(scope.id))  # Raises it as an action, which fails the run.
+
+
+def _measure(transition: Transition, scope: Scope, results: list[Result]) -> None:
+    outputs = [result.output.id for result in results if isinstance(result.output, Stored)]
+    edits = [result.state_after for result in results if result.state_after]
+    found = transition.reads.sizes([*outputs, *edits])
+    small = [result.output.tree for result in results if isinstance(result.output, Inline)]
+    scope.output_bytes += sum(found[: len(outputs)]) + sum(len(to_bytes(tree)) for tree in small)
+    scope.edit_bytes += sum(found[len(outputs) :])
+
+
+def _check_sizes(scope: Scope) -> None:
+    sizes.check_total(scope.output_bytes, limits.MAX_VALUE_BYTES, "The results of Each", scope.path)
+    sizes.check_total(scope.edit_bytes, limits.MAX_STATE_BYTES, "The state changes of Each", scope.path)
 
 
 def collect_failure(transition: Transition, failed: ChildId, error: OrchestratorError) -> bool:
@@ -125,12 +164,16 @@ def _route(transition: Transition, scope: Scope, item: Tree) -> str:
 
 
 def _join(transition: Transition, scope: Scope) -> None:
+    _measure(transition, scope, transition.unmeasured.pop(scope.id, []))
+    _check_sizes(scope)
     names = result_names(scope)
     transition.fetch(names)
     results = [transition.record(Result, name) or Result() for name in names]
     outputs = [result.output or Inline(None) for result in results]
     transition.reads.load([value_id for output in outputs for value_id in value_ids(output)])
-    joined = transition.put([transition.whole(output, scope.path) for output in outputs])
+    joined = sizes.put_joined(
+        transition, [transition.whole(each, scope.path) for each in outputs], scope.path
+    )
     edits = [
         state.Edit(f"{scope.path[-1] or 'item'}[{index}]", result.state_before, result.state_after)
         for index, result in enumerate(results)

@@ -13,7 +13,7 @@ from ..graph.plan import END, START, Assembly, Branch, FieldMap, Node, Work, sho
 from ..protocol.expressions import Checked, Filled, Inline, Keyed, Merged, Picked, ValueExpr, splits_struct
 from ..protocol.ids import ValueId
 from ..protocol.scopes import Inputs, Scope
-from . import provisional, state
+from . import provisional, sizes, state
 from .transition import Transition
 
 Sent = dict[str, ValueExpr | None]
@@ -71,8 +71,9 @@ def gather(transition: Transition, scope: Scope, key: str, received: Inputs) -> 
     if len(parts) == 1:
         return parts[0][1]
     merge = Merged(parts)
+    _check_size(transition, graph.nodes.get(key), merge, path)
     if not transition.run_spec.stream:
-        return transition.put(transition.whole(merge, path))
+        return sizes.put_joined(transition, transition.whole(merge, path), path)
     if not transition.preview:
         transition.call("A fan-in", path, lambda: transition.evaluator.check_interleaving(merge))
     return merge
@@ -120,9 +121,15 @@ def _assembled(
             )
     fields += [(list(target), Inline(tree)) for target, tree in assembly.statics]
     filled = Filled(fields, assembly.skeleton)
+    _check_size(transition, graph.nodes.get(key), filled, path)
     if transition.run_spec.stream and splits_struct(filled) and not _takes_whole(graph.nodes.get(key)):
-        return transition.put(transition.whole(filled, path))
+        return sizes.put_joined(transition, transition.whole(filled, path), path)
     return filled
+
+
+def _check_size(transition: Transition, node: Node | None, joined: ValueExpr, path: list[str]) -> None:
+    if not transition.run_spec.stream or _takes_whole(node):
+        sizes.check_fan_in(transition, joined, path)
 
 
 def _takes_whole(node: Node | None) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..errors import ConcatError, InvalidInput, OrchestratorError, RunCancelled, error_to_json
+from ..errors import ConcatError, InvalidInput, OrchestratorError, RunCancelled, RunTimedOut, error_to_json
 from ..graph.lookups import ROOT_LAYER
 from ..graph.plan import START, show_path
 from ..protocol.actions import Advance, Succeed
@@ -105,12 +105,24 @@ def cancel(transition: Transition, why: str) -> None:
     error = RunCancelled(f"Run {transition.lease.run.id!r} was {why}.")
     transition.summary.error = error_to_json(error)
     transition.graph_events.append(GraphEvent("error", (), error=error))
-    _end(transition, Status.CANCELLED)
+    transition.head.suspended = False
+    if transition.status != Status.CANCELLED:  # Or a client has ended the run, and only the rest was left.
+        _end(transition, Status.CANCELLED)
 
 
-def set_timeout(transition: Transition) -> None:
-    if (seconds := transition.run_spec.timeout) is not None:
-        transition.commit.timers["timeout"] = Timer(seconds, write(Request("timeout")))
+def set_timeout(transition: Transition, elapsed: float = 0) -> None:
+    """`elapsed` is how long the run has waited for its first transition."""
+    if (seconds := transition.run_spec.timeout) is None or transition.status.finished:
+        return
+    if elapsed < seconds:
+        transition.commit.timers["timeout"] = Timer(seconds - elapsed, write(Request("timeout")))
+    else:
+        time_out(transition)
+
+
+def time_out(transition: Transition) -> None:
+    seconds = transition.run_spec.timeout
+    fail(transition, RunTimedOut(f"The run did not finish within its timeout of {seconds:g} s."))
 
 
 def _end(transition: Transition, status: Status, data: Tree = None, node: str | None = None) -> None:

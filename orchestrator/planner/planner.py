@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 from ..errors import IncompatibleGraph, OrchestratorError
@@ -11,7 +12,7 @@ from ..protocol.format import read, write
 from ..protocol.ids import TOP_SCOPE
 from ..protocol.messages import Outcome, Request, TaskSpec
 from ..protocol.records import InboxMessage, Lease, Status, Timer
-from . import deploys, lifecycle, pipelining, requests
+from . import deploys, each, lifecycle, pipelining, requests
 from .perform import perform, perform_pending
 from .transition import GraphEvent, PlannerReads, Transition
 
@@ -25,14 +26,15 @@ def plan_transition(plan: Plan, lease: Lease, reads: PlannerReads, retention: fl
             deploys.adopt(transition)
         except IncompatibleGraph as error:
             incompatible = error
-    # In a run that has ended, tasks' outcomes go before requests. A `retry()` must know of every result that
-    # was reported before the end, or it would run that task again.
-    for message in sorted(lease.messages, key=lambda each: lease.run.status.finished and each.spec is None):
+    for message in _in_order(lease):
         _take(transition, message, incompatible)
         if incompatible is None:
             perform_pending(transition)
     if incompatible is None:
         perform_pending(transition)
+        while transition.unmeasured:
+            each.measure_results(transition)
+            perform_pending(transition)
         if not transition.status.finished:
             pipelining.look_ahead(transition)
             _pause_if_idle(transition, was_suspended)
@@ -42,6 +44,17 @@ def plan_transition(plan: Plan, lease: Lease, reads: PlannerReads, retention: fl
     _update_summary_and_thread(transition, retention)
     transition.finish()
     return transition
+
+
+def _in_order(lease: Lease) -> Sequence[InboxMessage]:
+    if len(lease.messages) < 2:
+        return lease.messages
+    if lease.run.status.finished:
+        # Tasks' outcomes go before requests. A `retry()` must know of every result that was reported before
+        # the end, or it would run that task again.
+        return sorted(lease.messages, key=lambda message: message.spec is None)
+    # The run's timeout goes first, because any other message may lead to users' code that never returns.
+    return sorted(lease.messages, key=lambda message: not requests.is_timeout(message))
 
 
 def _take(transition: Transition, message: InboxMessage, incompatible: IncompatibleGraph | None) -> None:
@@ -58,7 +71,7 @@ def _take(transition: Transition, message: InboxMessage, incompatible: Incompati
             requests.handle(transition, request, incompatible)
             return
         transition.head.spec = request.spec
-        lifecycle.set_timeout(transition)
+        lifecycle.set_timeout(transition, transition.lease.now - transition.lease.run.created)
         if transition.lease.run.thread is None:
             _admit(transition)
 
@@ -86,7 +99,7 @@ def _admit(transition: Transition) -> None:
     if not transition.status.finished:
         transition.commit.status = Status.RUNNING
         transition.log("run_started")
-    elif transition.run_spec.input is not None:
+    elif transition.lease.thread and transition.run_spec.input is not None:
         # The turn was cancelled while it was queued, but its input still belongs in the thread's state.
         # So go as far as the first tasks.
         with suppress(OrchestratorError):

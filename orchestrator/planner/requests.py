@@ -10,7 +10,6 @@ from ..errors import (
     NotPaused,
     OrchestratorError,
     RunConflict,
-    RunTimedOut,
     StoreUnavailable,
     ThreadBusy,
     UnknownInterrupt,
@@ -21,7 +20,7 @@ from ..protocol.actions import ApplyOutcome
 from ..protocol.format import read, write
 from ..protocol.ids import INPUT_TASK, TOP_SCOPE, ChildId, InterruptId, TaskId
 from ..protocol.messages import InterruptRecord, Reply, Request, request_id_of
-from ..protocol.records import Status, Timer
+from ..protocol.records import InboxMessage, Status, Timer
 from ..values.codec import Tree
 from . import deploys, history, interrupts, lifecycle, provisional, rewrite, tasks
 from .transition import Transition
@@ -42,6 +41,15 @@ def read_or_refuse(transition: Transition, text: str) -> Request | None:
         return None
 
 
+def is_timeout(message: InboxMessage) -> bool:
+    if message.spec is not None or message.kind != "text":
+        return False
+    try:
+        return read(Request, message.text).kind == "timeout"
+    except UnreadableRecord:  # `read_or_refuse` deals with it in its turn.
+        return False
+
+
 def handle(transition: Transition, request: Request, incompatible: IncompatibleGraph | None) -> None:
     """`incompatible` is why the deployed graph cannot advance the run, if it cannot."""
     if request.id is not None:
@@ -54,6 +62,8 @@ def handle(transition: Transition, request: Request, incompatible: IncompatibleG
         except OrchestratorError as error:
             reply = Reply(error_to_json(error))
         transition.commit.replies[request.id] = write(reply)
+    elif request.kind == "cancelled":
+        lifecycle.cancel(transition, "cancelled")
     elif request.kind in _FROM_TIMERS and not transition.status.finished:
         if incompatible and request.kind != "timeout":
             later = Timer(transition.jittered(deploys.OFFER_AGAIN_SECONDS), write(request))
@@ -197,11 +207,6 @@ def _evict(transition: Transition, request: Request) -> None:
     transition.commit.evict = transition.head.suspended
 
 
-def _run_timed_out(transition: Transition, request: Request) -> None:
-    seconds = transition.run_spec.timeout
-    lifecycle.fail(transition, RunTimedOut(f"The run did not finish within its timeout of {seconds:g} s."))
-
-
 def _set_running(transition: Transition) -> None:
     if transition.status == Status.PAUSED:
         transition.commit.status = Status.RUNNING
@@ -224,6 +229,6 @@ _FROM_TIMERS: dict[str, Callable[[Transition, Request], None]] = {
     "due": _task_due,
     "expired": _interrupt_expired,
     "evict": _evict,
-    "timeout": _run_timed_out,
+    "timeout": lambda transition, _: lifecycle.time_out(transition),
 }
 """The kind "wake" needs no function: it only brings about a transition."""

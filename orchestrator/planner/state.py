@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
+from ..errors import LimitExceeded
 from ..graph.lookups import layer_name, layer_types
-from ..graph.plan import Call
+from ..graph.plan import Call, show_path
 from ..protocol.expressions import Chunks, Picked, Stored, ValueExpr
 from ..protocol.ids import ValueId
 from ..protocol.scopes import Scope
@@ -100,7 +101,14 @@ def merged(
     patch = transition.call("A merge rule", scope.path, lambda: merge_changes(tree, changes, types, codec))
     if patch == changes[-1].patch and last.before == base:
         return last.after
-    return transition.put_state(patch, base) if patch else base
+    try:
+        return transition.put_state(patch, base) if patch else base
+    except LimitExceeded as error:
+        nodes = ", ".join(repr(edit.node) for edit in edits[:5]) + (" and others" if edits[5:] else "")
+        raise LimitExceeded(
+            f"The state changes of {nodes} are too large together. {error}",
+            node=show_path(scope.path) or None,
+        ) from None
 
 
 def compacted(transition: Transition, version: ValueId | None) -> ValueId | None:

@@ -24,7 +24,7 @@ from ..protocol.format import read, write
 from ..protocol.ids import TOP_SCOPE, ChildId, ScopeId, TaskId, ValueId
 from ..protocol.messages import RunSpec, Summary, TaskSpec
 from ..protocol.records import HOT_RECORDS, THREAD_VALUE, Commit, Lease, Status, Submission, TaskStart, Value
-from ..protocol.scopes import Scope
+from ..protocol.scopes import Result, Scope
 from ..values.codec import Tree, dumps
 from ..values.trees import digest
 
@@ -36,6 +36,9 @@ class PlannerReads(Values, Protocol):
 
     def add(self, value_id: ValueId, value: Value) -> None:
         """Make a value readable that this transition has made, and that is not stored yet."""
+
+    def sizes(self, value_ids: Sequence[ValueId]) -> list[int]:
+        """About how many bytes each value takes, without reading it."""
 
     def records(self, names: Sequence[str] | None) -> dict[str, str]:
         """Those of the named checkpoint records that exist, or all."""
@@ -81,6 +84,8 @@ class Transition:
         self.postponed: dict[ScopeId, AdvanceEach] = {}
         """Actions that are left for the next transition, to keep this commit small."""
         self.items_started = 0
+        self.unmeasured: dict[ScopeId, list[Result]] = {}
+        """For each `Each`, the results that have arrived and are not yet counted in its sizes."""
         self.actions_done = 0
         self.graph_events: list[GraphEvent] = []
         self.forks: dict[str, Submission] = {}
@@ -102,7 +107,10 @@ class Transition:
     @classmethod
     def begin(cls, plan: Plan, lease: Lease, reads: PlannerReads) -> Transition:
         summary = read(Summary, lease.run.summary) if lease.run.summary else Summary()
-        head = read(Head, lease.records["head"]) if lease.run.version else Head(shape=plan.shape)
+        # A client may have cancelled the run before its first transition.
+        is_new = not lease.run.version or (lease.run.version == 1 and lease.run.status is Status.CANCELLED)
+        text = lease.records.get("head") if is_new else lease.records["head"]
+        head = Head(shape=plan.shape) if text is None else read(Head, text)
         transition = cls(plan, lease, reads, head, summary)
         transition._stored = {**dict.fromkeys(HOT_RECORDS), **lease.records}
         return transition

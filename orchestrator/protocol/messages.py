@@ -150,7 +150,18 @@ class Request:
     """An inbox message from a client, which gets a `Reply` under `id`, or from a timer, which has no id."""
 
     kind: Literal[
-        "submit", "resume", "pause", "cancel", "retry", "fork", "wake", "due", "expired", "evict", "timeout"
+        "submit",
+        "resume",
+        "pause",
+        "cancel",
+        "retry",
+        "fork",
+        "wake",
+        "due",
+        "expired",
+        "evict",
+        "timeout",
+        "cancelled",  # A client has cancelled the run in the store. It has no id either.
     ]
     id: str | None = None
     spec: RunSpec | None = stored_as("job", None)

@@ -85,6 +85,9 @@ class Scope:
     started: int = 0
     finished: int = 0
     failures: int = 0
+    output_bytes: int = 0
+    """The size of the finished items' outputs. `edit_bytes` is the size of their changes to the state."""
+    edit_bytes: int = 0
 
     def child(self, key: str) -> ChildId:
         """The id of the node `key`, as it runs in the current step."""

@@ -55,5 +55,5 @@ def without_fencing():
     """Until it is closed, Redis takes a report from any attempt, and no worker stops one that is over."""
     patches = ExitStack()
     patches.enter_context(rewritten_lua(" or task.token ~= token then return 0", " then return 0"))
-    patches.enter_context(patch.object(LeaseRenewer, "_hear", lambda *_: None))
+    patches.enter_context(patch.object(LeaseRenewer, "_on_change", lambda *_: None))
     return patches

@@ -446,7 +446,7 @@ class RedisStore:
             return []
         return [
             f"Redis is using {used / 2**20:.1f} MB, and at its maxmemory of {most / 2**20:.1f} MB no run can "
-            "advance. Raise maxmemory, or delete finished runs."
+            "advance. Raise maxmemory, or delete runs."
         ]
 
     def _setting_warnings(self) -> list[str]:

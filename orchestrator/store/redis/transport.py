@@ -119,7 +119,7 @@ class Transport:
         if "when used memory >" in text:
             return StoreFull(
                 f"Redis at {self._shown} is out of memory, so nothing was written. "
-                "Raise its maxmemory, or delete finished runs."
+                "Raise its maxmemory, or delete runs: orchestrator runs delete --force RUN"
             )
         if "WRONGTYPE" in text:
             return damaged(run_id, "a key of the wrong type")

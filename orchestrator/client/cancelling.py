@@ -1,0 +1,89 @@
+"""Cancels and deletes a run, whatever has become of the coordinators."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import partial
+
+from ..errors import (
+    AlreadyFinished,
+    RunCancelled,
+    RunConflict,
+    StoreUnavailable,
+    ThreadBusy,
+    UnreadableRecord,
+    error_to_json,
+)
+from ..protocol.checkpoint import Head
+from ..protocol.events import EventRecord
+from ..protocol.format import read, write
+from ..protocol.messages import Request, Summary
+from ..protocol.records import DEFAULT_RETENTION_SECONDS, Cancellation, RunRecord, Status
+from ..streams.routines import Routine
+from .handle import Handle
+from .session import RunWaiter, Session
+
+COORDINATOR_SECONDS = 2.0
+"""How long a coordinator gets to cancel a run, before the client does it."""
+
+
+def cancel(handle: Handle) -> Routine[None]:
+    """A coordinator is asked first, so that the handlers have run and the thread is free on return."""
+    session = handle.session
+    session.check_open()
+    if _has_coordinator(session, session.record(handle.id).graph):
+        with suppress(TimeoutError, StoreUnavailable):  # A full store refuses the request.
+            yield from handle.request(Request("cancel"), COORDINATOR_SECONDS)
+            return
+    status = yield from RunWaiter(session, handle.id).retrying(partial(_end, session, handle.id))
+    if status is not Status.CANCELLED:
+        raise AlreadyFinished(f"Run {handle.id!r} is over. Its status is {status}.", run_id=handle.id)
+
+
+def delete(session: Session, run_id: str, force: bool) -> None:
+    while not session.store.delete(run_id, off_thread=force):
+        run = session.record(run_id)
+        if force:
+            _end(session, run_id)
+        elif not run.status.finished:
+            raise RunConflict(f"Run {run_id!r} is {run.status}. Cancel it first, or delete it with force.")
+        elif not _has_begun(session, run):
+            raise ThreadBusy(
+                f"Run {run_id!r} is still queued on its thread. Delete it after its turn, "
+                "or with force, which keeps its input out of the thread's state."
+            )
+        elif session.store.delete(run_id, off_thread=True):  # Its input is in the thread's state already.
+            return
+
+
+def _has_coordinator(session: Session, graph: str) -> bool:
+    return graph in (session.served or ()) or any(
+        member.role == "coordinator" and graph in member.graphs for member in session.store.members()
+    )
+
+
+def _has_begun(session: Session, run: RunRecord) -> bool:
+    text = session.store.records(run.id, ["head"]).get("head")
+    return text is not None and read(Head, text, skip_unknown=True).begun
+
+
+def _end(session: Session, run_id: str) -> Status:
+    """Cancel a run in the store, unless it is over. Gives its final status."""
+    while not (run := session.record(run_id)).status.finished:
+        if session.store.cancel(run, _cancellation(run)):
+            return Status.CANCELLED
+    return run.status
+
+
+def _cancellation(run: RunRecord) -> Cancellation:
+    try:
+        summary = read(Summary, run.summary) if run.summary else Summary()
+    except UnreadableRecord as error:
+        if error.newer:
+            raise
+        summary = Summary()
+    summary.error = error_to_json(RunCancelled(f"Run {run.id!r} was cancelled."))
+    # A coordinator sets the real retention. A turn must not expire before then, or its input would be lost.
+    retention = DEFAULT_RETENTION_SECONDS if run.thread is None else None
+    entry, message = EventRecord("run_cancelled").text(), write(Request("cancelled"))
+    return Cancellation(write(summary), entry, message, retention)
