@@ -1,0 +1,396 @@
+"""Runs that have one dimension to grow. Each scenario takes a size, and gives a `Case` that checks itself."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Annotated, Any, NamedTuple
+
+from orchestrator import END, START, Chain, Context, Each, Graph, Interrupted, Limit, Merge, Retry, Workflow
+from orchestrator.cli import timeline
+
+SCENARIOS = {}
+
+
+class Case(NamedTuple):
+    graph: Any
+    job: Callable
+    """Takes a client, runs the graph and checks the result."""
+    slots: int = 1
+    """With one slot, each result gets a transition of its own, which is the dearest order."""
+    handlers: tuple = ()
+
+
+def scenario(function):
+    SCENARIOS[function.__name__] = function
+    return function
+
+
+def one_run(builder, input, expected, *, slots=1, handlers=(), compile=None, **options):
+    graph = builder.compile("grown", **compile or {})
+
+    def job(client):
+        run = client.submit(graph, input, **options)
+        if options.get("stream"):
+            assert list(run.stream())
+        assert run.result() == expected
+
+    return Case(graph, job, slots, handlers)
+
+
+# Shapes of graphs. Every node gives a dict, so that outputs merge wherever they meet.
+
+
+@dataclass
+class Total:
+    count: Annotated[int, Merge.sum] = 0
+
+
+@dataclass
+class Notes:
+    lines: list[str] = field(default_factory=list)
+
+
+def change_state(ctx):
+    if isinstance(ctx.state, Total):
+        ctx.state.count += 1
+    elif isinstance(ctx.state, Notes):
+        ctx.state.lines.append("note")
+
+
+def named(key, state, generator=False):
+    def plain(_: dict, ctx: Context) -> dict:
+        if state:
+            change_state(ctx)
+        return {key: 1}
+
+    def chunks(_: dict, ctx: Context) -> Iterator[dict]:
+        yield plain(_, ctx)
+
+    return chunks if generator else plain
+
+
+def row(size, prefix="n"):
+    return list(itertools.pairwise([START, *(f"{prefix}{index}" for index in range(size)), END]))
+
+
+def wide(size):
+    return [edge for index in range(size) for edge in [(START, f"n{index}"), (f"n{index}", END)]]
+
+
+def diamonds(size):
+    edges, top = [], START
+    for index in range(size // 4):
+        left, right, join, tail = (f"{part}{index}" for part in ("left", "right", "join", "tail"))
+        edges += [(top, left), (top, right), (left, join), (right, join), (join, tail)]
+        top = tail
+    return [*edges, (top, END)]
+
+
+def two_rows(size):
+    return row(size // 2, "a") + row(size // 2, "b")
+
+
+def read_first(size):
+    return row(size) + [("n0", f"n{index}") for index in range(2, size)]
+
+
+def shaped(shape, trigger, state, stream, size):
+    edges, builder = shape(size), Graph(dict, dict, state=state)
+    for key in dict.fromkeys(target for _, target in edges if target != END):
+        builder.add_node(key, named(key, state, generator=stream))
+    for edge in edges:
+        builder.add_edge(*edge)
+    expected = {source: 1 for source, target in edges if target == END}
+    return one_run(builder, {}, expected, compile={"trigger": trigger}, stream=stream)
+
+
+for kind, trigger, shapes in [
+    ("dag", "all", (row, wide, diamonds, two_rows, read_first)),
+    ("pregel", "any", (row, wide)),
+]:
+    for shape, (suffix, state), stream in itertools.product(
+        shapes, {"": None, "_sum": Total, "_list": Notes}.items(), (False, True)
+    ):
+        name = f"{kind}_{shape.__name__}{suffix}{'_stream' * stream}"
+        SCENARIOS[name] = partial(shaped, shape, trigger, state, stream)
+
+
+def same(number: int) -> int:
+    return number
+
+
+def count_down(number: int) -> int:
+    return number - 1
+
+
+def loop_of(node, state=None):
+    """A graph that runs `node` until it gives 0."""
+    builder = Graph(int, int, state=state).add_node("node", node).add_edge(START, "node")
+    return builder.add_branch("node", lambda number: "node" if number else END, ["node", END])
+
+
+def row_of(node, size):
+    builder = Chain(int, int)
+    for index in range(size):
+        builder.append(node, key=f"n{index}")
+    return builder
+
+
+@scenario
+def loop(size):
+    return one_run(loop_of(count_down), size, 0, max_steps=size + 1)
+
+
+@scenario
+def loop_stream(size):
+    def step(number: int) -> Iterator[int]:
+        yield number - 1
+
+    return one_run(loop_of(step), size, 0, max_steps=size + 1, stream=True)
+
+
+@scenario
+def subgraphs_in_a_row(size):
+    return one_run(row_of(row_of(same, 2), size), 1, 1)
+
+
+def branched(trigger, pick, size):
+    keys = [f"n{index}" for index in range(size)]
+    builder = Graph(dict, dict).add_branch(START, lambda _: keys[pick], keys)
+    for key in keys:
+        builder.add_node(key, named(key, None)).add_edge(key, END)
+    return one_run(builder, {}, dict.fromkeys(keys[pick], 1), compile={"trigger": trigger})
+
+
+SCENARIOS["branch_to_one"] = partial(branched, "any", slice(1))
+SCENARIOS["branch_to_all"] = partial(branched, "any", slice(None))
+SCENARIOS["dag_branch_to_one"] = partial(branched, "all", slice(1))
+SCENARIOS["dag_branch_to_all"] = partial(branched, "all", slice(None))
+
+
+@scenario
+def workflow_fields(size):
+    builder, keys = Workflow(int, dict), [f"n{index}" for index in range(size)]
+    for key in keys:
+        builder.add_node(key, same).add_edge(START, key).add_edge(key, END, {key: ""})
+    return one_run(builder, 1, dict.fromkeys(keys, 1))
+
+
+# Items
+
+
+def each_of(node, size, *, expected=None, state=None, each=None, policy=None, **options):
+    builder = Chain(list[int], list, state=state).append(Each(node, **each or {}), **policy or {})
+    return one_run(builder, list(range(size)), expected or list(range(size)), **options)
+
+
+def changes_state(number: int, ctx: Context) -> int:
+    change_state(ctx)
+    return number
+
+
+def fails_once(number: int, ctx: Context) -> int:
+    if ctx.attempt == 1:
+        raise ValueError("not yet")
+    return number
+
+
+def speak(number: int) -> Iterator[str]:
+    yield from "five!"
+
+
+def count_chunks(chunks: Iterator[str]) -> int:
+    return sum(1 for _ in chunks)
+
+
+class Observer:
+    def on_start(self, info, value): ...
+    def on_end(self, info, value): ...
+
+
+SCENARIOS |= {
+    "each": partial(each_of, same),
+    "each_stream": partial(each_of, same, stream=True),
+    "each_max_concurrency": partial(each_of, same, each={"max_concurrency": 3}),
+    "each_subgraph": partial(each_of, row_of(same, 2)),
+    "each_retries": partial(each_of, fails_once, policy={"retry": Retry(delay=0)}),
+    "each_limit": partial(each_of, same, policy={"limits": [Limit("few", concurrency=2)]}, slots=4),
+    "each_sum": partial(each_of, changes_state, state=Total),
+    "each_list": partial(each_of, changes_state, state=Notes),
+    "each_handlers": partial(each_of, row_of(same, 2), handlers=(Observer(),)),
+}
+
+
+@scenario
+def each_pipeline(size):
+    pair = Chain(int, int).append(speak).append(count_chunks)
+    return each_of(pair, size, expected=[5] * size, stream=True, slots=8)
+
+
+@scenario
+def each_failures(size):
+    builder = Chain(list[int], int).append(Each(fails_once, on_error="collect")).append(lambda all: len(all))
+    return one_run(builder, list(range(size)), size)
+
+
+@scenario
+def each_nested(size):
+    inner = Chain(list[int], list[int]).append(Each(same))
+    rows = [[1, 2, 3]] * size
+    return one_run(Chain(list[list[int]], list[list[int]]).append(Each(inner)), rows, rows)
+
+
+# Questions
+
+
+def ask(number: int, ctx: Context) -> int:
+    return ctx.interrupt(number)
+
+
+def paused(run):
+    with suppress(Interrupted):
+        run.result()
+    return run
+
+
+def open_questions(together, size):
+    graph = Chain(list[int], list[int]).append(Each(ask)).compile("grown")
+
+    def job(client):
+        run = paused(client.submit(graph, list(range(size))))
+        answers = {question.id: question.info for question in run.interrupts()}
+        for batch in [answers] if together else [{key: answer} for key, answer in answers.items()]:
+            run.resume(answers=batch)
+        assert run.result() == list(range(size))
+
+    return Case(graph, job)
+
+
+SCENARIOS["questions_at_once"] = partial(open_questions, True)
+SCENARIOS["questions_one_by_one"] = partial(open_questions, False)
+
+
+def answered_in_turn(builder, size):
+    graph = builder.compile("grown", max_steps=size + 1)
+
+    def job(client):
+        run = client.submit(graph, size)
+        for left in reversed(range(size)):
+            paused(run).resume(left)
+        assert run.result() == 0
+
+    return Case(graph, job)
+
+
+@scenario
+def questions_from_a_loop(size):
+    return answered_in_turn(loop_of(ask), size)
+
+
+@scenario
+def questions_from_one_node(size):
+    def interview(count: int, ctx: Context) -> int:
+        return [ctx.interrupt(number) for number in range(count)][-1]
+
+    return answered_in_turn(Chain(int, int).append(interview), size)
+
+
+# Options
+
+
+@scenario
+def node_options(size):
+    def add(number: int, ctx: Context) -> int:
+        return number + ctx.options["add"]
+
+    given = {f"n{index}": {"add": 2, "prompt": "p" * 100} for index in range(size)}
+    return one_run(row_of(add, size), 0, 2 * size, node_options=given)
+
+
+@scenario
+def large_options(size):
+    def step(number: int, ctx: Context) -> int:
+        return number - ctx.options["key0"]
+
+    options = {f"key{index}": 1 for index in range(size)} | {"prompt": "p" * 100 * size}
+    return one_run(loop_of(step), size, 0, max_steps=size + 1, options=options)
+
+
+# One node that does much
+
+
+@scenario
+def once_calls(size):
+    def node(count: int, ctx: Context) -> int:
+        return sum(ctx.once(str(index), lambda: 1) for index in range(count))
+
+    return one_run(Chain(int, int).append(node), size, size)
+
+
+@scenario
+def events(size):
+    def node(count: int, ctx: Context) -> int:
+        for index in range(count):
+            ctx.emit(index)
+        return count
+
+    graph = Chain(int, int).append(node).compile("grown")
+
+    def job(client):
+        assert len(list(client.submit(graph, size).events(kinds=["progress"]))) == size
+
+    return Case(graph, job)
+
+
+@scenario
+def chunks(size):
+    def node(count: int) -> Iterator[str]:
+        yield from "x" * count
+
+    return one_run(Chain(int, int).append(node).append(count_chunks), size, size, stream=True, slots=2)
+
+
+@scenario
+def pipeline(size):
+    def relay(chunks: Iterator[str]) -> Iterator[str]:
+        yield from chunks
+
+    builder = Chain(int, str).append(speak)
+    for index in range(size):
+        builder.append(relay, key=f"n{index}")
+    return one_run(builder, 0, "five!", stream=True, slots=8)
+
+
+# Threads, and looking back
+
+
+@scenario
+def turns(size):
+    graph = Chain(int, int, state=Total).append(changes_state).compile("grown")
+
+    def job(client):
+        for number in range(size):
+            assert client.submit(graph, number, thread="chat").result() == number
+        assert client.thread(graph, "chat").state().count == size
+
+    return Case(graph, job)
+
+
+@scenario
+def look_back(size):
+    def step(number: int, ctx: Context) -> int:
+        return changes_state(number - 1, ctx)
+
+    graph = loop_of(step, Total).compile("grown", max_steps=size + 1)
+
+    def job(client):
+        run, store = client.submit(graph, size), client._session.store
+        assert run.result() == 0
+        assert len(run.history()) == size + 1
+        assert run.state(size // 2).count == size // 2
+        assert run.fork(size - 1).result() == 0
+        assert len(timeline.attempts(store, store.run(run.id))) == size  # What `runs show` reads.
+
+    return Case(graph, job)
