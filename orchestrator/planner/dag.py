@@ -5,17 +5,17 @@ A skipped node has a record in `Scope.done` too, which has no output and trigger
 
 from __future__ import annotations
 
-import heapq
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
+from typing import NamedTuple
 
-from ..errors import MergeConflict
 from ..graph.plan import START, Plan
 from ..protocol.actions import Advance, StartNode
-from ..protocol.ids import ValueId
 from ..protocol.scopes import Inputs, NodeRecord, Result, Scope
-from . import edges, history, state
+from . import edges, history, lineage
 from .transition import NeedsCommit, Transition
+
+_FEW_PREDECESSORS = 8
 
 
 def launch(transition: Transition, scope: Scope) -> None:
@@ -41,96 +41,91 @@ def receive(transition: Transition, scope: Scope, key: str, result: Result) -> N
     )
     triggered = list(edges.triggered(transition, scope, key, output, version))
     node = NodeRecord(
-        output, triggered=triggered, depth=started.depth, editors=started.editors, base=started.base
+        output, triggered=triggered, depth=started.depth, follows=started.follows, base=started.base
     )
-    latest = scope.state
-    if key != START and version != before and not transition.preview:
-        node.state_before, node.state_after = before, version
-        done = {**scope.done, key: node}
-        # Edits that conflict are an error only for a node that has both among its ancestors.
-        with suppress(MergeConflict):
-            latest = _state_after(transition, scope, done, [name for name in done if done[name].state_after])
+    edited = key != START and version != before
+    if (edited or len(node.follows) > 1) and not transition.preview:
+        node.state_before, node.state_after, node.epoch = before, version if edited else None, started.epoch
+        scope.state = lineage.latest(transition, scope, key, node)
+        lineage.add(scope, key, node)
     del scope.running[key]
-    scope.done[key], scope.state = node, latest
+    scope.done[key] = node
     scope.step += key != START
     scope.interrupts_after += [key] if key in graph.interrupt_after else []
     history.add_entry(transition, scope, [key], {}, scope.done if scope.rewritten else {key: node})
     scope.rewritten = False
-    mark_ready_or_skipped(graph, scope, graph.successors[key])
+    _mark_ready_or_skipped(graph, scope, graph.successors[key])
     transition.push(Advance(scope.id))
 
 
-def mark_ready_or_skipped(graph: Plan, scope: Scope, candidates: Iterable[str]) -> None:
-    """Decide each candidate whose predecessors are all done. A skip may decide further nodes."""
-    pending, done = list(candidates), scope.done
-    while pending:
-        key = pending.pop()
-        if key in done or key in scope.running or key in scope.ready:
-            continue
-        data_only = {edge.source for edge in graph.edges_into[key] if not edge.control}
-        data_only -= {branch.source for branch in graph.branches if key in branch.targets.values()}
-        controlling = [source for source in graph.predecessors[key] if source not in data_only]
-        if not all(source in done for source in controlling):
-            continue
-        if controlling and not any(key in done[source].triggered for source in controlling):
-            done[key] = _inherited(scope, controlling)
-            pending += graph.successors[key]
-        elif all(source in done for source in data_only):
-            scope.ready[key] = _inputs(graph, scope, key)
+def adapt(graph: Plan, scope: Scope) -> None:
+    """Work out which nodes are ready under a plan whose edges may differ from those that the scope knew."""
+    for source, node in scope.done.items():
+        for target in node.triggered:
+            if target in scope.ready:  # A node that is ready keeps the ancestors that it had.
+                scope.ready[target].setdefault(source, None)
+    scope.awaited.clear()
+    _mark_ready_or_skipped(graph, scope, graph.order.keys() - {START})
 
 
 def record_at_start(transition: Transition, scope: Scope, key: str) -> NodeRecord:
     """A ready node's depth, its ancestors that changed the state, and the state that they made."""
-    # A deploy may have changed the edges since the node became ready. The node keeps its earlier ancestors.
-    sources = {*transition.graph(scope).predecessors[key], *scope.ready[key]} & scope.done.keys()
-    if scope.base is not None:
-        sources.update(source for source, done in scope.done.items() if key in done.triggered)
-    node = _inherited(scope, sources)
+    sources = {*transition.graph(scope).predecessors[key], *scope.ready[key]}
+    node = lineage.inherited(scope, [source for source in sources if source in scope.done])
     node.depth += 1
-    node.state_before = _state_after(transition, scope, scope.done, node.editors)
+    if scope.base is not None:
+        node.state_before, node.epoch = lineage.state_after(transition, scope, node.follows), scope.epoch
     return node
 
 
-def _inherited(scope: Scope, sources: Collection[str]) -> NodeRecord:
-    """A record with the greatest depth of these finished nodes, and all their editors."""
-    editors: set[str] = set()
-    depth = 0
-    for source in sources:
-        node = scope.done[source]
-        editors.update(node.editors, [source] if node.state_after else [])
-        depth = max(depth, node.depth)
-    return NodeRecord(depth=depth, editors=sorted(editors))
+class _Predecessors(NamedTuple):
+    controlling: list[str]
+    """Those that have a say in whether the node runs."""
+    all: list[str]
+    """The controlling ones, and then those that only bring data."""
+    data_edges: list[str]
+    data_branches: list[str]
 
 
-def _inputs(graph: Plan, scope: Scope, key: str) -> Inputs:
-    sources = {edge.source for edge in graph.edges_into[key] if edge.data}
-    sources |= {
-        branch.source
-        for branch in graph.branches
-        if branch.data and key in branch.targets.values() and key in scope.done[branch.source].triggered
-    }
-    return {source: scope.done[source].output for source in sorted(sources)}
+def _predecessors(graph: Plan) -> dict[str, _Predecessors]:
+    if _Predecessors not in graph.memo:
+        branches = [(target, branch) for branch in graph.branches for target in branch.targets.values()]
+        found = {key: _Predecessors([], [], [], []) for key in graph.order}
+        branching = {(branch.source, target) for target, branch in branches}
+        for key, each in found.items():
+            into = graph.edges_into[key]
+            data_only = {e.source for e in into if not e.control and (e.source, key) not in branching}
+            each.controlling.extend(name for name in graph.predecessors[key] if name not in data_only)
+            each.all.extend([*each.controlling, *sorted(data_only)])
+            each.data_edges.extend(edge.source for edge in into if edge.data)
+        for target, branch in branches:
+            found[target].data_branches.extend([branch.source] if branch.data else [])
+        graph.memo[_Predecessors] = found
+    known: dict[str, _Predecessors] = graph.memo[_Predecessors]
+    return known
 
 
-def _state_after(
-    transition: Transition, scope: Scope, done: Mapping[str, NodeRecord], editors: Collection[str]
-) -> ValueId | None:
-    """The state with these nodes' edits. Ancestors' edits go first, and others in declared order."""
-    order = transition.graph(scope).order
-    waiting = {key: set(done[key].editors) for key in editors}
-    free = sorted((order.get(key, 0), key) for key in editors if not waiting[key])
-    places: dict[str, int] = {}
-    edits: list[state.Edit] = []
-    while free:
-        _, key = heapq.heappop(free)
-        node = done[key]
-        assert node.state_after
-        follows = frozenset(places[ancestor] for ancestor in node.editors)
-        places[key] = len(edits)
-        edits.append(state.Edit(key, node.state_before, node.state_after, follows))
-        for other, ancestors in waiting.items():
-            if key in ancestors:
-                ancestors.remove(key)
-                if not ancestors:
-                    heapq.heappush(free, (order.get(other, 0), other))
-    return state.merged(transition, scope, scope.base, edits)
+def _mark_ready_or_skipped(graph: Plan, scope: Scope, candidates: Iterable[str]) -> None:
+    """Decide each candidate whose predecessors are all done. A skip may decide further nodes."""
+    pending, done, predecessors = list(candidates), scope.done, _predecessors(graph)
+    while pending:
+        key = pending.pop()
+        if key in done or key in scope.running or key in scope.ready:
+            continue
+        sources = predecessors[key]
+        count = scope.awaited.pop(key, 0)
+        while count < len(sources.all) and sources.all[count] in done:
+            count += 1
+        controlling = sources.controlling
+        if 0 < len(controlling) <= count and not any(key in done[name].triggered for name in controlling):
+            done[key] = lineage.inherited(scope, controlling)
+            pending += graph.successors[key]
+        elif count == len(sources.all):
+            scope.ready[key] = _inputs(scope, key, sources)
+        elif count > _FEW_PREDECESSORS:
+            scope.awaited[key] = count
+
+
+def _inputs(scope: Scope, key: str, sources: _Predecessors) -> Inputs:
+    chosen = [source for source in sources.data_branches if key in scope.done[source].triggered]
+    return {source: scope.done[source].output for source in sorted({*sources.data_edges, *chosen})}

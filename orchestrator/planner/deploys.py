@@ -47,8 +47,7 @@ def adopt(transition: Transition) -> None:
     rewrite.rewrite_run(transition, with_new_fields, by_user=False)
     for scope in scopes:
         if scope.kind == "dag":
-            graph = transition.graph(scope)
-            dag.mark_ready_or_skipped(graph, scope, graph.order.keys() - {START})
+            dag.adapt(transition.graph(scope), scope)
     transition.head.shape = transition.plan.shape
 
 

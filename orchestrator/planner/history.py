@@ -17,13 +17,13 @@ def add_entry(
     transition: Transition,
     scope: Scope,
     ran: list[str],
-    ready: dict[str, Inputs],
+    ready: Mapping[str, Inputs],
     done: Mapping[str, NodeRecord],
 ) -> None:
     if scope.id == TOP_SCOPE and not transition.preview:
         nodes = [key for key in ran if key != START]
         entry = HistoryEntry(
-            scope.step, round(transition.lease.now, 3), nodes, scope.state, ready, dict(done)
+            scope.step, round(transition.lease.now, 3), nodes, scope.state, dict(ready), dict(done)
         )
         transition.commit.history.append(write(entry))
 
@@ -45,5 +45,6 @@ def top_scope_at(transition: Transition, step: int) -> Scope:
         layer=ROOT_LAYER if entries[-1].state else None,
         ready=entries[-1].ready,
         done=done,
+        epoch=max((node.epoch for node in done.values()), default=0) + 1,
         base=done[START].base if done else None,
     )

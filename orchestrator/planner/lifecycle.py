@@ -148,6 +148,6 @@ def _continue_fork(transition: Transition, scope: Scope) -> None:
     transition.set_record(f"scope:{TOP_SCOPE}", scope)
     history.add_entry(transition, scope, [], scope.ready, scope.done)
     if scope.kind == "dag":
-        dag.mark_ready_or_skipped(transition.plan, scope, transition.plan.order.keys() - {START})
+        dag.adapt(transition.plan, scope)
     transition.head.spec = replace(transition.run_spec, fork=None)
     transition.push(Advance(TOP_SCOPE))

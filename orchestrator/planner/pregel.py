@@ -70,7 +70,8 @@ def end_step(transition: Transition, scope: Scope) -> None:
             ready.setdefault(target, {})[sender] = value
     if scope.step % _COMPACT_EVERY_STEPS == 0 and scope.id == TOP_SCOPE and not transition.preview:
         version = state.compacted(transition, version)
-    scope.state, scope.ready, scope.done = version, ready, {}
+    scope.state, scope.ready = version, ready
+    scope.done.clear()
     scope.interrupts_after = [key for key in keys if key in graph.interrupt_after]
     history.add_entry(transition, scope, keys, ready, {})
     transition.push(Advance(scope.id))

@@ -7,13 +7,12 @@ merged yet. The same rewrite is applied to each.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple
 
-from ..errors import InvalidInput, MergeConflict, UnreadableRecord
-from ..graph.lookups import ROOT_LAYER, layer_types
+from ..errors import InvalidInput
+from ..graph.lookups import ROOT_LAYER
 from ..graph.plan import show_path
 from ..protocol import expressions
 from ..protocol.format import write
@@ -22,10 +21,10 @@ from ..protocol.messages import Request
 from ..protocol.records import THREAD_VALUE, Submission, Value
 from ..protocol.scopes import NodeRecord, Result, Scope
 from ..values.codec import Tree, dumps
-from ..values.merge import Change, merge_changes, refuse_unknown_fields
-from ..values.patches import Patch, apply, diff
+from ..values.merge import refuse_unknown_fields
+from ..values.patches import Patch, diff
 from ..values.trees import TAG, digest, has_keys, same
-from . import each, tasks
+from . import each, state, tasks
 from .transition import Transition
 
 Rewrite = Callable[[Tree], Tree]
@@ -92,7 +91,8 @@ def rewrite_run(transition: Transition, rewrite: Rewrite, *, by_user: bool) -> N
         finished.result.state_after = transition.put_state(patch, before)
     for scope in scopes:
         _rename_versions(scope, renamed.__getitem__, by_user)
-        scope.rewritten = scope.kind == "dag"
+        if scope.kind == "dag":
+            scope.rewritten, scope.epoch = True, scope.epoch + 1
     for spec in specs:
         if spec.state and (spec.interrupt or by_user or not spec.attempt_id):
             spec.state = renamed[spec.state]
@@ -114,35 +114,16 @@ def _unmerged(transition: Transition, scopes: list[Scope]) -> Iterator[_Unmerged
 
 
 def _replayed(transition: Transition, rewrite: Rewrite, finished: _Unmerged) -> Patch:
-    """A finished node's change, as a patch on the rewritten state.
-
-    Where the node and the user changed the same field, the field's merge rule combines the two.
-    """
+    """A finished node's change, as a patch on the rewritten state."""
     scope, node, _, before, after = finished
-    old, done = transition.reads.tree(before), transition.reads.patch(before, after)
-    edit = diff(old, new := rewrite(old))
-    types = layer_types(transition.plan, scope.path)
-    # An operation's path begins with a layer and a field.
-    shared = {tuple(op[1][:2]) for op in edit} & {tuple(op[1][:2]) for op in done}
-    for field in sorted(shared):
-        changes = [
-            Change(name, [op for op in patch if tuple(op[1][:2]) == field])
-            for name, patch in (("the new state", edit), (node, done))
-        ]
-        with suppress(MergeConflict):  # Then the node's change goes on top of the user's.
-            merge = partial(merge_changes, old, changes, types, transition.plan.codec)
-            both = apply(old, transition.call("A merge rule", scope.path, merge))
-            done = [op for op in done if op not in changes[1].patch]
-            done += diff(apply(old, changes[0].patch), both)
-    try:
-        apply(new, done)
-    except UnreadableRecord:
+    new = rewrite(transition.reads.tree(before))
+    if (patch := state.rebased(transition, scope, state.Edit(node, before, after), new)) is None:
         raise InvalidInput(
             f"The new state removes a part that {node!r} has changed, in a step that is not over. "
             "Keep that part, or fork the run from an earlier step.",
             node=node,
-        ) from None
-    return done
+        )
+    return patch
 
 
 def fork(transition: Transition, request: Request, scope: Scope) -> Submission:

@@ -14,7 +14,7 @@ from ..protocol.ids import TOP_SCOPE, ChildId, ScopeId, TaskId, ValueId, item_id
 from ..protocol.messages import TaskSpec
 from ..protocol.scopes import NodeRecord, Result, Scope
 from ..values.codec import Tree
-from . import dag, edges, interrupts, pregel, provisional, state, tasks
+from . import buckets, dag, edges, interrupts, pregel, provisional, state, tasks
 from .transition import GraphEvent, Transition
 
 
@@ -262,4 +262,6 @@ def _remove(transition: Transition, scope: Scope) -> None:
     for interrupt in scope.held_by:
         interrupts.withdraw(transition, interrupt)
     provisional.discard_under(transition, scope)
+    for name in buckets.names(scope):
+        transition.set_record(name, None)
     transition.set_record(f"scope:{scope.id}", None)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
-from ..errors import LimitExceeded
+from ..errors import LimitExceeded, MergeConflict, UnreadableRecord
 from ..graph.lookups import layer_name, layer_types
 from ..graph.plan import Call, show_path
 from ..protocol.expressions import Chunks, Picked, Stored, ValueExpr
@@ -15,7 +16,7 @@ from ..protocol.scopes import Scope
 from ..streams.stream import Stream
 from ..values.codec import Tree, dumps
 from ..values.merge import Change, has_rules, merge_changes
-from ..values.patches import diff
+from ..values.patches import Patch, apply, diff
 from ..values.rules import shared_fields
 from .transition import Transition
 
@@ -109,6 +110,33 @@ def merged(
             f"The state changes of {nodes} are too large together. {error}",
             node=show_path(scope.path) or None,
         ) from None
+
+
+def rebased(transition: Transition, scope: Scope, edit: Edit, new: Tree) -> Patch | None:
+    """An edit as a patch on `new`, which is another change of the state that the edit was made to.
+
+    Where both changed the same field, the field's merge rule combines the two. None if `new` lacks a part
+    that the edit changes.
+    """
+    assert edit.before
+    old, patch = transition.reads.tree(edit.before), transition.reads.patch(edit.before, edit.after)
+    other, types = diff(old, new), layer_types(transition.plan, scope.path)
+    # An operation's path begins with a layer and a field.
+    for field in sorted({tuple(op[1][:2]) for op in other} & {tuple(op[1][:2]) for op in patch}):
+        changes = [
+            Change(name, [op for op in whole if tuple(op[1][:2]) == field])
+            for name, whole in (("the new state", other), (edit.node, patch))
+        ]
+        with suppress(MergeConflict):  # Then the edit goes on top of the other change.
+            merge = partial(merge_changes, old, changes, types, transition.plan.codec)
+            both = apply(old, transition.call("A merge rule", scope.path, merge))
+            patch = [op for op in patch if op not in changes[1].patch]
+            patch += diff(apply(old, changes[0].patch), both)
+    try:
+        apply(new, patch)
+    except UnreadableRecord:
+        return None
+    return patch
 
 
 def compacted(transition: Transition, version: ValueId | None) -> ValueId | None:

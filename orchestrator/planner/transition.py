@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import ChainMap, deque
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
@@ -24,9 +24,10 @@ from ..protocol.format import read, write
 from ..protocol.ids import TOP_SCOPE, ChildId, ScopeId, TaskId, ValueId
 from ..protocol.messages import RunSpec, Summary, TaskSpec
 from ..protocol.records import HOT_RECORDS, THREAD_VALUE, Commit, Lease, Status, Submission, TaskStart, Value
-from ..protocol.scopes import Result, Scope
+from ..protocol.scopes import Bucket, Result, Scope
 from ..values.codec import Tree, dumps
 from ..values.trees import digest
+from . import buckets
 
 T = TypeVar("T")
 
@@ -145,17 +146,21 @@ class Transition:
 
     def fetch(self, names: Sequence[str] | None) -> list[str]:
         """Read these records, or all, in one round trip. Gives the names of those that exist."""
-        wanted = None if names is None else [name for name in names if name not in self._stored]
+        stored, records = self._stored, self._records
+        wanted = None if names is None else [n for n in names if n not in stored and n not in records]
         if wanted != []:
-            self._stored = {**dict.fromkeys(wanted or ()), **self.reads.records(wanted), **self._stored}
-        known = {**self._stored, **self._records}
+            for name, text in {**dict.fromkeys(wanted or ()), **self.reads.records(wanted)}.items():
+                stored.setdefault(name, text)
+        known = ChainMap(records, stored)
         return [name for name in (known if names is None else names) if known[name] is not None]
 
     def record(self, kind: type[T], name: str) -> T | None:
         """A record to read, or to change in place: `finish` writes whatever has changed."""
         if name not in self._records:
             text = self._stored_text(name)
-            self._records[name] = None if text is None else read(kind, text)
+            self._records[name] = record = None if text is None else read(kind, text)
+            if type(record) is Scope and record.buckets:
+                buckets.attach(self, record)
         found: T | None = self._records[name]
         return found
 
@@ -163,13 +168,20 @@ class Transition:
         """Add a record, or delete one with None."""
         self._records[name] = record
 
+    def assume_absent(self, names: Sequence[str]) -> None:
+        """Save the reading of records that are known not to be stored."""
+        for name in names:
+            self._records.setdefault(name, None)
+
     def record_text(self, name: str) -> str | None:
         """A record with this transition's changes so far, as text."""
         if name not in self._records:
             return self._stored_text(name)
         record = self._records[name]
-        empty = record is None or (type(record) is OpenStreams and record == _NO_STREAMS)
-        return None if empty else write(record)
+        if type(record) is Scope and record.buckets:
+            record = buckets.detached(record)
+        text = None if record is None else write(record)
+        return None if text == _EMPTY and type(record) in (OpenStreams, Bucket) else text
 
     def _stored_text(self, name: str) -> str | None:
         if name not in self._stored:
@@ -265,6 +277,9 @@ class Transition:
         """Complete the commit with every record that this transition changed."""
         self.head.pending = [*self.pending, *self.postponed.values()]
         self._records["head"] = self.head
+        for record in list(self._records.values()):
+            if type(record) is Scope:
+                buckets.spill(self, record)
         for name in self._records:
             text = self.record_text(name)
             if name not in self._stored or text != self._stored[name]:
@@ -274,4 +289,4 @@ class Transition:
         self.commit.suspended = self.head.suspended
 
 
-_NO_STREAMS = OpenStreams()
+_EMPTY = write(Bucket())

@@ -20,6 +20,8 @@ T = TypeVar("T")
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError)
 """What a loader raises for JSON of the wrong shape."""
 
+LAZY = {"lazy": True}
+"""The metadata of a field that maps names to many records, of which a transition touches few."""
 
 dumper: Callable[[Any], Callable[[Any], Tree]] = cache(lambda hint: _Dumper().compile(hint))
 """Gives the function that turns a value of a type into JSON."""
@@ -53,6 +55,9 @@ class _Function:
     def compile(self, hint: Any) -> Callable[[Any], Any]:
         if is_dataclass(hint):
             hints = get_type_hints(hint)
+            for field in fields(hint):
+                if field.metadata.get("lazy"):
+                    hints[field.name] = _LazyRecords[get_args(hints[field.name])[1]]  # type: ignore[misc]
             body = self.array(hint, hints) if hasattr(hint, "TAG") else self.object(hint, hints)
         else:
             body = [f"return {self.convert(hint, 'x')}"]
@@ -83,7 +88,7 @@ class _Function:
         if origin is tuple and ... not in arguments:
             parts = [self.convert(part, f"{source}[{index}]") for index, part in enumerate(arguments)]
             return f"({', '.join(parts)},)"
-        if origin in (list, dict):
+        if origin in (list, dict, MutableMapping):
             if (item := self.convert(arguments[-1], "v")) == "v":
                 return source
             if origin is list:
@@ -126,7 +131,7 @@ class _Dumper(_Function):
         return f"dumper(type({source}))({source})"
 
     def leaf(self, hint: Any, source: str) -> str:
-        if get_origin(hint) is MutableMapping:
+        if get_origin(hint) is _LazyRecords:
             return f"{self.name(_LazyRecords.dump)}({source})"
         return f"{self.name(dumper(hint))}({source})" if is_dataclass(hint) else source
 
@@ -164,8 +169,8 @@ class _Loader(_Function):
 
     def leaf(self, hint: Any, source: str) -> str:
         origin, arguments = get_origin(hint), get_args(hint)
-        if origin is MutableMapping:
-            load = self.name(loader(arguments[1], self._skip_unknown))
+        if origin is _LazyRecords:
+            load = self.name(loader(arguments[0], self._skip_unknown))
             return f"{self.name(_LazyRecords)}({load}, {source})"
         if origin is Literal and not self._skip_unknown:
             return f"({source} if {source} in {arguments!r} else refuse('the kind {{}}', {source}))"
@@ -191,8 +196,7 @@ class _LoadersByTag(dict[str, Callable[[Tree], Any]]):
 class _LazyRecords(MutableMapping[str, T]):
     """Records by name, each of which is converted from JSON only when it is first used.
 
-    A field that is annotated as a `MutableMapping` is read into one of these. That is for a field with many
-    records, of which a transition touches few. The others are written back just as they were read.
+    A `LAZY` field is read into one of these. A record that is not used is written back just as it was read.
     """
 
     def __init__(self, load: Callable[[Tree], T], items: dict[str, Any]) -> None:
@@ -220,6 +224,9 @@ class _LazyRecords(MutableMapping[str, T]):
 
     def __len__(self) -> int:
         return len(self._items)
+
+    def clear(self) -> None:
+        self._items.clear()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sized) and len(other) == len(self) and super().__eq__(other)

@@ -6,6 +6,7 @@ from collections.abc import MutableMapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from .conversion import LAZY
 from .expressions import ValueExpr
 from .format import stored_as
 from .ids import TOP_SCOPE, ChildId, InterruptId, ScopeId, ValueId
@@ -35,8 +36,10 @@ class NodeRecord(Result):
     """DAG: the nodes that this one triggered."""
     depth: int = 0
     """DAG: the length of the longest path from START, which users see as the node's step."""
-    editors: list[str] = stored_as("saw", [])
-    """DAG: the node's ancestors that changed the state."""
+    follows: list[str] = stored_as("saw", [])
+    """DAG: the nearest ancestors that changed or merged the state. It may name earlier ones as well."""
+    epoch: int = 0
+    """DAG: the `Scope.epoch` in which `state_before` was worked out."""
     base: ValueId | None = None
     """DAG: on START's record, a copy of `Scope.base`, so that the history has it."""
 
@@ -60,13 +63,23 @@ class Scope:
 
     # For a graph
 
-    ready: dict[str, Inputs] = field(default_factory=dict)
+    ready: MutableMapping[str, Inputs] = field(default_factory=dict)
     """The nodes that are triggered and not yet started."""
-    running: dict[str, NodeRecord] = field(default_factory=dict)
-    done: MutableMapping[str, NodeRecord] = field(default_factory=dict)
+    running: MutableMapping[str, NodeRecord] = field(default_factory=dict)
+    done: MutableMapping[str, NodeRecord] = field(default_factory=dict, metadata=LAZY)
     """Pregel: the finished nodes of this step. DAG: every node that finished or was skipped."""
+    awaited: MutableMapping[str, int] = field(default_factory=dict)
+    """DAG: for a node with many predecessors, how many of the first ones are known to be done."""
+    tips: MutableMapping[str, bool] = field(default_factory=dict)
+    """DAG: as keys, the finished nodes that changed or merged the state, and that no other such follows."""
+    buckets: int = 0
+    """Among how many `Bucket` records the five tables above are spread, if they have grown large."""
+    spilled: dict[str, int] = field(default_factory=dict)
+    """How many entries of each table are in those buckets."""
     base: ValueId | None = None
     """DAG: the version of the state before any node ran."""
+    epoch: int = 1
+    """DAG: goes up when the state is rewritten, after which no earlier merge can be built upon."""
     rewritten: bool = False
     """DAG: the state was replaced, so the next history entry must repeat `done` with its new versions."""
     counted_from: int = 0
@@ -92,6 +105,17 @@ class Scope:
     def child(self, key: str) -> ChildId:
         """The id of the node `key`, as it runs in the current step."""
         return ChildId(f"{self.id}/{0 if self.kind == 'dag' else self.step}:{key}")
+
+
+@dataclass
+class Bucket:
+    """Some entries of a large scope's tables. Stored as "bucket:NUMBER:ID"."""
+
+    ready: dict[str, Inputs] = field(default_factory=dict)
+    running: MutableMapping[str, NodeRecord] = field(default_factory=dict, metadata=LAZY)
+    done: MutableMapping[str, NodeRecord] = field(default_factory=dict, metadata=LAZY)
+    awaited: dict[str, int] = field(default_factory=dict)
+    tips: dict[str, bool] = field(default_factory=dict)
 
 
 @dataclass
