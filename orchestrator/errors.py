@@ -129,11 +129,11 @@ class NodeFailed(RunFailed):
         return f"{summary}\n\n{self.traceback.rstrip()}" if self.traceback else summary
 
     @classmethod
-    def wrap(cls, error: BaseException, culprit: str, **where: Any) -> NodeFailed:
-        """Describe `error`, which `culprit` (such as "Node 'rank'") raised."""
+    def wrap(cls, error: BaseException, label: str, **where: Any) -> NodeFailed:
+        """Describe `error`, which `label` (such as "Node 'rank'") raised."""
         name = error.__class__.__name__
         failure = cls(
-            f"{culprit} raised {name}: {error}",
+            f"{label} raised {name}: {error}",
             type=name,
             message=str(error),
             traceback="".join(tracebacks.format_exception(error)),

@@ -65,7 +65,7 @@ def run_attempt(
         elif attempt.stopped:
             handlers.error(errors.RunCancelled("The attempt was stopped, and its result does not count."))
         elif outcome.kind != "done":
-            handlers.error(Interrupted(f"{node.label} was set aside, and will run again."))
+            handlers.error(Interrupted(f"{node.label} stopped before its end, and will run again."))
         handlers.close()
     if finishing:
         finishing(failure)

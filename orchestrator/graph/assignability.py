@@ -36,7 +36,7 @@ _Seen = tuple[tuple[Any, Any], ...]
 
 
 @dataclass(frozen=True)
-class Keyed:
+class KeyedType:
     """The type of `{key: value}`, which is what `output_key` makes."""
 
     key: str
@@ -44,13 +44,13 @@ class Keyed:
 
 
 def show(hint: Any) -> str:
-    """`show_type` for a type that may be `Keyed`."""
-    return f"{{{hint.key!r}: {show(hint.value)}}}" if isinstance(hint, Keyed) else show_type(hint)
+    """`show_type` for a type that may be `KeyedType`."""
+    return f"{{{hint.key!r}: {show(hint.value)}}}" if isinstance(hint, KeyedType) else show_type(hint)
 
 
 def annotation(hint: Any) -> Any:
-    """An ordinary annotation for a type that may be `Keyed`."""
-    return dict[str, annotation(hint.value)] if isinstance(hint, Keyed) else hint  # type: ignore[misc]
+    """An ordinary annotation for a type that may be `KeyedType`."""
+    return dict[str, annotation(hint.value)] if isinstance(hint, KeyedType) else hint  # type: ignore[misc]
 
 
 def every(verdicts: Iterable[Verdict]) -> Verdict:
@@ -79,7 +79,7 @@ def cases(hint: Any) -> list[Any]:
 def keys_of(hint: Any) -> Mapping[str, Any] | None:
     """The type under each key of a dict type that lists its keys, or None for any other type."""
     hint, _ = unwrap(hint, keep_new_type=True)
-    if isinstance(hint, Keyed):
+    if isinstance(hint, KeyedType):
         return {hint.key: hint.value}
     return fields_of(hint) if is_typed_dict(class_of(hint)) else None
 
@@ -92,7 +92,7 @@ def named_fields(hint: Any) -> Mapping[str, Any] | None:
 def certain_keys(hint: Any) -> set[str]:
     """The keys that every value of a dict type has."""
     hint, _ = unwrap(hint, keep_new_type=True)
-    if isinstance(hint, Keyed):
+    if isinstance(hint, KeyedType):
         return {hint.key}
     return set(required_keys(class_of(hint))) if is_typed_dict(class_of(hint)) else set()
 

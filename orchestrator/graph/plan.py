@@ -91,7 +91,7 @@ class Node:
     check_input: bool = False
     """Compile could not prove the input's type, so each value is checked."""
     queue: str | None = None
-    """If None, the enclosing subgraph node's applies. So it is for `retry`, `timeout` and `limits`."""
+    """This and the other fields of `lookups.Policy` are inherited from the enclosing node if unset."""
     retry: Retry | None = None
     timeout: float | None = None
     limits: tuple[Limit, ...] = ()

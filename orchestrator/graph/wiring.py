@@ -11,7 +11,7 @@ from typing import Any
 
 from ..values.hints import union
 from .assignability import (
-    Keyed,
+    KeyedType,
     Verdict,
     annotation,
     cases,
@@ -74,7 +74,7 @@ class Wiring:
         node, before = self._nodes[key].node, self._nodes[key].before
         if before and before.takes is not Any:
             return before.takes
-        return node.input_type if node.input_key is None else Keyed(node.input_key, node.input_type)
+        return node.input_type if node.input_key is None else KeyedType(node.input_key, node.input_type)
 
     def check_reader(self, source: str, wanted: Any, reader: str) -> Verdict:
         """Whether the output of `source` is what `reader` takes."""
@@ -160,7 +160,7 @@ class Wiring:
             return [self._as_state(each) for each in types]
         if node.output_key is None:
             return types
-        return [Keyed(node.output_key, each if _depth(each) < _DEEPEST_KEY else Any) for each in types]
+        return [KeyedType(node.output_key, each if _depth(each) < _DEEPEST_KEY else Any) for each in types]
 
     def _output(self, key: str) -> list[Any]:
         after = self._nodes[key].after
@@ -255,4 +255,4 @@ class Wiring:
 
 
 def _depth(hint: Any) -> int:
-    return 1 + _depth(hint.value) if isinstance(hint, Keyed) else 0
+    return 1 + _depth(hint.value) if isinstance(hint, KeyedType) else 0

@@ -51,7 +51,7 @@ def advance(transition: Transition, scope: Scope) -> None:
     limit = min(scope.size, scope.finished + (_body(transition, scope).max_concurrency or scope.size))
     while scope.started < limit:
         if transition.items_started >= ITEMS_PER_TRANSITION:
-            transition.postponed[scope.id] = AdvanceEach(scope.id)
+            transition.left_for_next[scope.id] = AdvanceEach(scope.id)
             return
         transition.push(StartItem(item_id(scope.id, scope.started)))
         transition.items_started += 1

@@ -8,10 +8,9 @@ input, and confirm it. So pipelining changes when a task starts, and never what 
 
 from __future__ import annotations
 
-from contextlib import suppress
 from copy import copy
 
-from ..errors import OrchestratorError
+from ..errors import OrchestratorError, StoreUnavailable, UnreadableRecord
 from ..protocol.checkpoint import OpenStreams
 from ..protocol.expressions import Chunks, Unvalidated
 from ..protocol.ids import INPUT_TASK
@@ -58,7 +57,10 @@ def _preview(transition: Transition, streams: OpenStreams) -> Preview:
     for _ in range(_MAX_PREVIEW_ACTIONS):
         if not preview.pending:
             break
-        # The real action will meet the same error later, and report it.
-        with suppress(NeedsCommit, OrchestratorError):
+        try:
             perform(preview, preview.pending.popleft())
+        except (StoreUnavailable, UnreadableRecord):
+            raise
+        except (NeedsCommit, OrchestratorError):
+            pass  # The real action will meet the same error later, and report it.
     return preview

@@ -111,7 +111,7 @@ def _admit(transition: Transition) -> None:
 def _pause_if_idle(transition: Transition, was_suspended: bool) -> None:
     """Pause a run that can do nothing more without a person. Ask for another transition if one is needed."""
     head, commit = transition.head, transition.commit
-    busy = bool(transition.pending or transition.postponed)
+    busy = bool(transition.pending or transition.left_for_next)
     # Workers can claim tasks until a `pause()` is committed, so only a later transition can see that none is
     # running. A running task's report brings that transition about, but a dropped task never reports.
     commit.again = busy or (head.suspended and (not was_suspended or bool(commit.drop)))

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from ..errors import LimitExceeded, MergeConflict, UnreadableRecord
 from ..graph.lookups import layer_name, layer_types
 from ..graph.plan import Call, show_path
-from ..protocol.expressions import Chunks, Picked, Stored, ValueExpr
+from ..protocol.expressions import Picked, Stored, ValueExpr
 from ..protocol.ids import ValueId
 from ..protocol.scopes import Scope
 from ..streams.stream import Stream
@@ -180,7 +180,7 @@ def call_state_function(
         return as_expr(scope, version), version
     if not function.gives_stream:
         return transition.put(chunks[0]), version
-    return Chunks(transition.store(chunks)), version
+    return transition.put_chunks(chunks), version
 
 
 def decoded(transition: Transition, scope: Scope, version: ValueId | None) -> Any:

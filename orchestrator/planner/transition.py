@@ -19,7 +19,7 @@ from ..protocol.actions import Action, AdvanceEach
 from ..protocol.checkpoint import Head, OpenStreams
 from ..protocol.evaluation import Evaluator, Values
 from ..protocol.events import EventRecord
-from ..protocol.expressions import INLINE_BYTES, Inline, Picked, Stored, ValueExpr
+from ..protocol.expressions import INLINE_BYTES, Chunks, Inline, Picked, Stored, ValueExpr
 from ..protocol.format import read, write
 from ..protocol.ids import TOP_SCOPE, ChildId, ScopeId, TaskId, ValueId
 from ..protocol.messages import RunSpec, Summary, TaskSpec
@@ -82,7 +82,7 @@ class Transition:
         self.commit = Commit(lease.run.status)
         self.pending = deque(head.pending)
         """The actions still to carry out, in order."""
-        self.postponed: dict[ScopeId, AdvanceEach] = {}
+        self.left_for_next: dict[ScopeId, AdvanceEach] = {}
         """Actions that are left for the next transition, to keep this commit small."""
         self.items_started = 0
         self.unmeasured: dict[ScopeId, list[Result]] = {}
@@ -232,8 +232,9 @@ class Transition:
         text = dumps(tree)
         return Inline(tree) if len(text) <= INLINE_BYTES else Stored(self._store("", Value(text)))
 
-    def store(self, tree: Tree) -> ValueId:
-        return self._store("", Value(dumps(tree)))
+    def put_chunks(self, chunks: list[Tree]) -> ValueExpr:
+        """An expression for a whole stream."""
+        return Chunks(self._store("", Value(dumps(chunks))))
 
     def put_state(self, tree: Tree, base: ValueId | None = None) -> ValueId:
         """Store a version of the state: a whole tree, or a patch on `base`."""
@@ -275,7 +276,7 @@ class Transition:
 
     def finish(self) -> None:
         """Complete the commit with every record that this transition changed."""
-        self.head.pending = [*self.pending, *self.postponed.values()]
+        self.head.pending = [*self.pending, *self.left_for_next.values()]
         self._records["head"] = self.head
         for record in list(self._records.values()):
             if type(record) is Scope:

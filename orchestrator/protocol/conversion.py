@@ -23,10 +23,12 @@ MALFORMED = (ValueError, TypeError, LookupError, AttributeError)
 LAZY = {"lazy": True}
 """The metadata of a field that maps names to many records, of which a transition touches few."""
 
-dumper: Callable[[Any], Callable[[Any], Tree]] = cache(lambda hint: _Dumper().compile(hint))
+dumper: Callable[[Any], Callable[[Any], Tree]] = cache(lambda hint: _DumperSource().compile(hint))
 """Gives the function that turns a value of a type into JSON."""
 
-loader: Callable[[Any, bool], Callable[[Tree], Any]] = cache(lambda hint, skip: _Loader(skip).compile(hint))
+loader: Callable[[Any, bool], Callable[[Tree], Any]] = cache(
+    lambda hint, skip: _LoaderSource(skip).compile(hint)
+)
 """Gives the reverse function. Unless it is to skip what it does not know, that function raises `newer`."""
 
 
@@ -42,11 +44,23 @@ def _refuse(what: str, found: object) -> NoReturn:
     raise newer(what.format(f"{found!r:.80}"))
 
 
+def _unsupported(hint: Any) -> TypeError:
+    return TypeError(
+        f"A stored record cannot hold a {hint}. Use a JSON type, a Literal, a record, a union of classes "
+        "with a TAG, or an optional, a list, a dict by str or a fixed tuple of those."
+    )
+
+
+def _plain(hint: Any) -> Any:
+    """The type behind a `NewType`."""
+    return _plain(hint.__supertype__) if hasattr(hint, "__supertype__") else hint
+
+
 def _key(field: Field[Any]) -> str:
     return str(field.metadata.get("key", field.name))
 
 
-class _Function:
+class _FunctionSource:
     """The source of a function whose one parameter is `x`. Each direction has a subclass."""
 
     def __init__(self) -> None:
@@ -81,20 +95,28 @@ class _Function:
         origin, arguments = get_origin(hint), get_args(hint)
         if origin in (Union, UnionType):
             members = [member for member in arguments if member is not NoneType]
-            tagged = hasattr(members[0], "TAG")
-            inner = self.variant(members, source) if tagged else self.convert(members[0], source)
+            if all(hasattr(member, "TAG") for member in members):
+                inner = self.variant(members, source)
+            elif len(members) == 1:
+                inner = self.convert(members[0], source)
+            else:
+                raise _unsupported(hint)
             optional = inner != source and NoneType in arguments
             return f"(None if {source} is None else {inner})" if optional else inner
         if origin is tuple and ... not in arguments:
             parts = [self.convert(part, f"{source}[{index}]") for index, part in enumerate(arguments)]
             return f"({', '.join(parts)},)"
-        if origin in (list, dict, MutableMapping):
+        if origin is list or (origin in (dict, MutableMapping) and _plain(arguments[0]) is str):
             if (item := self.convert(arguments[-1], "v")) == "v":
                 return source
             if origin is list:
                 return f"[{item} for v in {source}]"
             return f"{{k: {item} for k, v in {source}.items()}}"
-        return self.leaf(hint, source)
+        if _plain(hint) in (str, int, float, bool, Any):
+            return source
+        if origin in (Literal, _LazyRecords) or is_dataclass(hint):
+            return self.leaf(hint, source)
+        raise _unsupported(hint)
 
     def object(self, kind: Any, hints: dict[str, Any]) -> Iterable[str]:
         """The lines that convert a record."""
@@ -109,11 +131,11 @@ class _Function:
         raise NotImplementedError
 
     def leaf(self, hint: Any, source: str) -> str:
-        """An expression for any other type, which is `source` itself if the value is JSON already."""
+        """An expression that converts a `Literal`, a `LAZY` field or a record."""
         raise NotImplementedError
 
 
-class _Dumper(_Function):
+class _DumperSource(_FunctionSource):
     def object(self, kind: Any, hints: dict[str, Any]) -> Iterable[str]:
         yield "out = {}"
         for field in fields(kind):
@@ -136,7 +158,7 @@ class _Dumper(_Function):
         return f"{self.name(dumper(hint))}({source})" if is_dataclass(hint) else source
 
 
-class _Loader(_Function):
+class _LoaderSource(_FunctionSource):
     def __init__(self, skip_unknown: bool) -> None:
         super().__init__()
         self._skip_unknown = skip_unknown

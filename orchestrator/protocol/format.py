@@ -11,7 +11,9 @@ A member of a union, such as a value expression or an action, has a `TAG`, and i
 
 from __future__ import annotations
 
+from copy import deepcopy
 from dataclasses import field
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from ..errors import UnreadableRecord
@@ -33,7 +35,13 @@ OLDEST_FORMAT = 1
 def stored_as(key: str, default: T) -> T:
     """Declare a field whose key in JSON differs from its name, as after a rename."""
     if isinstance(default, list | dict):
-        return cast(T, field(default_factory=type(default), metadata={"key": key}))
+        return cast(
+            T,
+            field(
+                default_factory=partial(deepcopy, default) if default else type(default),
+                metadata={"key": key},
+            ),
+        )
     return field(default=default, metadata={"key": key})
 
 

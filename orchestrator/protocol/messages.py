@@ -83,7 +83,9 @@ class TaskSpec:
     """How often a worker has returned the task, because it lacks the node or is of an older release."""
     answers: list[Tree] = field(default_factory=list)
     carry: Tree = None
+    """What the last attempt gave to `RetryTask`, which this one reads as `ctx.carry`."""
     saved: Tree = None
+    """What the last attempt gave to `ctx.interrupt(save=)`, which this one reads as `ctx.saved`."""
     interrupt: InterruptId | None = stored_as("asking", None)
     """The open interrupt that the task waits for."""
 

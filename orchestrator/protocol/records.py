@@ -118,7 +118,7 @@ class TaskStart:
     started: str | None
     """The log entry that claiming the task appends."""
     group: str | None = None
-    """A quiet result wakes the run only when no other task of this group is unreported."""
+    """Tasks whose results are needed together. Of their `quiet` reports, only the last wakes the run."""
     urgent: bool = False
     """Dispatched at once, whatever the window holds, and ahead of the queue's backlog."""
     limits: Sequence[LimitSpec] = ()

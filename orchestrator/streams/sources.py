@@ -177,7 +177,7 @@ class Mapped:
         return self._source.close()
 
 
-class Merged:
+class Interleaved:
     """Several sources, polled in rotation."""
 
     def __init__(self, sources: Sequence[Source]) -> None:

@@ -66,7 +66,7 @@ class Stream(Generic[T]):
         if self._refusal:
             raise StreamClosed(self._refusal)
         source = self._release("This stream was copied, merged or mapped. Read the new stream instead.")
-        return sources.Merged([]) if source is None else source
+        return sources.Interleaved([]) if source is None else source
 
     @staticmethod
     def pipe(capacity: int = 1) -> tuple[Stream[Any], StreamWriter[Any]]:
@@ -92,7 +92,7 @@ class Stream(Generic[T]):
 
         Each stream's chunks keep their order. Closing the merged stream closes them all.
         """
-        return Stream._of(sources.Merged([Stream(stream)._take() for stream in streams]))
+        return Stream._of(sources.Interleaved([Stream(stream)._take() for stream in streams]))
 
     def map(self, fn: Callable[[T], U]) -> Stream[U]:
         """Return a stream of `fn(chunk)`, called as each chunk is read. `Stream.SKIP` from `fn` drops one."""

@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel
 from typing_extensions import TypeAliasType
 
-from orchestrator.graph.assignability import Keyed, field_type, fits
+from orchestrator.graph.assignability import KeyedType, field_type, fits
 
 T = TypeVar("T")
 Text = TypeVar("Text", bound=str)
@@ -116,8 +116,8 @@ ALWAYS = [
     (Tree, Bush),
     (list[list[int]], Json),
     (Many[int], list[int]),
-    (Keyed("x", int), Spot),
-    (Keyed("x", int), dict[str, float]),
+    (KeyedType("x", int), Spot),
+    (KeyedType("x", int), dict[str, float]),
 ]
 SOMETIMES = [
     (Any, str),
@@ -175,8 +175,8 @@ NEVER = [
     (dict[str, str], Point),
     (float, Json),
     (Many[int], list[str]),
-    (Keyed("x", int), Point),
-    (Keyed("x", int), int),
+    (KeyedType("x", int), Point),
+    (KeyedType("x", int), int),
 ]
 
 

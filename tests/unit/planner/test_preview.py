@@ -5,9 +5,11 @@ from collections import deque
 from collections.abc import Iterator
 from unittest.mock import patch
 
+import pytest
 from support.by_hand import ByHand
 from support.sketch import sketch
 
+from orchestrator import StoreUnavailable
 from orchestrator.planner import pipelining
 from orchestrator.protocol.format import write
 from orchestrator.protocol.messages import Outcome
@@ -57,3 +59,18 @@ def test_a_preview_shares_nothing_mutable_with_the_real_transition():
         assert hand.store.report(hand.claim("b"), 1, message=write(Outcome("opened")))
         hand.advance()
     assert wanted == {"/1:sub/2:b", "/2:c"} and shared == []
+
+
+def test_an_outage_during_a_preview_commits_nothing():
+    inner = sketch("S>a>b>E", a=spell, b=upper).compile()
+    hand = ByHand(sketch("S>sub>E", sub=inner).compile("previewed"), "xy", stream=True)
+    assert hand.store.report(hand.claim("a"), 1, message=write(Outcome("opened")))
+    records = hand.store.records
+
+    def failing(run_id, names=None):
+        if names == ["scope:/1:sub"]:
+            raise StoreUnavailable("Redis is away")
+        return records(run_id, names)
+
+    with patch.object(hand.store, "records", failing), pytest.raises(StoreUnavailable):
+        hand.advance()

@@ -1,12 +1,13 @@
 """The stored form of records: how it looks, and how text from another release is read."""
 
 import json
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, make_dataclass
 from typing import get_args
 
 import pytest
 
-from orchestrator import UnreadableRecord
+from orchestrator import Status, UnreadableRecord
 from orchestrator.protocol.actions import Action
 from orchestrator.protocol.checkpoint import Head
 from orchestrator.protocol.events import EventRecord
@@ -125,3 +126,17 @@ def test_a_reader_that_only_shows_a_record_skips_the_fields_that_it_lacks():
     entry = read(HistoryEntry, stored(done={"a": {"to": ["b"], "cached": True}}), skip_unknown=True)
     assert entry.done["a"].triggered == ["b"]
     assert EventRecord.read('["chunk","a",1,1,"t","s","data","more"]').data == "data"
+
+
+@pytest.mark.parametrize(
+    "hint", [Summary | Outcome, Sequence[Summary], tuple[str, ...], dict[int, str], Status]
+)
+def test_a_field_that_would_not_come_back_as_it_was_is_refused(hint):
+    with pytest.raises(TypeError, match="A stored record cannot hold"):
+        write(make_dataclass("Record", [("added", hint, None)])())
+
+
+def test_a_default_that_is_not_empty_is_kept():
+    kind = make_dataclass("Record", [("names", list[str], stored_as("n", ["a"]))])
+    assert [read(kind, write(kind(names))).names for names in (["a"], [])] == [["a"], []]
+    assert "n" not in json.loads(write(kind()))
