@@ -30,6 +30,13 @@ groups:
         annotations:
           summary: Tasks wait in the queue {{ $labels.queue }}, and no worker serves it.
 
+      - alert: OrchestratorRunsStranded
+        expr: max by (graph) (orchestrator_stranded_runs) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: No live process can advance some runs of {{ $labels.graph }}. Run `orchestrator status`.
+
       - alert: OrchestratorQueueSlow
         expr: histogram_quantile(0.9, sum by (queue, le) (rate(orchestrator_queue_wait_seconds_bucket[10m]))) > 60
         for: 10m

@@ -6,6 +6,8 @@ tests:
     input_series:
       - {series: orchestrator_redis_up, values: 1+0x30}
       - {series: orchestrator_redis_warnings, values: 0+0x30}
+      # A rolling deploy strands runs for a few minutes.
+      - {series: 'orchestrator_stranded_runs{graph="g"}', values: 0+0x19 2+0x4 0+0x5}
       - {series: 'orchestrator_queue_depth{queue="gpu"}', values: 9+0x30}
       - {series: 'orchestrator_queue_slots{queue="gpu"}', values: 4+0x30}
       - {series: 'orchestrator_queue_wait_seconds_bucket{queue="gpu", le="60.0"}', values: 0+9x30}
@@ -22,6 +24,7 @@ tests:
     input_series:
       - {series: orchestrator_redis_up, values: 0+0x30}
       - {series: orchestrator_redis_warnings, values: 1+0x30}
+      - {series: 'orchestrator_stranded_runs{graph="g"}', values: 2+0x30}
       - {series: 'orchestrator_queue_depth{queue="gpu"}', values: 9+0x30}
       - {series: 'orchestrator_queue_slots{queue="gpu"}', values: 0+0x30}
       - {series: 'orchestrator_queue_wait_seconds_bucket{queue="gpu", le="60.0"}', values: 0+1x30}
@@ -37,6 +40,7 @@ tests:
           - {labels: '{alertname="OrchestratorRedisDown"}', value: 1}
           - {labels: '{alertname="OrchestratorRedisAtRisk"}', value: 1}
           - {labels: '{alertname="OrchestratorQueueUnserved"}', value: 1}
+          - {labels: '{alertname="OrchestratorRunsStranded"}', value: 1}
           - {labels: '{alertname="OrchestratorQueueSlow"}', value: 1}
           - {labels: '{alertname="OrchestratorLeasesLost"}', value: 1}
           - {labels: '{alertname="OrchestratorRunsFailing"}', value: 1}

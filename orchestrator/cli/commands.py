@@ -55,7 +55,7 @@ def _build() -> typer.Typer:
         processes.flower
     )
 
-    for command in (runs.submit, runs.interrupts, fleet.graphs, fleet.status):
+    for command in (runs.submit, runs.interrupts, fleet.graphs, fleet.status, fleet.check):
         root.command()(command)
 
     of_runs = _group("Look at and steer runs.")

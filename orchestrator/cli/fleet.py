@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import closing
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, redirect_stdout
 from dataclasses import asdict
+from typing import Annotated
 
 import typer
 
+from ..engine.stranding import misfit, unfinished_ids
+from ..errors import UnknownGraph, UnreadableRecord
+from ..graph.plan import Plan
 from ..process.connect import open_store
+from ..process.loading import load_plans
 from ..process.membership import queue_loads
 from ..process.settings import Settings
-from ..protocol.records import Member, Status
+from ..process.waiting import EXAMPLES, stranded_runs, unserved_queues
+from ..protocol.records import Member, Status, StrandedRuns
 from ..store.redis.connection import masked
 from ..store.roles import Store
 from .options import CONNECTION, Json, with_settings
@@ -38,17 +45,19 @@ def graphs(settings: Settings, json: Json = False) -> None:
 
 @with_settings(*CONNECTION)
 def status(settings: Settings, json: Json = False) -> None:
-    """List processes, queues and risks in Redis. Exits with 1 if work cannot be done."""
+    """List processes, queues, stranded runs and risks in Redis. Exits with 1 if work cannot be done."""
     with closing(open_store(settings)) as store:
         members = sorted(store.members(), key=lambda member: (member.role, member.id))
         backlog, counts, warnings = store.backlog(), store.counts(), store.warnings()
-        problems = _problems(members, backlog) + _graphs_without_process(store, members)
+        stranded = stranded_runs(store, members)
+    problems = _problems(members, backlog) + [text for each in stranded for text in _describe(each)]
     runs = {each.value: counts.get(each, 0) for each in Status}
     queues = [load._asdict() for load in queue_loads(members, backlog)]
     if json:
         where = {"redis": masked(settings.url), "namespace": settings.namespace}
         fleet = {"members": [asdict(member) for member in members], "queues": queues, "runs": runs}
-        say_json(where | fleet | {"problems": problems, "warnings": warnings})
+        faults = {"problems": problems, "warnings": warnings, "stranded": [s._asdict() for s in stranded]}
+        say_json(where | fleet | faults)
     else:
         say(f"Redis {masked(settings.url)}, namespace {settings.namespace}")
         say("Runs: " + ", ".join(f"{count} {name}" for name, count in runs.items()) + "\n")
@@ -67,33 +76,69 @@ def status(settings: Settings, json: Json = False) -> None:
     raise typer.Exit(1 if problems else 0)
 
 
+@with_settings("app", *CONNECTION)
+def check(
+    settings: Settings,
+    graph: Annotated[
+        list[str] | None, typer.Option(help="Check only this graph's runs. May be repeated.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """List the unfinished runs that this code could not continue. Exits with 1 if there are any."""
+    with redirect_stdout(sys.stderr):  # What the module prints must not spoil the JSON.
+        plans = load_plans(settings.app)
+        with closing(open_store(settings)) as store:
+            if unknown := sorted(set(graph or ()).difference(plans, store.graphs())):
+                raise UnknownGraph(f"Neither the module nor the cluster has a graph named {unknown[0]!r}.")
+            verdicts = list(_verdicts(store, plans, graph))
+    rows = [row for row in verdicts if row["reason"]]
+    if json:
+        say_json({"checked": len(verdicts), "stranded": rows})
+    elif rows:
+        say_table(["RUN", "GRAPH", "STATUS", "REASON"], (list(row.values()) for row in rows))
+        say(f"\nThis code cannot continue {len(rows)} of {_runs(len(verdicts), 'unfinished run')}.")
+    else:
+        say(f"Checked {_runs(len(verdicts), 'unfinished run')}. This code strands none.")
+    raise typer.Exit(1 if rows else 0)
+
+
+def _verdicts(
+    store: Store, plans: Mapping[str, Plan], graphs: Sequence[str] | None
+) -> Iterator[dict[str, str | None]]:
+    for run_id in unfinished_ids(store):
+        try:
+            run = store.run(run_id)
+        except UnreadableRecord as error:
+            yield {"id": run_id, "graph": None, "status": None, "reason": str(error)}
+            continue
+        if run and not run.status.finished and (not graphs or run.graph in graphs):
+            yield {
+                "id": run_id,
+                "graph": run.graph,
+                "status": run.status,
+                "reason": misfit(store, plans, run),
+            }
+
+
 def _problems(members: Sequence[Member], backlog: dict[str, int]) -> list[str]:
     found = []
     if not any(member.role == "coordinator" for member in members):
         found.append("No coordinator is alive. Start one: orchestrator coordinator -A MODULE")
-    served = {queue for member in members for queue in member.queues}
-    for queue in sorted(backlog.keys() - served):
-        if backlog[queue]:
-            found.append(
-                f"No worker serves the queue {queue}. Start one: orchestrator worker -A MODULE -Q {queue}"
-            )
-    return found
+    return found + [
+        f"No worker serves the queue {queue}. Start one: orchestrator worker -A MODULE -Q {queue}"
+        for queue in unserved_queues(backlog, members)
+        if backlog[queue]
+    ]
 
 
-def _graphs_without_process(store: Store, members: Sequence[Member]) -> list[str]:
-    """A problem for each graph that has runs under way and that no live coordinator or worker has.
+def _describe(stranded: StrandedRuns) -> Iterator[str]:
+    """A problem for each reason, which names its runs."""
+    graph, total, reasons = stranded
+    for reason in dict.fromkeys(reasons.values()):
+        named = [run_id for run_id in reasons if reasons[run_id] == reason][:EXAMPLES]
+        which = ", ".join(named) if len(named) == total else f"among them {', '.join(named)}"
+        yield f"The graph {graph} has {_runs(total, 'stranded run')}: {which}. {reason}"
 
-    This happens after a deploy that dropped the graph.
-    """
-    found = []
-    for role in sorted({member.role for member in members}):
-        known = {graph for member in members if member.role == role for graph in member.graphs}
-        for graph in sorted(set(store.graphs()) - known):
-            if any(
-                store.runs(status=each, graph=graph, limit=1) for each in (Status.PENDING, Status.RUNNING)
-            ):
-                found.append(
-                    f"Runs of {graph} are under way, and no {role} has that graph. "
-                    f"Start one: orchestrator {role} -A MODULE"
-                )
-    return found
+
+def _runs(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

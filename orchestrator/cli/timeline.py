@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..graph.plan import show_path
+from ..process.waiting import why_stranded
 from ..protocol.events import EventRecord
 from ..protocol.format import read
 from ..protocol.messages import TaskSpec
@@ -105,14 +106,12 @@ def waits(store: Store, run: RunRecord) -> list[str]:
     """What stands between the run and its next step, apart from open interrupts."""
     if run.status.finished:
         return []
-    if run.status is Status.PAUSED:
-        return (
-            [] if store.interrupts(run.id) else [f"someone to resume it: orchestrator runs resume {run.id}"]
-        )
     members = store.members()
-    found = []
-    if not any(member.role == "coordinator" and run.graph in member.graphs for member in members):
-        found.append(f"a coordinator: none that is alive has the graph {run.graph}")
+    stranded = why_stranded(store, run, members)
+    found = [f"a process that can advance it. {stranded}"] if stranded else []
+    if run.status is Status.PAUSED:
+        resume = f"someone to resume it: orchestrator runs resume {run.id}"
+        return found if store.interrupts(run.id) else [*found, resume]
     thread = None if run.thread is None else store.thread(run.graph, run.thread)
     if thread is not None and run.id in thread.queued:
         found.append(f"its turn on the thread, which run {thread.turn} holds")

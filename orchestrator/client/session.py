@@ -15,7 +15,8 @@ from ..errors import ClusterWarning, InvalidId, StoreUnavailable, UnknownRun
 from ..execution.runtime import Runtime
 from ..graph.plan import Plan
 from ..logs import log
-from ..protocol.records import RunRecord, Status
+from ..process.waiting import missing_workers, why_stranded
+from ..protocol.records import RunRecord
 from ..store.roles import RETRY_SECONDS, Store
 from ..streams import background
 from ..streams.routines import Routine, Spawn, Wait, Wakeup
@@ -126,26 +127,14 @@ class RunWaiter:
 
     def _causes(self) -> list[str]:
         store, served = self._session.store, self._session.served
-        if (run := store.run(self._run_id)) is None or run.graph in (served or ()):
+        if (run := store.run(self._run_id)) is None:
             return []
-        if served is not None:
-            return [
-                f"This client lacks the graph {run.graph!r}, so only another on the same store can run it. "
-                "Pass the graph to Client.local."
-            ]
-        members = [member for member in store.members() if run.graph in member.graphs]
-        causes = []
-        if not any(member.role == "coordinator" for member in members):
-            causes.append(
-                f"No coordinator that has the graph {run.graph!r} is alive. "
-                "Start one: orchestrator coordinator -A MODULE"
-            )
-        unserved = set(store.backlog()).difference(*(member.queues for member in members))
-        if unserved and run.status is Status.RUNNING:
-            needed = {task.queue for task in store.tasks(run.id) if task.state == "sent"}
-            causes += [
-                f"No worker that has the graph {run.graph!r} serves the queue {queue!r}. "
-                f"Start one: orchestrator worker -A MODULE -Q {queue}"
-                for queue in sorted(unserved & needed)
-            ]
-        return causes
+        if served is None:
+            members = store.members()
+            return [*filter(None, [why_stranded(store, run, members)]), *missing_workers(store, run, members)]
+        if run.graph in served:
+            return [run.stranded] if run.stranded else []
+        return [
+            f"This client lacks the graph {run.graph!r}, so only another on the same store can run it. "
+            "Pass the graph to Client.local."
+        ]

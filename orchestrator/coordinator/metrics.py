@@ -14,11 +14,12 @@ from ..errors import StoreUnavailable, UnreadableRecord
 from ..graph.plan import show_path
 from ..process.membership import queue_loads
 from ..process.monitoring import BUCKETS
+from ..process.waiting import stranded_runs
 from ..protocol.format import read
 from ..protocol.messages import Outcome, TaskSpec
 from ..protocol.records import Commit, Lease, Status
 from ..protocol.scopes import HistoryEntry
-from ..store.roles import Fleet, RunReader
+from ..store.roles import RunReader, Store
 
 FINISHED = Counter("orchestrator_runs_finished", "Runs that ended.", ["graph", "status"])
 STEP = Histogram("orchestrator_step_seconds", "From one checkpoint to the next.", ["graph"], buckets=BUCKETS)
@@ -61,7 +62,7 @@ def _count_attempts(lease: Lease) -> None:
 class FleetCollector(Collector):
     """Reads the whole cluster's state at each scrape, so every coordinator gives the same figures."""
 
-    def __init__(self, store: Fleet) -> None:
+    def __init__(self, store: Store) -> None:
         self._store = store
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
@@ -80,6 +81,9 @@ class FleetCollector(Collector):
         yield _gauge("processes", "Live processes.", "role", roles)
         yield _gauge("queue_depth", "Tasks sent and unclaimed.", "queue", {q.name: q.waiting for q in loads})
         yield _gauge("queue_slots", "Slots that serve the queue.", "queue", {q.name: q.slots for q in loads})
+        stranded = dict.fromkeys(self._store.graphs(), 0)
+        stranded |= {each.graph: each.total for each in stranded_runs(self._store, members)}
+        yield _gauge("stranded_runs", "Runs that no live process can advance.", "graph", stranded)
         warnings = len(self._store.warnings())
         yield GaugeMetricFamily(
             "orchestrator_redis_warnings", "Ways in which Redis puts runs at risk.", warnings

@@ -20,6 +20,7 @@ from ..process.settings import Settings
 from ..protocol.records import Member
 from .inbox import InboxConsumer
 from .metrics import FleetCollector, observe_commit
+from .stranded import StrandedRunWatcher
 from .sweeper import Sweeper
 
 
@@ -53,9 +54,13 @@ def serve(settings: Settings, stopping: threading.Event, name: str | None = None
         store.watch_due(lambda: sweeper.sweep_within(0))
         sweeping = threading.Thread(target=sweeper.serve, name="sweeper", daemon=True)
         sweeping.start()
+        watcher = StrandedRunWatcher(store, plans, stopping)
+        watching = threading.Thread(target=watcher.serve, name="stranded", daemon=True)
+        watching.start()
         log.info("coordinator ready", coordinator=member.id, graphs=list(plans))
         on_commit = None if settings.metrics_port is None else partial(observe_commit, store)
         InboxConsumer(store, member.graphs, stepper.plan, broker.send, stopping, on_commit).serve()
         sweeper.sweep_within(0)
         sweeping.join()
+        watching.join()
     log.info("coordinator stopped", coordinator=member.id)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from textwrap import shorten
 
 from ..errors import IncompatibleGraph, InvalidInput, NodeFailed, UnencodableValue
 from ..graph.lookups import layer_types
@@ -10,6 +11,7 @@ from ..graph.plan import END, START, EachBody, Plan, Work, show_path
 from ..protocol.expressions import Chunks, Stored, ValueExpr, sources
 from ..protocol.ids import INPUT_TASK
 from ..protocol.messages import TaskSpec
+from ..protocol.records import RunRecord
 from ..protocol.scopes import Scope
 from ..values.codec import Codec, Tree
 from ..values.hints import fields_of, is_struct
@@ -18,12 +20,28 @@ from ..values.trees import TAG, has_keys, plain_key, spell
 from . import dag, rewrite
 from .transition import Transition
 
-OFFER_AGAIN_SECONDS = 1.0
-"""How long work that this plan cannot do waits before it is offered to a coordinator with another plan."""
+_LONGEST_REASON = 500
+
+
+class Misfit(IncompatibleGraph):
+    """The deployed plan cannot advance a run. Clients get this as an `IncompatibleGraph`."""
+
+    def __init__(self, run: RunRecord, why: str, safe_why: str | None = None) -> None:
+        """`safe_why` stands in for a `why` that may quote users' data."""
+        super().__init__(
+            f"Run {run.id!r} cannot go on under the deployed graph {run.graph!r}. {why}. "
+            "The run is unchanged. Deploy the earlier code to finish it, or cancel it."
+        )
+        self._why = shorten(safe_why or why, _LONGEST_REASON)
+
+    @property
+    def reason(self) -> str:
+        """For the log and for `RunRecord.stranded`."""
+        return f"The graph's code does not fit the run. {self._why}."
 
 
 def adopt(transition: Transition) -> None:
-    """Adapt the run to a plan of another shape, or raise `IncompatibleGraph` and change nothing."""
+    """Adapt the run to a plan of another shape, or raise `Misfit` and change nothing."""
     scopes, codec = transition.scopes(), transition.plan.codec
     _check(transition, scopes, transition.tasks())
     types = {
@@ -59,8 +77,12 @@ def check_fork(transition: Transition, scope: Scope, *, keeps_state: bool) -> No
         _or_incompatible(transition, lambda: transition.plan.codec.decode(tree))
 
 
-def _check(transition: Transition, scopes: Sequence[Scope], specs: Sequence[TaskSpec]) -> None:
-    """The plan must have the nodes that these scopes and tasks need, and the classes of their inputs."""
+def check_nodes(transition: Transition) -> None:
+    """The part of `adopt`'s checks that reads no value and runs none of the users' code."""
+    _check_nodes(transition, transition.scopes(), transition.tasks())
+
+
+def _check_nodes(transition: Transition, scopes: Sequence[Scope], specs: Sequence[TaskSpec]) -> None:
     missing = [name for scope in scopes for name in _missing(transition.plan, scope)]
     for spec in specs:
         trail = transition.plan.trail(spec.path)
@@ -71,7 +93,12 @@ def _check(transition: Transition, scopes: Sequence[Scope], specs: Sequence[Task
         ):
             missing.append(f"the node {show_path(spec.path)!r}")
     if missing:
-        raise _incompatible(transition, f"It lacks {', '.join(dict.fromkeys(missing))}")
+        raise Misfit(transition.lease.run, f"It lacks {', '.join(dict.fromkeys(missing))}")
+
+
+def _check(transition: Transition, scopes: Sequence[Scope], specs: Sequence[TaskSpec]) -> None:
+    """The plan must have the nodes that these scopes and tasks need, and the classes of their inputs."""
+    _check_nodes(transition, scopes, specs)
     pending = [spec.input for spec in specs if not spec.on_state]
     pending += [expr for scope in scopes for expr in _pending(transition, scope)]
     # A stream may still be open, and then has no stored value.
@@ -111,7 +138,8 @@ def _or_incompatible(transition: Transition, thunk: Callable[[], Tree]) -> Tree:
     try:
         return transition.call("A class of the graph", (), thunk)
     except (InvalidInput, IncompatibleGraph, UnencodableValue, NodeFailed) as error:
-        raise _incompatible(transition, error.args[0].rstrip(".")) from error
+        safe = f"One of its classes raised {error.type}" if isinstance(error, NodeFailed) else None
+        raise Misfit(transition.lease.run, error.args[0].rstrip("."), safe) from error
 
 
 def _missing(plan: Plan, scope: Scope) -> list[str]:
@@ -139,11 +167,3 @@ def _missing(plan: Plan, scope: Scope) -> list[str]:
         *(f"the node {show_path([*scope.path, key])!r}" for key in gone),
         *(f"the edge from {source!r} to {target!r}" for source, target in cut),
     ]
-
-
-def _incompatible(transition: Transition, why: str) -> IncompatibleGraph:
-    run = transition.lease.run
-    return IncompatibleGraph(
-        f"Run {run.id!r} cannot go on under the deployed graph {run.graph!r}. {why}. "
-        "The run is unchanged. Deploy the earlier code to finish it, or cancel it."
-    )

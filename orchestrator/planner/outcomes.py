@@ -12,7 +12,7 @@ from ..protocol.ids import INPUT_TASK, TOP_SCOPE
 from ..protocol.messages import Outcome, TaskSpec
 from ..protocol.scopes import Result
 from ..values.trees import digest
-from . import interrupts, provisional, scopes, tasks
+from . import interrupts, provisional, scopes, stranding, tasks
 from .transition import GraphEvent, Transition
 
 MAX_CRASHES_ALONE = 3
@@ -110,6 +110,7 @@ def _run_again(transition: Transition, spec: TaskSpec, outcome: Outcome) -> None
     elif outcome.kind == "unknown":
         spec.attempt -= 1
         spec.handed_back += 1
+        stranding.note_handed_back(transition, spec)
         tasks.postpone(transition, spec, transition.jittered(min(0.05 * 2 ** min(spec.handed_back, 10), 2)))
     else:
         tasks.next_attempt(transition, spec)

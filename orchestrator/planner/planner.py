@@ -8,11 +8,11 @@ from contextlib import suppress
 from ..errors import IncompatibleGraph, OrchestratorError
 from ..graph.plan import Plan
 from ..protocol.actions import ApplyOutcome, BeginRun, StartNode, Succeed
-from ..protocol.format import read, write
+from ..protocol.format import read
 from ..protocol.ids import TOP_SCOPE
-from ..protocol.messages import Outcome, Request, TaskSpec
-from ..protocol.records import InboxMessage, Lease, Status, Timer
-from . import deploys, each, lifecycle, pipelining, requests
+from ..protocol.messages import Outcome, TaskSpec
+from ..protocol.records import InboxMessage, Lease, Status
+from . import deploys, each, lifecycle, pipelining, requests, stranding
 from .perform import perform, perform_pending
 from .transition import GraphEvent, PlannerReads, Transition
 
@@ -24,7 +24,7 @@ def plan_transition(plan: Plan, lease: Lease, reads: PlannerReads, retention: fl
     if transition.head.shape != plan.shape and transition.status != Status.SUCCEEDED:
         try:
             deploys.adopt(transition)
-        except IncompatibleGraph as error:
+        except deploys.Misfit as error:
             incompatible = error
     for message in _in_order(lease):
         _take(transition, message, incompatible)
@@ -38,9 +38,7 @@ def plan_transition(plan: Plan, lease: Lease, reads: PlannerReads, retention: fl
         if not transition.status.finished:
             pipelining.look_ahead(transition)
             _pause_if_idle(transition, was_suspended)
-    elif transition.pending and not transition.status.finished:
-        delay = transition.jittered(deploys.OFFER_AGAIN_SECONDS)
-        transition.commit.timers["wake"] = Timer(delay, write(Request("wake")))
+    stranding.conclude(transition, incompatible.reason if incompatible else None)
     _update_summary_and_thread(transition, retention)
     transition.finish()
     return transition

@@ -22,7 +22,7 @@ from ..protocol.ids import INPUT_TASK, TOP_SCOPE, ChildId, InterruptId, TaskId
 from ..protocol.messages import InterruptRecord, Reply, Request, request_id_of
 from ..protocol.records import InboxMessage, Status, Timer
 from ..values.codec import Tree
-from . import deploys, history, interrupts, lifecycle, provisional, rewrite, tasks
+from . import deploys, history, interrupts, lifecycle, provisional, rewrite, stranding, tasks
 from .transition import Transition
 
 
@@ -66,7 +66,7 @@ def handle(transition: Transition, request: Request, incompatible: IncompatibleG
         lifecycle.cancel(transition, "cancelled")
     elif request.kind in _FROM_TIMERS and not transition.status.finished:
         if incompatible and request.kind != "timeout":
-            later = Timer(transition.jittered(deploys.OFFER_AGAIN_SECONDS), write(request))
+            later = stranding.offer_again(transition, request)
             transition.commit.timers[f"{request.kind}:{request.target}"] = later
         else:
             _FROM_TIMERS[request.kind](transition, request)

@@ -15,6 +15,16 @@ from .messages import Outcome, RunSpec, TaskSpec
 
 
 @dataclass
+class Stranding:
+    """The deployed code cannot advance the run."""
+
+    reason: str = ""
+    since: float = 0
+    until: float | None = None
+    """When the finding lapses. None if it holds until a coordinator's graph fits the run."""
+
+
+@dataclass
 class Head:
     """Stored as "head"."""
 
@@ -36,6 +46,7 @@ class Head:
     """When the finished run is forgotten. It is set once, so that a later request does not extend it."""
     output: dict[str, ValueExpr] = field(default_factory=dict)
     """The single-source expressions whose chunks are the output of a streaming run, each under a name."""
+    stranding: Stranding | None = None
 
 
 @dataclass

@@ -80,6 +80,17 @@ class RunRecord:
     """0 until the first commit."""
     summary: str | None
     log_length: int
+    stranded: str | None = None
+    """Why the deployed code cannot advance the run, if a coordinator has found that it cannot."""
+
+
+class StrandedRuns(NamedTuple):
+    """Runs of one graph that no live process can advance."""
+
+    graph: str
+    total: int
+    reasons: Mapping[str, str]
+    """Some of those runs, each with its reason."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -246,6 +257,8 @@ class Commit:
     is refused unless the thread is free and this run was its last turn."""
     retention: float | None = None
     """Seconds until the run and all that names it are gone. None keeps it, and cancels an earlier expiry."""
+    stranded: str | None = None
+    """The run's new `RunRecord.stranded`. None clears it."""
 
 
 class Cancellation(NamedTuple):

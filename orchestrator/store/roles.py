@@ -11,7 +11,7 @@ The callback of a `watch_` method must be quick. A call may be lost, so a watche
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Literal, Protocol
 
 from ..errors import OrchestratorError
@@ -26,6 +26,7 @@ from ..protocol.records import (
     Member,
     RunRecord,
     Status,
+    StrandedRuns,
     Submission,
     Sweep,
     TaskRecord,
@@ -72,6 +73,9 @@ class RunReader(StoreBase, Protocol):
     ) -> list[RunRecord]:
         """Runs, newest first, from an index. `before` is the last of the previous page. `thread` needs
         `graph`."""
+
+    def run_ids(self, status: Status) -> Iterator[str]:
+        """The ids of all runs that have this status throughout, even of a newer format. Some may repeat."""
 
     def reply(self, run_id: str, request_id: str) -> str | None:
         """The answer that a commit gave to a request."""
@@ -178,6 +182,9 @@ class Scheduler(StoreBase, Protocol):
     def release(self, lease: Lease, delay: float) -> None:
         """Give a run back unchanged, to be offered again after `delay` seconds."""
 
+    def strand(self, run: RunRecord, reason: str | None) -> None:
+        """Set or clear `RunRecord.stranded`, unless the run is finished or has changed since it was read."""
+
     def sweep(self) -> Sweep:
         """Fire due timers, end task and inbox leases that ran out, reopen limits, and forget expired runs.
 
@@ -256,8 +263,15 @@ class Fleet(StoreBase, Protocol):
     def backlog(self) -> dict[str, int]:
         """For each queue, how many tasks are sent and unclaimed."""
 
-    def counts(self) -> dict[Status, int]:
-        """How many runs have each status."""
+    def counts(self, graph: str | None = None) -> dict[Status, int]:
+        """How many runs have each status, in all or of one graph."""
+
+    def stranded(self, examples: int) -> list[StrandedRuns]:
+        """The runs that have `RunRecord.stranded`, by graph, with the oldest as examples.
+
+        Redis adds the runs that have been due for a lease, in a format that is too new for every live
+        coordinator of their graph. It finds at most a page of those, and names them all.
+        """
 
     def warnings(self) -> list[str]:
         """A sentence for each way in which the store's server puts runs at risk, as far as can be seen."""

@@ -22,13 +22,14 @@ def contents(store):
         for run in store.runs()
     ]
     threads = [store.thread("g", thread) for thread in store.threads("g")]
-    return runs, threads, store.interrupted_runs(), store.backlog(), store.counts()
+    return runs, threads, store.interrupted_runs(), store.backlog(), store.counts(), store.stranded(9)
 
 
 def random_commit(rng, step, limited):
     limits = rng.choice([(), (), [LimitSpec("few", 1, None, 1.0)], [LimitSpec("slow", None, 1, 3.0)]])
+    status = rng.choice([Status.RUNNING] * 4 + [Status.PAUSED, Status.FAILED])
     return Commit(
-        rng.choice([Status.RUNNING] * 4 + [Status.PAUSED, Status.FAILED]),
+        status,
         records={"head": rng.choice([None, str(step)])},
         values={rng.choice(["v", "~v"]): Value(str(step))},
         start=[
@@ -45,6 +46,7 @@ def random_commit(rng, step, limited):
         evict=rng.random() < 0.1,
         hold_thread=rng.choice([None, None, False, True]),
         retention=rng.choice([None, None, None, 4]),
+        stranded="stuck" if step % 5 == 0 and not status.finished else None,
     )
 
 

@@ -36,6 +36,7 @@ class RunRow(NamedTuple):
     cleared: int = 0
     """How many inbox messages were ever cleared, and so the key of the oldest that is left."""
     expires: float | None = None
+    stranded: str | None = None
 
 
 class InboxRow(NamedTuple):
@@ -157,9 +158,8 @@ class RunEntity:
 
     def record(self) -> RunRecord:
         _, updated, status, version, summary, *_ = self.head
-        return RunRecord(
-            self.id, self.graph, self.thread, status, self.created, updated, version, summary, len(self.log)
-        )
+        facts = status, self.created, updated, version, summary, len(self.log), self.head.stranded
+        return RunRecord(self.id, self.graph, self.thread, *facts)
 
 
 class ThreadEntity:

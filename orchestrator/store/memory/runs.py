@@ -62,6 +62,11 @@ def cancel(state: StoreState, run: RunEntity, seen: RunRecord, cancellation: Can
     return True
 
 
+def strand(state: StoreState, run: RunEntity, seen: RunRecord, reason: str | None) -> None:
+    if (run.head.version, run.created) == (seen.version, seen.created) and not run.head.status.finished:
+        state.put(run, "heads", ONLY, run.head._replace(stranded=reason))
+
+
 def _apply(state: StoreState, run: RunEntity, change: Commit, consumed: int) -> list[Dispatch]:
     head = run.head
     for key in range(head.cleared, head.cleared + consumed):
@@ -75,6 +80,7 @@ def _apply(state: StoreState, run: RunEntity, change: Commit, consumed: int) -> 
         change.suspended,
         head.cleared + consumed,
         None if change.retention is None else state.now + change.retention,
+        change.stranded,
     )
     state.put(run, "heads", ONLY, advanced)
     _write(state, run, change)

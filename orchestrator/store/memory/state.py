@@ -56,6 +56,7 @@ class StoreState:
         self.by_age: dict[Filter, list[tuple[float, str]]] = {}
         self.thread_ids: dict[str, list[str]] = {}
         self.interrupted: list[str] = []
+        self.stranded: dict[str, list[tuple[float, str]]] = {}
         self.offered: dict[str, OrderedDict[str, int]] = {}
         """For each graph, the runs that can be leased, with their places in line."""
         self.due: Deadlines[tuple[str, str, str]] = Deadlines()
@@ -134,6 +135,8 @@ class StoreState:
         if old and new and old.version != new.version:
             run.lease_tokens.clear()
         self.expiries.set(run.id, new.expires if new else None)
+        if (stranded := bool(new and new.stranded)) or (old and old.stranded):
+            set_sorted_membership(self.stranded.setdefault(run.graph, []), (run.created, run.id), stranded)
         if old and new and old.status is new.status:
             return
         for head, other, wanted in ((old, new, False), (new, old, True)):

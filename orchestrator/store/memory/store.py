@@ -10,7 +10,7 @@ from __future__ import annotations
 import threading
 import time
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Literal, TypeVar
 
 from ...errors import OrchestratorError
@@ -26,6 +26,7 @@ from ...protocol.records import (
     Member,
     RunRecord,
     Status,
+    StrandedRuns,
     Submission,
     Sweep,
     TaskRecord,
@@ -143,9 +144,13 @@ class MemoryStore:
             end = bisect_left(listed, (before.created, before.id)) if before else len(listed)
             return [state.runs[run_id].record() for _, run_id in reversed(listed[max(end - limit, 0) : end])]
 
-    def counts(self) -> dict[Status, int]:
+    def run_ids(self, status: Status) -> Iterator[str]:
         with self._state as state:
-            return {status: len(state.by_age.get((status, None, None), ())) for status in Status}
+            return iter([run_id for _, run_id in state.by_age.get((status, None, None), ())])
+
+    def counts(self, graph: str | None = None) -> dict[Status, int]:
+        with self._state as state:
+            return {status: len(state.by_age.get((status, graph, None), ())) for status in Status}
 
     def thread(self, graph: str, thread: str) -> ThreadRecord | None:
         with self._state as state:
@@ -269,6 +274,11 @@ class MemoryStore:
             if run := state.run(lease.run.id):
                 inbox.release(state, run, lease, delay)
 
+    def strand(self, run: RunRecord, reason: str | None) -> None:
+        with self._state as state:
+            if found := state.run(run.id):
+                runs.strand(state, found, run, reason)
+
     def sweep(self) -> Sweep:
         with self._state as state:
             return runs.sweep(state)
@@ -361,6 +371,18 @@ class MemoryStore:
     def backlog(self) -> dict[str, int]:
         with self._state as state:
             return {queue: len(unclaimed) for queue, unclaimed in state.unclaimed.items() if unclaimed}
+
+    def stranded(self, examples: int) -> list[StrandedRuns]:
+        with self._state as state:
+            return [
+                StrandedRuns(
+                    graph,
+                    len(listed),
+                    {id: state.runs[id].head.stranded or "" for _, id in listed[:examples]},
+                )
+                for graph, listed in sorted(state.stranded.items())
+                if listed
+            ]
 
     def warnings(self) -> list[str]:
         return []

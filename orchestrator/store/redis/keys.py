@@ -15,7 +15,7 @@ KINDS: dict[tuple[str, ...], tuple[str, ...]] = {
     ("run", "call"): ("staging",),
     ("run", "lane"): ("lane",),
     ("run", "limit"): ("parked",),
-    ("graph",): ("inbox", "bell", "threads"),
+    ("graph",): ("inbox", "bell", "threads", "stranded"),
     ("graph", "thread"): ("thread", "turns", "thread-values"),
     ("queue",): ("sent", "overdue"),
     ("limit",): ("quota-holders", "quota-uses", "quota-line", "quota-offers"),

@@ -7,7 +7,7 @@ import secrets
 import threading
 import time
 import weakref
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
 
@@ -26,6 +26,7 @@ from ...protocol.records import (
     Member,
     RunRecord,
     Status,
+    StrandedRuns,
     Submission,
     Sweep,
     TaskRecord,
@@ -37,6 +38,7 @@ from . import pages, wire
 from .connection import REPLY_SECONDS
 from .keys import Keys
 from .scripts import script
+from .stranded import unpack_stranded
 from .subscriber import Subscriber
 from .transport import Command, Refused, Transport, damaged, newer
 from .wire import Argument, counted, micros, optional
@@ -191,9 +193,16 @@ class RedisStore:
         reply = self._call("read_runs", str(status or "any"), optional(graph), optional(thread), below, limit)
         return [wire.unpack_run(run) for run in reply]
 
-    def counts(self) -> dict[Status, int]:
+    def run_ids(self, status: Status) -> Iterator[str]:
+        index, cursor = self._keys.key("runs", status.value), None
+        while cursor != "0":
+            [(cursor, flat)] = self._transport.send(("ZSCAN", index, cursor or 0, "COUNT", pages.PAGE))
+            yield from flat[::2]
+
+    def counts(self, graph: str | None = None) -> dict[Status, int]:
+        kind, *ids = ("runs",) if graph is None else ("graph-runs", graph)
         replies = self._transport.send(
-            *(("ZCARD", self._keys.key("runs", status.value)) for status in Status)
+            *(("ZCARD", self._keys.key(kind, status.value, *ids)) for status in Status)
         )
         return dict(zip(Status, replies, strict=True))
 
@@ -355,6 +364,9 @@ class RedisStore:
     def release(self, lease: Lease, delay: float) -> None:
         self._call_on(lease.run.id, "release", lease.token, micros(delay))
 
+    def strand(self, run: RunRecord, reason: str | None) -> None:
+        self._call_on(run.id, "strand", micros(run.created), run.version, optional(reason))
+
     def sweep(self) -> Sweep:
         lost = 0
         while True:
@@ -431,6 +443,9 @@ class RedisStore:
 
     def backlog(self) -> dict[str, int]:
         return dict(self._call("read_backlog"))
+
+    def stranded(self, examples: int) -> list[StrandedRuns]:
+        return unpack_stranded(self._call("read_stranded", examples), self._call("read_members"))
 
     def warnings(self) -> list[str]:
         return self._memory_warnings() + self._setting_warnings()

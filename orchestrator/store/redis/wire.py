@@ -87,6 +87,7 @@ def pack_commit(lease: Lease, commit: Commit, call_id: str, staged: int) -> list
         optional(commit.thread_state),
         _NONE if commit.hold_thread is None else int(commit.hold_thread),
         _NONE if commit.retention is None else micros(commit.retention),
+        optional(commit.stranded),
         staged,
         *(() if staged else pack_changes(commit)),
     ]
@@ -129,7 +130,7 @@ def unpack_member(text: str) -> Member:
 
 
 def unpack_run(reply: Sequence[Any]) -> RunRecord:
-    run_id, graph, thread, status, created, updated, version, summary, length = reply
+    run_id, graph, thread, status, created, updated, version, summary, length, stranded = reply
     return RunRecord(
         run_id,
         graph,
@@ -140,6 +141,7 @@ def unpack_run(reply: Sequence[Any]) -> RunRecord:
         int(version),
         summary,
         length,
+        stranded,
     )
 
 

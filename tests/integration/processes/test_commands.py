@@ -13,7 +13,6 @@ from support.process_graphs import arrivals, open_gate
 from support.redis_server import RedisServer
 from support.redis_store import opened, run_to_the_end
 
-from orchestrator.protocol.records import Member
 from orchestrator.store.redis.connection import connect
 
 
@@ -109,20 +108,6 @@ def test_a_password_is_masked_in_an_error_and_kept_in_a_result(cli):
         assert "postgres://app:***@db/shop" in text
         assert "hunter2" not in text
     assert json_of(cli("submit", "echo", json.dumps(url), "-f")) == url
-
-
-def test_status_names_a_graph_that_a_deploy_left_behind(cluster):
-    store = cluster.store
-    store.register(Member("old", "coordinator", ["dropped", "unused"]))
-    cluster.client().submit("dropped", 1)
-    store.retire("old")
-    store.register(Member("new", "coordinator", ["kept"]))
-    store.register(Member("busy", "worker", ["kept"], ["default"], 1))
-    status = in_process("status", "--json", **cluster.settings.environment())
-    assert status.returncode == 1
-    assert [text.partition(". ")[0] for text in json.loads(status.stdout)["problems"]] == [
-        f"Runs of dropped are under way, and no {role} has that graph" for role in ("coordinator", "worker")
-    ]
 
 
 def test_show_and_status_say_why_a_run_is_stuck(live, cli, tmp_path):

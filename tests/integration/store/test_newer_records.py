@@ -1,6 +1,7 @@
 """A process that meets a record of a later release hands the work back, on every store."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from support.by_hand import ByHand
@@ -60,7 +61,9 @@ def assert_left_for_another_coordinator(hand):
     before, released = hand.store.run(hand.run.id), []
     hand.store.release = lambda lease, delay: released.append(lease)
     assert RunStepper(hand.store, hand.plans).advance(hand.lease()) == []
-    assert len(released) == 1 and hand.store.run(hand.run.id) == before
+    after = hand.store.run(hand.run.id)
+    assert len(released) == 1 and replace(after, stranded=None) == before
+    assert "A newer release" in after.stranded
 
 
 def test_a_coordinator_leaves_a_run_whose_task_reported_something_unknown(hand):

@@ -53,6 +53,7 @@ def test_a_run_that_used_every_kind_of_key_leaves_none(request, namespace, serve
             timers={"t": Timer(3600, "ring")},
             replies={"request": "yes"},
             thread_state="~state",
+            stranded="why",
         )
         first = claimed(store, "r", "a")
         for name in "bc":

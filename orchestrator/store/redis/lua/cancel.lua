@@ -11,6 +11,7 @@ if run.thread then check_thread(run.graph, run.thread) end
 
 call('HDEL', run.key, 'lease')
 advance(run, 'cancelled', take(), false)
+set_stranded(run, false)
 append_log(run, false, {take()})
 store_message(run, 'text', take())
 

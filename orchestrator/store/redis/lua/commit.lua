@@ -2,8 +2,8 @@
 -- Uses: commits
 -- Keys: the run's, its thread's, the listings, the inbox, the queues', its tasks' limits'.
 -- Arguments: run, its time of creation, its version, lease token, id of this call, messages consumed, status,
---   summary?, suspended, evict?, again?, thread state?, hold thread?, retention?, how many arguments were
---   staged, and if none were, the changes as `take_changes` lists them.
+--   summary?, suspended, evict?, again?, thread state?, hold thread?, retention?, stranded?, how many
+--   arguments were staged, and if none were, the changes as `take_changes` lists them.
 -- Replies: the dispatches, or nil if the commit is refused, or 'committing' if the dispatches depend on pages
 --   that are still to be applied. The caller then gets them from a repeat.
 -- A repeat: changes nothing. It replies with those of its dispatches that are still unclaimed, or with nil
@@ -14,7 +14,7 @@ local commit = {token = take(), call_id = take()}
 local consumed, status, summary, suspended = tonumber(take()), take(), take(), take_flag()
 commit.evict, commit.again, commit.thread_state = take(), take(), take()
 commit.hold_thread, commit.retention = take(), take()
-local staged = tonumber(take())
+local stranded, staged = take(), tonumber(take())
 
 -- The time of creation tells the run from a deleted one that had the same id.
 if not run or run.created ~= created then return false end
@@ -57,6 +57,7 @@ if holder ~= run.id then commit.thread_state = false end
 upgrade(run, commit.token)
 if FINISHED[status] and not FINISHED[run.status] then begin_halt(commit) end
 commit.announce = advance(run, status, summary, suspended) and '1'
+set_stranded(run, stranded)
 if consumed > 0 then call('LTRIM', key('news', run.id), consumed, -1) end
 
 if staged > 0 then

@@ -81,7 +81,8 @@ local function is_newer(format) return (tonumber(format or '') or 0) > FORMAT en
 local function find_run(id)
   local hash = key('run', id)
   local f = redis.pcall(
-    'HMGET', hash, 'format', 'graph', 'thread', 'status', 'created', 'updated', 'version', 'frozen', 'committing'
+    'HMGET', hash, 'format', 'graph', 'thread', 'status', 'created', 'updated', 'version', 'frozen',
+    'committing', 'stranded'
   )
   if f.err then return nil, 'damaged' end
   if is_newer(f[1]) then return nil, 'newer' end
@@ -92,7 +93,7 @@ local function find_run(id)
   end
   return {
     id = id, key = hash, graph = f[2], thread = f[3], status = f[4], created = f[5], updated = f[6],
-    version = f[7], suspended = f[8] == '1', format = format, committing = f[9],
+    version = f[7], suspended = f[8] == '1', format = format, committing = f[9], stranded = f[10],
   }
 end
 
@@ -131,5 +132,8 @@ local function refuse_if_full(run) call('HSET', run.key, 'format', run.format) e
 
 local function run_reply(run)
   local summary, length = call('HGET', run.key, 'summary'), call('XLEN', key('log', run.id))
-  return {run.id, run.graph, run.thread, run.status, run.created, run.updated, run.version, summary, length}
+  return {
+    run.id, run.graph, run.thread, run.status, run.created, run.updated, run.version, summary, length,
+    not FINISHED[run.status] and run.stranded,
+  }
 end

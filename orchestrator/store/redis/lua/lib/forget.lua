@@ -6,6 +6,7 @@ local RUNS_PER_PAGE = math.ceil(PAGE / 5)
 
 local function forget_in_graph(run)
   leave_inbox(run)
+  call('ZREM', key('stranded', run.graph), run.id)
   unlist_run(run, 'any')
   for status in pairs(FINISHED) do unlist_run(run, status) end
 end

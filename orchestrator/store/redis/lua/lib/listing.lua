@@ -17,3 +17,15 @@ end
 local function unlist_run(run, status)
   for _, index in ipairs(run_indexes(run, status)) do call('ZREM', index, run.id) end
 end
+
+-- Sets why the deployed code cannot advance the run, or clears that if `reason` is false.
+local function set_stranded(run, reason)
+  if reason == run.stranded then return end
+  if reason then
+    call('HSET', run.key, 'stranded', reason)
+    call('ZADD', key('stranded', run.graph), run.created, run.id)
+  else
+    call('HDEL', run.key, 'stranded')
+    call('ZREM', key('stranded', run.graph), run.id)
+  end
+end
