@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import re
 import sys
+import time
 
 import structlog
 from structlog.typing import EventDict, Processor
@@ -12,6 +13,7 @@ from structlog.typing import EventDict, Processor
 from .settings import Settings
 
 _PASSWORD = re.compile(r"(://[^\s:/@]*:)\S*(?=@)|(password=)[^\s&'\"]+")
+_FULL_REDIS = re.compile("OutOfMemoryError|when used memory >")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -23,6 +25,24 @@ def without_passwords(text: str) -> str:
 def printable(text: str) -> str:
     """The text, with whatever a terminal would act on spelt out."""
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+class _FullRedisFilter(logging.Filter):
+    """Celery and kombu log a traceback every second while Redis is full. This leaves one line a minute."""
+
+    _quiet_until = float("-inf")
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if not record.name.startswith(("celery", "kombu")):
+            return True
+        if not record.exc_info or not _FULL_REDIS.search(repr(record.exc_info[1])):
+            return True
+        if time.monotonic() < self._quiet_until:
+            return False
+        self._quiet_until = time.monotonic() + 60
+        record.msg, record.args = "Redis is full, waiting for room", ()
+        record.exc_info = record.exc_text = None
+        return True
 
 
 def configure_logging(settings: Settings, file: str | None = None) -> None:
@@ -46,6 +66,7 @@ def configure_logging(settings: Settings, file: str | None = None) -> None:
             ]
         )
     )
+    handler.addFilter(_FullRedisFilter())
     level = logging.getLevelNamesMapping()[settings.log_level.upper()]
     logging.basicConfig(handlers=[handler], level=level, force=True)
     logging.captureWarnings(True)

@@ -18,7 +18,7 @@ LEASE = 2
 MAX_FAULTS = 11
 """One fewer than the crashes after which a task is given up."""
 
-WRITES = {"submit", "post", "commit", "release", "claim", "report", "resend", "sweep", "renew"}
+WRITES = {"submit", "post", "cancel", "commit", "release", "claim", "report", "resend", "sweep", "renew"}
 PROCESS_FAULTS = ["kill", "kill", "freeze", "freeze until overtaken", "cut off", "outage", "meddle", "meddle"]
 CALL_FAULTS = ["lost reply", "repeated write", "late write"]
 MESSAGE_FAULTS = ["lost message", "duplicated message", "late message", "reordered queue", "deleted queue"]
@@ -131,7 +131,9 @@ class Fleet:
         if name == "claim" and result:
             self._thaw(self._claimants.get(args[0][:2]))
             self._claimants[args[0][:2]] = next(each for each in self._workers if each.name == args[1])
-        if name == "commit":
+        if name == "cancel":
+            self.tally["cancels without a coordinator"] += result
+        elif name == "commit":
             self.tally["commits" if result is not None else "refused commits"] += 1
         elif name == "claim" and result:
             assert args[0][:2] not in self._results, f"A committed task was claimed again: {args[0]}"

@@ -14,6 +14,7 @@ from support.promise import audit, without_fencing
 from support.random_graphs import joined
 
 import orchestrator as o
+from orchestrator.client import cancelling
 from orchestrator.client.handle import Handle
 from orchestrator.client.session import Session
 from orchestrator.client.submitting import submit
@@ -66,8 +67,10 @@ class Schedule:
 
     def play(self):
         """Check the promise, and give counts of what happened."""
+        # With no patience, a client's own cancel races with the request that it has just posted.
+        patience = patch.object(cancelling, "COORDINATOR_SECONDS", self.seed % 2 * LEASE)
         try:
-            with closing(self.store), self.scheduler.controlling():
+            with closing(self.store), self.scheduler.controlling(), patience:
                 self.fleet = Fleet(self.scheduler, self.store, self.plans, self._meddle)
                 for run_id in self.streams:
                     self._client(self._submit_and_finish, run_id)

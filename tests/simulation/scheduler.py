@@ -12,6 +12,7 @@ from unittest.mock import patch
 
 from support.simulation import Fiber
 
+from orchestrator.client import session
 from orchestrator.coordinator import sweeper
 from orchestrator.engine import stepper
 from orchestrator.execution import attempt
@@ -128,7 +129,7 @@ class Scheduler:
             (background, "after", self.after),
             (sources, "wait", self.wait),
             (secrets, "token_hex", lambda size: self.rng.randbytes(size).hex()),
-            *((module, "time", clock) for module in (stepper, attempt, sweeper, tail)),
+            *((module, "time", clock) for module in (stepper, attempt, sweeper, tail, session)),
             *((module, "threading", locks) for module in (attempt, sweeper)),
         ]
         with ExitStack() as patches:

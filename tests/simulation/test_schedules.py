@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 from simulation.fleet import CALL_FAULTS, MESSAGE_FAULTS, PROCESS_FAULTS
 from simulation.schedule import Schedule, patched
+from support.promise import small_pages
 
 
 def play(seeds, *where, **options):
@@ -15,11 +16,17 @@ def play(seeds, *where, **options):
 def test_the_promise_holds_through_every_kind_of_fault():
     tally = play(range(40))
     setbacks = ["attempt_lost", "attempt_retracted", "refused commits", "refused reports", "run_paused"]
+    assert tally["cancels without a coordinator"]
     assert not {*PROCESS_FAULTS, *CALL_FAULTS, *MESSAGE_FAULTS, *setbacks} - set(tally)
 
 
 def test_the_promise_holds_on_the_lua_scripts(redis_url):
     assert play(range(40, 50), redis_url)["attempt_lost"]
+
+
+def test_the_promise_holds_when_nearly_every_commit_takes_pages(redis_url):
+    with small_pages(1):
+        assert play(range(50, 56), redis_url)["commits"]
 
 
 def test_a_seed_decides_everything():

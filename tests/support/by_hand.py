@@ -11,12 +11,13 @@ from orchestrator.protocol.records import Claim, Member
 
 
 class ByHand:
-    """One run, which moves only when it is told to. `sent` has the latest message of each node."""
+    """One run, which moves only when it is told to. `sent` has each node's last message, `dispatched` all."""
 
     def __init__(self, graph, input, store=None, **options):
         self.store, self.plans, self.sent = store or MemoryStore(), {graph.name: graph.plan}, {}
         self.store.register(Member("coordinator", "coordinator", [graph.name]))
         self.run = Run(submit(Session(self.store, Run, self.plans), graph.name, None, input, **options))
+        self.dispatched = []
         self.runner = TaskRunner(self.store, self.plans, worker="worker")
         self.advance()
 
@@ -26,7 +27,8 @@ class ByHand:
     def advance(self, lease=None, plan=None):
         stepper = RunStepper(self.store, {plan.name: plan} if plan else self.plans)
         while lease := lease or self.lease():
-            self.sent |= {task.node[-1]: task for task in stepper.advance(lease)}
+            self.dispatched += (tasks := stepper.advance(lease))
+            self.sent |= {task.node[-1]: task for task in tasks}
             lease = None
 
     def ask(self, kind):

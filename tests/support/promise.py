@@ -7,6 +7,7 @@ from hashlib import sha1
 from unittest.mock import patch
 
 from orchestrator.execution.lease_renewer import LeaseRenewer
+from orchestrator.store.redis import pages
 from orchestrator.store.redis import store as redis_store
 from orchestrator.store.redis.scripts import LuaScript
 
@@ -49,6 +50,14 @@ def rewritten_lua(old, new):
         return LuaScript(sha1(source.encode()).hexdigest(), source)
 
     return patch.object(redis_store, "script", script)
+
+
+def small_pages(size):
+    """Until it is closed, the Redis store does in pages of this size what is normally one script."""
+    patches = ExitStack()
+    patches.enter_context(rewritten_lua(f"local PAGE = {pages.PAGE}\n", f"local PAGE = {size}\n"))
+    patches.enter_context(patch.object(pages, "PAGE", size))
+    return patches
 
 
 def without_fencing():

@@ -65,6 +65,34 @@ def test_a_full_redis_is_a_clear_error_and_its_runs_carry_on_afterwards(fragile,
     assert len(arrivals(tmp_path)) == 6
 
 
+def test_a_full_redis_is_logged_briefly_and_unfinished_runs_can_be_removed_from_it(fragile, tmp_path):
+    cluster, _ = fragile
+    coordinator, worker = cluster.nodes
+    client, variables = cluster.client(), cluster.settings.environment()
+    cancelled, deleted = (client.submit("gated", str(tmp_path)) for _ in range(2))
+    wait_until(lambda: len(arrivals(tmp_path)) == 2)
+    with connect(cluster.url) as redis:
+
+        def refusals():
+            return redis.info("errorstats").get("errorstat_OOM", {"count": 0})["count"]
+
+        redis.config_set("maxmemory", 1)
+        try:
+            before, ends = refusals(), len(coordinator.logs("Redis is available again"))
+            assert "is cancelled" in in_process("runs", "cancel", cancelled.id, **variables).stdout
+            assert "is deleted" in in_process("runs", "delete", "--force", deleted.id, **variables).stdout
+            assert deleted.id not in [run.id for run in client.runs()]
+            wait_until(lambda: worker.logs("Redis is full, waiting for room") and refusals() > before + 15)
+            assert coordinator.logs("Redis is full, waiting for room")
+            assert len(coordinator.logs("Redis is available again")) == ends
+        finally:
+            redis.config_set("maxmemory", 0)
+            open_gate(tmp_path)
+    wait_until(lambda: len(coordinator.logs("Redis is available again")) > ends)
+    assert "Traceback" not in worker.output() + coordinator.output()
+    assert cancelled.retry().result(timeout=60) == worker.pid
+
+
 def test_a_worker_paces_its_attempts_to_reconnect_to_a_full_redis(fragile):
     cluster, _ = fragile
     worker = cluster.nodes[1]

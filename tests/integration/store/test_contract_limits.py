@@ -130,3 +130,54 @@ def test_a_place_that_was_offered_to_a_cancelled_run_is_offered_again(open_bench
     (other,) = {"x", "y"} - {offered[0]}
     assert other in offered or next_sent(bench) == [(other, "a")]
     assert not bench.refused("a", other)
+
+
+@pytest.mark.parametrize("limit", [ONE, LimitSpec("api", None, 1, 0.3)])
+def test_a_task_that_never_waited_does_not_take_the_place_of_one_that_did(bench, limit):
+    bench.begin(*limited(bench, "abcd", limit))
+    bench.begin(*limited(bench, "x", limit), run_id="other")
+    claim = bench.claim("a")
+    if bench.refused("x", "other"):  # A stalled machine may have let the period pass already.
+        bench.finish(claim)
+        bench.reach(bench.now() + (limit.per if limit.rate else 0))
+        assert bench.refused("b")
+        assert next_sent(bench) == [("other", "x")]
+        assert bench.refused("c")
+        bench.claim("x", "other")
+
+
+def test_a_wide_run_that_is_still_being_parked_takes_turns_with_another(bench):
+    sent = [("r", name) for name in bench.begin(*limited(bench, map(str, range(200)), ONE))]
+    sent += [("other", name) for name in bench.begin(*limited(bench, "xyz", ONE), run_id="other")]
+    starts = []
+    while starts.count("other") < 3:
+        attempts = [bench.attempt(name, run_id) for run_id, name in sent]
+        for claim in [attempt for attempt in attempts if bench.store.claim(attempt, "w")]:
+            starts.append(claim.run_id)
+            bench.finish(claim)
+        sent = sorted(next_sent(bench), reverse=True)
+    assert starts == ["r", "r", "other", "r", "other", "r", "other"]
+
+
+def test_tasks_that_wait_at_different_limits_which_both_need_all_run(bench):
+    limits = ONE, LimitSpec("db", 1, None, 1.0)
+    bench.begin(*limited(bench, "a", *limits), run_id="holder")
+    holder = bench.claim("a", "holder")
+    for run_id, order in ("r", limits), ("other", limits[::-1]):
+        bench.begin(*limited(bench, "abc", *order), run_id=run_id)
+        assert all(bench.refused(name, run_id) for name in "abc")
+    bench.finish(holder)
+    for _ in range(6):
+        attempts = [bench.attempt(name, run_id) for run_id, name in next_sent(bench)]
+        [running] = [attempt for attempt in attempts if bench.store.claim(attempt, "w")]
+        bench.finish(running)
+
+
+def test_a_place_is_kept_for_one_lease_only(hasty):
+    hasty.begin(*limited(hasty, "ab", ONE))
+    hasty.begin(*limited(hasty, "x", ONE), run_id="absent")
+    claim = hasty.claim("a")
+    assert hasty.refused("x", "absent")
+    hasty.finish(claim)
+    hasty.reach(hasty.now() + 0.11)
+    assert not hasty.refused("b")

@@ -258,3 +258,30 @@ def test_threads_get_their_own_replies(own):
     with ThreadPoolExecutor(16) as pool:
         list(pool.map(work, ids))
     assert [entry.seq for entry in store.log("r", 0, 1000)] == list(range(1, 16 * 21 + 1))
+
+
+def test_a_full_redis_does_not_lengthen_the_wait_for_a_lost_message(own):
+    _, client, server = own
+    with opened(server.url, lease_seconds=0.01) as (store, _):
+        begin(store, "r", task("a"))
+
+        def wait():
+            """From the task's last sending until it is overdue, in leases."""
+            sent, overdue = (
+                client.zscore(store._keys.key(kind, "q"), b"r\xffa") for kind in ("sent", "overdue")
+            )
+            return (overdue - sent) / 10_000
+
+        until(lambda: store.sweep().stale_queues)
+        client.config_set("maxmemory", 1)
+        for refused in (lambda: store.resend("q", None), store.check_room):
+            with pytest.raises(StoreFull):
+                refused()
+        client.config_set("maxmemory", 0)
+        client.setrange("ballast", 20 * 2**20, "x")
+        client.config_set("maxmemory", int(client.info("memory")["used_memory"] * 1.05))
+        until(lambda: store.resend("q", None))
+        assert wait() == 1
+        client.config_set("maxmemory", 0)
+        until(lambda: store.resend("q", None))
+        assert wait() == 2

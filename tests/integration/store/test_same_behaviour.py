@@ -9,9 +9,10 @@ from dataclasses import replace
 
 import pytest
 from support.clocked_store import ClockedRedisStore, clocked_lua
+from support.promise import small_pages
 from support.store_operations import contents, random_commit, unordered
 
-from orchestrator.protocol.records import TAKEOVER_SEQ, Claim, Member, Submission, Value
+from orchestrator.protocol.records import TAKEOVER_SEQ, Cancellation, Claim, Member, Submission, Value
 from orchestrator.store.memory import MemoryStore
 
 
@@ -20,7 +21,7 @@ class Pair:
 
     def __init__(self, rng, memory, redis):
         self.rng, self.stores = rng, (memory, redis)
-        self.leases, self.claims, self.seen = [], [], set()
+        self.leases, self.claims, self.records, self.seen = [], [], [], set()
 
     def both(self, method, *arguments, shown=lambda reply: reply, **options):
         replies = [shown(getattr(store, method)(*arguments, **options)) for store in self.stores]
@@ -69,6 +70,14 @@ class Pair:
         ]
         assert replies[0] == replies[1], (method, arguments)
         self.seen.add((method, replies[0] is not None))
+        self.both("run", twins[0].run.id)  # Redis leaves the last pages of a halt to whoever needs the run.
+
+    def cancel(self, step):
+        """Some cancels go by a record that was read several operations ago."""
+        rng = self.rng
+        self.records = [*self.records[-1:], self.both("run", rng.choice("xyz"))]
+        if (run := rng.choice(self.records)) and rng.random() < 0.5:
+            self.both("cancel", run, Cancellation(f"summary {step}", "entry", "rest", rng.choice([None, 4])))
 
     def claim(self, step):
         claim = Claim(self.rng.choice("xyz"), self.rng.choice("abcd"), f"token {step}")
@@ -96,23 +105,26 @@ class Pair:
             [
                 lambda: self.both("renew", [claim for claim, _ in self.claims]),
                 lambda: self.both("resend", "q", None, shown=unordered),
-                lambda: self.both("delete", self.rng.choice("xyz")),
+                lambda: self.both("delete", self.rng.choice("xyz"), off_thread=self.rng.random() < 0.3),
+                lambda: self.both("sizes", self.rng.choice("xyz"), ["v", "absent", "~v"]),
                 lambda: self.both("delete_thread", "g", "t"),
             ]
         )()
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_memory_and_redis_reply_alike_to_random_operations(redis_url, namespace, seed):
+@pytest.mark.parametrize(("seed", "page"), [(0, 500), (1, 500), (2, 500), (3, 1), (4, 1)])
+def test_memory_and_redis_reply_alike_to_random_operations(redis_url, namespace, seed, page):
     rng, now = random.Random(seed), [100.0]
     options = {"clock": lambda: now[0], "lease_seconds": 3, "window": 2}
-    with clocked_lua(), closing(ClockedRedisStore(redis_url, namespace=namespace, **options)) as redis:
+    redis = ClockedRedisStore(redis_url, namespace=namespace, **options)
+    with clocked_lua(), small_pages(page), closing(redis):
         pair = Pair(rng, memory := MemoryStore(**options), redis)
         pair.both("register", Member("c", "coordinator", ["g"]))
         operations = [pair.submit, pair.post, *[pair.lease, pair.end_lease, pair.report, pair.housekeep] * 2]
         for step in range(600):
             now[0] += 0.125
-            rng.choice(operations + [pair.claim] * 4)(step)
+            rng.choice(operations + [pair.claim] * 5 + [pair.cancel])(step)
             if step % 10 == 9:
                 assert contents(memory) == contents(redis), step
-    assert {(method, done) for method in ("commit", "claim", "report") for done in (True, False)} <= pair.seen
+    writes = "commit", "claim", "report", "cancel"
+    assert {(method, done) for method in writes for done in (True, False)} <= pair.seen

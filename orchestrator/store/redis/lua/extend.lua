@@ -1,4 +1,4 @@
--- Renew a coordinator's lease, if it still has it.
+-- Renew a coordinator's lease, if it still has it. Works when Redis is full.
 -- Keys: the run's hash, the inbox.
 -- Arguments: run, token.
 -- Replies: nothing.
@@ -6,5 +6,6 @@
 
 local run = open_run(take())
 if run and call('HGET', run.key, 'lease') == take() then
+  call('ZREM', key('inbox', run.graph), run.id)
   call('ZADD', key('inbox', run.graph), digits(now + LEASE), run.id)
 end

@@ -64,7 +64,7 @@ for _, graph in ipairs(call('SMEMBERS', key('inboxes'))) do
   end
 end
 
-local reply, count = {}, 0
+local reply, count, carried = {}, 0, 0
 while true do
   local oldest
   for _, cursor in ipairs(cursors) do
@@ -86,7 +86,8 @@ while true do
     count = count + 1
     call('HSET', run.key, 'lease', token, 'leases', string.sub(leases .. token, -1024), 'woken', '0')
     call('ZADD', key('inbox', run.graph), digits(now + LEASE), run.id)
-    if readable then reply[#reply + 1] = leased end
+    if readable then reply[#reply + 1], carried = leased, carried + leased[5] end
+    if carried >= most_messages then break end -- The batch is a full page.
     if leases ~= '' or count == most then break end
   end
   seek(oldest)

@@ -182,7 +182,7 @@ end
 local function leave_for_next_page(run, commit)
   local fields = {}
   for i, name in ipairs(COMMIT_FIELDS) do fields[i] = commit[name] or false end
-  call('HSET', run.key, 'committing', row(fields))
+  call('HSET', run.key, 'committing', 1, 'commit', row(fields))
   call('HDEL', run.key, 'lease')
   call('ZADD', key('inbox', run.graph), NEVER, run.id)
   call('SADD', key('inboxes'), run.graph)
@@ -200,7 +200,7 @@ end
 
 -- Applies the next page of a run that is `committing`. True if more are left. Works when Redis is full.
 local function apply_next_page(run)
-  local commit, fields = {}, split(run.committing)
+  local commit, fields = {}, split(call('HGET', run.key, 'commit'))
   if #fields > #COMMIT_FIELDS then refuse('newer') end
   for i, name in ipairs(COMMIT_FIELDS) do commit[name] = fields[i] end
   call('ZREM', key('committing'), run.id)
@@ -210,6 +210,6 @@ local function apply_next_page(run)
     return true
   end
   if not carry_on(run, commit) then return true end
-  call('HDEL', run.key, 'committing')
+  call('HDEL', run.key, 'committing', 'commit')
   return false
 end
