@@ -7,8 +7,10 @@ from contextlib import AsyncExitStack, ExitStack
 from typing import Any
 
 from .errors import GraphError
+from .execution.answers import Answers
 from .execution.context import Asked, Context
 from .execution.runtime import Runtime
+from .protocol.expressions import Inline, ValueExpr
 from .protocol.ids import ChildId, TaskId
 from .protocol.messages import TaskSpec
 from .values.codec import Codec, Tree
@@ -17,11 +19,25 @@ __all__ = ["Asked", "FakeContext", "context"]
 
 
 class _FakeBackend:
-    def __init__(self, state: Any, stopped: bool, codec: Codec) -> None:
+    def __init__(self, spec: TaskSpec, state: Any, stopped: bool, codec: Codec) -> None:
+        self.answers = Answers(spec, dict)
         self.stopped, self._state, self._codec = stopped, state, codec
         self.emitted: list[Any] = []
         self.exit_stack: ExitStack | AsyncExitStack = ExitStack()
         self._values: dict[str, Tree] = {}
+
+    def wait_until_confirmed(self) -> None:
+        """No task comes before this one, so there is nothing to wait for."""
+
+    async def await_confirmed(self) -> None:
+        """Likewise."""
+
+    def own_objects(self) -> Sequence[object]:
+        return [self._state]
+
+    def evaluate(self, expr: ValueExpr) -> Tree:
+        assert isinstance(expr, Inline)
+        return expr.tree
 
     def get_state(self) -> Any:
         if self._state is None:
@@ -84,7 +100,7 @@ def context(
         carry=codec.encode(carry),
         saved=codec.encode(saved),
     )
-    backend = _FakeBackend(state, cancelled, codec)
+    backend = _FakeBackend(spec, state, cancelled, codec)
     ctx = FakeContext(run_id, spec, codec, Runtime(fakes=resources or {}), backend)
     ctx.emitted = backend.emitted
     return ctx

@@ -2,7 +2,6 @@
 
 from .agents.actions import break_loop_tool, exit_tool
 from .agents.agent import Agent
-from .agents.approval import Approval, ToolApproval
 from .agents.deep import DeepAgent
 from .agents.events import AgentEvent
 from .agents.files.backend import FileBackend, Files
@@ -17,6 +16,7 @@ from .agents.runner import AgentRun, Runner
 from .agents.state import AgentInput, AgentState, Todo
 from .agents.summarization import Summarization
 from .agents.teams import LoopAgent, ParallelAgent, SequentialAgent, SupervisorAgent
+from .approval import Approval, ToolApproval
 from .blocks import (
     Block,
     Media,

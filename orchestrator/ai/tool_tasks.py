@@ -10,6 +10,7 @@ from typing import Any
 
 from orchestrator import END, START, Context, Graph, Passthrough
 
+from .approval import EditRemarks, following_answers, was_answered
 from .blocks import ToolCall, ToolResult
 from .errors import ToolError
 from .tools import Tool, allowed_names, as_result, is_async
@@ -27,7 +28,7 @@ def node_for(tool: Tool, middleware: Sequence[Any], strict: bool) -> Any:
     if tool.then is not None:
         return _graph_for(tool, middleware, strict)
     answer = _run_then(tool, lambda call, value: as_result(value))
-    return _task(tool.name, _with_hooks(middleware, HOOKS, answer), strict)
+    return _task(tool.name, _guarded(middleware, HOOKS, answer), strict)
 
 
 def as_answer_to(result: Any, call: ToolCall) -> Any:
@@ -67,14 +68,14 @@ def _graph_for(tool: Tool, middleware: Sequence[Any], strict: bool) -> Any:
         call.extra["result"] = as_result(parts["output"])
         return call
 
-    first = _task(tool.name, _with_hooks(middleware, ["before_tool"], start), strict, Any)
+    first = _task(tool.name, _guarded(middleware, ["before_tool"], start), strict, Any)
+    # An edit is reported even if the `ToolApproval` that asked is gone.
+    last = _task(tool.name, _with_hooks([EditRemarks(), *middleware], ["after_tool"], end), strict)
     graph = Graph(ToolCall, ToolResult)
     graph.add_node("begin", first)
     graph.add_node("run", tool.then, input_key="input", output_key="output")
     graph.add_node("call", Passthrough(), input_key="call", output_key="call")
-    graph.add_node(
-        "finish", _task(tool.name, _with_hooks(middleware, ["after_tool"], end), strict), before=ran
-    )
+    graph.add_node("finish", last, before=ran)
     graph.add_edge(START, "begin").add_branch("begin", route, ["run", "call", END])
     return graph.add_edge("run", "finish").add_edge("call", "finish").add_edge("finish", END)
 
@@ -108,6 +109,20 @@ def _task(name: str, answer: AnswerFunction, strict: bool, gives: Any = ToolResu
     task = arun if is_async(answer) else run
     task.__name__, task.__annotations__["return"] = name, gives
     return task
+
+
+def _guarded(middleware: Sequence[Any], hooks: Sequence[str], answer: AnswerFunction) -> AnswerFunction:
+    """Like `_with_hooks`, and a call that a person has answered about follows that answer."""
+    usual = _with_hooks(middleware, hooks, answer)
+
+    def run(call: ToolCall, ctx: Context) -> Any:
+        chain = _with_hooks(following_answers(middleware), hooks, answer) if was_answered(ctx) else usual
+        return chain(call, ctx)
+
+    async def arun(call: ToolCall, ctx: Context) -> Any:
+        return await run(call, ctx)
+
+    return arun if is_async(usual) else run
 
 
 def _with_hooks(middleware: Sequence[Any], hooks: Sequence[str], answer: AnswerFunction) -> AnswerFunction:

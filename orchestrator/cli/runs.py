@@ -136,6 +136,7 @@ def resume(
     answer: Annotated[str | None, typer.Argument(help=f"The answer: {FORMS}.")] = None,
     interrupt: Annotated[str | None, typer.Option(metavar="ID", help="Which interrupt it answers.")] = None,
     state: State = None,
+    by: Annotated[str | None, typer.Option(metavar="NAME", help="Who answers, for the run's log.")] = None,
     follow: Follow = False,
     json: Json = False,
 ) -> None:
@@ -145,7 +146,7 @@ def resume(
         options["answers"] = {interrupt: values.pop() if values else None}
     with _client(settings) as client:
         run = client.run(run_id)
-        run.resume(*values, **options)
+        run.resume(*values, by=by, **options)
         _report(run, follow, json)
 
 

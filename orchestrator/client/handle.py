@@ -18,6 +18,7 @@ from ..errors import (
     OrchestratorError,
     RunConflict,
     StreamRetracted,
+    UnencodableValue,
     UnreadableRecord,
     error_from_json,
 )
@@ -32,12 +33,14 @@ from ..protocol.scopes import HistoryEntry
 from ..store.cache import StoredValues
 from ..store.tail import RECHECK_SECONDS
 from ..streams.routines import Routine, Wakeup
-from ..values.codec import Tree
+from ..values.codec import Codec, Tree, plain
 from .following import Follower, OutputEvent, parse_cursor
 from .session import RunWaiter, Session, checked_id, codec_of, unknown_run
 from .views import EVENT_KINDS, Checkpoint, Interrupt, RunSummary
 
 UNSET: Any = object()
+
+_MAX_NAME_LENGTH = 1000
 
 
 class Handle:
@@ -212,7 +215,11 @@ class Handle:
 
     # Requests
 
-    def resume(self, value: Any, answers: Mapping[str, Any] | None, state: Any) -> Routine[None]:
+    def resume(
+        self, value: Any, answers: Mapping[str, Any] | None, state: Any, by: str | None
+    ) -> Routine[None]:
+        if by is not None and not (isinstance(by, str) and len(by) <= _MAX_NAME_LENGTH):
+            raise InvalidInput(f"by= takes a name of up to {_MAX_NAME_LENGTH} characters, not {by!r:.80}.")
         if value is not UNSET and answers is not None:
             raise TypeError("resume takes one value or answers=, not both.")
         if answers is not None and not (
@@ -224,13 +231,14 @@ class Handle:
         if not self._seen and answers is None:
             # The answer is for the interrupt that is open now, even if another is open when it arrives.
             yield from RunWaiter(self.session, self.id).retrying(self.interrupts)
-        encode = codec_of(self.plan).encode_input
+        encode = partial(_encode_answer, codec_of(self.plan))
         request = Request(
             "resume",
             value=[] if value is UNSET else [encode(value)],
             answers={name: encode(answer) for name, answer in (answers or {}).items()},
             seen=self._seen,
-            state=[] if state is UNSET else [encode(state)],
+            state=self._encode_state(state),
+            by=by,
         )
         settled = (yield from self.request(request)).settled
         self._seen = [name for name in self._seen if name not in settled] or self._seen
@@ -243,11 +251,15 @@ class Handle:
 
     def fork(self, step: int, state: Any, run_id: str | None) -> Routine[Any]:
         target = new_run_id() if run_id is None else checked_id(run_id)
-        given = [] if state is UNSET else [codec_of(self.plan).encode_input(state)]
+        given = self._encode_state(state)
         if type(step) is not int:
             raise TypeError(f"fork takes the number of a step in history(), not {step!r:.80}.")
         yield from self.request(Request("fork", target=target, step=step, state=given))
         return self.session.wrap(Handle(self.session, target, self.plan).of("", None))
+
+    def _encode_state(self, state: Any) -> list[Tree]:
+        declared = self.plan.state_type if self.plan else Any
+        return [] if state is UNSET else [codec_of(self.plan).encode_input(state, declared=declared)]
 
     def request(self, request: Request, timeout: float | None = None) -> Routine[Reply]:
         """Post a request, and wait for a coordinator's reply. After a `TimeoutError` it stays posted."""
@@ -298,6 +310,24 @@ def summarize(run: RunRecord) -> RunSummary:
     with suppress(UnreadableRecord):
         step = _summary(run).step
     return RunSummary(run.id, run.graph, run.thread, run.status, run.created, run.updated, step)
+
+
+def _encode_answer(codec: Codec, answer: Any) -> Tree:
+    """The tree of an answer, whose declared type only the asking node knows.
+
+    An answer that can be stored only as a declared type is taken as one of the graph's, provided that all
+    those which can store it write the same.
+    """
+    try:
+        return codec.encode_input(answer)
+    except UnencodableValue:
+        trees = []
+        for declared in codec.types:
+            with suppress(UnencodableValue):
+                trees.append(codec.encode_input(answer, declared=declared))
+        if not trees or any(plain(tree) != plain(trees[0]) for tree in trees):
+            raise
+        return trees[0]
 
 
 def _next(entry: HistoryEntry) -> list[str]:

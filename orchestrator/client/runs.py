@@ -100,14 +100,20 @@ class Run(_Run[Out]):
         return self._handle.interrupts()
 
     def resume(
-        self, value: Any = UNSET, *, answers: Mapping[str, Any] | None = None, state: Any = UNSET
+        self,
+        value: Any = UNSET,
+        *,
+        answers: Mapping[str, Any] | None = None,
+        state: Any = UNSET,
+        by: str | None = None,
     ) -> Self:
         """Answer interrupts, or go on after a pause, optionally with another state.
 
         `value` answers the one interrupt that this handle last saw or, if it has seen none, the one that is
-        open. `answers` gives several answers, each under the id of its interrupt.
+        open. `answers` gives several answers, each under the id of its interrupt. `by` says who answered,
+        and goes into the `interrupt_answered` event along with the answer.
         """
-        run_sync(self._handle.resume(value, answers, state))
+        run_sync(self._handle.resume(value, answers, state, by))
         return self
 
     def pause(self, seconds: float | None = None) -> Self:
@@ -181,10 +187,15 @@ class AsyncRun(_Run[Out]):
         return await self._finish(at_once(self._handle.interrupts))
 
     async def resume(
-        self, value: Any = UNSET, *, answers: Mapping[str, Any] | None = None, state: Any = UNSET
+        self,
+        value: Any = UNSET,
+        *,
+        answers: Mapping[str, Any] | None = None,
+        state: Any = UNSET,
+        by: str | None = None,
     ) -> Self:
         """Answer interrupts, or go on after a pause. The arguments are those of `Run.resume`."""
-        await self._finish(self._handle.resume(value, answers, state))
+        await self._finish(self._handle.resume(value, answers, state, by))
         return self
 
     async def pause(self, seconds: float | None = None) -> Self:

@@ -89,7 +89,8 @@ def submit(
     encoded: ValueExpr | None = None
     if input is not FED:
         merges = update == "merge" or (not update and thread is not None and (not plan or plan.on_state))
-        text = dumps(tree := codec.encode_input(input, only_set=merges))
+        declared = Any if plan is None else plan.state_type if update else plan.input_type
+        text = dumps(tree := codec.encode_input(input, merges, declared))
         encoded = Inline(tree)
         if len(text) > INLINE_BYTES:
             encoded, values = Stored(ValueId(uid)), {uid: Value(text)}

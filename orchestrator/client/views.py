@@ -11,7 +11,7 @@ EVENT_KINDS = (
     *(f"run_{verb}" for verb in ("started", "paused", "resumed", "succeeded", "failed", "cancelled")),
     *("node_started", "node_finished", "node_failed", "chunk", "progress"),
     *("attempt_retracted", "attempt_lost", "scope_started", "scope_finished", "work_dropped"),
-    *("interrupt_opened", "interrupt_answered"),
+    *("interrupt_opened", "interrupt_answered", "answer_unread"),
 )
 
 

@@ -44,8 +44,7 @@ class Attempt:
         self._message: str | None = None
         self._flushing = self._ended = False
         self._seq = 0
-        self.amended = Wakeup()
-        """Set when the planner changes the task's spec, as it does to confirm a provisional task."""
+        self._waiting: list[Wakeup] = []
 
     def stop(self) -> None:
         """Mark the attempt as no longer wanted, and call what was passed to `on_stop`."""
@@ -54,6 +53,7 @@ class Attempt:
             callbacks, self._on_stop = self._on_stop, []
         for callback in callbacks:
             callback()
+        self.wake()
 
     def on_stop(self, callback: Callable[[], object]) -> None:
         """Call `callback` when the attempt is stopped, or at once if it already is."""
@@ -82,21 +82,33 @@ class Attempt:
 
     def confirmation(self) -> Routine[bool]:
         """Wait until this attempt, if provisional, is confirmed. False if it must give up its slot."""
-        self.on_stop(self.amended.set)
-        claim = self.claim
-        while self.spec.provisional:
-            found = self.retrying(lambda: self.store.tasks(claim.run_id, [claim.task_id]))
+        wakeup = Wakeup()
+        self._waiting.append(wakeup)
+        while not (self._ended and not self.stopped):
+            if self.is_confirmed():
+                return True
+            if self.spec.must_not_wait:
+                break
+            yield Wait(wakeup, 1)
+        return not self.spec.provisional
+
+    def is_confirmed(self) -> bool:
+        """Whether the attempt is not provisional, or no longer. Only a provisional one asks the store."""
+        if self.spec.provisional:
+            found = self.retrying(lambda: self.store.tasks(self.claim.run_id, [self.claim.task_id]))
             spec = read(TaskSpec, found[0].spec) if found else None
             if spec is None or spec.attempt_id != self.spec.attempt_id:
                 self.stop()
             self.check()
             assert spec
-            self.spec = spec
-            if spec.provisional:
-                if spec.must_not_wait:
-                    return False
-                yield Wait(self.amended, 1)
-        return True
+            with self._lock:  # Another thread may have read a later spec in the meantime.
+                self.spec = spec if self.spec.provisional else self.spec
+        return not self.spec.provisional
+
+    def wake(self) -> None:
+        """Have each `confirmation` look again, as when the planner has changed the task's spec."""
+        for wakeup in self._waiting:
+            wakeup.set()
 
     def post(self, entry: str | None = None, outcome: Outcome | None = None) -> None:
         """Write an event or an outcome in the background. What is posted during a write goes in the next."""
@@ -129,6 +141,7 @@ class Attempt:
             quiet = outcome.kind == "done" and self.spec.group is not None
             counted = self._write([*self._pending, *entries], values, write(outcome), True, quiet)
             self._ended = True
+            self.wake()
             return counted
 
     def take_over(self) -> None:

@@ -5,17 +5,20 @@ from __future__ import annotations
 import asyncio
 import inspect
 import math
-from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack, ExitStack
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, ExitStack, suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 from ..errors import GraphError, InvalidInput
 from ..graph.plan import show_path
+from ..protocol.expressions import ValueExpr
 from ..protocol.messages import InterruptRecord, TaskSpec
 from ..streams.iterators import running_loop
 from ..values.codec import Codec, Tree
 from ..values.trees import digest, same
+from .answers import Answers
+from .fingerprint import Fingerprint, fingerprint
 from .resources import Resource
 
 if TYPE_CHECKING:
@@ -55,9 +58,28 @@ class ContextBackend(Protocol):
     exit_stack: ExitStack | AsyncExitStack
     """Closes the task's own resources when the node ends. It is async while the node runs on a loop."""
 
+    answers: Answers
+    """The answers that the task has been given."""
+
     @property
     def stopped(self) -> bool:
         """Whether the attempt's result is no longer wanted."""
+
+    def wait_until_confirmed(self) -> None:
+        """Return once the task's input can no longer be retracted, or else end the attempt.
+
+        A provisional task may have read chunks that will be void. So whatever outlasts its attempt, or
+        depends on the tasks before it, must call this first.
+        """
+
+    async def await_confirmed(self) -> None:
+        """Like `wait_until_confirmed`, without blocking the event loop."""
+
+    def own_objects(self) -> Sequence[object]:
+        """The objects that the node has been given, and may change: its input and its state."""
+
+    def evaluate(self, expr: ValueExpr) -> Tree:
+        """The value of an expression in the task's spec."""
 
     def get_state(self) -> Any:
         """The task's copy of the state, which is the same object at every call."""
@@ -95,19 +117,25 @@ class Context:
         """The node's path, such as `sub/model`."""
         self.step = spec.step
         """The number of the step, in the node's own graph."""
-        self.attempt = spec.attempt
-        """The number of this attempt, from 1. A retry, a crash or an answered interrupt begins another."""
+        self.attempt = spec.attempt - spec.extra_starts
+        """The number of this attempt, from 1. A retry, a crash or an answered interrupt begins another.
+
+        A start that only pipelining brought about does not count here, though it does in the run's events.
+        """
         self._spec, self._codec, self._runtime, self._backend = spec, codec, runtime, backend
-        self._asked = 0
+        self._answered: dict[int, Callable[[], Asked]] = {}
+        """For each answer that has been read, how to ask the question of the call that read it."""
         self._resources: dict[Resource[Any], Any] = {}
 
     @property
     def state(self) -> Any:
         """This task's own copy of the state. What it changes is merged once the node has succeeded."""
+        self._backend.wait_until_confirmed()
         return self._backend.get_state()
 
     @state.setter
     def state(self, state: Any) -> None:
+        self._backend.wait_until_confirmed()
         self._backend.set_state(state)
 
     @cached_property
@@ -129,8 +157,10 @@ class Context:
     def idempotency_key(self) -> str:
         """A key by which another service can recognize a repeated request.
 
-        It is the same for every attempt of this task, and different for each loop pass, item and fork.
+        It is the same for every attempt of this task, and different for each loop pass, item and fork. In a
+        provisional task, reading it waits until the task's input can no longer be retracted.
         """
+        self._backend.wait_until_confirmed()
         return digest(self._spec.uid, self._spec.task)
 
     @cached_property
@@ -139,7 +169,7 @@ class Context:
         import structlog  # Slow to import, and an in-process run may never need it.
 
         return structlog.get_logger().bind(
-            run=self.run_id, step=self.step, node=self.node, attempt=self.attempt
+            run=self.run_id, step=self.step, node=self.node, attempt=self._spec.attempt
         )
 
     @property
@@ -159,12 +189,16 @@ class Context:
         timeout: float | None = None,
         default: Any = None,
         save: Any = None,
+        key: str | None = None,
     ) -> Any:
         """Ask a person the question `info`, and return the answer, which is validated as a `type`.
 
         While there is no answer, the call ends the attempt, and the task holds no worker. After the answer
         the node runs again from its top, with `save` as `ctx.saved`. If nobody answers within `timeout`
         seconds, the answer is `default`. An async node calls this method without `await`.
+
+        With a `key`, the answer goes to the call that has that key, whatever its `info` is by then. Without
+        one, it goes to a call with an equal `info`, or else to the same call of unchanged code.
         """
         if timeout is not None and not (
             isinstance(timeout, int | float) and 0 <= timeout <= MAX_WAIT_SECONDS
@@ -173,59 +207,91 @@ class Context:
                 f"An interrupt needs a timeout of 0 seconds or more, up to 100 years, not {timeout!r}. "
                 "Leave it out to wait for ever."
             )
-        codec, ordinal, answers = self._codec, self._asked, self._spec.answers
-        self._asked += 1
+        if not isinstance(key, str | None):
+            raise TypeError(f"An interrupt's key must be a string, not {key!r:.80}.")
+        codec, answers = self._codec, self._backend.answers
         typed = codec if type is Any else Codec([*codec.types, type])
-        fallback = typed.encode(default)
-        if ordinal < len(answers):
-            if timeout is not None and same(answers[ordinal], fallback):
-                return default
-            try:
-                return typed.decode(typed.coerce(answers[ordinal], type))
-            except InvalidInput as error:  # A validator refused what the schema let through: ask again.
-                refusal = str(error)
-        else:
-            refusal = None
-        question = InterruptRecord(
-            info=codec.encode(info),
-            ordinal=ordinal,
-            schema=_schema(type),
-            timeout=timeout,
-            default=fallback,
-            saved=codec.encode(save),
-            refusal=refusal,
-        )
-        raise Asked(info, question)
+        question, fallback = codec.encode(info), typed.encode(default, type)
+        code = fingerprint(question, self, self._backend.own_objects()) if key is None else Fingerprint()
+        point, ordinal, misread = answers.take(key, question, code)
+
+        def ask(ordinal: int = len(self._spec.answers), refusal: str | None = None) -> Asked:
+            schema, by_name = _schema(type, by_alias=True), _schema(type, by_alias=False)
+            record = InterruptRecord(
+                info=question,
+                ordinal=ordinal,
+                point=point,
+                schema=schema,
+                schema_by_name=None if by_name == schema else by_name,
+                timeout=timeout,
+                default=fallback,
+                saved=codec.encode(save),
+                refusal=refusal,
+            )
+            return Asked(info, record)
+
+        if ordinal is None:
+            raise ask() if misread is None else self._answered[misread]()
+        self._answered[ordinal] = ask
+        answer, asked = self._spec.answers[ordinal], answers.points[ordinal]
+        # Format 1 did not record whether the deadline had passed.
+        if asked.expired if asked else timeout is not None and same(answer, fallback):
+            return default if same(answer, fallback) else typed.decode(answer, lenient=True)
+        try:
+            return typed.decode(typed.coerce(answer, type))
+        except InvalidInput as error:  # A validator refused what the schema let through.
+            refusal = str(error)
+        raise ask(ordinal, refusal)
+
+    def unread_questions(self, key: str) -> list[Any]:
+        """The `info` of each question with this key whose answer this attempt has not read, oldest first.
+
+        Code that decides from live data whether to ask can use this to follow an answer all the same. A
+        question that was asked before interrupts had keys is listed under every key.
+        """
+        answers, trees = self._backend.answers, []
+        for ordinal in answers.unread():
+            if (point := answers.points[ordinal]) is None and ordinal in answers.old_questions:
+                trees.append(answers.old_questions[ordinal])
+            elif point and point.key == key and point.question:
+                trees.append(self._backend.evaluate(point.question))
+        return [self._codec.decode(tree, lenient=True) for tree in trees]
 
     def once(self, key: str, fn: Callable[[], T]) -> T:
         """Call `fn` and record its result, which later attempts of this task get without the call.
 
         A crash between the call and the record repeats the call. Pass `idempotency_key` on to close that gap.
+        A provisional task first waits until its input can no longer be retracted.
         """
+        self._backend.wait_until_confirmed()
         if (record := self._backend.load_value(self._once_id(key))) is None:
-            result = fn()
+            with self._backend.answers.watch() as read:
+                result = fn()
             if inspect.iscoroutine(result):
                 result.close()
                 raise TypeError("ctx.once takes a plain function. Use `await ctx.aonce(key, fn)`.")
-            self._backend.store_value(self._once_id(key), record := self._once_record(result))
+            self._backend.store_value(self._once_id(key), record := self._once_record(fn, result, read))
         return cast(T, self._replay(record))
 
     async def aonce(self, key: str, fn: Callable[[], Awaitable[T]]) -> T:
         """Like `once`, for an async function."""
+        await self._backend.await_confirmed()
         if (record := await asyncio.to_thread(self._backend.load_value, self._once_id(key))) is None:
-            record = self._once_record(await fn())
+            with self._backend.answers.watch() as read:
+                record = self._once_record(fn, await fn(), read)
             await asyncio.to_thread(self._backend.store_value, self._once_id(key), record)
         return cast(T, self._replay(record))
 
     def _once_id(self, key: str) -> str:
         return digest(self._spec.uid, self._spec.task, "once", key)
 
-    def _once_record(self, result: Any) -> Tree:
-        return [self._codec.encode(result), self._asked]
+    def _once_record(self, fn: Callable[[], Any], result: Any, answers_read: list[int]) -> Tree:
+        return [self._codec.encode(result, _return_type(fn)), self._backend.answers.calls, answers_read]
 
     def _replay(self, record: Tree) -> Any:
-        self._asked = max(self._asked, record[1])  # The function that is skipped may have asked questions.
-        return self._codec.decode(record[0])
+        result, *questions = record
+        self._backend.answers.skip(*questions)  # The function that is skipped may have asked some.
+        return self._codec.decode(result)
 
     def wait(self, awaitable: Awaitable[T]) -> T:
         """Let a sync node await something, on the event loop that async nodes and resources use."""
@@ -248,7 +314,9 @@ class Context:
         if wanted.scope == "process":
             return self._runtime.resources.get(wanted)
         if wanted not in self._resources:
-            self._resources[wanted] = self._backend.exit_stack.enter_context(wanted.manager())
+            stack = self._backend.exit_stack
+            self._resources[wanted] = stack.enter_context(wanted.manager())
+            self._confirm_before_closing(stack)
         return cast(T, self._resources[wanted])
 
     async def aresource(self, wanted: Resource[T]) -> T:
@@ -263,13 +331,37 @@ class Context:
             if not isinstance(stack := self._backend.exit_stack, AsyncExitStack):
                 raise GraphError(f"{wanted!r} is async and opens for one task, so its node must be async.")
             self._resources[wanted] = await stack.enter_async_context(wanted.manager())
+            self._confirm_before_closing(stack)
         return cast(T, self._resources[wanted])
 
+    def _confirm_before_closing(self, stack: ExitStack | AsyncExitStack) -> None:
+        """A resource that closes without an error may commit a transaction, so that waits as `once` does."""
 
-def _schema(answer_type: Any) -> dict[str, Any] | None:
+        def wait(failure: object, *_: object) -> None:
+            if failure is None:
+                self._backend.wait_until_confirmed()
+
+        async def await_(failure: object, *_: object) -> None:
+            if failure is None:
+                await self._backend.await_confirmed()
+
+        if isinstance(stack, AsyncExitStack):
+            stack.push_async_exit(await_)
+        else:
+            stack.push(wait)
+
+
+def _schema(answer_type: Any, *, by_alias: bool) -> dict[str, Any] | None:
     """The JSON schema against which a coordinator checks an answer, without running the node."""
     if answer_type is Any:
         return None
     from pydantic import TypeAdapter
 
-    return TypeAdapter(answer_type).json_schema()
+    return TypeAdapter(answer_type).json_schema(by_alias=by_alias)
+
+
+def _return_type(fn: Callable[[], Any]) -> Any:
+    """The function's return annotation, whose serializers store its result if the graph declares it too."""
+    with suppress(Exception):  # It may have no signature, or an annotation that cannot be evaluated.
+        return inspect.signature(fn, eval_str=True).return_annotation
+    return Any

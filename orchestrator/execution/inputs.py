@@ -1,18 +1,19 @@
-"""A task's input as chunks, which may still be on their way from other workers."""
+"""What a task reads from the run's log: mainly its input, while that is on its way from other workers."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from ..errors import NodeFailed, StreamRetracted
 from ..graph.plan import Plan
 from ..protocol.evaluation import shape_chunk, source_chunks
 from ..protocol.events import EventRecord
 from ..protocol.expressions import Chunks, ValueExpr, sources, split, value_ids
-from ..protocol.ids import ValueId, stream_start
+from ..protocol.ids import ValueId, interrupt_id, stream_start
 from ..protocol.messages import Outcome
 from ..store.cache import StoredValues
-from ..store.tail import Tail
+from ..store.tail import PAGE, Tail
 from ..streams.routines import Routine, Wakeup
 from ..values.codec import Tree
 from .attempt import Attempt, Stopped
@@ -72,3 +73,15 @@ def chunks_of(
                 raise Stopped
             else:
                 yield tail.wait()
+
+
+def logged_questions(attempt: Attempt) -> dict[int, Tree]:
+    """The questions that the task has asked, by ordinal. Format 1 kept them only in the log."""
+    spec, questions, seq = attempt.spec, {}, 0
+    ordinals = {interrupt_id(spec.uid, spec.task, ordinal): ordinal for ordinal in range(len(spec.answers))}
+    while page := attempt.retrying(partial(attempt.store.log, attempt.claim.run_id, seq, PAGE)):
+        seq = page[-1].seq
+        for record in EventRecord.read_all([each.text for each in page if "interrupt_opened" in each.text]):
+            if record.kind == "interrupt_opened" and record.data["id"] in ordinals:
+                questions[ordinals[record.data["id"]]] = record.data["info"]
+    return questions

@@ -16,21 +16,22 @@ from ..graph.plan import show_path
 from ..protocol.evaluation import Evaluator
 from ..protocol.events import attempt_event
 from ..protocol.expressions import INLINE_BYTES, Chunks, Inline, Stored, ValueExpr, value_ids
-from ..protocol.ids import ValueId
+from ..protocol.ids import ValueId, interrupt_id
 from ..protocol.messages import Outcome
 from ..protocol.records import THREAD_VALUE, Value
 from ..store.cache import StoredValues
 from ..streams import background
 from ..streams.iterators import running_loop
-from ..streams.routines import Routine, run_sync, stream_of
+from ..streams.routines import Routine, run_async, run_sync, stream_of
 from ..streams.stream import Stream
 from ..values.codec import Tree, dumps
 from ..values.concat import concat
 from ..values.patches import diff
+from .answers import Answers
 from .attempt import Attempt, Stopped
 from .context import Context
 from .handlers import HandlerGroup, RunInfo, all_handlers
-from .inputs import chunks_of
+from .inputs import chunks_of, logged_questions
 from .resolved_node import ResolvedNode
 from .runtime import Runtime
 
@@ -63,6 +64,9 @@ class NodeInvocation:
         """Whether the producer of the node's input failed, so that the node's own outcome does not count."""
         self.exit_stack: ExitStack | AsyncExitStack = ExitStack()
         self._state = _UNREAD
+        self._given: Any = None
+        self.answers = Answers(spec, partial(logged_questions, attempt))
+        self._deferred = False
         self._input: Stream[Any] | None = None
         self._texts: list[str] = []
         self._trees: list[Tree] = []
@@ -77,7 +81,7 @@ class NodeInvocation:
     def run(self) -> Outcome:
         attempt, call = self._attempt, self._node.call
         try:
-            argument = self._argument()
+            argument = self._given = self._argument()
             attempt.check()
             if attempt.spec.reports_open:
                 attempt.post(outcome=Outcome("opened"))
@@ -90,7 +94,16 @@ class NodeInvocation:
         finally:
             if self._input is not None:
                 self._input.close()
+            if self._deferred:  # The node may have caught it, as `gather(return_exceptions=True)` does.
+                raise Deferred
         return self._finish(result)
+
+    def unread_answers(self) -> list[str]:
+        """An `answer_unread` event for each of the task's answers that the node has not read."""
+        if not (spec := self._attempt.spec).answers:
+            return []
+        ids = [interrupt_id(spec.uid, spec.task, ordinal) for ordinal in self.answers.unread()]
+        return [attempt_event("answer_unread", spec, {"id": each}) for each in ids]
 
     # Calling
 
@@ -182,8 +195,8 @@ class NodeInvocation:
             yield from chunks_of(expr, attempt, self._values, node.plan, starve)
             if self.handlers:
                 self.handlers.end("on_start_stream")
-            # An async node cannot wait inside `ctx.state`, so it waits here, in case it goes on to use it.
-            if node.call.is_async and node.call.takes_ctx and attempt.spec.layer:
+            # An async node cannot wait inside `ctx.state` and the like, so it waits here in case.
+            if node.call.is_async and node.call.takes_ctx:
                 yield from attempt.confirmation()
         except Stopped:
             if node.call.is_async:
@@ -288,6 +301,27 @@ class NodeInvocation:
     def stopped(self) -> bool:
         return self._attempt.stopped
 
+    def wait_until_confirmed(self) -> None:
+        attempt = self._attempt
+        if attempt.spec.provisional:
+            # A wait would block the event loop, so an async node goes on only if it is confirmed already.
+            self._defer_unless(attempt.is_confirmed() if running_loop() else run_sync(attempt.confirmation()))
+
+    async def await_confirmed(self) -> None:
+        if self._attempt.spec.provisional:
+            self._defer_unless(await run_async(self._attempt.confirmation()))
+
+    def _defer_unless(self, confirmed: bool) -> None:
+        if not confirmed:
+            self._deferred = True
+            raise Deferred
+
+    def own_objects(self) -> list[object]:
+        return [self._given, self._state]
+
+    def evaluate(self, expr: ValueExpr) -> Tree:
+        return Evaluator(self._values, self._node.plan).whole(expr)
+
     def get_state(self) -> Any:
         if self._state is _UNREAD:
             self._state = self._read_state()
@@ -301,8 +335,6 @@ class NodeInvocation:
         attempt = self._attempt
         if attempt.spec.layer is None:
             raise GraphError("ctx.state was used in a graph that has none. Pass state= to its builder.")
-        if attempt.spec.provisional and (running_loop() or not run_sync(attempt.confirmation())):
-            raise Deferred
         state = self._codec.decode(self._state_tree())
         return self._node.cloner(state) if self._node.cloner else state
 

@@ -55,7 +55,7 @@ class LeaseRenewer:
             if attempt := self._attempts.pop(token, None):
                 attempt.stop()
         elif attempt := self._attempts.get(token):
-            attempt.amended.set()
+            attempt.wake()
 
     def _renew(self) -> None:
         with self._lock:

@@ -12,12 +12,12 @@ from ..protocol.events import attempt_event
 from ..protocol.format import write
 from ..protocol.messages import Outcome
 from ..store.cache import StoredValues
-from ..streams import background
 from .attempt import Attempt, Stopped
 from .context import Asked, RetryTask
 from .invocation import Deferred, NodeInvocation
 from .resolved_node import ResolvedNode
 from .runtime import Runtime
+from .time_limit import TimeLimit
 
 _VALUE_ERRORS = (
     errors.ConcatError,
@@ -47,7 +47,9 @@ def run_attempt(
     timed_out: list[OrchestratorError] = []
     timer = None
     if node.policy.timeout is not None:
-        timer = background.after(node.policy.timeout, partial(_time_out, attempt, node, timed_out))
+        timer = TimeLimit(
+            attempt, node.policy.timeout, partial(_time_out, attempt, invocation, node, timed_out)
+        )
     failure: OrchestratorError | None = None
     try:
         outcome = _invoke(invocation, node)
@@ -72,9 +74,9 @@ def run_attempt(
     if attempt.stopped or timed_out:
         return failure
     if outcome.kind == "done":
-        attempt.end(outcome, invocation.entries, invocation.stored)
+        attempt.end(outcome, [*invocation.unread_answers(), *invocation.entries], invocation.stored)
     else:
-        attempt.end(outcome, _failure_events(attempt, failure))
+        attempt.end(outcome, [*invocation.unread_answers(), *_failure_events(attempt, failure)])
     return failure
 
 
@@ -123,11 +125,20 @@ def _without_our_frames(error: BaseException) -> BaseException:
     return error.with_traceback(trace)
 
 
-def _time_out(attempt: Attempt, node: ResolvedNode, timed_out: list[OrchestratorError]) -> None:
+def _time_out(
+    attempt: Attempt,
+    invocation: NodeInvocation,
+    node: ResolvedNode,
+    timed_out: list[OrchestratorError],
+    confirmed: bool,
+) -> None:
     """Report a timeout without waiting for the node to end, since a thread cannot be killed."""
     outcome, failure = _failed(attempt, node, TimeoutError(f"no result within {node.policy.timeout:g} s"))
-    timed_out.append(failure)
-    attempt.end(outcome, _failure_events(attempt, failure))
+    if confirmed:
+        timed_out.append(failure)
+        attempt.end(outcome, [*invocation.unread_answers(), *_failure_events(attempt, failure)])
+    else:
+        attempt.end(Outcome("deferred"))
     attempt.stop()
 
 

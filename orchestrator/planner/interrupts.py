@@ -4,20 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TypeVar
 
-from ..errors import InvalidInput
 from ..graph.plan import Plan, show_path
 from ..protocol.actions import Advance
 from ..protocol.events import EventRecord
 from ..protocol.format import read, write
-from ..protocol.ids import TOP_SCOPE, InterruptId, ScopeId, parent_of
+from ..protocol.ids import TOP_SCOPE, InterruptId, ScopeId, interrupt_id, parent_of
 from ..protocol.messages import InterruptRecord, Request, TaskSpec
 from ..protocol.records import Timer
 from ..protocol.scopes import Scope
-from ..values.codec import Tree, plain
+from ..values.codec import Tree
 from ..values.trees import digest
-from . import tasks
+from . import answers, tasks
 from .transition import NeedsCommit, Transition
+
+T = TypeVar("T")
 
 
 def all_open(transition: Transition) -> dict[str, InterruptRecord]:
@@ -30,7 +32,7 @@ def all_open(transition: Transition) -> dict[str, InterruptRecord]:
 
 def open_for_task(transition: Transition, spec: TaskSpec, asked: InterruptRecord) -> None:
     """Open the interrupt at which a task has stopped."""
-    spec.interrupt = InterruptId(digest(spec.uid, spec.task, asked.ordinal))
+    spec.interrupt = interrupt_id(spec.uid, spec.task, asked.ordinal)
     interrupt = replace(asked, id=spec.interrupt, node=show_path(spec.path), step=spec.step, task=spec.task)
     if interrupt.timeout is not None:
         interrupt.deadline = transition.lease.now + interrupt.timeout
@@ -57,27 +59,19 @@ def holds_up(transition: Transition, scope: Scope, graph: Plan) -> bool:
     return bool(scope.held_by)
 
 
-def check_answer(interrupt: InterruptRecord, answer: Tree) -> None:
-    if interrupt.schema is None:
-        return
-    import jsonschema  # Slow to import, and most runs never need it.
-
-    errors = jsonschema.Draft202012Validator(interrupt.schema).iter_errors(plain(answer))
-    if error := jsonschema.exceptions.best_match(errors):
-        field = ".".join(map(str, error.absolute_path))
-        where = f" at {field!r}" if field else ""
-        raise InvalidInput(
-            f"The answer to {interrupt.node!r} is invalid{where}: {error.message}",
-            node=interrupt.node,
-        )
-
-
-def settle(transition: Transition, answers: Sequence[tuple[InterruptRecord, Tree]]) -> None:
+def settle(
+    transition: Transition,
+    settled: Sequence[tuple[InterruptRecord, Tree]],
+    *,
+    by: str | None = None,
+    expired: bool = False,
+) -> None:
     """Close interrupts with their answers. A task that asked runs again, and a held scope goes on."""
-    transition.tasks([interrupt.task for interrupt, _ in answers if interrupt.task])  # In one round trip.
-    for interrupt, value in answers:
+    transition.tasks([interrupt.task for interrupt, _ in settled if interrupt.task])  # In one round trip.
+    for interrupt, value in settled:
         withdraw(transition, interrupt.id)
-        transition.log("interrupt_answered", {"id": interrupt.id}, interrupt.node, interrupt.step)
+        data = {"id": interrupt.id, "answer": answers.for_log(interrupt, value), "by": by}
+        _log(transition, "interrupt_answered", interrupt, {**data, "expired": True} if expired else data)
         _restart_step_counts(transition, parent_of(interrupt.task) if interrupt.task else interrupt.scope)
         if interrupt.task is None:
             if scope := transition.scope(interrupt.scope):
@@ -85,17 +79,26 @@ def settle(transition: Transition, answers: Sequence[tuple[InterruptRecord, Tree
                 transition.push(Advance(scope.id))
             continue
         for spec in transition.tasks([interrupt.task]):
-            spec.answers = [*spec.answers[: interrupt.ordinal], value]
+            if point := interrupt.point:
+                point.expired = expired
+                point.question = None if point.key is None else transition.put(interrupt.info)
+            spec.answers = _with_item(spec.answers, interrupt.ordinal, value)
+            spec.points = _with_item(spec.points, interrupt.ordinal, point)
             spec.interrupt, spec.saved = None, interrupt.saved
             transition.head.live_tasks += 1
             tasks.next_attempt(transition, spec)
 
 
-def withdraw(transition: Transition, interrupt_id: InterruptId) -> None:
+def _with_item(items: Sequence[T | None], index: int, item: T) -> list[T | None]:
+    """A copy of the list with `item` at `index`, which replaces an answer that the node refused."""
+    return [*items[:index], *[None] * (index - len(items)), item, *items[index + 1 :]]
+
+
+def withdraw(transition: Transition, name: InterruptId) -> None:
     """Remove an open interrupt and its deadline."""
     transition.head.open_interrupts -= 1
-    transition.commit.interrupts[interrupt_id] = None
-    transition.commit.timers[interrupt_id] = None
+    transition.commit.interrupts[name] = None
+    transition.commit.timers[name] = None
 
 
 def store(transition: Transition, interrupt: InterruptRecord) -> None:
@@ -111,9 +114,12 @@ def store(transition: Transition, interrupt: InterruptRecord) -> None:
 def _open(transition: Transition, interrupt: InterruptRecord) -> None:
     transition.head.open_interrupts += 1
     store(transition, interrupt)
-    data = {"id": interrupt.id, "info": interrupt.info}
-    opened = EventRecord("interrupt_opened", interrupt.node, interrupt.step, task=interrupt.task, data=data)
-    transition.commit.log.append(opened.text())
+    _log(transition, "interrupt_opened", interrupt, {"id": interrupt.id, "info": interrupt.info})
+
+
+def _log(transition: Transition, kind: str, interrupt: InterruptRecord, data: Tree) -> None:
+    event = EventRecord(kind, interrupt.node, interrupt.step, task=interrupt.task, data=data)
+    transition.commit.log.append(event.text())
 
 
 def _restart_step_counts(transition: Transition, scope_id: ScopeId) -> None:

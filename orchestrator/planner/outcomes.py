@@ -113,6 +113,7 @@ def _run_again(transition: Transition, spec: TaskSpec, outcome: Outcome) -> None
         stranding.note_handed_back(transition, spec)
         tasks.postpone(transition, spec, transition.jittered(min(0.05 * 2 ** min(spec.handed_back, 10), 2)))
     else:
+        spec.extra_starts += outcome.kind in ("deferred", "starved")
         tasks.next_attempt(transition, spec)
 
 

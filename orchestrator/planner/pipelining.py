@@ -35,7 +35,7 @@ def look_ahead(transition: Transition) -> None:
                 provisional.discard(transition, streams, task)
             if task not in streams.provisional:
                 spec.provisional = True
-                spec.attempt += streams.spent_attempts.pop(task, 0)
+                provisional.count_discarded(streams, spec)
                 tasks.dispatch(transition, spec, urgent=True)
                 streams.provisional[task] = copy(spec)
         for task, spec in streams.provisional.items():

@@ -32,15 +32,22 @@ def confirm(transition: Transition, spec: TaskSpec) -> bool:
     streams, task = transition.streams(spec.domain), spec.task
     if task in streams.provisional and not has_input(streams, task, spec.input):
         discard(transition, streams, task)
-    spec.attempt += streams.spent_attempts.pop(task, 0)
+    count_discarded(streams, spec)
     if task not in streams.provisional:
         return False
     started = streams.provisional.pop(task)
     spec.attempt_id, spec.attempt = started.attempt_id, started.attempt
+    spec.extra_starts = started.extra_starts
     tasks.amend(transition, spec)
     if outcome := streams.outcomes.pop(task, None):
         transition.push(ApplyOutcome(task, spec.attempt_id, outcome))
     return True
+
+
+def count_discarded(streams: OpenStreams, spec: TaskSpec) -> None:
+    """Number a new task's attempts after those of the provisional tasks that were discarded in its place."""
+    spec.extra_starts = streams.spent_attempts.pop(spec.task, 0)
+    spec.attempt += spec.extra_starts
 
 
 def keep_outcome(transition: Transition, spec: TaskSpec, outcome: Outcome, final_failure: bool) -> None:

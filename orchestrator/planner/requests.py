@@ -23,6 +23,7 @@ from ..protocol.messages import InterruptRecord, Reply, Request, request_id_of
 from ..protocol.records import InboxMessage, Status, Timer
 from ..values.codec import Tree
 from . import deploys, history, interrupts, lifecycle, provisional, rewrite, stranding, tasks
+from .answers import check_answer
 from .transition import Transition
 
 
@@ -81,7 +82,7 @@ def _resume(transition: Transition, request: Request) -> list[InterruptId]:
         raise NotPaused(f"Run {name} still has running tasks. Its state can be replaced once it is paused.")
     answers = _answers(transition, request, waiting)
     for interrupt, value in answers:
-        interrupts.check_answer(interrupt, value)
+        check_answer(interrupt, value)
     if request.state:
         version = top.state if (top := transition.scope(TOP_SCOPE)) else None
         rewrite.rewrite_run(
@@ -90,7 +91,7 @@ def _resume(transition: Transition, request: Request) -> list[InterruptId]:
     transition.head.suspended = False
     transition.commit.timers["evict"] = None
     _set_running(transition)
-    interrupts.settle(transition, answers)
+    interrupts.settle(transition, answers, by=request.by)
     return [interrupt.id for interrupt, _ in answers]
 
 
@@ -200,7 +201,7 @@ def _interrupt_expired(transition: Transition, request: Request) -> None:
     if interrupt := interrupts.all_open(transition).get(request.target):
         if not transition.head.suspended:
             _set_running(transition)
-        interrupts.settle(transition, [(interrupt, interrupt.default)])
+        interrupts.settle(transition, [(interrupt, interrupt.default)], expired=True)
 
 
 def _evict(transition: Transition, request: Request) -> None:

@@ -9,6 +9,8 @@ from __future__ import annotations
 
 from typing import NewType
 
+from ..values.trees import digest
+
 ChildId = NewType("ChildId", str)
 ScopeId = NewType("ScopeId", ChildId)
 TaskId = NewType("TaskId", ChildId)
@@ -39,6 +41,11 @@ def name_in_parent(child: ChildId) -> str:
     """A node's key, or an item's index."""
     tail = child.rpartition("/")[2]
     return tail.partition(":")[2] or tail
+
+
+def interrupt_id(uid: str, task: TaskId, ordinal: int) -> InterruptId:
+    """The id of a task's interrupt, from the run's `uid` and the interrupt's `ordinal`."""
+    return InterruptId(digest(uid, task, ordinal))
 
 
 def new_attempt_id(unique: str, log_length: int | None) -> AttemptId:

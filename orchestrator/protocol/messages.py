@@ -39,6 +39,27 @@ class RunSpec:
 
 
 @dataclass
+class WaitPoint:
+    """Describes a call at which a task waits, so that a later attempt can give it its own answer.
+
+    `execution.answers` has the rules.
+    """
+
+    key: str | None = None
+    question_digest: str = ""
+    code: str = ""
+    """The fingerprint of the node's code. It is empty if the call has a key, and so is `place`."""
+    place: str = ""
+    """The fingerprint of that code and of the place in it from which the call was made."""
+    position: int = 0
+    """How many calls the attempt had made from that place before this one."""
+    question: ValueExpr | None = None
+    """The question itself, if the call has a key. The planner adds it along with the answer."""
+    expired: bool = False
+    """The deadline passed, so the answer is the call's default."""
+
+
+@dataclass
 class TaskSpec:
     """All that a worker needs to run one attempt of a task."""
 
@@ -74,6 +95,8 @@ class TaskSpec:
     must_not_wait: bool = stored_as("stranded", False)
     """The task is provisional, and must not wait to be confirmed: an earlier task may need its slot."""
     attempt: int = 1
+    extra_starts: int = 0
+    """How many of the attempts so far were due only to pipelining. `ctx.attempt` leaves them out."""
     failures: int = 0
     """How many of the attempts that `Retry` allows are spent."""
     crashes: int = 0
@@ -82,6 +105,9 @@ class TaskSpec:
     handed_back: int = 0
     """How often a worker has returned the task, because it lacks the node or is of an older release."""
     answers: list[Tree] = field(default_factory=list)
+    """The answers to the task's interrupts, in the order in which those were opened."""
+    points: list[WaitPoint | None] = field(default_factory=list)
+    """The call that each of `answers` belongs to. It is None, or absent, if format 1 asked the question."""
     carry: Tree = None
     """What the last attempt gave to `RetryTask`, which this one reads as `ctx.carry`."""
     saved: Tree = None
@@ -107,8 +133,12 @@ class InterruptRecord:
     """None for `interrupt_before` and `interrupt_after`, which hold up `scope` and take no answer."""
     scope: ScopeId = TOP_SCOPE
     ordinal: int = 0
-    """How many calls of `ctx.interrupt` the node made before this one."""
+    """The index that the answer will have in `TaskSpec.answers`."""
+    point: WaitPoint | None = None
     schema: dict[str, Any] | None = None
+    """The JSON schema of the answer's type."""
+    schema_by_name: dict[str, Any] | None = None
+    """The same with the fields' names in place of their aliases, if that makes a difference."""
     timeout: float | None = None
     deadline: float | None = None
     default: Tree = None
@@ -178,6 +208,8 @@ class Request:
     """A new state. The list has one item or none."""
     step: int = 0
     seconds: float | None = None
+    by: str | None = None
+    """Who gave the answers, as the client states it."""
 
 
 @dataclass

@@ -147,17 +147,19 @@ class Runner:
         """Start a run as `run` does, with the chunks of the models' replies among its events."""
         return self.run(input, values=values, stream=True, **options)
 
-    def resume(self, run_id: str, /, *value: Any, answers: Mapping[str, Any] | None = None) -> AgentRun:
+    def resume(
+        self, run_id: str, /, *value: Any, answers: Mapping[str, Any] | None = None, by: str | None = None
+    ) -> AgentRun:
         """Resume the paused run `run_id`. The events of the returned run begin where it goes on.
 
         Pass one `value` to answer the only open interrupt, or `answers` to answer interrupts by their ids.
-        Pass neither to resume a run that `pause()` suspended.
+        Pass neither to resume a run that `pause()` suspended. `by` says who answered, for the run's log.
         """
         run = self._find(run_id)
         answered = list(answers or (each.id for each in run.interrupts()))
         # A suspended run has no answer at which its events could begin, so skip as many as it has now.
         already_seen = 0 if answered or run.status() is not Status.PAUSED else sum(1 for _ in AgentRun(run))
-        return AgentRun(run.resume(*value, answers=answers), already_seen, answered)
+        return AgentRun(run.resume(*value, answers=answers, by=by), already_seen, answered)
 
     def attach(self, run_id: str, after: int = 0) -> AgentRun:
         """Follow the run `run_id`, which any process may have started.
@@ -175,10 +177,10 @@ class Runner:
         return await asyncio.to_thread(self.stream, input, **options)
 
     async def aresume(
-        self, run_id: str, /, *value: Any, answers: Mapping[str, Any] | None = None
+        self, run_id: str, /, *value: Any, answers: Mapping[str, Any] | None = None, by: str | None = None
     ) -> AgentRun:
         """Resume a run as `resume` does, without blocking the event loop."""
-        return await asyncio.to_thread(self.resume, run_id, *value, answers=answers)
+        return await asyncio.to_thread(self.resume, run_id, *value, answers=answers, by=by)
 
     def close(self) -> None:
         """Close the client if this runner created it. A client that was passed in stays open."""
