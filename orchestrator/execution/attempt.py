@@ -16,6 +16,7 @@ from ..protocol.records import TAKEOVER_SEQ, Claim, Value
 from ..store.roles import RETRY_SECONDS, Store
 from ..streams import background
 from ..streams.routines import Routine, Wait, Wakeup
+from .time_limit import TimeLimit
 
 T = TypeVar("T")
 
@@ -37,6 +38,7 @@ class Attempt:
     def __init__(self, store: Store, claim: Claim, spec: TaskSpec) -> None:
         self.store, self.claim, self.spec = store, claim, spec
         self.stopped = False
+        self.time_limit: TimeLimit | None = None
         self._lock = threading.Lock()
         self._writing = threading.Lock()
         self._on_stop: list[Callable[[], object]] = []
@@ -84,13 +86,15 @@ class Attempt:
         """Wait until this attempt, if provisional, is confirmed. False if it must give up its slot."""
         wakeup = Wakeup()
         self._waiting.append(wakeup)
-        while not (self._ended and not self.stopped):
-            if self.is_confirmed():
-                return True
+        while not self.is_confirmed():
             if self.spec.must_not_wait:
-                break
-            yield Wait(wakeup, 1)
-        return not self.spec.provisional
+                return False
+            yield from self.idle(Wait(wakeup, 1))
+        return True
+
+    def idle(self, wait: Wait) -> Routine[None]:
+        """Wait for the tasks before this one. The time does not count towards the node's timeout."""
+        yield from self.time_limit.excluding(wait) if self.time_limit else [wait]
 
     def is_confirmed(self) -> bool:
         """Whether the attempt is not provisional, or no longer. Only a provisional one asks the store."""
@@ -141,7 +145,6 @@ class Attempt:
             quiet = outcome.kind == "done" and self.spec.group is not None
             counted = self._write([*self._pending, *entries], values, write(outcome), True, quiet)
             self._ended = True
-            self.wake()
             return counted
 
     def take_over(self) -> None:

@@ -72,7 +72,7 @@ def chunks_of(
             elif stopped:
                 raise Stopped
             else:
-                yield tail.wait()
+                yield from attempt.idle(tail.wait())
 
 
 def logged_questions(attempt: Attempt) -> dict[int, Tree]:

@@ -45,18 +45,16 @@ def run_attempt(
     """
     invocation = NodeInvocation(attempt, node, values, runtime)
     timed_out: list[OrchestratorError] = []
-    timer = None
     if node.policy.timeout is not None:
-        timer = TimeLimit(
-            attempt, node.policy.timeout, partial(_time_out, attempt, invocation, node, timed_out)
-        )
+        expire = partial(_time_out, attempt, invocation, node, timed_out)
+        attempt.time_limit = TimeLimit(node.policy.timeout, expire)
     failure: OrchestratorError | None = None
     try:
         outcome = _invoke(invocation, node)
     except BaseException as error:
         outcome, failure = _failed(attempt, node, error)
-    if timer:
-        timer.cancel()
+    if attempt.time_limit:
+        attempt.time_limit.cancel()
     if invocation.starved:
         outcome, failure = Outcome("starved"), None
     if attempt.stopped or timed_out:
@@ -126,19 +124,12 @@ def _without_our_frames(error: BaseException) -> BaseException:
 
 
 def _time_out(
-    attempt: Attempt,
-    invocation: NodeInvocation,
-    node: ResolvedNode,
-    timed_out: list[OrchestratorError],
-    confirmed: bool,
+    attempt: Attempt, invocation: NodeInvocation, node: ResolvedNode, timed_out: list[OrchestratorError]
 ) -> None:
     """Report a timeout without waiting for the node to end, since a thread cannot be killed."""
     outcome, failure = _failed(attempt, node, TimeoutError(f"no result within {node.policy.timeout:g} s"))
-    if confirmed:
-        timed_out.append(failure)
-        attempt.end(outcome, [*invocation.unread_answers(), *_failure_events(attempt, failure)])
-    else:
-        attempt.end(Outcome("deferred"))
+    timed_out.append(failure)
+    attempt.end(outcome, [*invocation.unread_answers(), *_failure_events(attempt, failure)])
     attempt.stop()
 
 

@@ -3,44 +3,61 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
 
 from ..streams import background
-from ..streams.routines import run_sync
-from .attempt import Attempt, Stopped
+from ..streams.routines import Routine, Wait
+
+_SHORTEST_CHECK_SECONDS = 0.05
+"""Keeps the timer from spinning while a node waits with almost no time left."""
 
 
 class TimeLimit:
-    """Calls `on_expiry` once an attempt has run for `seconds`, unless it is cancelled first.
+    """Calls `on_expiry` once a node has worked for `seconds`, unless the limit is cancelled first.
 
-    A provisional attempt spends time waiting for its producers, as it would not in a run that does not
-    stream. So its time begins when it is confirmed. It also begins if an earlier task may need the attempt's
-    slot, and `on_expiry` then gets False, since the node is not to blame.
+    A provisional task also waits for its producers, as it would not in a run that does not stream. That time
+    is left out, so that the node times out in both kinds of run or in neither.
     """
 
-    def __init__(self, attempt: Attempt, seconds: float, on_expiry: Callable[[bool], None]) -> None:
-        self._attempt, self._seconds, self._on_expiry = attempt, seconds, on_expiry
-        self._lock = threading.Lock()
-        self._timer: background.ScheduledCall | None = None
+    def __init__(self, seconds: float, on_expiry: Callable[[], None]) -> None:
+        self._left, self._on_expiry = seconds, on_expiry
+        self._counted_until = time.monotonic()
+        self._waits: list[float] = []
+        """When each current wait ends at the latest. A node may abandon a read, and never resume its wait."""
         self._cancelled = False
-        if attempt.spec.provisional:
-            background.spawn(self._start_when_confirmed)
-        else:
-            self._start(True)
+        self._lock = threading.Lock()
+        with self._lock:
+            self._timer = background.after(seconds, self._check)
+
+    def excluding(self, wait: Wait) -> Routine[None]:
+        """Wait without spending any of the time."""
+        with self._lock:
+            self._count()
+            self._waits.append(end := self._counted_until + (wait.seconds or 0))
+        try:
+            yield wait
+        finally:
+            with self._lock:
+                self._count()
+                self._waits.remove(end)
 
     def cancel(self) -> None:
         with self._lock:
             self._cancelled = True
-            if self._timer:
-                self._timer.cancel()
+            self._timer.cancel()
 
-    def _start_when_confirmed(self) -> None:
-        with suppress(Stopped):
-            self._start(run_sync(self._attempt.confirmation()))
+    def _count(self) -> None:
+        now = time.monotonic()
+        self._left -= max(0, now - max([self._counted_until, *self._waits]))
+        self._counted_until = now
 
-    def _start(self, confirmed: bool) -> None:
+    def _check(self) -> None:
         with self._lock:
-            if not self._cancelled:
-                self._timer = background.after(self._seconds, partial(self._on_expiry, confirmed))
+            self._count()
+            if self._cancelled:
+                return
+            if self._left > 0:
+                self._timer = background.after(max(self._left, _SHORTEST_CHECK_SECONDS), self._check)
+                return
+        self._on_expiry()

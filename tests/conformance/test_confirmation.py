@@ -78,18 +78,16 @@ def draft(text: str, ctx: Context) -> Iterator[str]:
         raise ConnectionError
 
 
-@pytest.fixture
-def until_stuck():
-    """Lets `draft` fail once the consumer has acted on its chunk, or has had the time to."""
+def until_stuck(backend, graph, **options):
+    """Start a run, and let `draft` fail once the consumer has had the time to act on its chunk."""
+    run = backend.submit(graph, "x", stream=True, **options)
+    probe.wait("read")
+    backend.invoke(trivial)  # A whole run takes longer than the consumer's next few calls.
+    probe.open_gate("stuck")
+    return run
 
-    def release(run):
-        probe.wait("read")
-        for _ in range(20):  # Round trips, which take longer when the consumer is slowed down too.
-            run.status()
-        probe.open_gate("stuck")
-        return run
 
-    return release
+trivial = sketch("S>a>E", a=str.upper).compile("confirm.trivial")
 
 
 def consume(chunks: Iterator[str], ctx: Context) -> str:
@@ -130,8 +128,8 @@ pipelines = {node.__name__: pipeline(node.__name__, node) for node in (consume, 
         ("swallow", "once"),
     ],
 )
-def test_what_lasts_is_made_only_of_chunks_that_count(backend, until_stuck, node, use):
-    run = until_stuck(backend.submit(pipelines[node], "x", stream=True, options={"use": use}))
+def test_what_lasts_is_made_only_of_chunks_that_count(backend, node, use):
+    run = until_stuck(backend, pipelines[node], options={"use": use})
     assert run.result(timeout=30) == "order 2"
     assert probe.values("read")[0] == "order 1" and probe.values("lasting") == ["order 2"]
 
@@ -144,8 +142,8 @@ def ask(chunks: Iterator[str], ctx: Context) -> list:
 asking = pipeline("asking", ask)
 
 
-def test_nobody_is_asked_about_void_chunks_and_their_attempt_does_not_count(backend, until_stuck):
-    run = until_stuck(backend.submit(asking, "x", stream=True))
+def test_nobody_is_asked_about_void_chunks_and_their_attempt_does_not_count(backend):
+    run = until_stuck(backend, asking)
     paused(run)
     assert [event.data["info"] for event in run.events(kinds="interrupt_opened")] == ["order 2"]
     assert run.resume("yes").result(timeout=30) == ["yes", 2]
@@ -162,24 +160,25 @@ def reads_all(chunks: Iterator[str]) -> str:
     return "".join(chunks)
 
 
-def hangs(chunks: Iterator[str]) -> str:
+def dawdles(chunks: Iterator[str]) -> str:
     probe.record("reading")
-    probe.wait("never")
+    probe.wait("go")
+    return "".join(chunks)
 
 
-hurried = {node.__name__: pipeline(node.__name__, node, slow, timeout=1) for node in (reads_all, hangs)}
+hurried = {node.__name__: pipeline(node.__name__, node, slow, timeout=1) for node in (reads_all, dawdles)}
 clock = sketch("S>a>E", a=(lambda text: probe.wait("never"), {"timeout": 1})).compile("confirm.clock")
 
 
-def test_a_timeout_does_not_count_the_wait_for_a_producer(backend):
-    reading, hanging = (backend.submit(graph, "x", stream=True) for graph in hurried.values())
+def test_a_timeout_counts_a_consumer_s_own_time_and_not_its_wait_for_chunks(backend):
+    reading, dawdling = (backend.submit(graph, "x", stream=True) for graph in hurried.values())
     probe.wait("reading", 2)
     with pytest.raises(NodeFailed, match="no result within 1 s"):
         backend.invoke(clock)  # So each consumer has run for longer than its timeout.
     probe.open_gate("go")
     assert reading.result(timeout=30) == "pq"
     with pytest.raises(NodeFailed, match=r"'b'.*no result within 1 s"):
-        hanging.result(timeout=30)
+        dawdling.result(timeout=30)
 
 
 def letters(text: str) -> Iterator[str]:

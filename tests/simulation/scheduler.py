@@ -15,7 +15,7 @@ from support.simulation import Fiber
 from orchestrator.client import session
 from orchestrator.coordinator import sweeper
 from orchestrator.engine import stepper
-from orchestrator.execution import attempt
+from orchestrator.execution import attempt, time_limit
 from orchestrator.store import tail
 from orchestrator.streams import background, sources
 from orchestrator.streams.routines import Wakeup
@@ -129,7 +129,7 @@ class Scheduler:
             (background, "after", self.after),
             (sources, "wait", self.wait),
             (secrets, "token_hex", lambda size: self.rng.randbytes(size).hex()),
-            *((module, "time", clock) for module in (stepper, attempt, sweeper, tail, session)),
+            *((module, "time", clock) for module in (stepper, attempt, sweeper, tail, session, time_limit)),
             *((module, "threading", locks) for module in (attempt, sweeper)),
         ]
         with ExitStack() as patches:

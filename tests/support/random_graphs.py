@@ -154,20 +154,26 @@ def _random_body(rng, name, depth, may_fail):
     return Function(name, form, rng.random() < 0.5, may_fail and rng.random() < 0.5)
 
 
-def build(body, name=None):
-    """The real node or graph for a description."""
+def build(body, name=None, make_node=None):
+    """The real node or graph for a description. `make_node` takes the place of `node_of`."""
     if body is None:
         return Passthrough()
     if isinstance(body, Function):
-        return node_of(body)
+        return (make_node or node_of)(body)
     if isinstance(body, Items):
         on_error = "collect" if body.collects else "fail"
-        each = Each(build(body.body), max_concurrency=body.max_concurrency, on_error=on_error)
+        each = Each(
+            build(body.body, None, make_node), max_concurrency=body.max_concurrency, on_error=on_error
+        )
         return Chain(Any, Any).append(body.split).append(each).append(body.join)
     graph = Graph(Any, Any, state=body.state)
     for key, node in body.nodes.items():
         graph.add_node(
-            key, build(node.body), output_key=node.output_key, before=node.before, after=node.after
+            key,
+            build(node.body, None, make_node),
+            output_key=node.output_key,
+            before=node.before,
+            after=node.after,
         )
     for source, target in body.edges:
         graph.add_edge(source, target)
