@@ -104,6 +104,7 @@ nav:
           - reference/threads.md
           - reference/failures.md
           - reference/handlers.md
+          - reference/processes.md
           - reference/errors.md
       - Models and agents:
           - reference/models.md

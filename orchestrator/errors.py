@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-import traceback as tracebacks
+import json
 from collections.abc import Sequence
 from typing import Any
+
+from .error_text import MAX_TRACEBACK_CHARS, message_of, shortened, traceback_of
 
 
 class OrchestratorError(Exception):
@@ -120,7 +122,7 @@ class NodeFailed(RunFailed):
     type: str = ""
     """The name of the exception's class."""
     message: str = ""
-    """The exception's text."""
+    """The exception's text. Past 16,000 characters, its middle is left out."""
     traceback: str = ""
     """The exception's traceback, as Python prints it."""
 
@@ -131,12 +133,12 @@ class NodeFailed(RunFailed):
     @classmethod
     def wrap(cls, error: BaseException, label: str, **where: Any) -> NodeFailed:
         """Describe `error`, which `label` (such as "Node 'rank'") raised."""
-        name = error.__class__.__name__
+        name, message = type(error).__name__, message_of(error)
         failure = cls(
-            f"{label} raised {name}: {error}",
+            f"{label} raised {name}: {message}",
             type=name,
-            message=str(error),
-            traceback="".join(tracebacks.format_exception(error)),
+            message=message,
+            traceback=traceback_of(error),
             **where,
         )
         failure.__cause__ = error
@@ -182,6 +184,8 @@ class ClusterWarning(UserWarning):
     """Warns a caller that its run is waiting for a coordinator or a worker that is not running."""
 
 
+_MAX_DETAIL_BYTES = 2**20
+
 _CLASSES = {
     name: cls
     for name, cls in list(globals().items())
@@ -194,11 +198,23 @@ def known_class(error: OrchestratorError) -> type:
     return next(cls for cls in type(error).__mro__ if _CLASSES.get(cls.__name__) is cls)
 
 
+def text_of(error: OrchestratorError) -> str:
+    """The error's own text, without a traceback. Users' code may have raised it with any arguments."""
+    text = error.args[0] if error.args else None
+    return shortened(text, MAX_TRACEBACK_CHARS) if type(text) is str else message_of(error)
+
+
 def error_to_json(error: OrchestratorError) -> dict[str, Any]:
-    """The error as plain data. Its details must be JSON."""
-    name = known_class(error).__name__
-    details = {key: value for key, value in vars(error).items() if not key.startswith("_")}
-    return {"error": name, "text": error.args[0], "details": details}
+    """The error as plain data. A detail that is not JSON, or is very large, is left out."""
+    details = {key: value for key, value in vars(error).items() if not key.startswith("_") and _fits(value)}
+    return {"error": known_class(error).__name__, "text": text_of(error), "details": details}
+
+
+def _fits(detail: Any) -> bool:
+    try:
+        return len(json.dumps(detail, allow_nan=False)) <= _MAX_DETAIL_BYTES
+    except Exception:
+        return False
 
 
 def error_from_json(data: dict[str, Any], **where: Any) -> OrchestratorError:

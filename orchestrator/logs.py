@@ -7,8 +7,11 @@ user's logging configuration applies, and in a coordinator or a worker `process.
 from __future__ import annotations
 
 import logging
+import sys
 from functools import cache
 from typing import TYPE_CHECKING, Any, cast
+
+from .error_text import prints_well, traceback_of
 
 if TYPE_CHECKING:
     from structlog.stdlib import BoundLogger
@@ -28,6 +31,8 @@ def _logger() -> BoundLogger:
     import structlog
 
     def to_record(logger: logging.Logger, method: str, event: EventDict) -> Any:
+        if event.get("exc_info") and (error := sys.exception()) is not None and not prints_well(error):
+            event.update(exc_info=None, exception=traceback_of(error))
         arguments, options = structlog.stdlib.ProcessorFormatter.wrap_for_formatter(
             logger, method, _Fields(event)
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable, Mapping
+from functools import partial
 from inspect import Parameter
 from types import SimpleNamespace
 from typing import Annotated, Any, get_type_hints
@@ -13,6 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
 from orchestrator import Context
+from orchestrator.callables import layers_of, unwrapped
 
 _SECTION = re.compile(
     r"^(?:(?:Args|Arguments|Parameters|Returns|Yields|Raises)(?::|\n-{3,})$|:(?:param|returns?|raises)\b)",
@@ -52,8 +54,8 @@ def parameters_model(
 
     The fields themselves are numbered, because pydantic keeps names such as `schema` and `_id` for itself.
     """
-    global_names = getattr(inspect.unwrap(getattr(fn, "func", fn)), "__globals__", {})
-    bound = getattr(fn, "keywords", {})
+    global_names = getattr(layers_of(fn)[-1], "__globals__", {})
+    bound = {name for each in unwrapped(fn) if isinstance(each, partial) for name in each.keywords}
     fields: dict[str, Any] = {}
     for name, parameter in inspect.signature(fn).parameters.items():
         if name == "ctx" or name in bound:

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import asyncio
-import contextvars
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from orchestrator import END, START, Context, Graph, Passthrough
+from orchestrator.callables import is_async, wraps_async
+from orchestrator.error_text import message_of
 
 from .approval import EditRemarks, following_answers, was_answered
+from .awaiting import as_async, off_loop
 from .blocks import ToolCall, ToolResult
 from .errors import ToolError
-from .tools import Tool, allowed_names, as_result, is_async
+from .tools import Tool, allowed_names, as_result, await_if_needed
 
 AnswerFunction = Callable[[ToolCall, Context], Any]
 """Answers a tool call. It may be sync or async."""
@@ -97,14 +98,14 @@ def _task(name: str, answer: AnswerFunction, strict: bool, gives: Any = ToolResu
             _check_allowed(call, ctx)
             return as_answer_to(answer(call, ctx), call)
         except caught as error:
-            return as_answer_to(ToolResult.error(str(error)), call)
+            return as_answer_to(ToolResult.error(message_of(error)), call)
 
     async def arun(call: ToolCall, ctx: Context) -> Any:
         try:
             _check_allowed(call, ctx)
             return as_answer_to(await answer(call, ctx), call)
         except caught as error:
-            return as_answer_to(ToolResult.error(str(error)), call)
+            return as_answer_to(ToolResult.error(message_of(error)), call)
 
     task = arun if is_async(answer) else run
     task.__name__, task.__annotations__["return"] = name, gives
@@ -131,13 +132,13 @@ def _with_hooks(middleware: Sequence[Any], hooks: Sequence[str], answer: AnswerF
     for each in reversed(middleware):
         for name in ("wrap_tool", "after_tool", "before_tool"):
             if name in hooks and (hook := getattr(each, name, None)):
-                answer = _compose(layers[name](hook), answer)
+                answer = _compose(layers[name](as_async(hook) if wraps_async(hook) else hook), answer)
     return answer
 
 
 def _before(hook: Callable[..., Any]) -> Wrapper:
     def wrap(call: ToolCall, ctx: Context, proceed: Callable[[ToolCall], Any]) -> Any:
-        returned = hook(call, ctx)
+        returned = await_if_needed(hook(call, ctx), ctx)
         return proceed(returned or call) if isinstance(returned, ToolCall | None) else as_result(returned)
 
     async def awrap(call: ToolCall, ctx: Context, proceed: Callable[[ToolCall], Any]) -> Any:
@@ -153,12 +154,15 @@ def _around(hook: Callable[..., Any]) -> Wrapper:
     async def awrap(call: ToolCall, ctx: Context, proceed: Callable[[ToolCall], Any]) -> Any:
         return as_result(await hook(call, ctx, proceed))
 
-    return awrap if is_async(hook) else lambda call, ctx, proceed: as_result(hook(call, ctx, proceed))
+    def wrap(call: ToolCall, ctx: Context, proceed: Callable[[ToolCall], Any]) -> Any:
+        return as_result(await_if_needed(hook(call, ctx, proceed), ctx))
+
+    return awrap if is_async(hook) else wrap
 
 
 def _after(hook: Callable[..., Any]) -> Wrapper:
     def wrap(call: ToolCall, ctx: Context, proceed: Callable[[ToolCall], Any]) -> Any:
-        returned = hook(call, result := proceed(call), ctx)
+        returned = await_if_needed(hook(call, result := proceed(call), ctx), ctx)
         return result if returned is None else as_result(returned)
 
     async def awrap(call: ToolCall, ctx: Context, proceed: Callable[[ToolCall], Any]) -> Any:
@@ -180,7 +184,7 @@ def _compose(wrapper: Wrapper, inner: AnswerFunction) -> AnswerFunction:
     async def answer(call: ToolCall, ctx: Context) -> Any:
         if outer_async:
             return await wrapper(
-                call, ctx, lambda edited: inner(edited, ctx) if inner_async else _off_loop(inner, edited, ctx)
+                call, ctx, lambda edited: inner(edited, ctx) if inner_async else off_loop(inner, edited, ctx)
             )
         loop = asyncio.get_running_loop()
         stopped = asyncio.Event()
@@ -194,19 +198,14 @@ def _compose(wrapper: Wrapper, inner: AnswerFunction) -> AnswerFunction:
             return await work
 
         def proceed(edited: ToolCall) -> Any:
-            return asyncio.run_coroutine_threadsafe(until_stopped(edited), loop).result()
+            future = asyncio.run_coroutine_threadsafe(until_stopped(edited), loop)
+            if (error := future.exception()) is not None:  # `result` would miss an exception that is falsy.
+                raise error
+            return future.result()
 
         try:
-            return await _off_loop(wrapper, call, ctx, proceed)
+            return await off_loop(wrapper, call, ctx, proceed)
         finally:
             stopped.set()
 
     return answer
-
-
-async def _off_loop(fn: Callable[..., Any], *args: Any) -> Any:
-    """Call `fn` on a new thread. In a shared pool, nested wrappers could take every thread and deadlock."""
-    pool = ThreadPoolExecutor(1, "tool")
-    future = pool.submit(contextvars.copy_context().run, fn, *args)
-    pool.shutdown(wait=False)
-    return await asyncio.wrap_future(future)

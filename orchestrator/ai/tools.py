@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import functools
 import inspect
 import json
@@ -16,7 +15,9 @@ from pydantic import BaseModel, Field, PydanticUserError, ValidationError
 from pydantic_core import to_jsonable_python
 
 from orchestrator import Context, GraphError, Limit, Retry, Stream, register_type
+from orchestrator.callables import name_of, unwrapped, wraps_async
 
+from .awaiting import as_async
 from .blocks import Media, Text, ToolCall, ToolResult
 from .chunks import join_blocks
 from .errors import ToolError
@@ -89,8 +90,8 @@ class Tool:
 
     @property
     def is_async(self) -> bool:
-        """Whether the function is a coroutine function or an async generator."""
-        return is_async(self.fn)
+        """Whether the function, or one that it decorates, is a coroutine function or an async generator."""
+        return wraps_async(self.fn)
 
     def with_options(self, **options: Unpack[ToolOptions]) -> Tool:
         """A copy of the tool with other `options`, which are those of `tool`."""
@@ -102,28 +103,23 @@ class Tool:
         If the function is a generator, each chunk is emitted through `ctx`, and the chunks are joined into
         one `ToolResult`.
         """
-        value = self._start(call, ctx)
-        if inspect.iscoroutine(value):  # A plain decorator hides that a function is async.
-            value = asyncio.run(value)
-        if not isinstance(value, Iterator | AsyncIterator):
+        value = self.fn(**self._arguments(call, ctx))
+        if inspect.isawaitable(value) or _only_async(value):  # As from a lambda that calls an async function.
+            return ctx.wait(_gathered(value, call, ctx))
+        if not isinstance(value, Iterator):
             return value
         with Stream(value) as chunks:
             return _joined([_emit_chunk(chunk, call, ctx) for chunk in chunks])
 
     async def arun(self, call: ToolCall, ctx: Context) -> Any:
         """Do what `run` does, for an async function."""
-        value = self._start(call, ctx)
-        value = await value if inspect.isawaitable(value) else value
-        if not isinstance(value, Iterator | AsyncIterator):
-            return value
-        async with Stream(value) as chunks:
-            return _joined([_emit_chunk(chunk, call, ctx) async for chunk in chunks])
+        return await _gathered(as_async(self.fn)(**self._arguments(call, ctx)), call, ctx)
 
-    def _start(self, call: ToolCall, ctx: Context) -> Any:
+    def _arguments(self, call: ToolCall, ctx: Context) -> dict[str, Any]:
         arguments = self.validate(call.parse_arguments())
         if "ctx" in inspect.signature(self.fn).parameters:
             arguments["ctx"] = ctx
-        return self.fn(**arguments)
+        return arguments
 
 
 @overload
@@ -186,11 +182,6 @@ def _parts(value: Any) -> list[Text | Media]:
     return [Text(text=value)]
 
 
-def is_async(fn: Callable[..., Any]) -> bool:
-    inner = (fn, getattr(fn, "__call__", None))  # noqa: B004
-    return any(inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each) for each in inner)
-
-
 def await_if_needed(result: Any, ctx: Context) -> Any:
     """The value of a callback that may be sync or async: `result`, awaited if it is awaitable."""
     return ctx.wait(result) if inspect.isawaitable(result) else result
@@ -204,9 +195,12 @@ def _infer(options: ToolOptions, names: Mapping[str, Any], fn: Callable[..., Any
         raise GraphError(f"{fn!r} is not a tool yet. Pass agent.as_tool().")
     if not callable(fn):
         raise GraphError(f"A {type(fn).__name__} cannot be a tool. Pass a function, and a name as name=.")
-    inner = getattr(fn, "func", fn)
-    name = options.get("name", getattr(inner, "__name__", type(inner).__name__))
-    description, described = read_docstring(inner)
+    name = options.get("name", name_of(fn))
+    # A callable object may be described by its class or by its `__call__`. A partial describes only itself.
+    sources = [each for each in unwrapped(fn) if not isinstance(each, functools.partial)]
+    texts = [read_docstring(each) for each in sources if each.__doc__ != functools.partial.__doc__]
+    description = next((text for text, _ in texts if text), "")
+    described = {key: said for _, parameters in reversed(texts) for key, said in parameters.items()}
     try:
         model = parameters_model(fn, described, names)
         parameters = schema_of(model)
@@ -223,6 +217,19 @@ def _infer(options: ToolOptions, names: Mapping[str, Any], fn: Callable[..., Any
         return {str(info.alias): getattr(values, key) for key, info in model.model_fields.items()}
 
     return Tool(name, description, parameters, fn, validate=validate).with_options(**options)
+
+
+async def _gathered(value: Any, call: ToolCall, ctx: Context) -> Any:
+    """What an async tool gave: `value` awaited, with its chunks emitted and joined if it has any."""
+    value = await value if inspect.isawaitable(value) else value
+    if not isinstance(value, Iterator | AsyncIterator):
+        return value
+    async with Stream(value) as chunks:
+        return _joined([_emit_chunk(chunk, call, ctx) async for chunk in chunks])
+
+
+def _only_async(value: Any) -> bool:
+    return isinstance(value, AsyncIterator) and not isinstance(value, Iterator)
 
 
 def _emit_chunk(chunk: Any, call: ToolCall, ctx: Context) -> ToolResult:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, cast
 
 from orchestrator import END, START, Context, Each, Failure, Graph, GraphError, Passthrough, Route
+from orchestrator.error_text import message_of
 
 from .blocks import ToolCall, ToolResult
 from .errors import ToolError
@@ -132,7 +133,7 @@ class ToolsNode:
         except ToolError as error:
             if self._strict:
                 raise
-            result = ToolResult.error(str(error))
+            result = ToolResult.error(message_of(error))
         return cast(ToolResult, as_answer_to(result, call))
 
 

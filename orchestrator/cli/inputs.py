@@ -5,14 +5,18 @@ from __future__ import annotations
 import json
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import IO, Annotated, Any
 
 import typer
 
-from ..errors import OrchestratorError
+from .. import limits
+from ..errors import LimitExceeded, OrchestratorError
 
 FORMS = "JSON, @FILE, or - for standard input"
 _STRICT = "JSON has no comments, trailing commas or code fences."
+_BLOCK_BYTES = 2**20
+_MAX_PADDING = 4
+"""How many times larger than its value a file may be, through indentation, escapes and wide encodings."""
 
 Input = Annotated[str, typer.Argument(metavar="INPUT", help=f"The input: {FORMS}.")]
 
@@ -22,14 +26,18 @@ def read_json(argument: str) -> Any:
 
     A file may be in UTF-8, UTF-16 or UTF-32, with or without a byte order mark.
     """
-    source: str | bytes = argument
+    source: str | bytearray = argument
     what, hint = "The argument", f"""Give {FORMS}. Text needs double quotes: '"some text"'."""
     if argument == "-":
-        source, what, hint = sys.stdin.buffer.read(), "Standard input", _STRICT
+        what, hint = "Standard input", _STRICT
+        if sys.stdin is None:
+            raise OrchestratorError(f"{what} is closed. Give {FORMS}.")
+        source = _read(sys.stdin.buffer, what)
     elif argument.startswith("@"):
         what, hint = f"The file {argument[1:]!r}", _STRICT
         try:
-            source = Path(argument[1:]).read_bytes()
+            with Path(argument[1:]).open("rb") as file:
+                source = _read(file, what)
         except OSError as error:
             raise OrchestratorError(f"{what} cannot be read: {error.strerror}.") from None
     try:
@@ -38,6 +46,8 @@ def read_json(argument: str) -> Any:
         raise OrchestratorError(f"{what} is not Unicode text. Save it as UTF-8.") from None
     except RecursionError:
         raise OrchestratorError(f"{what} is nested too deeply.") from None
+    except MemoryError:
+        raise LimitExceeded(f"{what} is too large for this process's memory.") from None
     except json.JSONDecodeError as error:
         if not error.doc.strip():
             raise OrchestratorError(f"{what} is empty. For no value, give null.") from None
@@ -45,6 +55,22 @@ def read_json(argument: str) -> Any:
         raise OrchestratorError(f"{what} is not JSON: {error.msg} ({where}). {hint}") from None
     except ValueError as error:
         raise OrchestratorError(f"{what} cannot be used: {error}.") from None
+
+
+def _read(file: IO[bytes], what: str) -> bytearray:
+    """The file's bytes. Reading stops as soon as it is clear that the value would be too large to store."""
+    data, content = bytearray(), 0
+    while block := file.read(_BLOCK_BYTES):
+        data += block
+        # The zero bytes of UTF-16 and UTF-32 do not count, and nor does most of an escape such as \u00e9.
+        bare = block.translate(None, b" \t\r\n\0")
+        content += len(bare) - 5 * bare.count(b"\\u")
+        if content > limits.MAX_VALUE_BYTES or len(data) > _MAX_PADDING * limits.MAX_VALUE_BYTES:
+            raise LimitExceeded(
+                f"{what} is too large: the limit for one value is {limits.MAX_VALUE_BYTES:,} bytes. "
+                "Keep large data in a file or an object store, and pass its name."
+            )
+    return data
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

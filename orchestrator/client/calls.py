@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import atexit
-import contextvars
 from collections.abc import AsyncIterable, Callable, Iterable
+from contextvars import Context
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
@@ -20,10 +20,12 @@ from ..graph.runnable import CallOptions, In, Out, Runnable
 from ..store.memory import MemoryStore
 from ..store.tail import RECHECK_SECONDS
 from ..streams import background
+from ..streams.isolation import copy_context
 from ..streams.iterators import running_loop
 from ..streams.routines import Routine, Wait, Wakeup, run_async, run_sync, stream_of
 from ..streams.stream import Stream
 from .handle import Handle
+from .local import LocalDriver
 from .runs import AsyncRun, Run
 from .session import RunWaiter, Session, codec_of
 from .submitting import FED, submit
@@ -66,6 +68,12 @@ class Calls(Runnable[In, Out]):
     def _call(
         self, session: Session, input: Any, feeds: bool, options: CallOptions, chunks: bool
     ) -> Routine[Any]:
+        # A stream submits its run at the first read, but with the context variables of the call that made it.
+        return self._run(session, input, feeds, options, chunks, copy_context())
+
+    def _run(
+        self, session: Session, input: Any, feeds: bool, options: CallOptions, chunks: bool, context: Context
+    ) -> Routine[Any]:
         if feeds and (
             isinstance(input, str | bytes | dict) or not isinstance(input, Iterable | AsyncIterable)
         ):
@@ -73,11 +81,11 @@ class Calls(Runnable[In, Out]):
         given: Any = {name: value for name, value in options.items() if name not in ("handlers", "resources")}
         anonymous = options.get("run_id") is None
         chunks_only, first = chunks and anonymous, FED if feeds else input
-        run = submit(
-            session, self._name, self._plan, first, None, chunks_only, stream=feeds or chunks, **given
+        run = context.run(
+            submit, session, self._name, self._plan, first, None, chunks_only, stream=feeds or chunks, **given
         )
         if feeds:
-            background.spawn(partial(contextvars.copy_context().run, run_sync, _feed(run, input)))
+            background.spawn(partial(context.run, run_sync, _feed(run, input)))
         try:
             return (yield from run.chunks() if chunks else run.result(None))
         except (GeneratorExit, KeyboardInterrupt):
@@ -115,10 +123,9 @@ def in_process(plan: Plan) -> Calls[Any, Any]:
             asynchronous,
         )
         store = MemoryStore(lease_seconds=FOREVER_SECONDS, window=2**20)
-        driver = Driver(store, {name: plan}, runtime, private=True, retention_seconds=FOREVER_SECONDS)
-        return Session(
-            store, AsyncRun if asynchronous else Run, driver.plans, runtime=runtime, causes=driver.causes
-        )
+        start = partial(Driver, store, {name: plan}, runtime, private=True, retention_seconds=FOREVER_SECONDS)
+        driver, wrap = LocalDriver(start), AsyncRun if asynchronous else Run
+        return Session(store, wrap, driver.plans, runtime=runtime, causes=driver.causes, driver=driver)
 
     return Calls(name, plan, connect, private=True)
 

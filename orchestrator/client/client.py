@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, ClassVar, Self, TypeVar, Unpack, overload
 
 from ..engine.driver import SLOTS, Driver
@@ -16,11 +17,14 @@ from ..graph.runnable import Runnable
 from ..protocol.records import DEFAULT_RETENTION_SECONDS, Status
 from ..store.memory import MemoryStore
 from ..streams import background
+from ..streams.forking import ForkAware
+from ..streams.isolation import copy_context
 from ..streams.iterators import running_loop
 from ..streams.routines import at_once, run_async
 from . import calls, directory
 from .directory import ThreadHandle
 from .handle import Handle
+from .local import LocalDriver
 from .runs import AsyncRun, AsyncThread, Run, Thread, off_loop
 from .session import Session, checked_id
 from .submitting import SubmitOptions, name_of, submit
@@ -31,6 +35,26 @@ Out = TypeVar("Out")
 
 CONNECTIONS = 4
 """How many calls to Redis an event loop has under way at once. One more connection carries all events."""
+
+
+class _StoreThreads(ForkAware):
+    """The threads on which an async client calls Redis. Their number limits its connections."""
+
+    def __init__(self) -> None:
+        self._after_fork_in_child()
+        self._watch_forks()
+
+    def _after_fork_in_child(self) -> None:
+        self._threads = ThreadPoolExecutor(CONNECTIONS, "orchestrator-client")
+
+    def spawn(self, callback: background.Callback) -> None:
+        try:
+            self._threads.submit(callback)
+        except RuntimeError:  # The client is closed, and a reader has yet to find that out.
+            background.spawn(callback)
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False)
 
 
 class _Client:
@@ -49,18 +73,11 @@ class _Client:
         from ..process.settings import Settings
 
         store = open_store(Settings.read(redis_url=url, namespace=namespace))
-        threads = ThreadPoolExecutor(CONNECTIONS, "orchestrator-client")
-
-        def spawn(job: background.Callback) -> None:
-            try:
-                threads.submit(job)
-            except RuntimeError:  # The client is closed, and a reader has yet to find that out.
-                background.spawn(job)
-
-        self._session = Session(store, type(self)._run_class, spawn=spawn)
+        threads = _StoreThreads()
+        self._session = Session(store, type(self)._run_class, spawn=threads.spawn)
         self._exits = ExitStack()
         self._exits.callback(store.close)
-        self._exits.callback(threads.shutdown, wait=False)
+        self._exits.callback(threads.close)
 
     @classmethod
     def local(
@@ -96,16 +113,19 @@ class _Client:
         loop = running_loop()
         runtime = Runtime(fakes=resources or {}, handlers=tuple(handlers))
         runtime.loop, runtime.blocked = (loop, None) if cls._run_class is AsyncRun else (None, loop)
-        driver = Driver(
+        start = partial(
+            Driver,
             store,
             plans,
             runtime,
             slots=slots,
             callback_seconds=callback_seconds,
             retention_seconds=retention_seconds,
+            context=copy_context(),
         )
+        driver = LocalDriver(start)
         client = cls.__new__(cls)
-        client._session = Session(store, cls._run_class, driver.plans, causes=driver.causes)
+        client._session = Session(store, cls._run_class, driver.plans, causes=driver.causes, driver=driver)
         client._exits = ExitStack()
         client._exits.callback(store.close)
         client._exits.callback(driver.close)

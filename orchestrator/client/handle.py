@@ -264,6 +264,12 @@ class Handle:
     def request(self, request: Request, timeout: float | None = None) -> Routine[Reply]:
         """Post a request, and wait for a coordinator's reply. After a `TimeoutError` it stays posted."""
         self.session.check_open()
+        if request.kind not in ("resume", "retry", "fork"):
+            return (yield from self._exchange(request, timeout))
+        with self.session.starting(request.target or self.id):
+            return (yield from self._exchange(request, timeout))
+
+    def _exchange(self, request: Request, timeout: float | None) -> Routine[Reply]:
         request.id = request_id = secrets.token_hex(8)
         waiter, wakeup = RunWaiter(self.session, self.id, timeout), Wakeup()
         unsubscribe = self._store.watch_run(self.id, wakeup.set)

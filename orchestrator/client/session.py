@@ -7,6 +7,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, TypeVar
@@ -21,6 +22,7 @@ from ..store.roles import RETRY_SECONDS, Store
 from ..streams import background
 from ..streams.routines import Routine, Spawn, Wait, Wakeup
 from ..values.codec import Codec
+from .local import LocalDriver
 
 T = TypeVar("T")
 
@@ -43,13 +45,22 @@ class Session:
     """By run, the exception that a node in this process last raised."""
     stopped: threading.Event = field(default_factory=threading.Event)
     """Set when an in-process client closes. Its runs no longer advance, so waiting for them is an error."""
+    driver: LocalDriver | None = None
+    """What advances the runs of an in-process client or call."""
 
     def check_open(self) -> None:
+        """Make sure that something will advance the runs of an in-process client."""
         if self.stopped.is_set():
             raise RuntimeError(
                 "This local client is closed, so its runs stand still. Do this inside its `with` block, "
                 "or open another client on the same store."
             )
+        if self.driver:
+            self.driver.get()
+
+    def starting(self, run_id: str) -> AbstractContextManager[None]:
+        """Wrap a call that sets a run going. An in-process run gets the caller's context variables."""
+        return self.driver.get().contexts.starting(run_id) if self.driver else nullcontext()
 
     def plan(self, graph: str, given: Plan | None = None) -> Plan | None:
         return (self.served or {}).get(graph, given)

@@ -95,9 +95,7 @@ def submit(
         if len(text) > INLINE_BYTES:
             encoded, values = Stored(ValueId(uid)), {uid: Value(text)}
         if chosen_id is not None:
-            digest = hashlib.sha256(
-                json.dumps([name, thread, plain(tree)], sort_keys=True).encode()
-            ).hexdigest()
+            digest = _digest(name, thread, tree)
     spec = RunSpec(
         uid=uid,
         input=encoded,
@@ -113,7 +111,7 @@ def submit(
         update=update,
     )
     store = session.store
-    with tracing.submission(name, run_id, spec):
+    with session.starting(run_id), tracing.submission(name, run_id, spec):
         text = write(Request("submit", spec=spec))
         submission = Submission(run_id, name, digest, text, values, thread, given.get("if_busy"))
         verdict, busy = store.submit(submission)
@@ -130,6 +128,15 @@ def submit(
     if verdict == "busy":
         raise thread_busy(session, name, plan, thread, busy or "")
     return Handle(session, run_id, plan).of(name, thread)
+
+
+def _digest(name: str, thread: str | None, input: Tree) -> str:
+    """What tells a repeat of a submission from another submission under the same run id."""
+    try:
+        text = json.dumps([name, thread, plain(input)], sort_keys=True)
+    except ValueError:  # Python refuses to print an int of thousands of digits.
+        text = json.dumps([name, thread, input], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def thread_busy(session: Session, name: str, plan: Plan | None, thread: str | None, turn: str) -> ThreadBusy:

@@ -20,7 +20,9 @@ from ..protocol.records import DEFAULT_RETENTION_SECONDS, Dispatch, Member
 from ..store.cache import ValueCache
 from ..store.memory import MemoryStore
 from ..streams import background
+from ..streams.isolation import copy_context
 from ..values.codec import Codec
+from .run_contexts import RunContexts
 from .stepper import RunStepper
 
 SLOTS = 256
@@ -49,6 +51,7 @@ class Driver:
         private: bool = False,
         callback_seconds: float | None = None,
         retention_seconds: float = DEFAULT_RETENTION_SECONDS,
+        context: contextvars.Context | None = None,
     ) -> None:
         self.plans = {name: _keeping_objects(plan, store) for name, plan in plans.items()}
         self.causes: dict[str, BaseException] = {}
@@ -64,7 +67,7 @@ class Driver:
             cache=cache,
         )
         self._runner = TaskRunner(store, self.plans, worker=self._id, runtime=runtime, cache=cache)
-        self._context = contextvars.copy_context()
+        self.contexts = RunContexts(store, copy_context(context))
         self._changed = threading.Condition()
         self._tasks: deque[Dispatch] = deque()
         self._woken = self._closed = False
@@ -103,7 +106,7 @@ class Driver:
             and (self._woken or (self._tasks and self._free_slots))
         ):
             self._idle_threads += 1
-            background.spawn(partial(self._context.copy().run, self._work))
+            background.spawn(self._work)
 
     def _work(self) -> None:
         while True:
@@ -129,7 +132,7 @@ class Driver:
             if lease := self._store.lease(self._graphs, 0):
                 if not self._private:  # Other runs must not wait for this transition, which may be slow.
                     self._wake()
-                sent = self._stepper.advance(lease)
+                sent = self.contexts.of(lease.run.id).copy().run(self._stepper.advance, lease)
         except StoreUnavailable as error:
             log.warning("run is waiting for the store", error=str(error))
         except Exception:  # If this thread died while counted as idle, no other thread would start.
@@ -158,7 +161,7 @@ class Driver:
                     self._free_slots += 1
 
         try:
-            self._context.copy().run(self._runner.run, task, finishing)
+            self.contexts.of(task.run_id).copy().run(self._runner.run, task, finishing)
         except Exception:
             log.exception("task could not be run", run=task.run_id, task=task.task_id)
         if not slot_freed:

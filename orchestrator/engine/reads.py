@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextvars
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
@@ -14,6 +13,7 @@ from ..protocol.records import Lease
 from ..store.cache import StoredValues, ValueCache
 from ..store.roles import Store
 from ..streams import background
+from ..streams.isolation import copy_context, isolated
 
 T = TypeVar("T")
 
@@ -57,7 +57,7 @@ class StoreReads(StoredValues):
 
     def call(self, thunk: Callable[[], T]) -> T:
         if self._deadline is None:
-            return thunk()
+            return isolated(thunk)
         outcome: Future[T] = Future()
 
         def run() -> None:
@@ -67,13 +67,15 @@ class StoreReads(StoredValues):
                 outcome.set_exception(error)
 
         give_up_at = time.monotonic() + self._deadline
-        background.spawn(partial(contextvars.copy_context().run, run))
+        background.spawn(partial(copy_context().run, run))
         while not outcome.done():
             self._renew()
             now = time.monotonic()
             if now >= give_up_at:
                 raise TimeoutError(f"no result within {self._deadline:g} s. Move slow work into a node.")
             wait([outcome], min(give_up_at, self._renew_at) - now)
+        if (raised := outcome.exception()) is not None:  # `result` would miss an exception that is falsy.
+            raise raised
         return outcome.result()
 
     def _renew(self) -> None:

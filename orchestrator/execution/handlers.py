@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import contextvars
+import queue
 import sys
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from queue import SimpleQueue
 from typing import Any, Literal
 
 from ..graph.plan import NodePath, Plan
 from ..graph.signatures import check_handler
 from ..logs import log
 from ..streams import background
+from ..streams.isolation import copy_context
 from ..streams.stream import Stream, StreamWriter
 from ..values.codec import Tree
 
@@ -81,7 +81,7 @@ class HandlerGroup:
     ) -> None:
         self._members = [(handler, replace(info, data={})) for handler in handlers]
         self._decode, self._resolve = decode, resolve
-        self._queue: SimpleQueue[Callable[[], None] | None] | None = None
+        self._queue: queue.SimpleQueue[Callable[[], None] | None] | None = None
         self._drained = threading.Event()
         self._writers: dict[str, list[StreamWriter[Tree]]] = {}
 
@@ -98,8 +98,8 @@ class HandlerGroup:
             return (stream.map(self._decode),)
 
         if self._queue is None and any(hasattr(handler, hook) for handler, _ in self._members):
-            self._queue = SimpleQueue()
-            background.spawn(partial(contextvars.copy_context().run, self._serve, self._queue))
+            self._queue = queue.SimpleQueue()
+            background.spawn(partial(copy_context().run, self._serve, self._queue))
         self.tell(hook, pipe)
 
     def chunk(self, hook: str, tree: Tree) -> None:
@@ -134,10 +134,10 @@ class HandlerGroup:
     def _call(self, method: Callable[..., Any], hook: str, info: RunInfo, *arguments: Any) -> None:
         try:
             self._resolve(method(info, *arguments))
-        except (Exception, SystemExit):
+        except BaseException:
             log.exception("handler raised", hook=hook, node=info.node or info.name)
 
-    def _serve(self, queue: SimpleQueue[Callable[[], None] | None]) -> None:
-        while call := queue.get():
+    def _serve(self, calls: queue.SimpleQueue[Callable[[], None] | None]) -> None:
+        while call := calls.get():
             call()
         self._drained.set()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterable, Callable, Iterable
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator
 from contextlib import AsyncExitStack, ExitStack
 from functools import partial
 from typing import Any
@@ -67,6 +67,8 @@ class NodeInvocation:
         self._given: Any = None
         self.answers = Answers(spec, partial(logged_questions, attempt))
         self._deferred = False
+        self._is_async = False
+        """Whether the node is on an event loop. Behind a plain decorator, only its result shows that."""
         self._input: Stream[Any] | None = None
         self._texts: list[str] = []
         self._trees: list[Tree] = []
@@ -115,7 +117,7 @@ class NodeInvocation:
                 if inspect.isawaitable(result) or (gives_stream and _only_async(result)):
                     return self._on_loop(lambda: result)
                 if gives_stream:
-                    self._take(result)
+                    self._take(self._chunks_in(result))
                 return result
             except BaseException as error:
                 failure = error
@@ -123,13 +125,15 @@ class NodeInvocation:
         raise failure  # A task's resource caught the node's exception as it closed. The node still failed.
 
     def _on_loop(self, start: Any) -> Any:
+        self._is_async = True
+
         async def perform() -> Any:
             async with AsyncExitStack() as self.exit_stack:
                 try:
                     result = start()
                     result = await result if inspect.isawaitable(result) else result
                     if self._node.call.gives_stream:
-                        await self._atake(result)
+                        await self._atake(self._chunks_in(result))
                     return result
                 except BaseException as error:
                     failure = error
@@ -143,6 +147,10 @@ class NodeInvocation:
         # producer's error.
         live = self._input is not None and self._attempt.spec.provisional
         self._attempt.on_stop(partial(background.after, _LAST_READ_SECONDS, cancel) if live else cancel)
+
+    def _chunks_in(self, result: Any) -> Any:
+        whole = self._node.call.may_give_value and not isinstance(result, Iterator | AsyncIterable)
+        return [result] if whole else result
 
     def _take(self, chunks: Iterable[Any]) -> None:
         try:
@@ -196,10 +204,10 @@ class NodeInvocation:
             if self.handlers:
                 self.handlers.end("on_start_stream")
             # An async node cannot wait inside `ctx.state` and the like, so it waits here in case.
-            if node.call.is_async and node.call.takes_ctx:
+            if self._is_async and node.call.takes_ctx:
                 yield from attempt.confirmation()
         except Stopped:
-            if node.call.is_async:
+            if self._is_async:
                 raise asyncio.CancelledError from None
             raise
 

@@ -8,11 +8,19 @@ import inspect
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    ExitStack,
+    asynccontextmanager,
+    contextmanager,
+)
 from typing import Any, Generic, Literal, Protocol, TypeVar, overload
 
+from ..callables import is_generator, layers_of, name_of
 from ..errors import GraphError
 from ..logs import log
+from ..streams.forking import ForkAware
 from ..streams.sources import call_soon
 
 T = TypeVar("T")
@@ -27,14 +35,22 @@ class Resource(Generic[T]):
     """A generator function that was marked with `@resource`. Pass it to `ctx.resource` to get its value."""
 
     def __init__(self, opener: Any, scope: str) -> None:
-        self.name = getattr(opener, "__name__", repr(opener))
-        self.is_async = inspect.isasyncgenfunction(opener)
-        if not self.is_async and not inspect.isgeneratorfunction(opener):
+        self.name = name_of(opener)
+        generators = [each for each in layers_of(opener) if is_generator(each)] if callable(opener) else []
+        if not generators:
             raise GraphError(f"The resource {self.name} must be a generator: open, yield once, then close.")
         if scope not in ("process", "task"):
             raise GraphError(f"The resource {self.name} has scope={scope!r}. Pass 'process' or 'task'.")
-        self.scope = scope
-        self.manager: Callable[[], Any] = (asynccontextmanager if self.is_async else contextmanager)(opener)
+        self.scope, self._opener = scope, opener
+        self.is_async = inspect.isasyncgenfunction(generators[0])
+        self.manager: Callable[[], Any] = self._manager
+
+    def _manager(self) -> Any:
+        """A context manager that opens and closes the resource once."""
+        opened = self._opener()
+        if isinstance(opened, AbstractContextManager | AbstractAsyncContextManager):
+            return opened  # The generator was also decorated with `contextmanager`.
+        return (asynccontextmanager if self.is_async else contextmanager)(lambda: opened)()
 
     def __repr__(self) -> str:
         return f"<resource {self.name}>"
@@ -55,7 +71,7 @@ def resource(opener: Any = None, /, *, scope: str = "process") -> Any:
     `scope="process"`, all nodes in the process share the value until the process ends. With `scope="task"`,
     each attempt opens its own, on the node's thread, and closes it when the node ends.
     """
-    return Resource(opener, scope) if opener else lambda opener: Resource(opener, scope)
+    return (lambda opener: Resource(opener, scope)) if opener is None else Resource(opener, scope)
 
 
 class _OpenAsync:
@@ -76,7 +92,9 @@ class _OpenAsync:
                     await self.release.wait()
                 except asyncio.CancelledError:
                     return  # Its loop is ending. The resource closes as if it had been released.
-        except Exception as error:
+        except asyncio.CancelledError:
+            raise
+        except BaseException as error:
             if self.opened.done():
                 log.exception("resource raised as it closed", resource=wanted.name)
             else:
@@ -86,10 +104,17 @@ class _OpenAsync:
             self.closed.set_result(None)
 
 
-class Resources:
-    """The open resources of a process. One that fails to open is tried again by the next node that asks."""
+class Resources(ForkAware):
+    """The open resources of a process. One that fails to open is tried again by the next node that asks.
+
+    Each opens and closes with no context variables set, since it serves other runs than the one that asked.
+    """
 
     def __init__(self) -> None:
+        self._reset()
+        self._watch_forks()
+
+    def _reset(self) -> None:
         self._locks: dict[Resource[Any], threading.RLock] = {}
         self._values: dict[Resource[Any], Any] = {}
         self._stack = ExitStack()
@@ -98,7 +123,9 @@ class Resources:
     def get(self, wanted: Resource[T]) -> T:
         with self._locks.setdefault(wanted, threading.RLock()):
             if wanted not in self._values:
-                self._values[wanted] = self._stack.enter_context(wanted.manager())
+                context, exits = contextvars.Context(), ExitStack()
+                self._values[wanted] = context.run(lambda: exits.enter_context(wanted.manager()))
+                self._stack.callback(context.run, exits.close)
             value: T = self._values[wanted]
             return value
 
@@ -110,6 +137,15 @@ class Resources:
         value: T = await asyncio.shield(self._held[key].opened)
         return value
 
+    def _after_fork_in_child(self) -> None:
+        """The child opens its own resources. It must never close its parent's, whose sockets it shares."""
+        if self._values or self._held:
+            import ctypes
+
+            # A generator that is collected runs its `finally`, even at exit. This reference never ends.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object((self._stack, self._held)))
+        self._reset()
+
     def close(self) -> None:
         for held in reversed(list(self._held.values())):
             if held.loop.is_running():
@@ -118,5 +154,5 @@ class Resources:
         self._values.clear()
         try:
             self._stack.close()
-        except Exception:
+        except (Exception, SystemExit):
             log.exception("resource raised as it closed")

@@ -4,14 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import cast
 
 from .. import errors
-from ..errors import Interrupted, NodeFailed, OrchestratorError, UnreadableRecord, error_to_json
+from ..error_text import message_of
+from ..errors import (
+    Interrupted,
+    NodeFailed,
+    OrchestratorError,
+    UnreadableRecord,
+    error_to_json,
+    known_class,
+    text_of,
+)
 from ..graph.plan import show_path
 from ..protocol.events import attempt_event
 from ..protocol.format import write
 from ..protocol.messages import Outcome
 from ..store.cache import StoredValues
+from ..streams import django_orm
 from .attempt import Attempt, Stopped
 from .context import Asked, RetryTask
 from .invocation import Deferred, NodeInvocation
@@ -52,7 +63,12 @@ def run_attempt(
     try:
         outcome = _invoke(invocation, node)
     except BaseException as error:
-        outcome, failure = _failed(attempt, node, error)
+        try:
+            outcome, failure = _failed(attempt, node, error)
+        except BaseException as fault:
+            # Every attribute of an exception is users' code. An attempt with no outcome would run again.
+            plain = RuntimeError(f"{type(error).__name__} could not be described: {message_of(fault)}")
+            outcome, failure = _failed(attempt, node, plain)
     if attempt.time_limit:
         attempt.time_limit.cancel()
     if invocation.starved:
@@ -105,22 +121,22 @@ def _invoke(invocation: NodeInvocation, node: ResolvedNode) -> Outcome:
 def _failed(attempt: Attempt, node: ResolvedNode, error: BaseException) -> tuple[Outcome, OrchestratorError]:
     where = {"node": show_path(attempt.spec.path), "step": attempt.spec.step}
     # An error that names a run came out of another graph, which the node itself called.
-    if isinstance(error, _VALUE_ERRORS) and error.run_id is None:
-        text = error.args[0] if error.node else f"{node.label}: {error.args[0]}"
-        failure: OrchestratorError = type(error)(text, **{**where, **vars(error)})
+    if issubclass(type(error), _VALUE_ERRORS) and (own := cast(OrchestratorError, error)).run_id is None:
+        text = text_of(own) if own.node else f"{node.label}: {text_of(own)}"
+        failure: OrchestratorError = known_class(own)(text, **{**where, **vars(own)})
         failure.__traceback__ = error.__traceback__
         return Outcome("failed", error=error_to_json(failure)), failure
     failure = NodeFailed.wrap(_without_our_frames(error), node.label, **where)
     retry = node.policy.retry
-    retryable = retry is not None and isinstance(error, retry.on)
+    retryable = retry is not None and issubclass(type(error), retry.on)
     return Outcome("failed", error=error_to_json(failure), retryable=retryable), failure
 
 
 def _without_our_frames(error: BaseException) -> BaseException:
-    trace = error.__traceback__
-    while trace and trace.tb_next and trace.tb_frame.f_globals.get("__package__") == __package__:
+    trace, ours = error.__traceback__, (f"{__package__}.", django_orm.__name__)
+    while trace and trace.tb_next and str(trace.tb_frame.f_globals.get("__name__")).startswith(ours):
         trace = trace.tb_next
-    return error.with_traceback(trace)
+    return BaseException.with_traceback(error, trace)
 
 
 def _time_out(

@@ -17,6 +17,7 @@ from ..protocol.messages import Outcome, TaskSpec
 from ..protocol.records import Claim, Dispatch, Value
 from ..store.cache import StoredValues, ValueCache, owner_key
 from ..store.roles import Store
+from ..streams.isolation import isolated
 from ..values.codec import Codec
 from . import tracing
 from .attempt import Attempt
@@ -79,7 +80,8 @@ class TaskRunner:
                 return run_attempt(attempt, node, self._values(graph, attempt), self._runtime, finishing)
 
             perform = partial(tracing.attempt, graph, claim.run_id, spec, work)
-            return self._supervisor(graph, attempt, perform) if self._supervisor else perform()
+            supervisor = self._supervisor
+            return isolated(partial(supervisor, graph, attempt, perform) if supervisor else perform)
 
     def hand_back(self, dispatch: Dispatch) -> None:
         """Leave a task for another worker. This spends none of the task's attempts."""

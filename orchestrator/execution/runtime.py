@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import os
 import threading
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from typing import Any, TypeVar
 
 from ..graph.signatures import check_handler
 from ..streams import background
+from ..streams.django_orm import with_own_connections
 from ..streams.sources import call_soon
 from .resources import Resources
 
@@ -32,6 +34,7 @@ class Runtime:
     """The event loop that a sync call is blocking, on which nothing can run until the call returns."""
 
     def __post_init__(self) -> None:
+        self._pid = os.getpid()
         for handler in self.handlers:
             check_handler(handler)
 
@@ -39,7 +42,7 @@ class Runtime:
         self, start: Callable[[], Awaitable[T]], on_start: Callable[[Callable[[], None]], None] | None = None
     ) -> T:
         """Await `start()` on the event loop, blocking this thread. `on_start` gets a way to cancel it."""
-        loop = self.loop if self.loop and self.loop.is_running() else background.event_loop(self.blocked)
+        loop = self._event_loop()
         over = threading.Event()
         results: list[T] = []
         errors: list[BaseException] = []
@@ -47,7 +50,7 @@ class Runtime:
 
         async def guarded() -> None:
             try:
-                results.append(await start())
+                results.append(await with_own_connections(start))
             except BaseException as error:  # A task that raises SystemExit would stop the loop.
                 errors.append(error)
 
@@ -63,6 +66,12 @@ class Runtime:
         if results:
             return results[0]
         raise errors[0] if errors else asyncio.CancelledError()
+
+    def _event_loop(self) -> asyncio.AbstractEventLoop:
+        # In a forked child, the parent's loop still claims to be running.
+        if self.loop and self.loop.is_running() and self._pid == os.getpid():
+            return self.loop
+        return background.event_loop(self.blocked)
 
     def resolve(self, result: Any) -> Any:
         """Await a function's result if it is awaitable, and read an async generator into a list."""

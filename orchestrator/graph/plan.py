@@ -44,6 +44,8 @@ class Call:
     """A coroutine function or an async generator function."""
     takes_stream: bool = False
     gives_stream: bool = False
+    may_give_value: bool = False
+    """A generator whose decorator may return a whole value instead. That value is then the only chunk."""
     takes_ctx: bool = False
     takes_state: bool = False
     expects: Any = Any

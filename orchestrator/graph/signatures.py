@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 from collections import abc
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from dataclasses import dataclass, replace
 from inspect import Parameter
 from typing import Any, Literal, get_args, get_origin
 
+from ..callables import is_generator, layers_of, name_of
 from ..errors import GraphError
 from ..streams.stream import Stream
 from ..values.hints import unwrap
@@ -21,6 +21,8 @@ Role = Literal["node", "state function", "condition", "route", "merge", "extract
 
 _STREAMS = (abc.Iterator, abc.AsyncIterator, abc.Generator, abc.AsyncGenerator, Stream)
 _ITERABLES = (*_STREAMS, abc.Iterable, abc.AsyncIterable)
+_VAGUE = (Any, abc.Iterable, abc.AsyncIterable)
+"""Return types that do not say whether a decorated generator still gives a stream."""
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD, Parameter.VAR_POSITIONAL)
 _FORMS: dict[tuple[bool, bool], Form] = {
     (False, False): "invoke",
@@ -82,8 +84,8 @@ def read_call(fn: Any, role: Role, names: Names, streams: tuple[bool, bool] | No
     """
     if not callable(fn):
         raise GraphError(f"a {type(fn).__name__} is not a function. Pass one that takes {_USAGE[role]}.")
-    outer = _function_of(fn)
-    inner = _function_of(inspect.unwrap(outer))
+    layers = layers_of(fn)
+    outer, inner = layers[0], layers[-1]
     namespace = Namespace(inner, names)
     try:
         signature = inspect.signature(fn)
@@ -96,7 +98,14 @@ def read_call(fn: Any, role: Role, names: Names, streams: tuple[bool, bool] | No
     is_async = inspect.iscoroutinefunction(outer) or inspect.isasyncgenfunction(outer)
     if _origin(gives) in (abc.Awaitable, abc.Coroutine) and not is_async:
         is_async, gives = True, (get_args(_bare(gives)) or (Any,))[-1]
-    yields = inspect.isgeneratorfunction(outer) or inspect.isasyncgenfunction(outer)
+    yields = is_generator(outer)
+    if (
+        role == "node"
+        and not (yields or streams)
+        and any(map(is_generator, layers))
+        and _origin(gives) in _VAGUE
+    ):
+        call, gives, yields = replace(call, may_give_value=True), Any, True
     takes_stream, gives_stream = streams or (_origin(takes) in _STREAMS, yields or _origin(gives) in _STREAMS)
     if yields and not gives_stream:
         raise GraphError(f"{name_of(fn)} yields chunks. Name it {_FORMS[takes_stream, True]} instead.")
@@ -117,13 +126,6 @@ def check_handler(handler: Any) -> None:
         raise GraphError(f"{handler.__name__} is a class. Pass an instance: {handler.__name__}(...).")
     if not any(hasattr(handler, hook) for hook in _HOOKS):
         raise GraphError(f"{name_of(handler)} is no handler. Give it one of the methods {', '.join(_HOOKS)}.")
-
-
-def name_of(fn: Any) -> str:
-    """A function's name for messages, or the class name of a callable object."""
-    while isinstance(fn, functools.partial):
-        fn = fn.func
-    return str(getattr(fn, "__name__", type(fn).__name__))
 
 
 def _bind(fn: Callable[..., Any], signature: inspect.Signature, role: Role) -> tuple[Call, list[Parameter]]:
@@ -147,16 +149,6 @@ def _bind(fn: Callable[..., Any], signature: inspect.Signature, role: Role) -> t
         listed = ", ".join(signature.parameters)
         raise GraphError(f"{name_of(fn)}({listed}) cannot be called. Make it take {_USAGE[role]}.") from None
     return Call(fn, takes_ctx=takes_ctx, takes_state=takes_state), [first, second if count == 2 else absent]
-
-
-def _function_of(fn: Any) -> Any:
-    """The function or class whose code runs when `fn` is called."""
-    if isinstance(fn, functools.partial):
-        return _function_of(fn.func)
-    if inspect.ismethod(fn):
-        return _function_of(fn.__func__)
-    method = type(fn).__call__
-    return method if inspect.isfunction(method) and not isinstance(fn, type) else fn
 
 
 def _bare(hint: Any) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .. import limits
+from ..error_text import message_of
 from ..errors import InvalidBranch, InvalidInput, LimitExceeded, NodeFailed, OrchestratorError
 from ..graph.each import Failure
 from ..graph.plan import EachBody, show_path
@@ -120,7 +121,7 @@ def collect_failure(transition: Transition, failed: ChildId, error: Orchestrator
             if each.collect_errors and (each.max_failures is None or scope.failures < each.max_failures):
                 raised = isinstance(error, NodeFailed) and error.type
                 kind, message = (
-                    (raised, vars(error)["message"]) if raised else (type(error).__name__, str(error))
+                    (raised, vars(error)["message"]) if raised else (type(error).__name__, message_of(error))
                 )
                 failure = transition.plan.codec.encode(Failure(int(name_in_parent(item)), kind, message))
                 scopes.abandon(transition, item)

@@ -97,7 +97,7 @@ def succeed(transition: Transition, action: Succeed) -> None:
 def fail(transition: Transition, error: OrchestratorError) -> None:
     transition.summary.error = error_to_json(error)
     transition.graph_events.append(GraphEvent("error", (), error=error))
-    data = {"error": transition.summary.error["error"], "message": error.args[0]}
+    data = {"error": transition.summary.error["error"], "message": transition.summary.error["text"]}
     _end(transition, Status.FAILED, data, error.node)
 
 

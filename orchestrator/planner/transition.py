@@ -13,6 +13,7 @@ from ..errors import (
     StoreUnavailable,
     UnreadableRecord,
     known_class,
+    text_of,
 )
 from ..graph.plan import Node, NodePath, Plan, show_path
 from ..protocol.actions import Action, AdvanceEach
@@ -263,13 +264,14 @@ class Transition:
             return self.reads.call(thunk)
         except (StoreUnavailable, UnreadableRecord, NeedsCommit):
             raise
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
             node = show_path(path) or None
             # An error that extends only the root, such as `ToolError`, would lose its name on its way to the
             # client. So it is wrapped, like any error that is not ours.
-            if isinstance(error, OrchestratorError) and known_class(error) is not OrchestratorError:
+            ours = issubclass(type(error), OrchestratorError)  # `isinstance` could run the error's own code.
+            if ours and isinstance(error, OrchestratorError) and known_class(error) is not OrchestratorError:
                 if isinstance(error, InvalidInput) and node and not error.node:
-                    error.args = (f"{label} at {node!r}: {error}",)
+                    error.args = (f"{label} at {node!r}: {text_of(error)}",)
                 error.node = error.node or node
                 raise
             raise NodeFailed.wrap(error, f"{label} at {node!r}" if node else label, node=node) from error

@@ -11,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from ..error_text import message_of
 from ..errors import OrchestratorError
 from ..graph.compiled import CompiledGraph
 from ..graph.plan import DEFAULT_QUEUE, Plan
@@ -56,7 +57,9 @@ def _import(app: str) -> ModuleType:
     except Exception as error:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
         where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
-        raise OrchestratorError(f"Importing {app} raised {type(error).__name__}: {error}{where}") from error
+        raise OrchestratorError(
+            f"Importing {app} raised {type(error).__name__}: {message_of(error)}{where}"
+        ) from error
 
 
 class _NotLoaded(Exception):

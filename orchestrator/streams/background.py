@@ -1,20 +1,28 @@
 """The threads that a process shares: a pool that grows on demand, a timer, and an event loop.
 
-All are daemons, start on first use, and start afresh after a fork.
+All are daemons, start on first use, and start afresh after a fork. Each callback starts with no context
+variables set.
 """
 
 from __future__ import annotations
 
 import asyncio
+import contextvars
 import heapq
 import itertools
 import os
+import queue
 import threading
 import time
 from collections.abc import Callable
-from queue import Empty, SimpleQueue
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import Any
 
 from ..logs import log
+from .greenlets import start_thread
+from .isolation import isolated
 
 Callback = Callable[[], object]
 
@@ -26,27 +34,28 @@ class _Pool:
     """Threads without a limit on their number. A callback never waits for a free thread."""
 
     def __init__(self) -> None:
-        self._idle: list[SimpleQueue[Callback]] = []
+        self._idle: list[queue.SimpleQueue[Callback]] = []
 
     def spawn(self, callback: Callback) -> None:
         try:
             self._idle.pop().put(callback)
         except IndexError:
-            callbacks: SimpleQueue[Callback] = SimpleQueue()
+            # Looked up at each use, since gevent may patch `queue` after this module was imported.
+            callbacks: queue.SimpleQueue[Callback] = queue.SimpleQueue()
             callbacks.put(callback)
-            threading.Thread(target=self._serve, args=(callbacks,), name="orchestrator", daemon=True).start()
+            start_thread(partial(self._serve, callbacks), "orchestrator")
 
-    def _serve(self, callbacks: SimpleQueue[Callback]) -> None:
+    def _serve(self, callbacks: queue.SimpleQueue[Callback]) -> None:
         while True:
             try:
                 callback = callbacks.get(timeout=IDLE_SECONDS)
-            except Empty:
+            except queue.Empty:
                 try:
                     return self._idle.remove(callbacks)
                 except ValueError:  # `spawn` has just taken this thread from the idle list.
                     continue
             try:
-                callback()
+                isolated(callback, contextvars.Context())
             except Exception:
                 log.exception("background call raised")
             del callback
@@ -82,7 +91,7 @@ class _Timer:
             heapq.heappush(self._calls, (due, next(self._numbers), call))
             if self._wakes_at is None:
                 self._wakes_at = due
-                threading.Thread(target=self._serve, name="orchestrator-timer", daemon=True).start()
+                start_thread(self._serve, "orchestrator-timer")
             elif due < self._wakes_at:
                 self._changed.notify()
         return call
@@ -99,32 +108,53 @@ class _Timer:
                 self._changed.wait(self._wakes_at - now)
 
 
+class _LoopExecutor(ThreadPoolExecutor):
+    """The threads of `asyncio.to_thread` and `run_in_executor`, which nodes of all runs share."""
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        return super().submit(isolated, partial(fn, *args, **kwargs), contextvars.Context())
+
+
+def _run_loop(loop: asyncio.AbstractEventLoop) -> None:
+    """Run the loop for good, even if users' code stops it or one of its tasks raises `SystemExit`."""
+    loop.set_default_executor(_LoopExecutor(thread_name_prefix="asyncio"))
+    while not loop.is_closed():
+        with suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
+
+
 class _Shared:
     def __init__(self) -> None:
         self.pool, self.timer, self.lock = _Pool(), _Timer(), threading.Lock()
         self.loops: list[asyncio.AbstractEventLoop] = []
 
 
-_shared = _Shared()
-os.register_at_fork(after_in_child=lambda: globals().update(_shared=_Shared()))
+_instance: dict[None, _Shared] = {}
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_instance.clear)
+
+
+def _shared() -> _Shared:
+    """Made at the first use, so that its locks are gevent's if gevent has patched the process by then."""
+    return _instance.get(None) or _instance.setdefault(None, _Shared())
 
 
 def spawn(callback: Callback) -> None:
     """Call `callback` on another thread, at once."""
-    _shared.pool.spawn(callback)
+    _shared().pool.spawn(callback)
 
 
 def after(seconds: float, callback: Callback) -> ScheduledCall:
     """Call `callback` on another thread, later. It may still run if it is cancelled as it falls due."""
-    return _shared.timer.after(seconds, callback)
+    return _shared().timer.after(seconds, callback)
 
 
 def event_loop(blocked: asyncio.AbstractEventLoop | None = None) -> asyncio.AbstractEventLoop:
     """The process's shared event loop. A caller that is blocking that loop names it, and gets another."""
-    with _shared.lock:
-        loops = _shared.loops
+    with _shared().lock:
+        loops = _shared().loops
         depth = loops.index(blocked) + 1 if blocked in loops else 0
         if depth == len(loops):
             loops.append(asyncio.new_event_loop())
-            threading.Thread(target=loops[-1].run_forever, name="orchestrator-loop", daemon=True).start()
+            start_thread(partial(_run_loop, loops[-1]), "orchestrator-loop")
         return loops[depth]

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import asyncio
-import contextvars
+import queue
 import threading
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future
-from queue import SimpleQueue
+from functools import partial
 from typing import Any
 
 from ..errors import StreamClosed
+from .greenlets import start_thread
+from .isolation import copy_context, isolated
 from .sources import END, PENDING, Cleanups, Failed, Poller, Waiters, call_soon
 
 
@@ -65,7 +67,7 @@ class FromIterator:
         self._iterator = iterator
         self._in_memory = in_memory
         self._lock = threading.RLock()
-        self._requests: SimpleQueue[Future[Any] | None] | None = None
+        self._requests: queue.SimpleQueue[Future[Any] | None] | None = None
         self._demand = _Demand()
         self._cleanup: Future[None] = Future()
         self._reading = self._closed = False
@@ -87,11 +89,10 @@ class FromIterator:
 
     def _poll_thread(self, poller: Poller) -> Any:
         if self._requests is None:
-            self._requests = SimpleQueue()
+            self._requests = queue.SimpleQueue()
             weakref.finalize(self, self._requests.put, None)
-            arguments = (_serve, self._iterator, self._requests, self._cleanup)
-            run = contextvars.copy_context().run
-            threading.Thread(target=run, args=arguments, name="orchestrator-stream", daemon=True).start()
+            serve = partial(_serve, self._iterator, self._requests, self._cleanup)
+            start_thread(partial(isolated, serve, copy_context()), "orchestrator-stream")
         return self._demand.poll(poller, self._requests.put)
 
     def close(self) -> Cleanups:
@@ -109,7 +110,9 @@ class FromIterator:
         return []
 
 
-def _serve(iterator: Iterator[Any], requests: SimpleQueue[Future[Any] | None], cleanup: Future[None]) -> None:
+def _serve(
+    iterator: Iterator[Any], requests: queue.SimpleQueue[Future[Any] | None], cleanup: Future[None]
+) -> None:
     while request := requests.get():
         request.set_result(_next(iterator))
     try:
@@ -184,7 +187,7 @@ class _Pump:
         task = self._task = self.loop.create_task(self._run())
         task.add_done_callback(self._finish)
         if loop is None:
-            threading.Thread(target=_run_loop, args=(task,), name="orchestrator-stream", daemon=True).start()
+            start_thread(partial(_run_loop, task), "orchestrator-stream")
 
     def ask(self, request: Future[Any]) -> None:
         assert self.loop

@@ -2,7 +2,8 @@
 
 A routine is a generator. It calls the store directly. It yields a `Wait` where it would block on anything
 else, and a list when it has items for its reader. A sync caller runs the code between two yields on its own
-thread. An async caller has that code run on a background thread, and holds no thread during a `Wait`.
+thread. An async caller has that code run on a background thread, with the caller's context variables, and
+holds no thread during a `Wait`.
 """
 
 from __future__ import annotations
@@ -10,9 +11,11 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Callable, Generator
+from functools import partial
 from typing import Any, NamedTuple, TypeVar, cast
 
 from . import background, sources
+from .isolation import copy_context
 from .sources import END, PENDING, Cleanups, Failed, Poller
 from .stream import Stream
 
@@ -73,7 +76,7 @@ class _Running:
             if poller.may_block:
                 self._step()
             else:
-                self._spawn(self._step_and_wake)
+                self._spawn(partial(copy_context().run, self._step_and_wake))
         return PENDING
 
     def _step(self) -> None:

@@ -75,4 +75,4 @@ def _without_user_data(failure: OrchestratorError, run_id: str) -> NodeFailed:
     """The failure as Flower may show it: its type and frames, but no message, which may quote user data."""
     kind = failure.type if isinstance(failure, NodeFailed) and failure.type else type(failure).__name__
     shown = NodeFailed(f"{kind}. For its message, run: orchestrator runs show {run_id}")
-    return shown.with_traceback((failure.__cause__ or failure).__traceback__)
+    return shown.with_traceback((failure if failure.__cause__ is None else failure.__cause__).__traceback__)

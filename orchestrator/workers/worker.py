@@ -30,6 +30,7 @@ from ..process.membership import Membership, member_id
 from ..process.monitoring import endpoints
 from ..process.settings import Settings
 from ..protocol.records import Member
+from ..streams import django_orm
 from .consumer import Batching, Consumer, take_over_commands
 from .task import NodeTask, Runners
 
@@ -70,6 +71,7 @@ class Worker(worker.Worker):  # type: ignore[misc]
         # JSON.
         warnings.filterwarnings("ignore", category=SecurityWarning)
         self._plans = load_plans(settings.app)
+        django_orm.close_connections()  # The children of a prefork pool would share those of the import.
         tracing.export("worker")
         self._store = open_store(settings)
         self._store.members()  # Fail at once on a wrong URL or password, and do not retry for ever.

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, cast
 
 from orchestrator import Context, RetryTask
+from orchestrator.error_text import message_of
 
 from ..chunks import concat_messages
 from ..errors import RetriesExhausted
@@ -149,7 +150,7 @@ class ModelNode:
                 f"The model of {self.view.name!r} gave no usable reply in {attempt.number} attempts. "
                 f"{refused}"
             ) from attempt.error
-        if attempt.error:
+        if attempt.error is not None:
             raise attempt.error
 
     def _fail_over(self, attempt: ModelAttempt, carry: Carry, history: list[Message], ctx: Context) -> None:
@@ -171,7 +172,7 @@ ModelNode.__name__ = "ModelCall"
 
 
 def _describe_failure(error: Exception | None) -> str:
-    return f"{type(error).__name__}: {error}" if error else "The reply was rejected."
+    return f"{type(error).__name__}: {message_of(error)}" if error is not None else "The reply was rejected."
 
 
 def _diff(old: list[Message], new: list[Message]) -> tuple[int, list[Message]]:

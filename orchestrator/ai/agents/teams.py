@@ -8,9 +8,10 @@ from itertools import pairwise
 from typing import Any, Literal
 
 from orchestrator import END, START, CompiledGraph, Graph, GraphError, MaxStepsExceeded, Passthrough
+from orchestrator.callables import wraps_async
 
 from ..messages import Message
-from ..tools import is_async, repeated
+from ..tools import repeated
 from .actions import action_of, action_tool
 from .agent import Agent
 from .base import AgentPlacement, BaseAgent, check_count
@@ -140,7 +141,7 @@ class LoopAgent(Team):
         description: str = "",
     ) -> None:
         self._limit = sys.maxsize if max_iterations is None else check_count(max_iterations, "max_iterations")
-        if until and is_async(until):
+        if until and wraps_async(until):
             raise GraphError(
                 f"until= of {name!r} is a condition, so it cannot be async. Use break_loop_tool."
             )

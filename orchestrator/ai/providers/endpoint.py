@@ -51,7 +51,7 @@ class Endpoint:
 
     def __post_init__(self) -> None:
         self._clients: dict[tuple[int, str, str], OpenAI] = {}
-        self._lock = threading.Lock()
+        self._locks: dict[int, threading.Lock] = {}
 
     def post(self, path: str, body: Json) -> Iterator[Json]:
         """The answer to one request, or its events if the body asks for a stream. Nothing is retried."""
@@ -140,8 +140,8 @@ class Endpoint:
         require("openai", "Calling a model or an embedder")
         from openai import OpenAI
 
-        # A forked process must not share its parent's sockets.
-        with self._lock:
+        # A forked process must not share its parent's sockets, or wait for its parent's lock.
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
             if (name := (os.getpid(), url, key)) not in self._clients:
                 client = self._clients[name] = OpenAI(
                     base_url=url,

@@ -58,6 +58,11 @@ class FileStore(MemoryStore):
     def _open(self, window: int, clock: Callable[[], float]) -> FileState:
         return FileState(self._directory, self.lease_seconds, window, clock)
 
+    def _after_fork_in_child(self) -> None:
+        """The child is simply another user of the folder, and must not keep its parent's claims alive."""
+        self._state.reset_after_fork()
+        self._state.close()
+
     def _adopt(self) -> None:
         with self._state as state:
             state.adopt()

@@ -84,6 +84,10 @@ class StoreState:
             self._lock.release()
         deliver(calls)
 
+    def reset_after_fork(self) -> None:
+        """The lock's holder and the watchers are the parent's."""
+        self._lock, self.watchers = threading.Lock(), Watchers()
+
     def token(self) -> str:
         self._serial += 1
         return f"{self.owner or ''}#{self._serial}"

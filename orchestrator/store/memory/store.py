@@ -33,8 +33,10 @@ from ...protocol.records import (
     ThreadRecord,
     Value,
 )
+from ...streams.forking import ForkAware
 from ..roles import Committed, Unsubscribe
 from . import inbox, limits, runs, tasks, threads
+from .forking import leave_work_to_parent
 from .rows import MemberRow, MessageRow
 from .state import StoreState
 from .watchers import DUE, INBOX, Topic
@@ -42,7 +44,7 @@ from .watchers import DUE, INBOX, Topic
 T = TypeVar("T")
 
 
-class MemoryStore:
+class MemoryStore(ForkAware):
     """Keeps runs and threads in this process's memory, until the process ends.
 
     `Client.local` makes one by default. Pass your own as `store=` to keep runs from one local client to the
@@ -72,9 +74,23 @@ class MemoryStore:
             raise ValueError(f"window must be at least 1, not {window!r}.")
         self.lease_seconds = lease_seconds
         self._state = self._open(window, clock)
+        self._watch_forks()
 
     def _open(self, window: int, clock: Callable[[], float]) -> StoreState:
         return StoreState(self.lease_seconds, window, clock)
+
+    def _before_fork(self) -> None:
+        self._state._lock.acquire()  # The child must not inherit half an operation.
+
+    def _after_fork_in_parent(self) -> None:
+        self._state._lock.release()
+
+    def _after_fork_in_child(self) -> None:
+        driven = self._state.watchers.has(INBOX)
+        self._state.reset_after_fork()
+        if driven:
+            with self._state as state:
+                leave_work_to_parent(state)
 
     # Clients
 

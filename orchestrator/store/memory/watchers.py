@@ -38,6 +38,9 @@ class Watchers:
 
         return unsubscribe
 
+    def has(self, topic: Topic) -> bool:
+        return topic in self._callbacks
+
     def signal(self, topic: Topic, *arguments: str) -> None:
         """Equal signals of one operation make one call."""
         if topic in self._callbacks:

@@ -1,8 +1,19 @@
+import io
+import json
+import sys
+from dataclasses import dataclass
+from datetime import date
+from pathlib import PurePosixPath
+from types import SimpleNamespace
+
 import pytest
+from pydantic import BaseModel
 from support.commands import APP, error_of, in_process, orchestrator
 from support.redis_server import RedisServer
 
+from orchestrator import Chain, Client, LimitExceeded, RunConflict, limits
 from orchestrator.cli.inputs import read_json
+from orchestrator.cli.output import as_json
 from orchestrator.errors import OrchestratorError
 from orchestrator.process.log_output import printable, without_passwords
 from orchestrator.process.settings import Settings
@@ -29,6 +40,66 @@ def test_a_file_that_is_not_json_says_why(tmp_path, content, message):
     (tmp_path / "input").write_bytes(content)
     with pytest.raises(OrchestratorError, match=message):
         read_json(f"@{tmp_path}/input")
+
+
+@pytest.mark.parametrize("filling", [b"x", b" ", b"\0"])
+def test_an_endless_input_is_refused_without_being_read_whole(monkeypatch, filling):
+    class Endless(io.RawIOBase):
+        given = 0
+
+        def read(self, size=-1):
+            assert size > 0 and self.given <= 4 * limits.MAX_VALUE_BYTES
+            self.given += size
+            return filling * size
+
+    monkeypatch.setattr(limits, "MAX_VALUE_BYTES", 2**21)
+    monkeypatch.setattr(sys, "stdin", SimpleNamespace(buffer=Endless()))
+    with pytest.raises(LimitExceeded, match="Standard input is too large"):
+        read_json("-")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_files_layout_does_not_count_towards_the_size_limit(monkeypatch, tmp_path, encoding):
+    monkeypatch.setattr(limits, "MAX_VALUE_BYTES", 1000)
+    (tmp_path / "fits").write_text(json.dumps(["éa"] * 120, indent=2), encoding)
+    (tmp_path / "large").write_text(json.dumps("x" * 1000), encoding)
+    assert (tmp_path / "fits").stat().st_size > 1000 and read_json(f"@{tmp_path}/fits") == ["éa"] * 120
+    with pytest.raises(LimitExceeded, match="large' is too large: the limit for one value is 1,000 bytes"):
+        read_json(f"@{tmp_path}/large")
+
+
+@dataclass
+class Holder:
+    value: object
+
+
+class Model(BaseModel):
+    value: object
+
+
+@pytest.mark.parametrize(
+    ("value", "shown"),
+    [
+        (10**5000, hex(10**5000)),
+        ({"a\ud800": "b\udfff"}, {"a\ud800": "b\udfff"}),
+        ({10**5000: 1, (1, "a"): 2, None: 3, b"\xff": 4}, {hex(10**5000): 1, "1,a": 2, "None": 3, "_w==": 4}),
+        ({float("nan")}, ["NaN"]),
+        (PurePosixPath("a\udcff"), "a\udcff"),
+        (date(2026, 1, 2), "2026-01-02"),
+    ],
+    ids=["digits", "surrogates", "keys", "nan", "path", "date"],
+)
+def test_odd_values_are_printed_as_json(value, shown):
+    assert json.loads(as_json([value, Holder(value)])) == [shown, {"value": shown}]
+    assert list(json.loads(as_json(Model(value=value)))) == ["value"]
+
+
+def test_a_submission_with_a_huge_int_can_be_repeated():
+    graph = Chain(int, int).append(int.bit_length).compile(name="bits")
+    with Client.local(graph) as client:
+        assert [client.submit(graph, 2**20000, run_id="a").result(30) for _ in range(2)] == [20001] * 2
+        with pytest.raises(RunConflict):
+            client.submit(graph, 2**20001, run_id="a")
 
 
 def test_a_flag_beats_a_variable_and_settings_survive_the_environment(monkeypatch):

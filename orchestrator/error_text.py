@@ -1,0 +1,50 @@
+"""The text of users' exceptions, whose methods may raise and whose messages may be of any size."""
+
+from __future__ import annotations
+
+import traceback
+
+MAX_MESSAGE_CHARS = 16_000
+MAX_TRACEBACK_CHARS = 64_000
+
+
+def message_of(error: object) -> str:
+    """`str(error)`, shortened. Never raises."""
+    try:
+        return shortened(str.__str__(str(error)), MAX_MESSAGE_CHARS)
+    except BaseException as fault:
+        return f"<no message: str() raised {type(fault).__name__}>"
+
+
+def traceback_of(error: BaseException) -> str:
+    """The traceback as Python prints it, with causes, notes and groups, shortened. Never raises."""
+    try:
+        # Each part is shortened by itself, so that a long message does not push out the frames.
+        parts = [
+            shortened(part, MAX_MESSAGE_CHARS)
+            for part in traceback.TracebackException.from_exception(error, compact=True).format()
+        ]
+    except BaseException:
+        frames = traceback.format_tb(BaseException.__dict__["__traceback__"].__get__(error))
+        parts = [
+            "Traceback (most recent call last):\n",
+            *frames,
+            f"{type(error).__name__}: {message_of(error)}\n",
+        ]
+    return shortened("".join(parts), MAX_TRACEBACK_CHARS)
+
+
+def prints_well(error: BaseException) -> bool:
+    """Whether Python can print the error's traceback, at a size that suits a log."""
+    try:
+        return sum(map(len, traceback.format_exception(error))) <= MAX_TRACEBACK_CHARS
+    except BaseException:
+        return False
+
+
+def shortened(text: str, most: int) -> str:
+    """The text, or its start and end if it has more than `most` characters."""
+    if len(text) <= most:
+        return text
+    kept = most // 2 - 25
+    return f"{text[:kept]} [{len(text) - 2 * kept:,} characters left out] {text[-kept:]}"
