@@ -19,7 +19,7 @@ from ..process.membership import queue_loads
 from ..process.settings import Settings
 from ..process.waiting import EXAMPLES, stranded_runs, unserved_queues
 from ..protocol.records import Member, Status, StrandedRuns
-from ..store.redis.connection import masked
+from ..store.redis.url import masked
 from ..store.roles import Store
 from .options import CONNECTION, Json, with_settings
 from .output import one_line, say, say_json, say_table

@@ -14,8 +14,8 @@ from tornado.options import options
 
 from ..errors import OrchestratorError
 from ..logs import log
-from ..process.broker import Broker, CeleryApp
-from ..process.connect import open_store
+from ..process.broker import EVENTS_PATTERN, Broker, CeleryApp
+from ..process.connect import check_server
 from ..process.log_output import configure_logging
 from ..process.settings import Settings
 from . import flower_changes
@@ -32,9 +32,7 @@ def serve(settings: Settings, flags: Sequence[str]) -> None:
     configure_logging(settings)
     command.extract_settings()
     command.setup_logging()
-    store = open_store(settings)
-    store.members()  # Fail at once on a wrong URL or password, and do not show an empty page.
-    store.close()
+    check_server(settings, EVENTS_PATTERN)  # Fail at once, and do not show an empty page.
 
     flower_changes.apply(Broker(settings))
     flower = Flower(capp=CeleryApp(settings), options=options, **web_settings)

@@ -11,7 +11,7 @@ import typer
 
 from ..process.settings import Settings, flag, variable
 
-CONNECTION = ("redis_url", "namespace")
+CONNECTION = ("redis_url", "namespace", "min_replicas")
 PROCESS = ("app", *CONNECTION, "lease_seconds", "window", "log_level", "log_format")
 COORDINATOR = ("retention_seconds", "callback_seconds")
 METRICS = ("metrics_port", "metrics_address")

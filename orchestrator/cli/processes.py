@@ -45,7 +45,7 @@ def worker(settings: Settings, name: Name = None) -> None:
 
     # Export the flags, so that a Client or RedisFiles that a node opens with default settings uses this
     # cluster.
-    cluster = [variable(setting) for setting in ("redis_url", "namespace", "retention_seconds")]
+    cluster = [variable(setting) for setting in (*CONNECTION, "retention_seconds")]
     os.environ.update({key: value for key, value in settings.environment().items() if key in cluster})
     raise typer.Exit(serve(settings, name))
 

@@ -62,17 +62,20 @@ class _Client:
 
     _run_class: ClassVar[type[Run[Any] | AsyncRun[Any]]]
 
-    def __init__(self, url: str | None = None, *, namespace: str | None = None) -> None:
+    def __init__(
+        self, url: str | None = None, *, namespace: str | None = None, min_replicas: int | None = None
+    ) -> None:
         """Make a client of the cluster whose Redis is at `url` and whose keys are under `namespace`.
 
-        They default to `ORCHESTRATOR_REDIS_URL` and `ORCHESTRATOR_NAMESPACE`. The client connects at its
-        first call.
+        With `min_replicas`, a call returns only once that many replicas of Redis have what it wrote or read.
+        The three default to `ORCHESTRATOR_REDIS_URL`, `ORCHESTRATOR_NAMESPACE` and
+        `ORCHESTRATOR_MIN_REPLICAS`. The client connects at its first call.
         """
         # Redis is slow to import, and in-process runs never need it.
         from ..process.connect import open_store
         from ..process.settings import Settings
 
-        store = open_store(Settings.read(redis_url=url, namespace=namespace))
+        store = open_store(Settings.read(redis_url=url, namespace=namespace, min_replicas=min_replicas))
         threads = _StoreThreads()
         self._session = Session(store, type(self)._run_class, spawn=threads.spawn)
         self._exits = ExitStack()

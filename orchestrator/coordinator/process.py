@@ -12,7 +12,7 @@ from ..engine.stepper import RunStepper
 from ..execution import tracing
 from ..logs import log
 from ..process.broker import Broker
-from ..process.connect import open_store
+from ..process.connect import check_server, open_store
 from ..process.loading import load_plans
 from ..process.membership import Membership, member_id
 from ..process.monitoring import endpoints
@@ -32,6 +32,7 @@ def serve(settings: Settings, stopping: threading.Event, name: str | None = None
     plans = load_plans(settings.app)
     tracing.export("coordinator")
     member = Member(member_id("coordinator", name), "coordinator", list(plans))
+    check_server(settings)
     with ExitStack() as stack:
         store = stack.enter_context(closing(open_store(settings)))
         broker = stack.enter_context(closing(Broker(settings)))

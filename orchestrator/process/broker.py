@@ -8,9 +8,9 @@ from __future__ import annotations
 import json
 import secrets
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from typing import Any
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
+from typing import Any, TypeVar
 
 from celery import Celery
 from celery.loaders.app import AppLoader
@@ -21,10 +21,18 @@ from redis import RedisError
 from ..errors import StoreUnavailable
 from ..graph.plan import DEFAULT_QUEUE, show_path
 from ..protocol.records import Dispatch
-from ..store.redis.connection import broker_options, masked
+from ..store.redis.connection import reply_seconds
+from ..store.redis.primary import primary_of
+from ..store.redis.url import masked
+from .redis_transport import TRANSPORT, primary_option
 from .settings import Settings
 
+T = TypeVar("T")
+
 TASK_NAME = "orchestrator.task"
+
+CONTROL_PATTERN, EVENTS_PATTERN = ":celery:/{db}.celery.pidbox", ":celery:/{db}.celeryev/*"
+"""What a worker and Flower subscribe to, after the namespace. An ACL must name a pattern exactly."""
 
 # kombu keeps one list for each priority and serves the lowest number first. Only 0 has the queue's plain
 # name, which autoscalers watch, so 0 is for the backlog.
@@ -33,7 +41,7 @@ _SEPARATOR = "\x06\x16"
 
 
 def queue_key(namespace: str, queue: str, *, urgent: bool = False) -> str:
-    """The Redis list that holds a queue's messages."""
+    """The Redis list that holds a queue's messages. In cluster mode, give the namespace in braces."""
     return f"{namespace}:celery:{queue}" + (f"{_SEPARATOR}{_URGENT}" if urgent else "")
 
 
@@ -59,16 +67,23 @@ class CeleryApp(Celery):  # type: ignore[misc]
         )
         self.backend_cls = "disabled"
         self.settings = settings
-        self._broker_url, connection = broker_options(settings.url)
-        connection["broker_transport_options"].update(
-            global_keyprefix=queue_key(settings.namespace, ""),
-            ack_emulation=False,  # Leases do this job, and kombu's redelivery doubles long tasks.
-            priority_steps=[_URGENT, _NORMAL],
-            sep=_SEPARATOR,
-        )
+        self._primary = primary_of(settings.url, settings.namespace)
+        # The transport ignores this URL, which is only for show.
+        host, port = self._primary.address.hosts[0]
+        self._broker_url = f"redis://{f'[{host}]' if ':' in host else host}:{port}/{self._primary.address.db}"
+        patience = reply_seconds(settings.lease_seconds)
         self.conf.update(
-            connection,
             broker_url=self._broker_url,
+            broker_transport_options={
+                **primary_option(self._primary),
+                "global_keyprefix": queue_key(settings.namespace, ""),
+                "ack_emulation": False,  # Leases do this job, and kombu's redelivery doubles long tasks.
+                "priority_steps": [_URGENT, _NORMAL],
+                "sep": _SEPARATOR,
+                "socket_timeout": patience,
+                # kombu replaces a silent connection after two or three of these.
+                "health_check_interval": patience / 2,
+            },
             task_default_queue=DEFAULT_QUEUE,
             task_ignore_result=True,
             accept_content=["json"],
@@ -81,10 +96,10 @@ class CeleryApp(Celery):  # type: ignore[misc]
         """See `set_current`."""
 
     def connection_for_read(self, url: str | None = None, **options: Any) -> Connection:
-        return super().connection_for_read(self._broker_url, **options)
+        return super().connection_for_read(self._broker_url, **options | {"transport": TRANSPORT})
 
     def connection_for_write(self, url: str | None = None, **options: Any) -> Connection:
-        return super().connection_for_write(self._broker_url, **options)
+        return super().connection_for_write(self._broker_url, **options | {"transport": TRANSPORT})
 
     def connection(self, hostname: str | None = None, **options: Any) -> Connection:
         return self.connection_for_write(**options)
@@ -102,36 +117,47 @@ class Broker:
 
     def send(self, dispatches: Sequence[Dispatch]) -> None:
         """Send one Celery task for each dispatch, in one batch. After an error, any of them may be sent."""
-        if dispatches:
-            with self._connected() as producer, producer.batch() if dispatches[1:] else nullcontext():
+
+        def publish(producer: Producer) -> None:
+            with producer.batch() if dispatches[1:] else nullcontext():
                 for dispatch in dispatches:
                     _publish(producer, dispatch)
 
+        if dispatches:
+            self._use(publish)
+
     def oldest(self, queue: str) -> float | None:
         """When the oldest message that is next in line was sent, or None if the queue is empty."""
-        with self._connected() as producer, producer.channel.conn_or_acquire() as redis:
-            keys = [queue_key(self._settings.namespace, queue, urgent=urgent) for urgent in (True, False)]
-            messages = [redis.lindex(key, -1) for key in keys]
-        return min((_sent_at(message) for message in messages if message is not None), default=None)
+
+        def peek(producer: Producer) -> list[bytes | None]:
+            namespace = producer.channel.global_keyprefix.partition(":")[0]
+            with producer.channel.conn_or_acquire() as redis:
+                return [
+                    redis.lindex(queue_key(namespace, queue, urgent=urgent), -1) for urgent in (True, False)
+                ]
+
+        return min((_sent_at(message) for message in self._use(peek) if message is not None), default=None)
 
     def length(self, queue: str) -> int:
         """How many messages wait in a queue."""
-        with self._connected() as producer:
-            return int(producer.channel._size(queue))
+        return int(self._use(lambda producer: producer.channel._size(queue)))
 
     def close(self) -> None:
         with self._lock:
             self._disconnect()
 
-    @contextmanager
-    def _connected(self) -> Iterator[Producer]:
+    def _use(self, action: Callable[[Producer], T]) -> T:
         with self._lock:
+            if self._producer is not None:
+                # The connection may be silent or lead to a former primary, and a doubled message is harmless.
+                with suppress(KombuError, RedisError, OSError):
+                    return action(self._producer)
+                self._disconnect()
             try:
-                if self._producer is None:
-                    self._connection = self._app.connection_for_write()
-                    self._producer = Producer(self._connection.channel(), auto_declare=False)
-                    self._producer.channel.min_priority = _URGENT
-                yield self._producer
+                self._connection = self._app.connection_for_write()
+                self._producer = Producer(self._connection.channel(), auto_declare=False)
+                self._producer.channel.min_priority = _URGENT
+                return action(self._producer)
             except (KombuError, RedisError, OSError) as error:
                 self._disconnect()
                 cause = error.__cause__ or error

@@ -27,6 +27,9 @@ class Settings(BaseSettings):
     namespace: str = Field(
         "orchestrator", pattern=r"^[A-Za-z0-9_.-]{1,64}$", description="The prefix of every key and channel."
     )
+    min_replicas: int = Field(
+        0, ge=0, description="How many replicas of Redis must have a write before it counts."
+    )
     lease_seconds: float = Field(10, gt=0, description="How long a silent process keeps its work.")
     window: int = Field(32, ge=1, description="How many tasks one run may have waiting in a queue.")
     retention_seconds: float = Field(

@@ -22,8 +22,8 @@ from celery.worker import state
 
 from ..execution import tracing
 from ..logs import log
-from ..process.broker import CeleryApp
-from ..process.connect import open_store
+from ..process.broker import CONTROL_PATTERN, CeleryApp
+from ..process.connect import check_server, open_store
 from ..process.loading import load_plans
 from ..process.log_output import configure_logging
 from ..process.membership import Membership, member_id
@@ -73,8 +73,8 @@ class Worker(worker.Worker):  # type: ignore[misc]
         self._plans = load_plans(settings.app)
         django_orm.close_connections()  # The children of a prefork pool would share those of the import.
         tracing.export("worker")
+        check_server(settings, CONTROL_PATTERN)  # Fail at once, and do not retry for ever.
         self._store = open_store(settings)
-        self._store.members()  # Fail at once on a wrong URL or password, and do not retry for ever.
         self._membership: Membership | None = None
 
         name = member_id("worker", None if _on_command_line("hostname") is False else hostname)

@@ -138,7 +138,9 @@ class Cluster:
 
     def client(self):
         """A new client, which is closed with the cluster."""
-        return self._cleanup.enter_context(Client(self.url, namespace=self.namespace))
+        return self._cleanup.enter_context(
+            Client(self.url, namespace=self.namespace, min_replicas=self.settings.min_replicas)
+        )
 
     wait_until = staticmethod(wait_until)
 

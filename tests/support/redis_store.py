@@ -8,18 +8,21 @@ from orchestrator.store.redis import RedisStore
 from orchestrator.store.redis.connection import connect
 
 
-def until(condition, seconds=30):
+def until(condition, seconds=30, pause=0.005):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.005)
+        time.sleep(pause)
     return result
 
 
 @contextmanager
 def opened(url, **options):
     """A store that knows the graph "g", and a plain client of the same server."""
-    with closing(RedisStore(url, **options)) as store, connect(url) as client:
+    with (
+        closing(RedisStore(url, **options)) as store,
+        connect(url, options.get("namespace", "orchestrator")) as client,
+    ):
         store.register(Member("boss", "coordinator", ["g"]))
         store.retire("boss")
         yield store, client

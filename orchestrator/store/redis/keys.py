@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from urllib.parse import quote
+from collections.abc import Callable
 
 from .wire import encode
 
@@ -30,26 +30,47 @@ about interrupts, `quota-` is a limit, and `bell` is a graph's wake-up list.
 """
 
 
-class Keys:
-    """Names under one namespace. Different kinds, ids or namespaces never give the same name."""
+def slot_key(prefix: str) -> str:
+    """The key that every script declares. It never exists between two commands.
 
-    def __init__(self, namespace: str, db: int) -> None:
-        self.prefix = f"{quote(namespace, safe='')}:store:"
-        # Channels, unlike keys, are shared by all of a server's databases.
-        self.channel_prefix = f"{self.prefix}{db}:"
+    It takes a script to the namespace's node of a cluster. Because it is missing, that node also refuses the
+    whole script while the slot is being moved, and not one command in the middle of it.
+    """
+    return f"{prefix}:store:slot"
+
+
+class Keys:
+    """Names under one namespace. Different kinds, ids or namespaces never give the same name.
+
+    `namespace` gives the namespace as it is written in names, which is known only once Redis has answered.
+    """
+
+    def __init__(self, namespace: Callable[[], str], db: int) -> None:
+        self._namespace, self._db = namespace, db
+
+    @property
+    def prefix(self) -> str:
+        return f"{self._namespace()}:store:"
+
+    @property
+    def channel_prefix(self) -> str:
+        """Channels, unlike keys, are shared by all of a server's databases."""
+        return f"{self.prefix}{self._db}:"
 
     def key(self, kind: str, *ids: str) -> str:
         """Each id but the last follows its length in bytes. `key` in lua/lib/base.lua does the same."""
         return ":".join([self.prefix + kind, *(f"{len(encode(id))}:{id}" for id in ids[:-1]), *ids[-1:]])
 
+    # A channel's full name is `channel_prefix` and one of these.
+
     def log_channel(self, run_id: str) -> str:
-        return f"{self.channel_prefix}log:{run_id}"
+        return f"log:{run_id}"
 
     def run_channel(self, run_id: str) -> str:
-        return f"{self.channel_prefix}run:{run_id}"
+        return f"run:{run_id}"
 
     def claims_channel(self, worker: str) -> str:
-        return f"{self.channel_prefix}claims:{worker}"
+        return f"claims:{worker}"
 
     def due_channel(self) -> str:
-        return f"{self.channel_prefix}due:"
+        return "due:"

@@ -44,5 +44,14 @@ def script(name: str) -> LuaScript:
     add("lib/base")
     add(name)
     constants = [f"local {constant} = {value!r}" for constant, value in _CONSTANTS.items()]
-    source = "\n".join([*constants, *parts.values()])
+    return lua_script("\n".join([*constants, *parts.values()]))
+
+
+@cache
+def standalone_script(name: str) -> LuaScript:
+    """A script that needs nothing from lua/lib, and takes none of the common arguments."""
+    return lua_script(files(__package__).joinpath(f"lua/{name}.lua").read_text("utf-8"))
+
+
+def lua_script(source: str) -> LuaScript:
     return LuaScript(hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest(), source)

@@ -35,16 +35,18 @@ from ...protocol.records import (
 )
 from ..roles import Committed, Unsubscribe
 from . import pages, wire
-from .connection import REPLY_SECONDS
+from .checks import is_nearly_full, server_warnings
+from .connection import reply_seconds
 from .keys import Keys
+from .primary import primary_of
 from .scripts import script
 from .stranded import unpack_stranded
 from .subscriber import Subscriber
-from .transport import Command, Refused, Transport, damaged, newer
+from .transport import Command, Refused, TooFewReplicas, Transport, damaged, newer
 from .wire import Argument, counted, micros, optional
 
-NEARLY_FULL = 0.9
-"""The share of Redis's maxmemory from which `warnings` speaks up."""
+UNREPLICATED = {"renew", "extend", "release", "resend", "register", "read_members", "commit_page"}
+"""Scripts that wait for no replica, like `lease`. If a failover loses one, no caller has been misled."""
 
 
 class RedisStore:
@@ -55,17 +57,22 @@ class RedisStore:
     """
 
     def __init__(
-        self, url: str, *, namespace: str = "orchestrator", lease_seconds: float = 10, window: int = 32
+        self,
+        url: str,
+        *,
+        namespace: str = "orchestrator",
+        lease_seconds: float = 10,
+        window: int = 32,
+        min_replicas: int = 0,
     ) -> None:
         if not lease_seconds > 0:
             raise ValueError(f"lease_seconds must be more than 0, not {lease_seconds!r}.")
         if window < 1:
             raise ValueError(f"window must be at least 1, not {window!r}.")
         self.lease_seconds = lease_seconds
-        self._url = url
+        self._primary, self._min_replicas = primary_of(url, namespace), min_replicas
         self._window = window
         self._open()
-        self._keys = Keys(namespace, self._transport.db)
         _STORES.add(self)
 
     @property
@@ -74,20 +81,24 @@ class RedisStore:
 
     def _open(self) -> None:
         self._page_lock = threading.Lock()
-        self._transport = Transport(self._url)
-        self._subscriber = Subscriber(self._transport.new_connection)
+        self._transport = Transport(
+            self._primary, min_replicas=self._min_replicas, reply_seconds=reply_seconds(self.lease_seconds)
+        )
+        self._keys = keys = Keys(self._transport.prefix, self._primary.address.db)
+        self._subscriber = Subscriber(self._transport.new_connection, lambda: keys.channel_prefix)
 
     def _script(self, name: str, *arguments: Argument) -> Command:
         common = self._keys.prefix, self._keys.channel_prefix, micros(self.lease_seconds), self._window
         return (script(name), *common, *arguments)
 
     def _call(self, name: str, *arguments: Argument) -> Any:
-        return self._transport.send(self._script(name, *arguments))[0]
+        return self._transport.send(self._script(name, *arguments), replicated=name not in UNREPLICATED)[0]
 
     def _call_on(self, run_id: str, name: str, *arguments: Argument) -> Any:
+        command, replicated = self._script(name, run_id, *arguments), name not in UNREPLICATED
         while True:
             try:
-                return self._transport.send(self._script(name, run_id, *arguments), run_id=run_id)[0]
+                return self._transport.send(command, run_id=run_id, replicated=replicated)[0]
             except Refused as refusal:
                 if not _is_committing(refusal):
                     raise
@@ -275,10 +286,11 @@ class RedisStore:
     # Watching
 
     def watch_log(self, run_id: str, callback: Callable[[Sequence[LogEntry]], None]) -> Unsubscribe:
-        return self._subscriber.watch(
-            self._keys.log_channel(run_id),
-            lambda message: callback([] if message is None else wire.unpack_log_message(message)),
-        )
+        def hear(message: bytes | None) -> None:
+            # A message may be ahead of the replicas. Given no entries, the watcher reads the log instead.
+            callback([] if message is None or self._min_replicas else wire.unpack_log_message(message))
+
+        return self._subscriber.watch(self._keys.log_channel(run_id), hear)
 
     def watch_run(self, run_id: str, callback: Callable[[], None]) -> Unsubscribe:
         return self._subscriber.watch(self._keys.run_channel(run_id), lambda _: callback())
@@ -310,10 +322,12 @@ class RedisStore:
         signal = [self._script("signal_ready")]
         while True:
             # Redis reads a timeout below a millisecond as for ever.
-            block = ("BLPOP", *wakeup_lists, f"{min(max(wait, 0.002), REPLY_SECONDS - 1):.3f}")
-            reply = (self._transport.send(*signal, block, take) if wait > 0 else self._transport.send(take))[
-                -1
-            ]
+            block = (
+                "BLPOP",
+                *wakeup_lists,
+                f"{min(max(wait, 0.002), self._transport.reply_seconds - 1):.3f}",
+            )
+            reply = self._transport.send(*([*signal, block] if wait > 0 else []), take, replicated=False)[-1]
             signal, wait = [], deadline - time.monotonic()
             if reply or wait <= 0:
                 return [wire.unpack_lease(lease, self.connection_epoch) for lease in reply]
@@ -357,6 +371,7 @@ class RedisStore:
                 self._script("stage", lease.run.id, call_id, staged, *changes),
                 self._script("extend", lease.run.id, lease.token),
                 run_id=lease.run.id,
+                replicated=False,
             )
             staged += len(changes)
         return wire.pack_commit(lease, commit, call_id, staged)
@@ -385,7 +400,7 @@ class RedisStore:
             for text in self._call("read_members")
         )
         # Likewise, a Redis that is at its limit lets some messages through, and then refuses their claims.
-        back_off = not older_worker and not self._memory_warnings()
+        back_off = not older_worker and not is_nearly_full(self._transport)
         dispatches, passed = [], 0
         while passed is not None:
             page, passed = self._call("resend", queue, before, int(back_off), passed)
@@ -399,8 +414,16 @@ class RedisStore:
     # Workers
 
     def claim(self, claim: Claim, worker: str, *, log_start: bool = True) -> tuple[str, int] | None:
-        reply = self._call_on(claim.run_id, "claim", claim.task_id, claim.token, worker, int(log_start))
-        return (reply[0], reply[1]) if reply else None
+        arguments = claim.task_id, claim.token, worker, int(log_start)
+        while True:
+            try:
+                reply = self._call_on(claim.run_id, "claim", *arguments)
+                return (reply[0], reply[1]) if reply else None
+            except TooFewReplicas:
+                # Starting now could run the attempt twice, because a failover would forget the claim. Giving
+                # up would cost the task an attempt, because the claim stands. So it is kept until it is safe.
+                if self.renew([claim]):
+                    return None
 
     def renew(self, claims: Sequence[Claim]) -> list[Claim]:
         return [
@@ -433,7 +456,9 @@ class RedisStore:
 
     def retire(self, member_id: str) -> None:
         key = self._keys.key
-        self._transport.send(("HDEL", key("members"), member_id), ("ZREM", key("alive"), member_id))
+        self._transport.send(
+            ("HDEL", key("members"), member_id), ("ZREM", key("alive"), member_id), replicated=False
+        )
 
     def members(self) -> list[Member]:
         return sorted(map(wire.unpack_member, self._call("read_members")), key=lambda member: member.id)
@@ -448,40 +473,7 @@ class RedisStore:
         return unpack_stranded(self._call("read_stranded", examples), self._call("read_members"))
 
     def warnings(self) -> list[str]:
-        return self._memory_warnings() + self._setting_warnings()
-
-    def _memory_warnings(self) -> list[str]:
-        try:
-            [text] = self._transport.send(("INFO", "memory"))
-        except Refused:
-            return []
-        facts = dict(line.split(":", 1) for line in text.splitlines() if ":" in line)
-        used, most = (int(facts.get(name, 0)) for name in ("used_memory", "maxmemory"))
-        if not most or used < NEARLY_FULL * most:
-            return []
-        return [
-            f"Redis is using {used / 2**20:.1f} MB, and at its maxmemory of {most / 2**20:.1f} MB no run can "
-            "advance. Raise maxmemory, or delete runs."
-        ]
-
-    def _setting_warnings(self) -> list[str]:
-        try:
-            replies = self._transport.send(
-                *(("CONFIG", "GET", n) for n in ("maxmemory-policy", "appendonly", "save"))
-            )
-        except Refused:
-            return []
-        policy, append_only, snapshots = (reply[1] if reply else None for reply in replies)
-        found = []
-        if policy not in (None, "noeviction"):
-            found.append(
-                f"Redis has maxmemory-policy {policy}, so it may drop keys of live runs when it is full. "
-                "Set maxmemory-policy to noeviction."
-            )
-        if append_only == "no":
-            loss = "all that happened since its last snapshot" if snapshots else "every run"
-            found.append(f"Redis has no append-only file, so a crash loses {loss}. Set appendonly to yes.")
-        return found
+        return server_warnings(self._transport)
 
     def close(self) -> None:
         self._subscriber.close()

@@ -6,6 +6,7 @@ import contextlib
 import selectors
 import socket
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -33,8 +34,10 @@ class _Channel:
 class Subscriber:
     """Starts its thread at the first `watch`. Only that thread touches the connection, as TLS requires."""
 
-    def __init__(self, new_connection: Callable[[], Any]) -> None:
-        self._new_connection = new_connection
+    def __init__(self, new_connection: Callable[[], Any], prefix: Callable[[], str]) -> None:
+        """`prefix` gives what goes before each channel's name. It is called once there is a connection."""
+        self._new_connection, self._prefix = new_connection, prefix
+        self._refused = False
         # Reentrant, because the garbage collector may close a reader, which unsubscribes, at any point.
         self._lock = threading.RLock()
         self._channels: dict[bytes, _Channel] = {}
@@ -98,7 +101,12 @@ class Subscriber:
                 with contextlib.suppress(redis.RedisError, OSError):
                     connection.connect()
                     pause = 0.05
-                    self._listen(connection, wakeups)
+                    try:
+                        self._listen(connection, wakeups)
+                    except redis.ResponseError as error:
+                        if not self._refused:
+                            log.warning("Redis refuses a subscription, so updates are slow", error=str(error))
+                        self._refused, pause = True, 1.0
                 connection.disconnect()
                 with self._lock:
                     self._changed.clear()
@@ -108,9 +116,10 @@ class Subscriber:
                         self._changed.append(name)
 
     def _listen(self, connection: Any, wakeups: socket.socket) -> None:
-        """Returns when closed, or when Redis has not answered a ping."""
+        """Returns when closed, when Redis has stopped answering, or when it has ended a subscription."""
         unconfirmed: deque[_Channel] = deque()
-        pinged = False
+        prefix, sharded = encode(self._prefix()), "S" if connection.primary.clustered else ""
+        patience, heard_at, asked_at = connection.socket_timeout, time.monotonic(), None
         with selectors.DefaultSelector() as selector:
             selector.register(wakeups, selectors.EVENT_READ)
             selector.register(connection._sock, selectors.EVENT_READ)
@@ -119,24 +128,35 @@ class Subscriber:
                     name = self._changed.popleft()
                     if channel := self._channels.get(name):
                         unconfirmed.append(channel)
-                    connection.send_command("SUBSCRIBE" if channel else "UNSUBSCRIBE", name)
+                    connection.send_command(
+                        sharded + ("SUBSCRIBE" if channel else "UNSUBSCRIBE"), prefix + name
+                    )
+                    asked_at = asked_at or time.monotonic()
                 if connection.can_read():
-                    pinged = False
-                    self._handle(connection.read_response(disable_decoding=True), unconfirmed)
-                elif readable := selector.select(REPLY_SECONDS):
-                    if any(key.fileobj is wakeups for key, _ in readable):
-                        wakeups.recv(4096)
-                elif pinged:
-                    return
-                elif self._channels:
+                    kind, name, *rest = connection.read_response(disable_decoding=True)
+                    heard_at, asked_at = time.monotonic(), None
+                    name = name[len(prefix) :] if isinstance(name, bytes) else b""
+                    if kind == b"sunsubscribe" and self._was_subscribed(name):
+                        return  # The namespace has moved to another node.
+                    self._handle(kind, name, rest, unconfirmed)
+                    continue
+                if asked_at and time.monotonic() > asked_at + patience:
+                    return connection.give_up()  # type: ignore[no-any-return]
+                if not asked_at and self._channels and time.monotonic() > heard_at + patience:
                     connection.send_command("PING")
-                    pinged = True
+                    asked_at = time.monotonic()
+                if any(key.fileobj is wakeups for key, _ in selector.select(patience / 4)):
+                    wakeups.recv(4096)
 
-    def _handle(self, reply: Any, unconfirmed: deque[_Channel]) -> None:
-        if reply[0] == b"message":
-            if channel := self._channels.get(reply[1]):
-                self._deliver(channel, reply[2])
-        elif reply[0] == b"subscribe":
+    def _was_subscribed(self, name: bytes) -> bool:
+        channel = self._channels.get(name)
+        return channel is not None and channel.ready.is_set()
+
+    def _handle(self, kind: Any, name: bytes, rest: list[Any], unconfirmed: deque[_Channel]) -> None:
+        if kind in (b"message", b"smessage"):
+            if channel := self._channels.get(name):
+                self._deliver(channel, rest[0])
+        elif kind in (b"subscribe", b"ssubscribe"):
             channel = unconfirmed.popleft()
             with self._lock:
                 missed, channel.missed = channel.missed, False

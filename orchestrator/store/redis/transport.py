@@ -10,12 +10,14 @@ from typing import Any, cast
 
 import hiredis
 import redis
-from redis.connection import AbstractConnection
-from redis.exceptions import AuthenticationError, NoScriptError, ReadOnlyError, ResponseError
+from redis.exceptions import AuthenticationError, NoScriptError, ResponseError
 
 from ...errors import OrchestratorError, StoreFull, StoreUnavailable, UnreadableRecord
-from .connection import connect, masked
-from .scripts import LuaScript
+from .connection import REPLY_SECONDS, connection_arguments, connection_class
+from .keys import slot_key
+from .nodes import CONNECT_SECONDS, Unsuitable
+from .primary import Primary
+from .scripts import LuaScript, standalone_script
 from .wire import Argument, encode
 
 Command = Sequence[Argument | LuaScript]
@@ -23,35 +25,64 @@ Command = Sequence[Argument | LuaScript]
 
 RETRY_SECONDS = 3.0
 FIRST_RETRY_SECONDS = 0.3
-"""Seconds for which a round trip is repeated. Before any has succeeded, the likely cause is a wrong URL."""
+"""Seconds for which a round trip is repeated. Before any server has answered, the likely cause is the URL."""
+
+WAIT_MILLISECONDS, MOST_WAITS = 1000, 3
+"""How long one WAIT blocks, and how many of them give the replicas time to catch up."""
 
 
 class Refused(StoreUnavailable):
     """Redis answered, and will not run the command."""
 
 
-class Transport:
-    """Safe to share between threads. Any command may reach Redis more than once."""
+class TooFewReplicas(StoreUnavailable):
+    """The primary has run the commands, and too few replicas have confirmed that in time."""
 
-    def __init__(self, url: str) -> None:
-        self._shown = masked(url)
-        self._client = connect(url, decode_responses=True, encoding_errors="surrogatepass")
-        self.db: int = self._client.connection_pool.connection_kwargs["db"]
+
+class Transport:
+    """Safe to share between threads. Any command may reach Redis more than once.
+
+    With `min_replicas`, replies are held back until that many replicas have all that the primary had when it
+    gave them. That covers what a command has read as well as what it has written.
+    """
+
+    def __init__(
+        self,
+        primary: Primary,
+        *,
+        min_replicas: int = 0,
+        reply_seconds: float = REPLY_SECONDS,
+        retry_seconds: float | None = None,
+        text: bool = True,
+    ) -> None:
+        self.primary, self.min_replicas, self.reply_seconds = primary, min_replicas, reply_seconds
+        self._shown, self._retry_seconds, self._text = primary.shown, retry_seconds, text
         # redis-py's pool probes a connection before each use. Here a broken one only costs a repeat.
-        self._idle: deque[AbstractConnection] = deque()
+        self._idle: deque[Any] = deque()
         self._loaded: set[str] = set()
-        self._retry_seconds = FIRST_RETRY_SECONDS
         self._closed = False
         self.connection_epoch = 0
         """Changes with every new connection, since any may be the first to another server."""
         self._epochs = itertools.count(1)
 
     def new_connection(self) -> Any:
-        return self._client.connection_pool.make_connection()
+        arguments = connection_arguments(self.primary, self.reply_seconds)
+        return connection_class(self.primary)(
+            **arguments, decode_responses=self._text, encoding_errors="surrogatepass"
+        )
 
-    def send(self, *commands: Command, run_id: str | None = None) -> list[Any]:
-        """The replies to commands that travel together. `run_id` is the run to blame for a bad record."""
-        replies = self._replies(commands, run_id)
+    def prefix(self) -> str:
+        """What the namespace's keys start with. The first call may have to connect, to learn Redis's mode."""
+        if self.primary.clustered is None:
+            self.send(replicated=False)
+        return self.primary.prefix
+
+    def send(self, *commands: Command, run_id: str | None = None, replicated: bool = True) -> list[Any]:
+        """The replies to commands that travel together. `run_id` is the run to blame for a bad record.
+
+        `replicated=False` does not wait for replicas, and is for what a failover may safely lose.
+        """
+        replies = self.replies(commands, run_id, replicated)
         for reply in replies:
             if isinstance(reply, ResponseError):
                 raise self._translate(reply, run_id) from None
@@ -59,22 +90,23 @@ class Transport:
 
     def send_each(self, commands: Sequence[tuple[str, Command]]) -> list[Any]:
         """Like `send`, for commands that are each about a run. A refusal is returned as its reply."""
-        replies = self._replies([command for _, command in commands], None)
+        replies = self.replies([command for _, command in commands], None, True)
         return [
             self._translate(reply, run_id) if isinstance(reply, ResponseError) else reply
             for (run_id, _), reply in zip(commands, replies, strict=True)
         ]
 
-    def _replies(self, commands: Sequence[Command], run_id: str | None) -> list[Any]:
+    def replies(self, commands: Sequence[Command], run_id: str | None, replicated: bool) -> list[Any]:
+        """Like `send`, but a refusal is returned as redis-py's own error."""
         try:
             connection = self._idle.pop()
         except IndexError:
             connection = self.new_connection()
         try:
-            return self._retrying(connection, commands)
+            return self._retrying(connection, commands, replicated and self.min_replicas > 0)
         except BaseException as error:
             # Replies may be left unread, and the next caller must not get them.
-            connection.disconnect()  # type: ignore[no-untyped-call]
+            connection.disconnect()
             if isinstance(error, UnicodeDecodeError):
                 raise damaged(run_id, "text that is not UTF-8") from None
             raise
@@ -83,30 +115,60 @@ class Transport:
             if self._closed:
                 self.close()
 
-    def _retrying(self, connection: Any, commands: Sequence[Command]) -> list[Any]:
-        deadline, pause = None, 0.0
+    def _retrying(self, connection: Any, commands: Sequence[Command], replicated: bool) -> list[Any]:
+        began, deadline, pause = time.monotonic(), None, 0.0
         while True:
             try:
                 if not connection.is_connected:
                     connection.connect()
                     self.connection_epoch = next(self._epochs)
-                replies = _exchange(connection, commands, self._loaded)
+                if replicated:
+                    return self._exchange_replicated(connection, commands)
+                return _exchange(connection, commands, self._loaded)
             except (redis.ConnectionError, redis.TimeoutError, redis.InvalidResponse, ResponseError) as error:
                 connection.disconnect()
                 self._loaded.clear()
-                deadline = deadline or time.monotonic() + self._retry_seconds
-                # A timeout has already taken longer than the retries may.
-                hopeless = isinstance(error, AuthenticationError | redis.TimeoutError)
-                if hopeless or time.monotonic() + pause > deadline:
-                    raise StoreUnavailable(
-                        f"Cannot use Redis at {self._shown}: {str(error).rstrip('.')}. "
-                        "Check that it is running, and that the URL and its password are right."
-                    ) from None
+                now = time.monotonic()
+                # A first failure always gets a new connection, which works if only the old one was dropped.
+                if isinstance(error, AuthenticationError | Unsuitable) or (
+                    deadline and now + pause > deadline
+                ):
+                    raise self._unavailable(error) from None
+                # The time lost to silence counts, because a sweeper must get to hear of a long outage.
+                deadline = deadline or min(now, began + CONNECT_SECONDS) + self._patience()
                 time.sleep(pause)
                 pause = min(pause * 2 + 0.01, 0.25)
-            else:
-                self._retry_seconds = RETRY_SECONDS
-                return replies
+
+    def _patience(self) -> float:
+        return (self._retry_seconds or RETRY_SECONDS) if self.primary.reached else FIRST_RETRY_SECONDS
+
+    def _exchange_replicated(self, connection: Any, commands: Sequence[Command]) -> list[Any]:
+        wait = ("WAIT", self.min_replicas, WAIT_MILLISECONDS)
+        *replies, barrier, copies = _exchange(
+            connection, [*commands, (standalone_script("barrier"),), wait], self._loaded, closing=2
+        )
+        deadline = time.monotonic() + (self._retry_seconds or 0)
+        waits = 1
+        while isinstance(copies, int) and copies < self.min_replicas:
+            if waits >= min(MOST_WAITS, self.reply_seconds / 2) and time.monotonic() > deadline:
+                break
+            [copies], waits = _exchange(connection, [wait], self._loaded), waits + 1
+        for reply in (barrier, copies):
+            if isinstance(reply, ResponseError):
+                raise self._translate(reply, None)
+        if copies < self.min_replicas:
+            raise TooFewReplicas(
+                f"Redis at {self._shown} has {copies} up-to-date replicas, and min-replicas asks for "
+                f"{self.min_replicas}. Bring a replica back, or lower min-replicas."
+            )
+        return replies
+
+    def _unavailable(self, error: Exception) -> StoreUnavailable:
+        advice = " Check that it is running, and that the URL and its password are right."
+        return StoreUnavailable(
+            f"Cannot use Redis at {self._shown}: {str(error).rstrip('.')}."
+            + ("" if isinstance(error, Unsuitable) else advice)
+        )
 
     def _translate(self, error: ResponseError, run_id: str | None) -> OrchestratorError:
         text = str(error)
@@ -130,22 +192,25 @@ class Transport:
         self._closed = True
         while True:
             try:
-                self._idle.pop().disconnect()  # type: ignore[no-untyped-call]
+                self._idle.pop().disconnect()
             except IndexError:
-                return self._client.close()
+                return
 
 
-def _exchange(connection: Any, commands: Sequence[Command], loaded: set[str]) -> list[Any]:
-    """Errors are returned as replies, except those that may pass, which are raised.
+def _exchange(connection: Any, commands: Sequence[Command], loaded: set[str], closing: int = 0) -> list[Any]:
+    """Errors are returned as replies, except those that may pass, which the connection raises.
 
     A script is sent whole unless it is in `loaded`. A script that Redis turns out to lack is sent again
-    after the other commands, and so after any wait that it was meant to cut short.
+    after the other commands, and so after any wait that it was meant to cut short. The last `closing`
+    commands are then sent again too.
     """
+    if not commands:
+        return []
     packed = []
     for first, *arguments in commands:
         if isinstance(first, LuaScript):
             call = ("EVALSHA", first.sha) if first.sha in loaded else ("EVAL", first.source)
-            packed.append(_pack(*call, 0, *arguments))
+            packed.append(_pack(*call, 1, slot_key(connection.primary.prefix), *arguments))
             loaded.add(first.sha)
         else:
             packed.append(_pack(first, *arguments))
@@ -155,12 +220,12 @@ def _exchange(connection: Any, commands: Sequence[Command], loaded: set[str]) ->
         try:
             replies.append(connection.read_response())
         except ResponseError as error:
-            if isinstance(error, ReadOnlyError) or str(error).startswith(("BUSY ", "UNBLOCKED ")):
-                raise
             replies.append(error.with_traceback(None))
-    for position, reply in enumerate(replies):
-        if isinstance(reply, NoScriptError):
-            (replies[position],) = _exchange(connection, [commands[position]], set())
+    if again := [position for position, reply in enumerate(replies) if isinstance(reply, NoScriptError)]:
+        again = sorted({*again, *range(len(commands) - closing, len(commands))})
+        repeated = _exchange(connection, [commands[position] for position in again], set())
+        for position, reply in zip(again, repeated, strict=True):
+            replies[position] = reply
     return replies
 
 

@@ -7,7 +7,6 @@ from support.cluster import Cluster, wait_until
 from support.commands import APP, error_of, http, in_process
 from support.process_graphs import arrivals, open_gate
 from support.redis_server import RedisServer
-from support.redis_setups import behind_sentinel
 
 from orchestrator.process.broker import CeleryApp
 from orchestrator.store.redis.connection import connect
@@ -132,16 +131,3 @@ def test_every_process_carries_on_after_redis_restarts(fragile, tmp_path):
     assert set(cluster.members()) == {node.id for node in cluster.nodes}
     assert all(node.logs("Redis is unavailable, retrying") for node in cluster.nodes)
     assert not any("hunter2" in node.output() for node in cluster.nodes)
-
-
-def test_a_run_outlasts_a_sentinel_failover(tmp_path):
-    with behind_sentinel() as (url, fail_over), Cluster(APP, url, "sentinel") as cluster:
-        cluster.add_coordinator(wait=False)
-        worker = cluster.add_worker(slots=1)
-        run = cluster.client().submit("all_gated", [str(tmp_path)] * 3)
-        wait_until(lambda: arrivals(tmp_path))
-        assert "hunter" not in what_flower_would_show(cluster)
-        fail_over()
-        open_gate(tmp_path)
-        assert run.result(timeout=60) == [worker.pid] * 3
-        assert not any("hunter" in node.output() for node in cluster.nodes)

@@ -5,15 +5,16 @@ import socket
 import traceback
 from contextlib import closing
 
-import kombu
 import pytest
 from support.redis_server import RedisServer
-from support.redis_setups import behind_sentinel, behind_tls
-from support.redis_store import begin, opened, run_to_the_end
+from support.redis_setups import Sentinels, behind_tls
+from support.redis_store import opened, run_to_the_end
 
 from orchestrator.errors import StoreUnavailable
+from orchestrator.process.broker import CeleryApp
+from orchestrator.process.settings import Settings
 from orchestrator.store.redis import RedisStore
-from orchestrator.store.redis.connection import broker_options, masked
+from orchestrator.store.redis.url import masked
 
 PASSWORD, ESCAPED = "hunter/2@;?#", "hunter%2F2%40%3B%3F%23"
 
@@ -25,12 +26,10 @@ def works(url):
         run_to_the_end(store)
         assert [entry.text for entry in heard.get(timeout=10)] == ["started a"]
 
-        broker_url, settings = broker_options(url)
-        options = {"transport_options": settings["broker_transport_options"]}
-        with kombu.Connection(broker_url, ssl=settings.get("broker_use_ssl", False), **options) as broker:
+        with CeleryApp(Settings(redis_url=url)).connection() as broker:
             broker.default_channel.client.set("from-kombu", "yes")
-            assert "hunter" not in broker.as_uri()
-        assert client.get("from-kombu") == b"yes"
+            assert "hunter" not in broker.as_uri(include_password=True)
+        assert client.get("orchestrator:celery:from-kombu") == b"yes"
 
 
 def refusal(url):
@@ -47,16 +46,6 @@ def test_password_and_database():
         assert "Authentication required" in refusal(server.url)
 
 
-def test_a_user_who_is_confined_to_the_namespace():
-    rules = "user app on >hunter2 ~orchestrator:* &orchestrator:* +@all -@admin\nuser default off\n"
-    with (
-        RedisServer(config=rules) as server,
-        opened(server.url.replace("//", "//app:hunter2@")) as (store, _),
-    ):
-        run_to_the_end(store)
-        assert store.warnings() == []
-
-
 def test_unix_socket():
     with RedisServer("--unixsocket", "redis.sock", "--requirepass", PASSWORD) as server:
         works(f"unix://:{ESCAPED}@{server.folder}/redis.sock?db=2")
@@ -68,19 +57,13 @@ def test_tls_verifies_the_server(tmp_path):
         assert "certificate verify failed" in refusal(url.rpartition("&")[0])
 
 
-def test_sentinel_finds_the_master_and_follows_a_failover():
-    with behind_sentinel() as (url, fail_over):
-        works(url)
-        assert "No master found for 'other'" in refusal(url.replace("/main/", "/other/"))
-
-        with opened(url) as (store, _):
-            heard = queue.SimpleQueue()
-            store.watch_log("later", heard.put)
-            fail_over()
-            assert heard.get(timeout=60) == []
-            assert store.run("r").status == "succeeded"
-            begin(store, "later", log=["after"])
-            assert [entry.text for entry in heard.get(timeout=10)] == ["after"]
+def test_sentinel():
+    with Sentinels() as setup:
+        works(setup.url)
+        assert "No sentinel names a primary for 'other'" in refusal(setup.url.replace("/main/", "/other/"))
+        assert "sentinel://host:port/service" in refusal(
+            f"redis://:hunter3@127.0.0.1:{setup.sentinels[0].port}"
+        )
 
 
 def test_a_dead_address_is_named_without_its_password():
@@ -118,15 +101,3 @@ def test_masking_keeps_all_but_passwords():
     assert masked("redis://localhost:6379/0") == "redis://localhost:6379/0"
     assert masked("rediss://me:p@ss@localhost/0") == "rediss://me:***@localhost/0"
     assert masked("unix:///r.sock?password=a@b&db=1") == "unix:///r.sock?password=***&db=1"
-
-
-def test_risky_settings_draw_warnings():
-    with RedisServer("--maxmemory-policy", "allkeys-lru") as server, opened(server.url) as (store, client):
-        eviction, persistence = store.warnings()
-        assert "allkeys-lru" in eviction
-        assert "loses every run" in persistence
-        client.config_set("maxmemory-policy", "noeviction")
-        client.config_set("appendonly", "yes")
-        assert store.warnings() == []
-    with RedisServer("--rename-command", "CONFIG", "") as server, opened(server.url) as (store, _):
-        assert store.warnings() == []

@@ -228,8 +228,9 @@ def test_redis_files_belong_to_a_thread_or_a_run_and_expire(in_redis, runner, re
     assert in_redis.of_run(alone.id).read("mine") == in_redis.of_thread("a", "t:1").read("ours") == b"x"
     in_redis.of_run(alone.id).delete()
     with redis.Redis.from_url(redis_url) as connection:
-        (key,) = connection.keys(f"{namespace}:*")
-        assert 0 < connection.ttl(key) <= 500
+        tree, writes = sorted(connection.keys(f"{namespace}:*"))
+        assert tree == f"{namespace}:files:thread:a:t%3A1".encode()
+        assert 0 < connection.ttl(tree) <= 500 and 0 < connection.ttl(writes) <= 500
 
 
 @pytest.mark.parametrize("queue", [None, "disk"])

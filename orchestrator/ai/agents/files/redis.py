@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import errno
+import hashlib
 import math
 import os
+import secrets
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
@@ -18,6 +22,11 @@ from .backend import Files, check_size
 
 if TYPE_CHECKING:
     from orchestrator.process.settings import Settings
+    from orchestrator.store.redis.scripts import LuaScript
+    from orchestrator.store.redis.transport import Transport
+
+RETRY_SECONDS = 30.0
+"""How long a call outlasts a failover or a restart of Redis. After that it raises `StoreUnavailable`."""
 
 
 class RedisFiles:
@@ -34,7 +43,7 @@ class RedisFiles:
         if ttl is not None and not 0 < ttl < math.inf:
             raise GraphError(f"RedisFiles needs a ttl of more than 0 seconds, not {ttl!r}.")
         self._given = {"redis_url": url, "namespace": namespace, "retention_seconds": ttl}
-        self._connection: tuple[Any, Settings] | None = None
+        self._connection: tuple[Transport, Settings] | None = None
         self._lock = threading.Lock()
 
     def open(self, ctx: Context) -> Files:
@@ -51,51 +60,59 @@ class RedisFiles:
 
     def close(self) -> None:
         """Close the connections to Redis. The next use opens new ones."""
-        if self._connection:
-            self._connection[0].close()
+        with self._lock:
+            connection, self._connection = self._connection, None
+        if connection:
+            connection[0].close()
 
     def _tree(self, *owner: str) -> _Tree:
         # These are slow to import, and most agents never need them.
         from orchestrator.process.settings import Settings
-        from orchestrator.store.redis.connection import connect
+        from orchestrator.store.redis.primary import primary_of
+        from orchestrator.store.redis.transport import Transport
 
         with self._lock:
             if self._connection is None:
                 settings = Settings.read(**self._given)
-                self._connection = connect(settings.url), settings
-        client, settings = self._connection
-        parts = (settings.namespace, "files", *owner)
-        key = ":".join(quote(part, safe="", errors="surrogatepass") for part in parts)
-        return _Tree(client, key, math.ceil(settings.retention_seconds * 1000))
+                primary, replicas = primary_of(settings.url, settings.namespace), settings.min_replicas
+                transport = Transport(primary, min_replicas=replicas, retry_seconds=RETRY_SECONDS, text=False)
+                self._connection = transport, settings
+            transport, settings = self._connection
+        name = ":".join(quote(part, safe="", errors="surrogatepass") for part in ("files", *owner))
+        return _Tree(transport, name, math.ceil(settings.retention_seconds * 1000))
 
 
 @dataclass(frozen=True)
 class _Tree:
     """`Files` in one Redis hash from paths to contents. A folder exists only as a prefix of paths."""
 
-    client: Any
-    key: str
+    transport: Transport
+    name: str
     milliseconds: int
 
+    @property
+    def key(self) -> str:
+        return f"{self.transport.prefix()}:{self.name}"
+
     def read(self, path: str) -> bytes:
-        return _found(path, self._use(self.client.pipeline().hget(self.key, path)))
+        content: bytes | None = self._use("HGET", path.encode())
+        if content is None:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+        return content
 
     def write(self, path: str, content: bytes) -> None:
-        def put(pipe: Any) -> None:
-            paths = [name.decode() for name in pipe.hkeys(self.key)]
-            if not path or any(other.startswith(f"{path}/") for other in paths):
-                raise ToolError(f"{path or '/'!r} is a folder.")
-            if file := next((other for other in paths if path.startswith(f"{other}/")), None):
-                raise ToolError(f"{file!r} is a file, not a folder.")
-            self._put(pipe, path, content)
-
-        self.client.transaction(put, self.key)
+        verdict, *file = self._put(path, content) if path else [b"folder"]
+        if verdict == b"folder":
+            raise ToolError(f"{path or '/'!r} is a folder.")
+        if verdict == b"file":
+            raise ToolError(f"{file[0].decode()!r} is a file, not a folder.")
 
     def update(self, path: str, change: Callable[[bytes], bytes]) -> None:
-        def put(pipe: Any) -> None:
-            self._put(pipe, path, change(_found(path, pipe.hget(self.key, path))))
-
-        self.client.transaction(put, self.key)
+        while True:
+            before = self.read(path)
+            digest = hashlib.sha1(before, usedforsecurity=False).hexdigest()
+            if self._put(path, change(before), digest) == [b"done"]:
+                return
 
     def list(self, path: str) -> Iterable[str]:
         files = self.walk(path)
@@ -104,24 +121,28 @@ class _Tree:
         return {"".join(file[len(path) :].lstrip("/").partition("/")[:2]) for file in files}
 
     def walk(self, path: str) -> Iterable[str]:
-        paths = [name.decode() for name in self._use(self.client.pipeline().hkeys(self.key))]
+        paths = [name.decode() for name in self._use("HKEYS")]
         return [each for each in paths if not path or f"{each}/".startswith(f"{path}/")]
 
     def delete(self) -> None:
         """Remove all the files now."""
-        self.client.unlink(self.key)
+        self.transport.send(("UNLINK", self.key), ("UNLINK", f"{self.key}:writes"))
 
-    def _put(self, pipe: Any, path: str, content: bytes) -> None:
+    def _put(self, path: str, content: bytes, *expected: str) -> Any:
         check_size(path, len(content))
-        pipe.multi()
-        pipe.hset(self.key, path, content).pexpire(self.key, self.milliseconds)
+        key, write_id = self.key, secrets.token_hex(8)
+        return self.transport.send(
+            (_put_script(), key, self.milliseconds, write_id, path.encode(), content, *expected)
+        )[0]
 
-    def _use(self, pipe: Any) -> Any:
-        """Run the pipeline's one command, renew the tree's expiry, and return the command's reply."""
-        return pipe.pexpire(self.key, self.milliseconds).execute()[0]
+    def _use(self, command: str, *arguments: bytes) -> Any:
+        """Run one command on the tree, and renew the tree's expiry."""
+        renewal = "PEXPIRE", self.key, self.milliseconds
+        return self.transport.send((command, self.key, *arguments), renewal)[0]
 
 
-def _found(path: str, content: bytes | None) -> bytes:
-    if content is None:
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
-    return content
+@cache
+def _put_script() -> LuaScript:
+    from orchestrator.store.redis.scripts import lua_script
+
+    return lua_script(files(__package__).joinpath("put.lua").read_text("utf-8"))

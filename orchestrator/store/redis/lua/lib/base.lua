@@ -3,7 +3,7 @@
 -- The first four arguments are always the key prefix, the channel prefix, the length of a lease and the
 -- window. Headers list the rest. `name?` may be NONE, and `[a, b]` is a count followed by that many groups.
 -- Times are microseconds on Redis's clock. Keys are built here and not passed as KEYS, because most are
--- only known once a record has been read.
+-- only known once a record has been read. The one key in KEYS only names their hash slot.
 --
 -- A full Redis refuses a script at its first write, if that write can add data, and never later. So a
 -- script that must be refused starts with such a write, and one that must go through starts with a removal.
@@ -61,7 +61,10 @@ local function key(kind, a, b, c)
   return PREFIX .. kind
 end
 
-local function publish(kind, id, message) call('PUBLISH', CHANNELS .. kind .. ':' .. id, message) end
+-- A message is only a hint, so an ACL that forbids it must not end a script halfway. In a cluster, where the
+-- namespace is in braces, SPUBLISH keeps the message on the namespace's own node.
+local PUBLISH = string.sub(PREFIX, 1, 1) == '{' and 'SPUBLISH' or 'PUBLISH'
+local function publish(kind, id, message) redis.pcall(PUBLISH, CHANNELS .. kind .. ':' .. id, message) end
 
 -- The lowest score of a sorted set that is still in the future.
 local function next_time(sorted_set)
