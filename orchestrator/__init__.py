@@ -42,6 +42,7 @@ from .graph.compiled import CompiledGraph
 from .graph.each import Each, Failure, Route
 from .graph.graph import Graph
 from .graph.nodes import Passthrough
+from .graph.placeholder import Placeholder
 from .graph.plan import END, START
 from .graph.policies import Limit, Retry
 from .graph.runnable import Runnable
@@ -122,6 +123,7 @@ __all__ = [
     "NotPaused",
     "OrchestratorError",
     "Passthrough",
+    "Placeholder",
     "Replace",
     "Resource",
     "Retry",

@@ -40,7 +40,7 @@ from .errors import (
     TemplateError,
     ToolError,
 )
-from .mcp_client import mcp_tools
+from .mcp.tools import mcp_tools
 from .messages import Message, Usage
 from .models import ChatModel, ModelOptions
 from .providers.chat import OpenAIChat

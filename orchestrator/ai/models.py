@@ -16,6 +16,7 @@ from .chunks import concat_messages
 from .errors import RateLimited
 from .messages import Message, as_messages
 from .tools import Tool, ToolSpec, allowed_names, tool
+from .unlisted import is_marker, wait_if_unlisted, with_markers
 
 T = TypeVar("T")
 
@@ -132,6 +133,7 @@ class ChatModel(ABC):
 
     def _resolve_options(self, ctx: Context | None, given: ModelOptions) -> ModelOptions:
         options = _overlay(_overlay(self.options, run_options(ctx) if ctx else {}), given)
+        wait_if_unlisted(options.get("tools") or (), ctx)
         if (allowed := allowed_names(options)) is not None:
             del options["allowed_tools"]
             options["tools"] = [each for each in options.get("tools") or () if each.name in allowed]
@@ -184,8 +186,10 @@ def _overlay(base: Mapping[str, Any], changes: Mapping[str, Any]) -> ModelOption
     options = {**base, **changes}
     if changes.get("extra_body"):
         options["extra_body"] = {**base.get("extra_body", {}), **changes["extra_body"]}
-    if changes.get("tools"):
-        options["tools"] = [_spec(each) for each in changes["tools"]]
+    if (tools := changes.get("tools")) is not None:
+        # An agent gives specs, and has had its tools checked when it was made.
+        tools = tools if tools and all(isinstance(each, ToolSpec) for each in tools) else with_markers(tools)
+        options["tools"] = [each if is_marker(each) else _spec(each) for each in tools]
     if isinstance(changes.get("stop"), str):
         options["stop"] = [changes["stop"]]
     return cast(ModelOptions, {name: value for name, value in options.items() if value is not None})

@@ -23,6 +23,7 @@ from .chunks import join_blocks
 from .errors import ToolError
 from .messages import Message, explain
 from .schemas import parameters_model, read_docstring, schema_of
+from .unlisted import with_markers
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
@@ -73,6 +74,8 @@ class Tool:
     """Fleet-wide limits on the tool's calls."""
     then: Any = field(default=None, repr=False)
     """A graph or any other node that gets what the function returned. Its output is the tool's result."""
+    annotations: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """What an MCP server says about the tool, such as `destructiveHint`. The model is not told."""
 
     def __post_init__(self) -> None:
         if not _NAME.fullmatch(self.name):
@@ -144,7 +147,8 @@ def as_tools(given: Sequence[Tool | Callable[..., Any]]) -> list[Tool]:
     """Make tools of any plain functions in `given`. Raises `GraphError` if two tools have the same name."""
     if not isinstance(given, Iterable) or isinstance(given, str):
         raise GraphError(f"Tools go in a list, and this is a {type(given).__name__}.")
-    tools = [each if isinstance(each, Tool) else tool(each) for each in given]
+    tools = with_markers(given)
+    tools[:] = [each if isinstance(each, Tool) else tool(each) for each in tools]
     if twice := repeated([each.name for each in tools]):
         raise GraphError(f"Two tools are named {twice!r}. Rename one: tool.with_options(name=...).")
     return tools

@@ -13,6 +13,7 @@ from .errors import ToolError
 from .messages import Message
 from .tool_tasks import HOOKS, as_answer_to, node_for, unknown_tool
 from .tools import Tool, as_result, as_tools, await_if_needed
+from .unlisted import is_marker
 
 _OTHER = "(other)"
 """The route of calls that no tool may run. No tool can have this name."""
@@ -54,7 +55,7 @@ class ToolsNode:
                 raise GraphError(f"The middleware {each!r} has none of {', '.join(HOOKS)}.")
             # A misspelt name would let a tool run unapproved.
             for name in getattr(each, "tool_names", None) or ():
-                if name not in self._names:
+                if name not in self._names and not any(map(is_marker, self.tools)):
                     raise GraphError(f"ToolsNode has no tool {name!r}. It has: {', '.join(self._names)}.")
         self._strict, self._sequential = on_error == "fail", sequential
         self._max_concurrency, self._fallback = max_concurrency, fallback

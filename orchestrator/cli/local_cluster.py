@@ -14,7 +14,7 @@ from .. import Client
 from ..errors import OrchestratorError, StoreUnavailable
 from ..logs import log
 from ..process.connect import open_store
-from ..process.loading import load_plans, queues_of
+from ..process.loading import load_app, queues_of
 from ..process.membership import member_id
 from ..process.settings import Settings, variable
 from .local_redis import free_port, start_redis
@@ -49,7 +49,8 @@ class LocalCluster:
         **settings: Any,
     ) -> None:
         self.settings = Settings.read(app=os.fspath(app), **settings)
-        self.plans = load_plans(self.settings.app)
+        loaded = load_app(self.settings.app)
+        self.plans = loaded.plans | loaded.waiting
         self._update(queues=",".join(queues_of(self.plans.values())))
         if "log_level" not in self.settings.model_fields_set:
             self._update(log_level="warning")

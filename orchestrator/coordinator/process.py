@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 
 from prometheus_client import REGISTRY
@@ -11,9 +12,10 @@ from prometheus_client import REGISTRY
 from ..engine.stepper import RunStepper
 from ..execution import tracing
 from ..logs import log
+from ..process import restart
 from ..process.broker import Broker
 from ..process.connect import check_server, open_store
-from ..process.loading import load_plans
+from ..process.loading import load_app
 from ..process.membership import Membership, member_id
 from ..process.monitoring import endpoints
 from ..process.settings import Settings
@@ -29,14 +31,14 @@ def serve(settings: Settings, stopping: threading.Event, name: str | None = None
 
     Raises `StoreUnavailable` if Redis cannot be reached at the start, and outlasts any later outage.
     """
-    plans = load_plans(settings.app)
+    plans, waiting, placeholders = load_app(settings.app)
     tracing.export("coordinator")
     member = Member(member_id("coordinator", name), "coordinator", list(plans))
     check_server(settings)
     with ExitStack() as stack:
         store = stack.enter_context(closing(open_store(settings)))
         broker = stack.enter_context(closing(Broker(settings)))
-        store.register(member)
+        store.register(replace(member, graphs=[*plans, *waiting]))  # So that clients may submit to them all.
         membership = Membership(store, member)
         stack.callback(membership.leave)
         REGISTRY.register(fleet := FleetCollector(store))
@@ -59,9 +61,11 @@ def serve(settings: Settings, stopping: threading.Event, name: str | None = None
         watching = threading.Thread(target=watcher.serve, name="stranded", daemon=True)
         watching.start()
         log.info("coordinator ready", coordinator=member.id, graphs=list(plans))
+        restart.when_ready(placeholders, stopping.set)
         on_commit = None if settings.metrics_port is None else partial(observe_commit, store)
         InboxConsumer(store, member.graphs, stepper.plan, broker.send, stopping, on_commit).serve()
         sweeper.sweep_within(0)
         sweeping.join()
         watching.join()
     log.info("coordinator stopped", coordinator=member.id)
+    restart.perform_if_wanted()

@@ -9,12 +9,40 @@ import traceback
 from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..error_text import message_of
 from ..errors import OrchestratorError
 from ..graph.compiled import CompiledGraph
+from ..graph.placeholder import Placeholder, allowing_placeholders, placeholders_in
 from ..graph.plan import DEFAULT_QUEUE, Plan
+from ..logs import log
+
+
+class App(NamedTuple):
+    """A user's module, as a coordinator or a worker serves it."""
+
+    plans: dict[str, Plan]
+    """The graphs that can run."""
+    waiting: dict[str, Plan]
+    """The graphs that have a placeholder."""
+    placeholders: list[Placeholder]
+
+
+def load_app(app: str | None) -> App:
+    """Like `load_plans`, but a graph with a part that cannot be built yet is set aside and logged."""
+    with allowing_placeholders() as placeholders:
+        try:
+            plans = load_plans(app)
+        except OrchestratorError as error:
+            if not placeholders:
+                raise
+            raise OrchestratorError(f"{error} Perhaps this is why: {placeholders[0].reason}") from error
+    waiting = {name: plan for name, plan in plans.items() if placeholders and placeholders_in(plan)}
+    for placeholder in placeholders:
+        graphs = [name for name, plan in waiting.items() if placeholder in placeholders_in(plan)]
+        log.warning("graphs wait for a missing part", graphs=graphs, reason=placeholder.reason)
+    return App({name: plan for name, plan in plans.items() if name not in waiting}, waiting, placeholders)
 
 
 def load_graphs(app: str | None) -> dict[str, CompiledGraph[Any, Any]]:

@@ -72,6 +72,8 @@ def configure_logging(settings: Settings, file: str | None = None) -> None:
     logging.captureWarnings(True)
     for library in ("celery", "kombu", "redis"):  # At `info` Celery logs two lines for every task.
         logging.getLogger(library).setLevel(logging.WARNING if level == logging.INFO else level)
+    for library in ("httpx", "httpx2", "mcp"):  # They log URLs, which may hold a key, and session ids.
+        logging.getLogger(library).setLevel(max(level, logging.WARNING))
     structlog.configure(
         processors=[structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
         wrapper_class=structlog.make_filtering_bound_logger(level),

@@ -18,7 +18,7 @@ from ..execution.runner import Perform, TaskRunner
 from ..graph.plan import show_path
 from ..logs import log
 from ..process.connect import open_store
-from ..process.loading import load_plans
+from ..process.loading import load_app
 from ..process.log_output import configure_logging
 from ..process.settings import Settings
 from ..protocol.messages import Outcome, TaskSpec
@@ -86,7 +86,7 @@ def _serve_one() -> None:
     worker, graph, claim = json.load(sys.stdin)
     supervision = Supervision(settings, worker, disposable=True, isolates=False)
     with closing(open_store(settings)) as store:
-        runner = TaskRunner(store, load_plans(settings.app), worker=worker, supervisor=supervision)
+        runner = TaskRunner(store, load_app(settings.app).plans, worker=worker, supervisor=supervision)
         tracing.export("worker")
         with closing(runner):
             # Wait for Redis first. If this process exited during an outage, that would count as the task's

@@ -22,9 +22,10 @@ from celery.worker import state
 
 from ..execution import tracing
 from ..logs import log
+from ..process import restart
 from ..process.broker import CONTROL_PATTERN, CeleryApp
 from ..process.connect import check_server, open_store
-from ..process.loading import load_plans
+from ..process.loading import load_app
 from ..process.log_output import configure_logging
 from ..process.membership import Membership, member_id
 from ..process.monitoring import endpoints
@@ -70,7 +71,7 @@ class Worker(worker.Worker):  # type: ignore[misc]
         # Celery warns against running as root because a pickled message could run anything. Our messages are
         # JSON.
         warnings.filterwarnings("ignore", category=SecurityWarning)
-        self._plans = load_plans(settings.app)
+        self._plans, _, self._placeholders = load_app(settings.app)
         django_orm.close_connections()  # The children of a prefork pool would share those of the import.
         tracing.export("worker")
         check_server(settings, CONTROL_PATTERN)  # Fail at once, and do not retry for ever.
@@ -107,6 +108,7 @@ class Worker(worker.Worker):  # type: ignore[misc]
 
     def install_platform_tweaks(self, _worker: Worker) -> None:
         def drain(number: int, _frame: object) -> None:
+            restart.cancel()
             state.should_stop = 0
             if number == signal.SIGINT:
                 signal.signal(signal.SIGINT, abandon)
@@ -125,6 +127,9 @@ class Worker(worker.Worker):  # type: ignore[misc]
             self._membership.change(replace(self._member, queues=(), slots=0))
 
     def start(self) -> None:
+        restart.when_ready(
+            self._placeholders, lambda: setattr(state, "should_stop", 0), lambda: not state.active_requests
+        )
         try:
             with endpoints(self.app.settings, self._ready):
                 super().start()
@@ -134,6 +139,7 @@ class Worker(worker.Worker):  # type: ignore[misc]
                 self._membership.leave()
             self._store.close()
             log.info("worker stopped", worker=self.hostname)
+        restart.perform_if_wanted()
 
     def _ready(self) -> bool:
         return self._membership is not None and self._membership.listed and state.should_stop is None

@@ -2,9 +2,12 @@
 
 import os
 import sys
+from pathlib import Path
+from typing import Annotated
 
-from mcp.server.mcpserver import Image, MCPServer
+from mcp.server.mcpserver import Context, Elicit, ElicitationResult, Image, MCPServer, Resolve
 from mcp.server.mcpserver.exceptions import ToolError
+from pydantic import BaseModel
 
 server = MCPServer("test", log_level="CRITICAL")
 
@@ -30,6 +33,29 @@ def picture():
 @server.tool()
 def crash():
     os._exit(1)
+
+
+@server.tool()
+async def count(ctx: Context) -> str:
+    for done in (1, 2):
+        await ctx.report_progress(done, 2, f"Step {done}")
+    return "counted"
+
+
+class Confirmation(BaseModel):
+    keep: int
+
+
+def confirm(path: str):
+    return Elicit(f"Empty {Path(path).read_text()}?", Confirmation)
+
+
+@server.tool()
+def empty(path: str, answer: Annotated[ElicitationResult[Confirmation], Resolve(confirm)]) -> str:
+    outcome = f"keep {answer.data.keep}" if answer.action == "accept" else answer.action
+    with open(f"{path}.done", "a") as log:
+        log.write(outcome)
+    return outcome
 
 
 if __name__ == "__main__":

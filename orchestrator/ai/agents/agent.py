@@ -14,6 +14,7 @@ from ..messages import Message
 from ..models import ChatModel
 from ..tools import Tool, as_tools
 from ..tools_node import ToolsNode
+from ..unlisted import is_marker
 from .actions import action_of
 from .base import AgentPlacement, BaseAgent, check_count
 from .middleware import Hooks
@@ -112,7 +113,7 @@ class Agent(BaseAgent):
         """Refuse unknown tool names. A misspelt one would let a tool run unapproved, or not end the run."""
         have = [each.name for each in self.tools]
         named = chain(self._options.get("return_directly", ()), *self._hooks.given("tool_names"))
-        if unknown := [each for each in named if each not in have]:
+        if (unknown := [each for each in named if each not in have]) and not any(map(is_marker, self.tools)):
             raise GraphError(
                 f"The agent {name!r} has no tool {unknown[0]!r}. Its tools are: {', '.join(have) or 'none'}."
             )
