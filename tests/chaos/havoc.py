@@ -2,13 +2,13 @@
 
 import asyncio
 import json
-import signal
 import time
 from collections import defaultdict
-
-import redis
+from functools import wraps
 
 from orchestrator.process.broker import queue_key
+from orchestrator.store.redis.connection import connect
+from orchestrator.store.redis.primary import primary_of
 
 SLOTS = 12
 
@@ -49,10 +49,24 @@ class Havoc:
     """Each fault ends once the fleet is whole again. Several may be under way at once."""
 
     def __init__(self, cluster, server, ledger, rng):
-        self._cluster, self._server, self._ledger, self._rng = cluster, server, ledger, rng
+        self._cluster, self._ledger, self._rng = cluster, ledger, rng
         self._lease = cluster.settings.lease_seconds
         self._well = {"coordinator": [], "worker": []}
         self._redis_fault = asyncio.Lock()
+        first, *others = map(self._alone, server.faults)
+        self.faults = [
+            self.freeze_a_worker,
+            self.kill_a_worker,
+            first,
+            self.kill_a_coordinator,
+            self.freeze_a_coordinator,
+            *others,
+            self._alone(self.cut_every_connection),
+            self._alone(self.delete_the_queue),
+            self.kill_every_coordinator,
+            self.freeze_a_worker,
+            self.drain_a_worker,
+        ]
 
     async def add(self, role):
         """Start a process, and start it again if it found Redis down, as a supervisor would."""
@@ -116,29 +130,26 @@ class Havoc:
         node.thaw()
         self._well["coordinator"].append(node)
 
-    async def restart_redis(self):
-        async with self._redis_fault:
-            self._server.kill()
-            await asyncio.sleep(self._rng.choice([0, 1, 4]))  # A call gives up after 3 s.
-            await asyncio.to_thread(self._server.restart)
-
-    async def freeze_redis(self):
-        """To every process this is a network that swallows packets. A call times out after 5 s."""
-        async with self._redis_fault:
-            self._server.process.send_signal(signal.SIGSTOP)
-            await asyncio.sleep(self._rng.choice([2, 6]))
-            self._server.process.send_signal(signal.SIGCONT)
-
     async def cut_every_connection(self):
-        async with self._redis_fault:
-            with redis.from_url(self._server.url) as server:
-                server.client_kill_filter(_type="normal")
-                server.client_kill_filter(_type="pubsub")
+        with connect(self._cluster.url, self._cluster.namespace) as server:
+            server.client_kill_filter(_type="normal")
+            server.client_kill_filter(_type="pubsub")
 
     async def delete_the_queue(self):
-        async with self._redis_fault:
-            with redis.from_url(self._server.url) as server:
-                await until(lambda: server.delete(queue_key(self._cluster.namespace, "default")), 1)
+        place = self._cluster.url, self._cluster.namespace
+        with connect(*place) as server:
+            server.ping()
+            await until(lambda: server.delete(queue_key(primary_of(*place).prefix, "default")), 1)
+
+    def _alone(self, fault):
+        """Redis has one fault at a time, because it has only one replica to fall back on."""
+
+        @wraps(fault)
+        async def strike():
+            async with self._redis_fault:
+                await fault()
+
+        return strike
 
     async def _victim(self, role):
         """Take a process out of reach of other faults. Of workers, the busiest, at a busy moment."""
@@ -149,18 +160,3 @@ class Havoc:
         nodes.remove(node := max(self._rng.sample(nodes, len(nodes)), key=load))
         assert node.alive, f"{node.id} died:\n{node.output()}"
         return node
-
-
-FAULTS = [
-    Havoc.freeze_a_worker,
-    Havoc.kill_a_worker,
-    Havoc.restart_redis,
-    Havoc.kill_a_coordinator,
-    Havoc.freeze_a_coordinator,
-    Havoc.cut_every_connection,
-    Havoc.delete_the_queue,
-    Havoc.kill_every_coordinator,
-    Havoc.freeze_a_worker,
-    Havoc.drain_a_worker,
-    Havoc.freeze_redis,
-]

@@ -24,7 +24,8 @@ def note(ctx):
     if LEDGER is None:
         return 0
     seconds = random.uniform(0.02, 0.25) if ctx.attempt == 1 else 0.5
-    call = [ctx.run_id, ctx._spec.task, ctx.attempt, os.getpid(), time.time() + seconds]
+    # Events number every start, and `ctx.attempt` leaves out those that only pipelining brought about.
+    call = [ctx.run_id, ctx._spec.task, ctx._spec.attempt, os.getpid(), time.time() + seconds]
     with open(LEDGER, "a") as ledger:
         ledger.write(json.dumps(call) + "\n")
     return seconds

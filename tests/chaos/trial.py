@@ -6,11 +6,11 @@ import tempfile
 from collections import Counter
 from contextlib import suppress
 
-from chaos.havoc import FAULTS, Havoc, Ledger, until
+from chaos import servers
+from chaos.havoc import Havoc, Ledger, until
 from chaos.mixed_app import GRAPHS
 from support.cluster import Cluster
 from support.promise import audit
-from support.redis_server import RedisServer
 
 import orchestrator as o
 
@@ -25,21 +25,17 @@ TOO_LATE = (o.AlreadyFinished, o.NotPaused, o.UnknownInterrupt)
 class Trial:
     """A fault strikes each batch of runs, so a faster machine meets no fewer faults."""
 
-    def __init__(self, runs, seed, *, batch=20, workers=3, lease=3, fencing=True, say=print):
+    def __init__(self, runs, seed, *, redis="single", batch=20, workers=3, lease=3, fencing=True, say=print):
         self.tally, self.problems = Counter(), []
-        self._events = {}
+        self._events, self._redis = {}, redis
         self._runs, self._batch, self._workers, self._lease = runs, batch, workers, lease
         self._rng, self._fencing, self._say = random.Random(seed), fencing, say
 
     def play(self):
-        with (
-            RedisServer("--appendonly", "yes", "--appendfsync", "always") as server,
-            tempfile.NamedTemporaryFile("r") as file,
-        ):
+        with servers.started(self._redis, self._rng) as server, tempfile.NamedTemporaryFile("r") as file:
             env = {"CHAOS_LEDGER": file.name, "CHAOS_FENCING": self._fencing}
-            with Cluster(
-                "chaos.mixed_app", server.url, "chaos", env=env, lease_seconds=self._lease
-            ) as cluster:
+            settings = {"lease_seconds": self._lease, "min_replicas": server.min_replicas}
+            with Cluster("chaos.mixed_app", server.url, servers.NAMESPACE, env=env, **settings) as cluster:
                 self._ledger = Ledger(file)
                 asyncio.run(self._play(cluster, Havoc(cluster, server, self._ledger, self._rng)))
 
@@ -47,16 +43,18 @@ class Trial:
         await asyncio.gather(*map(havoc.add, ["coordinator"] * 2 + ["worker"] * self._workers))
         run_room, fault_room = asyncio.Semaphore(RUNS_AT_ONCE), asyncio.Semaphore(FAULTS_AT_ONCE)
         async with (
-            o.AsyncClient(cluster.url, namespace=cluster.namespace) as self._remote,
+            o.AsyncClient(
+                cluster.url, namespace=cluster.namespace, min_replicas=cluster.settings.min_replicas
+            ) as self._remote,
             o.AsyncClient.local(*GRAPHS) as self._local,
             asyncio.TaskGroup() as tasks,
         ):
-            for first, fault in zip(range(0, self._runs, self._batch), self._faults(), strict=False):
+            for first, fault in zip(range(0, self._runs, self._batch), self._faults(havoc), strict=False):
                 await fault_room.acquire()
                 for number in range(first, min(first + self._batch, self._runs)):
                     await run_room.acquire()
                     tasks.create_task(self._check(number)).add_done_callback(lambda _: run_room.release())
-                strike = self._strike(fault, havoc, f"run-{number}")
+                strike = self._strike(fault, f"run-{number}")
                 tasks.create_task(strike).add_done_callback(lambda _: fault_room.release())
         for run_id, events in self._events.items():  # Only now has every frozen worker had its say.
             self.tally.update(event.kind for event in events)
@@ -64,21 +62,22 @@ class Trial:
                 audit(events, self._ledger.calls(run_id))
             except AssertionError as error:
                 self.problems.append(f"{run_id}: {error}")
+                print(f"--- {run_id} made the calls {self._ledger.calls(run_id)}", *events, sep="\n")
         self.problems += havoc.complaints()
         if not self.problems and (left := cluster.store.backlog()):
             self.problems.append(f"Tasks were left over: {left}")
 
-    def _faults(self):
-        yield from FAULTS
+    def _faults(self, havoc):
+        yield from havoc.faults
         while True:
-            yield from self._rng.sample(FAULTS, len(FAULTS))
+            yield from self._rng.sample(havoc.faults, len(havoc.faults))
 
-    async def _strike(self, fault, havoc, run_id):
+    async def _strike(self, fault, run_id):
         await until(lambda: self._ledger.calls(run_id), PATIENCE)
         await asyncio.sleep(self._rng.uniform(0, 0.6))
         self.tally[name := fault.__name__.replace("_", " ")] += 1
         self._say(f"{self.tally['runs']:>6,} runs done: {name}")
-        await fault(havoc)
+        await fault()
 
     async def _check(self, number):
         graph, run_id = GRAPHS[number % len(GRAPHS)], f"run-{number}"

@@ -6,8 +6,10 @@ with Sentinels() as setup:  # Or RedisCluster(namespace).
     client = Client(setup.url)
     setup.fail_over()  # A planned failover. It returns when the old primary is a replica.
     setup.crash()  # Kills the primary, and brings it back as a replica of its successor.
+    setup.hang()  # Freezes the primary, and thaws it once it has a successor.
 """
 
+import signal
 import socket
 import subprocess
 from contextlib import ExitStack, contextmanager, suppress
@@ -83,6 +85,12 @@ class _Setup:
     def crash(self):
         self.bring_back(self.kill_primary())
 
+    def hang(self):
+        (old := self.primary).process.send_signal(signal.SIGSTOP)
+        self.wait_for_successor(old)
+        old.process.send_signal(signal.SIGCONT)
+        self.demote(old)
+
     def kill_primary(self):
         """Kill the primary, and give it once a replica has taken its place."""
         (old := self.primary).kill()
@@ -94,6 +102,11 @@ class _Setup:
 
     def bring_back(self, server):
         server.restart()
+        eventually(lambda: command(server, "PING"))
+        self.demote(server)
+
+    def demote(self, server):
+        """Wait until a former primary has become a replica."""
         self.settle()
 
     def settle(self):
@@ -165,11 +178,6 @@ class Sentinels(_Setup):
         """Do what Sentinel would do some ten seconds later."""
         command(server, "REPLICAOF", "127.0.0.1", self.primary.port)
         self.settle()
-
-    def bring_back(self, server):
-        server.restart()
-        eventually(lambda: command(server, "PING"))
-        self.demote(server)
 
     def _agreed(self):
         def states(sentinel, verb):
