@@ -209,6 +209,10 @@ class Lease:
     thread: ThreadRecord | None = None
     connection_epoch: int = 0
     """`Store.connection_epoch` when the lease was taken."""
+    suspect: bool = False
+    """The run may be what ended an earlier lease's process: that lease ran out, or left a note."""
+    notes: Sequence[str] = ()
+    """What earlier leases have left with `Scheduler.note` since the run's last commit, oldest first."""
 
 
 HOT_RECORDS = ("head", "scope:")

@@ -161,7 +161,7 @@ class Scheduler(StoreBase, Protocol):
     def leases(self, graphs: Sequence[str], wait: float, most: int) -> list[Lease]:
         """Like `lease`, for up to `most` runs (fewer than 256), those that have waited longest first.
 
-        A run whose last lease was never committed may be what killed its coordinator, so it comes alone.
+        A run whose lease is `suspect` comes alone.
         """
 
     def extend(self, lease: Lease) -> None:
@@ -181,6 +181,12 @@ class Scheduler(StoreBase, Protocol):
 
     def release(self, lease: Lease, delay: float) -> None:
         """Give a run back unchanged, to be offered again after `delay` seconds."""
+
+    def note(self, lease: Lease, text: str | None) -> None:
+        """Set or remove this lease's one note, which the run's later leases get until there is a commit.
+
+        It does nothing if the lease can no longer commit, and works when the store is full.
+        """
 
     def strand(self, run: RunRecord, reason: str | None) -> None:
         """Set or clear `RunRecord.stranded`, unless the run is finished or has changed since it was read."""

@@ -97,7 +97,7 @@ def _known(word: str, words: Sequence[str]) -> None:
 def _head(columns: list[Any]) -> object:
     head = _row(RunRow, columns)
     _known(head.status, list(Status))
-    return head._replace(status=Status(head.status))
+    return head._replace(status=Status(head.status), notes=tuple(map(tuple, head.notes)))
 
 
 def _task(columns: list[Any]) -> object:

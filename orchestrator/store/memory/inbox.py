@@ -33,14 +33,19 @@ def take(state: StoreState, graphs: Sequence[str], most: int) -> list[Lease]:
         if not firsts:
             break
         run = state.runs[min(firsts, key=lambda first: first[1])[0]]
-        if run.lease_tokens:  # Its last lease was never committed, so it goes in no batch.
+        if _is_suspect(run):
             return leases or [_lease(state, run)]
         leases.append(_lease(state, run))
     return leases
 
 
+def _is_suspect(run: RunEntity) -> bool:
+    """A run that is on offer still has a token only if its lease ran out."""
+    return run.inbox[ONLY].token is not None or bool(run.head.notes)
+
+
 def _lease(state: StoreState, run: RunEntity) -> Lease:
-    token = state.token()
+    token, suspect = state.token(), _is_suspect(run)
     state.put(run, "inbox", ONLY, InboxRow(False, state.now + state.lease_seconds, token, state.owner))
 
     first, consumed = run.head.cleared, min(len(run.news), MAX_LEASE_MESSAGES)
@@ -62,6 +67,8 @@ def _lease(state: StoreState, run: RunEntity) -> Lease:
         records,
         len(run.running),
         thread.record() if thread else None,
+        suspect=suspect,
+        notes=[text for _, text in run.head.notes],
     )
 
 
@@ -80,6 +87,13 @@ def release(state: StoreState, run: RunEntity, lease: Lease, delay: float) -> No
     if holds(run, lease):
         until = state.now + delay if delay > 0 else None
         state.put(run, "inbox", ONLY, InboxRow(run.inbox[ONLY].woken, until))
+
+
+def note(state: StoreState, run: RunEntity, lease: Lease, text: str | None) -> None:
+    if holds(run, lease) or lease.token in run.lease_tokens:
+        others = tuple(note for note in run.head.notes if note[0] != lease.token)
+        notes = others if text is None else (*others, (lease.token, text))
+        state.put(run, "heads", ONLY, run.head._replace(notes=notes))
 
 
 def end_lease(state: StoreState, run: RunEntity, again: bool) -> None:

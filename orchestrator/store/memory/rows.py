@@ -37,6 +37,8 @@ class RunRow(NamedTuple):
     """How many inbox messages were ever cleared, and so the key of the oldest that is left."""
     expires: float | None = None
     stranded: str | None = None
+    notes: tuple[tuple[str, str], ...] = ()
+    """The token and the text of each lease that has left a note since the last commit."""
 
 
 class InboxRow(NamedTuple):

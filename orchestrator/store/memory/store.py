@@ -290,6 +290,11 @@ class MemoryStore(ForkAware):
             if run := state.run(lease.run.id):
                 inbox.release(state, run, lease, delay)
 
+    def note(self, lease: Lease, text: str | None) -> None:
+        with self._state as state:
+            if run := state.run(lease.run.id):
+                inbox.note(state, run, lease, text)
+
     def strand(self, run: RunRecord, reason: str | None) -> None:
         with self._state as state:
             if found := state.run(run.id):

@@ -379,6 +379,9 @@ class RedisStore:
     def release(self, lease: Lease, delay: float) -> None:
         self._call_on(lease.run.id, "release", lease.token, micros(delay))
 
+    def note(self, lease: Lease, text: str | None) -> None:
+        self._call_on(lease.run.id, "note", lease.token, optional(text))
+
     def strand(self, run: RunRecord, reason: str | None) -> None:
         self._call_on(run.id, "strand", micros(run.created), run.version, optional(reason))
 

@@ -151,7 +151,7 @@ def unpack_thread(reply: Sequence[Any]) -> ThreadRecord:
 
 
 def unpack_lease(reply: Sequence[Any], connection_epoch: int) -> Lease:
-    token, run, now, messages, consumed, records, running, thread = reply
+    token, run, now, messages, consumed, records, running, thread, suspect, notes = reply
     return Lease(
         unpack_run(run),
         token,
@@ -162,6 +162,8 @@ def unpack_lease(reply: Sequence[Any], connection_epoch: int) -> Lease:
         running,
         unpack_thread(thread) if thread else None,
         connection_epoch,
+        bool(suspect),
+        [text for _, text in notes],
     )
 
 

@@ -243,7 +243,7 @@ def test_a_commit_needs_a_lease_that_the_store_gave(bench):
     assert bench.store.commit(lease, Commit(Status.RUNNING)) == []
 
 
-def test_a_batch_leaves_out_a_run_whose_last_lease_never_committed(bench):
+def test_a_batch_leaves_out_a_run_whose_last_lease_left_a_note(bench):
     store = bench.store
     bench.submit("a")
     bench.submit("b")
@@ -251,6 +251,7 @@ def test_a_batch_leaves_out_a_run_whose_last_lease_never_committed(bench):
     *batch, suspect = store.leases(["g"], 0, 16)
     change = Commit(Status.RUNNING, history=["1", "2", "3"], again=True)
     assert store.commits([(lease, change) for lease in [*batch, batch[0]]]) == [[], [], None]
+    store.note(suspect, "died")
     store.release(suspect, 0)
     taken = [[lease.run.id for lease in store.leases(["g"], 0, 16)] for _ in range(2)]
     assert (taken, store.recent_history("a", 2)) == ([["a", "b"], ["suspect"]], ["2", "3"])

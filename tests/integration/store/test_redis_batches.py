@@ -50,16 +50,6 @@ def test_a_batch_takes_the_oldest_runs_of_all_graphs(own):
     assert [leased(store, 3), leased(store, 3), leased(store, 3)] == [["e", "d", "c"], ["b", "a"], []]
 
 
-def test_a_run_whose_lease_was_never_committed_goes_alone(own):
-    store, _ = own
-    submit(store, "s")
-    suspect = store.lease(["g"], 0)
-    submit(store, "ab")
-    store.release(suspect, 0)
-    submit(store, "cd")
-    assert [leased(store), leased(store), leased(store)] == [["a", "b"], ["s"], ["c", "d"]]
-
-
 def test_a_commit_that_fails_or_is_refused_stops_no_other(own, namespace):
     store, client = own
     submit(store, "abc")

@@ -1,10 +1,10 @@
 -- Lease the runs that have been on offer for longest, passing over those that need a newer release.
--- Uses: threads
+-- Uses: threads notes
 -- Keys: the inboxes and their wake-up lists, each run's, its thread's.
 -- Arguments: the stem of the tokens, how many runs at most, how many inbox messages at most, [graph],
 --   [record name].
 -- Replies: for each run its token, the run, the time, its inbox messages, how many stored messages those
---   cover, the records, how many tasks are running, and its thread.
+--   cover, the records, how many tasks are running, its thread, whether it is suspect, and its notes.
 -- A repeat: may lease other runs. The first are offered again when their leases have run out.
 
 local stem, most, most_messages = take(), tonumber(take()), tonumber(take())
@@ -35,7 +35,7 @@ local function seek(cursor)
   end
 end
 
-local function read(run, token)
+local function read(run, token, suspect, notes)
   local tasks, specs = key('tasks', run.id), key('specs', run.id)
   local stored, messages = call('LRANGE', key('news', run.id), 0, most_messages - 1), {}
   for _, text in ipairs(stored) do
@@ -51,7 +51,7 @@ local function read(run, token)
   local records = call('HMGET', key('records', run.id), unpack(record_names))
   local running = call('SCARD', key('running', run.id))
   local thread = run.thread and thread_reply(run.graph, run.thread)
-  return {token, run_reply(run), NOW, messages, #stored, records, running, thread}
+  return {token, run_reply(run), NOW, messages, #stored, records, running, thread or false, suspect and 1 or 0, notes}
 end
 
 local wanted, cursors = {}, {}
@@ -74,11 +74,13 @@ while true do
 
   -- `leases` has the latest tokens since the last commit, because a lease that ran out may still commit.
   local run, token = oldest.run, string.format('%s%02x', stem, count + 1)
-  local leases = call('HGET', run.key, 'leases') or ''
-  -- A run whose last lease never committed may be what killed its coordinator, so it goes in no batch.
-  if leases ~= '' and count > 0 then break end
+  local f = call('HMGET', run.key, 'leases', 'lease', 'notes')
+  local leases, ran_out, notes = f[1] or '', f[2], f[3] and notes_in(run, f[3]) or {}
+  -- Such a run may be what killed its coordinator, so it goes in no batch.
+  local suspect = ran_out or #notes > 0
+  if suspect and count > 0 then break end
 
-  local readable, leased = pcall(read, run, token)
+  local readable, leased = pcall(read, run, token, suspect, notes)
   if not readable and refused_as_newer(leased) then
     oldest.skipped = oldest.skipped + 1
   else
@@ -88,7 +90,7 @@ while true do
     call('ZADD', key('inbox', run.graph), digits(now + LEASE), run.id)
     if readable then reply[#reply + 1], carried = leased, carried + leased[5] end
     if carried >= most_messages then break end -- The batch is a full page.
-    if leases ~= '' or count == most then break end
+    if suspect or count == most then break end
   end
   seek(oldest)
 end
