@@ -161,7 +161,8 @@ class Scheduler(StoreBase, Protocol):
     def leases(self, graphs: Sequence[str], wait: float, most: int) -> list[Lease]:
         """Like `lease`, for up to `most` runs (fewer than 256), those that have waited longest first.
 
-        A run whose lease is `suspect` comes alone.
+        Graphs take turns within a batch, so no backlog hides another graph's run. A run whose lease is
+        `suspect` comes alone.
         """
 
     def extend(self, lease: Lease) -> None:

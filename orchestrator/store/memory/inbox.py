@@ -26,13 +26,16 @@ def add_message(state: StoreState, run: RunEntity, message: MessageRow, *, quiet
 
 
 def take(state: StoreState, graphs: Sequence[str], most: int) -> list[Lease]:
-    """Lease the runs that have been on offer for longest."""
+    """Lease runs of each graph in turn, the oldest first."""
     leases: list[Lease] = []
+    taken: dict[str, int] = {}
     while len(leases) < most:
-        firsts = [next(iter(line.items())) for graph in graphs if (line := state.offered.get(graph))]
+        firsts = {graph: next(iter(line.items())) for graph in graphs if (line := state.offered.get(graph))}
         if not firsts:
             break
-        run = state.runs[min(firsts, key=lambda first: first[1])[0]]
+        graph = min(firsts, key=lambda graph: (taken.get(graph, 0), firsts[graph][1]))
+        taken[graph] = taken.get(graph, 0) + 1
+        run = state.runs[firsts[graph][0]]
         if _is_suspect(run):
             return leases or [_lease(state, run)]
         leases.append(_lease(state, run))

@@ -1,6 +1,6 @@
-"""What a run's later leases learn of those that never committed, on every store."""
+"""Which runs share a batch, and what a lease learns of those that never committed, on every store."""
 
-from orchestrator.protocol.records import Commit, Status
+from orchestrator.protocol.records import Commit, Member, Status, Submission
 
 
 def batch(bench):
@@ -46,3 +46,11 @@ def test_each_lease_has_one_note_until_the_next_commit(bench):
     bench.store.note(fourth, "too late")
     notes = [list(lease.notes) for lease in (first, second, third, fourth, bench.offered())]
     assert notes == [[], ["first"], ["first", "second"], ["second"], []]
+
+
+def test_graphs_take_turns_in_a_batch(bench):
+    bench.store.register(Member("other", "coordinator", ["h"]))
+    for run_id, graph in zip("abcdyz", "gggghh", strict=True):
+        bench.store.submit(Submission(run_id, graph, "digest", "input"))
+    taken = [[lease.run.id for lease in bench.store.leases(["g", "h"], 0, 3)] for _ in range(2)]
+    assert taken == [["a", "y", "b"], ["c", "z", "d"]]

@@ -1,4 +1,4 @@
--- Lease the runs that have been on offer for longest, passing over those that need a newer release.
+-- Lease runs, of each graph in turn and the oldest first, passing over those that need a newer release.
 -- Uses: threads notes
 -- Keys: the inboxes and their wake-up lists, each run's, its thread's.
 -- Arguments: the stem of the tokens, how many runs at most, how many inbox messages at most, [graph],
@@ -58,17 +58,21 @@ local wanted, cursors = {}, {}
 for _, graph in ipairs(graphs) do wanted[graph] = true end
 for _, graph in ipairs(call('SMEMBERS', key('inboxes'))) do
   if wanted[graph] then
-    local cursor = {graph = graph, skipped = 0}
+    local cursor = {graph = graph, skipped = 0, taken = 0}
     seek(cursor)
     if cursor.run then cursors[#cursors + 1] = cursor end
   end
+end
+
+local function goes_before(a, b)
+  return a.taken < b.taken or (a.taken == b.taken and a.since < b.since)
 end
 
 local reply, count, carried = {}, 0, 0
 while true do
   local oldest
   for _, cursor in ipairs(cursors) do
-    if cursor.run and (not oldest or cursor.since < oldest.since) then oldest = cursor end
+    if cursor.run and (not oldest or goes_before(cursor, oldest)) then oldest = cursor end
   end
   if not oldest then break end
 
@@ -85,7 +89,7 @@ while true do
     oldest.skipped = oldest.skipped + 1
   else
     -- A run with a damaged key is leased too, which holds it out of the way of the others.
-    count = count + 1
+    count, oldest.taken = count + 1, oldest.taken + 1
     call('HSET', run.key, 'lease', token, 'leases', string.sub(leases .. token, -1024), 'woken', '0')
     call('ZADD', key('inbox', run.graph), digits(now + LEASE), run.id)
     if readable then reply[#reply + 1], carried = leased, carried + leased[5] end
