@@ -131,11 +131,11 @@ class NodeFailed(RunFailed):
         return f"{summary}\n\n{self.traceback.rstrip()}" if self.traceback else summary
 
     @classmethod
-    def wrap(cls, error: BaseException, label: str, **where: Any) -> NodeFailed:
-        """Describe `error`, which `label` (such as "Node 'rank'") raised."""
+    def wrap(cls, error: BaseException, culprit: str, **where: Any) -> NodeFailed:
+        """Describe `error`, which `culprit` (such as "Node 'rank'") raised."""
         name, message = type(error).__name__, message_of(error)
         failure = cls(
-            f"{label} raised {name}: {message}",
+            f"{culprit} raised {name}: {message}",
             type=name,
             message=message,
             traceback=traceback_of(error),

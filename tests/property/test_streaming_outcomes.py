@@ -138,6 +138,7 @@ def play(seed, stream, make_store):
     return outcome, events + fleet.tally
 
 
+@pytest.mark.filterwarnings("ignore::orchestrator.errors.ClusterWarning")  # A worker may lack the graph.
 @pytest.mark.parametrize("first", range(0, SEEDS, BATCH))
 def test_streaming_changes_no_outcome(first):
     seen = Counter()
