@@ -8,13 +8,14 @@ from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
 
-from . import report, scale, startup, steps, streams
+from . import agent_turns, report, scale, startup, steps, streams
 from .figures import Figure
 
 PARTS = {
     part.__name__: part
     for part in (
         *(steps.celery, steps.temporal, steps.events, steps.in_process, streams.streams, startup.startup),
+        agent_turns.agent_turns,
         *(scale.workers, scale.growth, scale.storage, scale.capacity, scale.idle, scale.soak),
     )
 }

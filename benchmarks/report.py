@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from .agent_turns import AGENT_TURN
 from .figures import Figure, shown
 from .steps import FAN_OUT, IN_A_ROW, MANY_RUNS
 
@@ -13,7 +14,11 @@ def ratios(figures: Sequence[Figure]) -> Iterator[str]:
     """Rows that compare Orchestrator with each peer on the same work."""
     ours = {figure.work: figure for figure in figures if figure.system == "Orchestrator"}
     for figure in figures:
-        if figure.work.startswith(WORKS) and figure.system != "Orchestrator" and figure.work in ours:
+        if (
+            figure.work.startswith((*WORKS, AGENT_TURN))
+            and figure.system != "Orchestrator"
+            and figure.work in ours
+        ):
             what = "throughput" if figure.unit.endswith("/s") else "time"
             ratio = ours[figure.work].median / figure.median
             yield f"| {figure.work} | {figure.system} | {ratio:.2f} x its {what} |"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack
 from typing import Any
@@ -47,6 +48,9 @@ class _FakeBackend:
     def set_state(self, state: Any) -> None:
         self.get_state()
         self._state = state
+
+    def copy_state(self) -> Any:
+        return copy.deepcopy(self.get_state())
 
     def emit(self, tree: Tree) -> None:
         self.emitted.append(self._codec.decode(tree))

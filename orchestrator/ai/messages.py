@@ -133,7 +133,7 @@ def as_messages(given: str | Message | Iterable[Message | Mapping[str, Any]]) ->
     if isinstance(given, str):
         return [Message.user(given)]
     items = [given] if isinstance(given, Message | Mapping) else given
-    return [Message.model_validate(item) for item in items]
+    return [item if type(item) is Message else Message.model_validate(item) for item in items]
 
 
 def explain(error: ValidationError) -> str:

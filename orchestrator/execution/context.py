@@ -87,6 +87,9 @@ class ContextBackend(Protocol):
     def set_state(self, state: Any) -> None:
         """Replace the task's copy of the state."""
 
+    def copy_state(self) -> Any:
+        """A new copy of the state that the task started with."""
+
     def emit(self, tree: Tree) -> None:
         """Add a `progress` event to the run's log."""
 
@@ -137,6 +140,14 @@ class Context:
     def state(self, state: Any) -> None:
         self._backend.wait_until_confirmed()
         self._backend.set_state(state)
+
+    def copy_state(self) -> Any:
+        """A scratch copy of the state as the task got it. Changes to this copy never reach the run.
+
+        For a state with long lists it costs much less than `copy.deepcopy(ctx.state)`.
+        """
+        self._backend.wait_until_confirmed()
+        return self._backend.copy_state()
 
     @cached_property
     def options(self) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import asyncio
 import inspect
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator
 from contextlib import AsyncExitStack, ExitStack
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from .. import limits
@@ -27,6 +27,7 @@ from ..streams.stream import Stream
 from ..values.codec import Tree, dumps
 from ..values.concat import concat
 from ..values.patches import diff
+from ..values.reuse import Copier
 from .answers import Answers
 from .attempt import Attempt, Stopped
 from .context import Context
@@ -69,6 +70,8 @@ class NodeInvocation:
         self._deferred = False
         self._is_async = False
         """Whether the node is on an event loop. Behind a plain decorator, only its result shows that."""
+        self._version: ValueId | None = None
+        """The version of the state that the node left, if it has finished and changed the state."""
         self._input: Stream[Any] | None = None
         self._texts: list[str] = []
         self._trees: list[Tree] = []
@@ -266,7 +269,8 @@ class NodeInvocation:
             if node.call.gives_stream:
                 result = concat([codec.decode(chunk) for chunk in self._trees])
             output = self._output(tree := codec.encode(result, node.output_type))
-        version = self._changed_state()
+        version = self._version = self._changed_state()
+        self._state = _UNREAD  # The next task can reuse the state's objects once nothing refers to them.
         if self.handlers and not node.call.gives_stream:
             self.handlers.value("on_end", self._state_tree(version) if spec.on_state else tree)
         self.entries.append(attempt_event("node_finished", spec))
@@ -295,12 +299,12 @@ class NodeInvocation:
         if type(state) is not self._node.state_type:
             self._codec.check(state, self._node.state_type)
         old = self._values.tree(spec.state)
-        new = {**old, spec.layer: self._codec.encode(state, self._node.state_type)}
+        new = {**old, spec.layer: self._copier.encode(state, self._node.state_type)}
         if not (patch := diff(old, new)):
             return None
         version = ValueId(f"{'' if spec.thread is None else THREAD_VALUE}{spec.attempt_id}s")
         self.stored[version] = Value(dumps(patch), spec.state)
-        self._values.made(version, new, self.stored[version], patch)
+        self._values.made(version, self.stored[version], patch)
         return version
 
     # What the context asks for
@@ -332,18 +336,25 @@ class NodeInvocation:
 
     def get_state(self) -> Any:
         if self._state is _UNREAD:
-            self._state = self._read_state()
+            self._state = self._read_state(self._version)
         return self._state
 
     def set_state(self, state: Any) -> None:
         self.get_state()  # Replacing the state has the same conditions as reading it.
         self._state = state
 
-    def _read_state(self) -> Any:
+    def copy_state(self) -> Any:
+        return self._read_state()
+
+    @cached_property
+    def _copier(self) -> Copier:
+        return self._values.copier(self._codec)
+
+    def _read_state(self, version: ValueId | None = None) -> Any:
         attempt = self._attempt
         if attempt.spec.layer is None:
             raise GraphError("ctx.state was used in a graph that has none. Pass state= to its builder.")
-        state = self._codec.decode(self._state_tree())
+        state = self._copier.decode(self._state_tree(version))
         return self._node.cloner(state) if self._node.cloner else state
 
     def _state_tree(self, version: str | None = None) -> Tree:

@@ -49,8 +49,7 @@ def enter_top_graph(transition: Transition, input: ValueExpr | None) -> None:
         raise InvalidInput(f"Graph {plan.name!r} declares no state, so its threads have none to update.")
 
     def first_state() -> Tree:
-        fresh = version is None or update == "replace"
-        carried = None if fresh else codec.encode(state.decoded(transition, top, version))
+        carried = state.rewritten(transition, top, version) if version and update != "replace" else None
         if not plan.on_state and not update:
             return carried or codec.encode(plan.state_type())
         if thread:

@@ -44,4 +44,5 @@ class _RecordsOnly:
     def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise NeedsCommit
 
-    tree = load = patch = weight = sizes = add = specs = interrupts = history = call = resolve = _refuse
+    tree = load = patch = weight = copier = sizes = add = _refuse
+    specs = interrupts = history = call = resolve = _refuse

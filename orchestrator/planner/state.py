@@ -163,15 +163,16 @@ def call_state_function(
     uses_state = graph.on_state or function.takes_state
 
     def run() -> tuple[list[Tree], Tree]:
-        state = decoded(transition, scope, version) if uses_state else None
+        copier = transition.reads.copier(codec)
+        state = copier.decode(transition.reads.tree(version)[scope.layer]) if uses_state and version else None
         given = state if graph.on_state else argument(transition, function, value)
         result = transition.reads.resolve(
             function.fn(given, state) if function.takes_state else function.fn(given)
         )
         if graph.on_state:
-            return [], codec.encode(state if result is None else result)
+            return [], copier.encode(state if result is None else result)
         chunks = list(result) if function.gives_stream else [result]
-        return [codec.encode(chunk) for chunk in chunks], codec.encode(state)
+        return [codec.encode(chunk) for chunk in chunks], copier.encode(state)
 
     chunks, state = transition.call(f"The `{when}` handler", [*scope.path, key], run)
     if scope.layer is not None and uses_state:
@@ -187,7 +188,13 @@ def decoded(transition: Transition, scope: Scope, version: ValueId | None) -> An
     """A copy of the scope's state, for users' code."""
     if version is None:
         return None
-    return transition.plan.codec.decode(transition.reads.tree(version)[scope.layer])
+    return transition.reads.copier(transition.plan.codec).decode(transition.reads.tree(version)[scope.layer])
+
+
+def rewritten(transition: Transition, scope: Scope, version: ValueId) -> Tree:
+    """The scope's state as its classes would store it now, with defaults for the fields that they gained."""
+    copier = transition.reads.copier(transition.plan.codec)
+    return copier.encode(copier.decode(transition.reads.tree(version)[scope.layer]))
 
 
 def checked_copy(transition: Transition, call: Call, tree: Tree) -> Any:

@@ -13,6 +13,7 @@ from ..values.codec import Codec, Tree
 from ..values.concat import concat
 from ..values.merge import merge_values, mergeable
 from ..values.patches import Patch
+from ..values.reuse import Copier
 from .expressions import (
     Checked,
     Chunks,
@@ -46,6 +47,9 @@ class Values(Protocol):
 
     def weight(self, value_id: ValueId) -> int:
         """Roughly the bytes that a process must read to rebuild the value from nothing."""
+
+    def copier(self, codec: Codec) -> Copier:
+        """What decodes a state for one call of users' code, and encodes what the call leaves."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from ..errors import UnreadableRecord
 from ..protocol.records import Value
-from ..values.codec import Tree, loads
+from ..values.codec import Codec, Tree, loads
 from ..values.patches import Patch, apply, diff
+from ..values.reuse import Copier, ObjectPool
 
 Fetch = Callable[[Sequence[str], Collection[str]], Mapping[str, Value]]
 """Like `RunReader.values`, for one run or thread."""
@@ -18,6 +19,7 @@ Fetch = Callable[[Sequence[str], Collection[str]], Mapping[str, Value]]
 CACHE_BYTES = 16 * 2**20
 OVERHEAD_BYTES = 2000
 VALUES_PER_OWNER = 8
+"""Patched and whole values each have this many places, so a step's many outputs do not push out the state."""
 
 
 class _Known(NamedTuple):
@@ -25,6 +27,20 @@ class _Known(NamedTuple):
     weight: int
     base: str | None
     patch: Patch
+    family: object
+    """The same object for all the trees that were patched from one tree, and so share most of their parts."""
+    own_bytes: int
+    """The part of `weight` that the tree does not share with the one that it was patched from."""
+
+
+def _bytes_of(values: Collection[_Known]) -> int:
+    """Roughly the memory of these values, in which a family's common part counts once."""
+    shared: dict[object, int] = {}
+    total = 0
+    for known in values:
+        total += known.own_bytes + OVERHEAD_BYTES
+        shared[known.family] = max(shared.get(known.family, 0), known.weight - known.own_bytes)
+    return total + sum(shared.values())
 
 
 def owner_key(connection_epoch: int, run_id: str, graph: str, thread: str | None) -> Hashable:
@@ -41,7 +57,9 @@ class ValueCache:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._owners: OrderedDict[Hashable, dict[str, _Known]] = OrderedDict()
+        self._sizes: dict[Hashable, int] = {}
         self._bytes = 0
+        self.objects = ObjectPool()
 
     def recall(self, owner: Hashable) -> dict[str, _Known]:
         with self._lock:
@@ -51,11 +69,16 @@ class ValueCache:
         with self._lock:
             kept = self._owners.setdefault(owner, {})
             self._owners.move_to_end(owner)
-            if kept.pop(value_id, None) is None:
-                self._bytes += known.weight + OVERHEAD_BYTES
+            before = kept.pop(value_id, None)
             kept[value_id] = known
-            if len(kept) > VALUES_PER_OWNER:
-                self._bytes -= kept.pop(next(iter(kept))).weight + OVERHEAD_BYTES
+            if before is known:
+                return
+            alike = [name for name, other in kept.items() if (other.base is None) == (known.base is None)]
+            if len(alike) > VALUES_PER_OWNER:
+                del kept[alike[0]]
+            size = _bytes_of(kept.values())
+            self._bytes += size - self._sizes.get(owner, 0)
+            self._sizes[owner] = size
             while self._bytes > CACHE_BYTES and len(self._owners) > 1:
                 self._drop(next(iter(self._owners)))
 
@@ -64,7 +87,8 @@ class ValueCache:
             self._drop(owner)
 
     def _drop(self, owner: Hashable) -> None:
-        self._bytes -= sum(known.weight + OVERHEAD_BYTES for known in self._owners.pop(owner, {}).values())
+        self._owners.pop(owner, None)
+        self._bytes -= self._sizes.pop(owner, 0)
 
 
 class StoredValues:
@@ -80,10 +104,15 @@ class StoredValues:
         """Make a value readable that may not be stored yet."""
         self._raw[value_id] = value
 
-    def made(self, value_id: str, tree: Tree, value: Value, patch: Patch) -> None:
-        """Like `add`, for a patch on a value that was read here, whose outcome is at hand."""
-        weight = self.weight(value.base or "") + len(value.text)
-        self._remember(value_id, _Known(tree, weight, value.base, patch))
+    def made(self, value_id: str, value: Value, patch: Patch) -> None:
+        """Like `add`, for a patch that is at hand, on a value that was read here."""
+        base, size = self._get(value.base or ""), len(value.text)
+        tree = apply(base.tree, patch)
+        self._remember(value_id, _Known(tree, base.weight + size, value.base, patch, base.family, size))
+
+    def copier(self, codec: Codec) -> Copier:
+        """What decodes a state for one call of users' code, and encodes what the call leaves."""
+        return Copier(codec, self._cache.objects if self._cache else ObjectPool())
 
     def load(self, value_ids: Sequence[str]) -> None:
         wanted = [name for name in value_ids if name not in self._known and name not in self._raw]
@@ -116,14 +145,17 @@ class StoredValues:
                 raise UnreadableRecord(f"The stored value {name!r} is missing. The run is damaged, or gone.")
             chain.append(self._raw[name])
             name = chain[-1].base
+        base = None if name is None else self._known[name]
         try:
             parts = [loads(value.text) for value in reversed(chain)]
-            tree, weight = (parts.pop(0), 0) if name is None else self._known[name][:2]
+            tree = base.tree if base else parts.pop(0)
             tree = apply(tree, [operation for patch in parts for operation in patch])
         except (ValueError, TypeError) as error:
             raise UnreadableRecord(f"The stored value {value_id!r} is damaged: {error}") from error
-        weight += sum(len(value.text) for value in chain)
-        return self._remember(value_id, _Known(tree, weight, chain[0].base, parts[-1] if parts else []))
+        size = sum(len(value.text) for value in chain)
+        weight, family = (base.weight + size, base.family) if base else (size, object())
+        patch = parts[-1] if parts else []
+        return self._remember(value_id, _Known(tree, weight, chain[0].base, patch, family, size))
 
     def _remember(self, value_id: str, known: _Known) -> _Known:
         self._known[value_id] = known

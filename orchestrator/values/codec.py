@@ -10,8 +10,8 @@ from ..errors import InvalidInput, LimitExceeded
 from . import checking, defaults
 from .catalog import Catalog, register_type
 from .coercion import Coercer
-from .decoding import Decoder, LenientDecoder
-from .encoding import Encoder
+from .decoding import Decoder, LenientDecoder, ListReader
+from .encoding import Encoded, Encoder, Reuse
 from .hints import is_struct, name_of
 from .namespaces import REGISTERED
 from .structs import layout_of
@@ -52,6 +52,11 @@ class Codec:
             self._built = _Converters(Catalog(self.types), self._kept)
         return self._built
 
+    @property
+    def catalog(self) -> Catalog:
+        """The classes that the codec knows now. `register_type` makes it another object."""
+        return self._converters().catalog
+
     def fresh(self) -> Codec:
         """A codec for the same types that keeps no objects yet."""
         if not self.opaque:
@@ -61,13 +66,17 @@ class Codec:
         other._built = _Converters(self._converters().catalog, other._kept)
         return other
 
-    def encode(self, value: Any, declared: Any = Any) -> Tree:
+    def encode(self, value: Any, declared: Any = Any, reuse: Reuse | None = None) -> Tree:
         """The tree of a value, sharing nothing mutable with it.
 
         If `declared` is one of the codec's `types`, the serializers in that annotation are tried first.
         Raises `UnencodableValue` with the path of what would not come back as itself, or `LimitExceeded`.
         """
-        return self._converters().encoder.run(value, declared, limits.MAX_STATE_BYTES)
+        return self._converters().encoder.run(value, declared, limits.MAX_STATE_BYTES, reuse)
+
+    def encoded_as(self, items: list[Any], trees: list[Tree]) -> Encoded | None:
+        """`trees` with their size, if that is what these items are encoded as in any list. Else None."""
+        return self._converters().encoder.encoded_as(items, trees)
 
     def decode(self, tree: Tree, lenient: bool = False) -> Any:
         """A new deep copy of the value. No validator runs, and absent fields get their defaults.
@@ -78,6 +87,10 @@ class Codec:
             return tree
         converters = self._converters()
         return (converters.lenient_decoder if lenient else converters.decoder).decode(tree)
+
+    def decode_with(self, tree: Tree, long_lists: ListReader) -> Any:
+        """Like `decode`, with another way to read long lists."""
+        return self._converters().decoder.reading_long_lists(long_lists).decode(tree)
 
     def encode_input(self, value: Any, only_set: bool = False, declared: Any = Any) -> Tree:
         """Like `encode`, for a client: a class that the codec does not know is tagged with its name.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum
 from typing import Any
@@ -19,6 +20,10 @@ from .trees import CUSTOM, RESERVED, TAG, VARS, Tree, plain, unescape
 
 _NESTED = (dict, list)
 
+LONG_LIST = 16
+ListReader = Callable[[list[Tree], Callable[[Tree], Any]], list[Any]]
+"""Decodes a list of at least `LONG_LIST` containers, given a function that decodes one of them."""
+
 
 class Decoder:
     """Turns trees into values. Raises `IncompatibleGraph` for what the catalog's classes cannot hold."""
@@ -27,12 +32,21 @@ class Decoder:
         self.catalog = catalog
         self.kept = kept
         self._layouts: dict[str, StructLayout] = {}
+        self._long_list: ListReader | None = None
+
+    def reading_long_lists(self, reader: ListReader) -> Decoder:
+        """A decoder like this one, which leaves long lists to `reader`."""
+        other = Decoder(self.catalog, self.kept)
+        other._layouts, other._long_list = self._layouts, reader
+        return other
 
     def decode(self, tree: Tree) -> Any:
         """A new value for any tree."""
         kind = type(tree)
         if kind is list:
             decode = self.decode
+            if self._long_list and len(tree) >= LONG_LIST and type(tree[0]) in _NESTED:
+                return self._long_list(tree, decode)
             return [decode(item) if type(item) in _NESTED else item for item in tree]
         if kind is not dict:
             return tree

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import Enum
 from functools import partial
 from math import isfinite
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
@@ -17,10 +17,11 @@ from ..errors import LimitExceeded, UnencodableValue
 from . import arrays
 from .builtin_types import BUILTIN_TYPES, BuiltinType
 from .catalog import Catalog, pydantic_tag, short_tag
+from .decoding import LONG_LIST
 from .hints import class_of, is_named_tuple, is_struct, name_of, unwrap
 from .serializers import Place, Trial, choose_serializer, describes_itself
 from .structs import ABSENT, StructLayout, layout_of
-from .trees import CUSTOM, ROOT, TAG, VARS, Tree, escape, spell, to_bytes, too_large
+from .trees import CUSTOM, ROOT, TAG, VARS, Tree, escape, same, spell, to_bytes, too_large
 
 _SAFE_INT = 2**53
 _AS_IS = frozenset({str, bool, type(None)})
@@ -30,6 +31,20 @@ _WORTH_SHARING = 1024
 """Smaller objects are written again, because remembering them all would cost more."""
 
 _Writer = Callable[["_Walk", Any, int, Place | None], Tree]
+
+_DEEPEST_REUSE = 16
+"""Earlier trees are reused only in lists down to this depth, where they are known to be within the limit."""
+
+
+class Encoded(NamedTuple):
+    """The trees of some consecutive items of a list, and the bytes that an encoder counts for them."""
+
+    trees: list[Tree]
+    size: int
+
+
+Reuse = Callable[[list[Any], int], Encoded | None]
+"""Given a list and an index, gives the trees of some items from that index on, if it has them already."""
 
 
 class _Refused(Exception):
@@ -62,15 +77,24 @@ class Encoder:
         self._by_name = by_name
         self.writers: dict[type, _Writer] = {list: _Walk.items, dict: _Walk.entries}
 
-    def run(self, value: Any, declared: Any, most: int) -> Tree:
+    def run(self, value: Any, declared: Any, most: int, reuse: Reuse | None = None) -> Tree:
         """The tree of a value. Raises `UnencodableValue`, or `LimitExceeded` once past `most` bytes."""
-        walk = _Walk(self, most)
+        walk = _Walk(self, most, reuse)
         try:
             return walk.encode(value, 0, None if declared is Any else self.catalog.places.of_hint(declared))
         except _Refused as refusal:
             if self.kept is not None:
                 return walk.keep(value)
             raise _explain(refusal, value, declared, most) from refusal.__cause__
+
+    def encoded_as(self, items: list[Any], trees: list[Tree]) -> Encoded | None:
+        """`trees` with their size, if that is what these items are encoded as in any list. Else None."""
+        walk = _Walk(self, limits.MAX_STATE_BYTES)
+        try:
+            written = walk.items(items, _DEEPEST_REUSE, None)
+        except _Refused:
+            return None
+        return Encoded(trees, walk.size - 2 * len(items)) if same(written, trees) else None
 
     def writer(self, cls: Any) -> _Writer:
         """The function that encodes instances of exactly this class."""
@@ -120,10 +144,11 @@ class _Walk:
     small in memory can be huge once every object that its parts share is written out.
     """
 
-    __slots__ = ("_encoder", "_most", "_shared", "_writers", "size")
+    __slots__ = ("_encoder", "_most", "_reuse", "_shared", "_writers", "size")
 
-    def __init__(self, encoder: Encoder, most: int) -> None:
+    def __init__(self, encoder: Encoder, most: int, reuse: Reuse | None = None) -> None:
         self._encoder = encoder
+        self._reuse = reuse
         self._writers = encoder.writers
         self._most = most
         self._shared: dict[tuple[int, int, int], _Written] = {}
@@ -198,6 +223,16 @@ class _Walk:
         encode = self.encode
         tree: list[Tree] = []
         try:
+            reuse = self._reuse
+            if reuse and len(value) >= LONG_LIST and type(value) is list and depth <= _DEEPEST_REUSE:
+                while (index := len(tree)) < len(value):
+                    if known := reuse(value, index):
+                        self._count(known.size)
+                        tree += known.trees
+                    else:
+                        tree.append(encode(value[index], depth, place and place.item(value, index)))
+                self.size += size
+                return tree
             for item in value:
                 if type(item) is str:
                     size += len(item)

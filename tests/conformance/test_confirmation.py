@@ -44,6 +44,7 @@ async def awrite(ctx, text):
 
 WAITS = {
     "state": lambda ctx, text: ctx.state and lasting(text),
+    "copy_state": lambda ctx, text: ctx.copy_state() and lasting(text),
     "idempotency_key": lambda ctx, text: ctx.idempotency_key and lasting(text),
     "once": lambda ctx, text: ctx.once("order", lambda: lasting(text)),
     "aonce": lambda ctx, text: ctx.aonce("order", lambda: alasting(text)),

@@ -7,6 +7,7 @@ Each measurement has a forked process to itself, in which every thread is traced
 
 import argparse
 import dataclasses
+import faulthandler
 import fnmatch
 import json
 import multiprocessing
@@ -16,21 +17,62 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 from concurrent.futures import ProcessPoolExecutor
+from itertools import takewhile
 
 from orchestrator import Client, MemoryStore
+from orchestrator.protocol.records import MAX_LEASE_MESSAGES
+from orchestrator.store.memory import inbox
 
 from .growth_scenarios import SCENARIOS
 
 WARM_UP_SIZE = 4
+DEADLINE_SECONDS = 150
 COUNTS = ("calls", "lines", "read", "written")
 """Python calls, Python lines (which show loops that call nothing), and bytes from and to the store."""
+
+
+class PacedStore(MemoryStore):
+    """Orders a run as if its nodes were slow, which is the dearest order and keeps the counts steady.
+
+    Each message that wakes the run gets a transition of its own, and no task starts while one is due.
+    """
+
+    def __init__(self):
+        super().__init__(lease_seconds=3600)
+        self._committed = threading.Condition()
+        self._quiet = set()
+
+    def claim(self, claim, *arguments, **keywords):
+        with self._committed:
+            self._committed.wait_for(lambda: not self._state.runs[claim.run_id].inbox)
+            self._committed.notify()
+        return super().claim(claim, *arguments, **keywords)
+
+    def report(self, claim, *arguments, quiet=False, **keywords):
+        if quiet:
+            self._quiet.add(claim.token)
+        return super().report(claim, *arguments, quiet=quiet, **keywords)
+
+    def leases(self, graphs, wait, most):
+        with self._state as state:
+            offered = [state.runs[next(iter(line))] for line in state.offered.values() if line]
+            news = offered[0].news.values() if offered else ()
+            quiet = sum(1 for _ in takewhile(lambda message: message.token in self._quiet, news))
+            inbox.MAX_LEASE_MESSAGES = min(quiet + 1, MAX_LEASE_MESSAGES)  # The process is a fork.
+            return inbox.take(state, graphs, 1)
+
+    def commit(self, lease, commit):
+        sent = super().commit(lease, commit)
+        with self._committed:
+            self._committed.notify()
+        return sent
 
 
 class CountedStore(MemoryStore):
     """Counts, for each method, the bytes that would cross the network. What a watcher hears is read."""
 
     def __init__(self):
-        self._inner = MemoryStore(lease_seconds=3600)
+        self._inner = PacedStore()
         self.lease_seconds = self._inner.lease_seconds
         self.read, self.written = Counter(), Counter()
         self._lock = threading.Lock()
@@ -83,6 +125,7 @@ def _size(thing):
 
 def _run(name, size, store, begin=lambda: None):
     """Build the scenario, call `begin`, and run it. Gives the CPU seconds of the run alone."""
+    faulthandler.dump_traceback_later(DEADLINE_SECONDS, exit=True)
     case = SCENARIOS[name](size)
     with Client.local(case.graph, store=store, slots=case.slots, handlers=case.handlers) as client:
         begin()
@@ -118,8 +161,8 @@ def _named(by_code):
 
 
 def _cpu(name, size):
-    _run(name, WARM_UP_SIZE, MemoryStore())
-    return _run(name, size, MemoryStore(lease_seconds=3600))
+    _run(name, WARM_UP_SIZE, PacedStore())
+    return _run(name, size, PacedStore())
 
 
 def _forked(function, *arguments):

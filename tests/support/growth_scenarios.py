@@ -1,6 +1,7 @@
 """Runs that have one dimension to grow. Each scenario takes a size, and gives a `Case` that checks itself."""
 
 import itertools
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -18,7 +19,6 @@ class Case(NamedTuple):
     job: Callable
     """Takes a client, runs the graph and checks the result."""
     slots: int = 1
-    """With one slot, each result gets a transition of its own, which is the dearest order."""
     handlers: tuple = ()
 
 
@@ -96,6 +96,24 @@ def read_first(size):
     return row(size) + [("n0", f"n{index}") for index in range(2, size)]
 
 
+def ladder(size):
+    """Two rows, one of which reads the other at every node. The paths cross, and meet only at the end."""
+    return two_rows(size) + [(f"a{index - 1}", f"b{index}") for index in range(1, size // 2)]
+
+
+def grid(size):
+    """Four rows, in which each node follows the one before it in its own row and in the next."""
+    edges = [edge for line in range(4) for edge in row(size // 4, f"r{line}_")]
+    places = itertools.product(range(4), range(1, size // 4))
+    return edges + [(f"r{(line + 1) % 4}_{index - 1}", f"r{line}_{index}") for line, index in places]
+
+
+def comb(size):
+    """A row with a side branch at every node."""
+    teeth = [edge for index in range(size // 2) for edge in [(f"n{index}", f"t{index}"), (f"t{index}", END)]]
+    return row(size // 2) + teeth
+
+
 def shaped(shape, trigger, state, stream, size):
     edges, builder = shape(size), Graph(dict, dict, state=state)
     for key in dict.fromkeys(target for _, target in edges if target != END):
@@ -107,7 +125,7 @@ def shaped(shape, trigger, state, stream, size):
 
 
 for kind, trigger, shapes in [
-    ("dag", "all", (row, wide, diamonds, two_rows, read_first)),
+    ("dag", "all", (row, wide, diamonds, two_rows, read_first, ladder, grid, comb)),
     ("pregel", "any", (row, wide)),
 ]:
     for shape, (suffix, state), stream in itertools.product(
@@ -223,10 +241,27 @@ SCENARIOS |= {
 }
 
 
-@scenario
-def each_pipeline(size):
-    pair = Chain(int, int).append(speak).append(count_chunks)
-    return each_of(pair, size, expected=[5] * size, stream=True, slots=8)
+def streamed_pairs(size, together):
+    """Items that each stream from a producer to a consumer, with `together` streams open at a time."""
+    connected = [threading.Event() for _ in range(size)]
+    all_connected = threading.Barrier(together)
+
+    def produce(item: int) -> Iterator[int]:
+        yield item
+        connected[item].wait()
+        all_connected.wait()
+        yield from range(4)
+
+    def consume(chunks: Iterator[int]) -> int:
+        connected[next(chunks)].set()
+        return count_chunks(chunks)
+
+    pair = Chain(int, int).append(produce, limits=[Limit("open", concurrency=together)]).append(consume)
+    return each_of(pair, size, expected=[4] * size, stream=True, slots=2 * together + 2)
+
+
+SCENARIOS["each_pipeline"] = lambda size: streamed_pairs(size, 1)
+SCENARIOS["each_pipeline_at_once"] = lambda size: streamed_pairs(size, size)
 
 
 @scenario

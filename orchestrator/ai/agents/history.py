@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import starmap
 
 from ..blocks import Media, ToolCall
 from ..messages import Message
@@ -20,15 +21,18 @@ def with_pending_results(messages: Sequence[Message]) -> list[Message]:
     its result.
     """
     whole: list[Message] = []
-    waiting: dict[str, Message] = {}
+    waiting: dict[str, tuple[ToolCall, Message]] = {}
     for message in messages:
-        if message.role != "tool":
-            whole += waiting.values()
-            waiting = {call.id: _pending_result(call, message) for call in message.tool_calls}
-        for result in message.tool_results:
-            waiting.pop(result.call_id, None)
+        if waiting and message.role != "tool":
+            whole += starmap(_pending_result, waiting.values())
+            waiting = {}
+        for block in message.blocks:
+            if block.type == "tool_result":
+                waiting.pop(block.call_id, None)
+            elif block.type == "tool_call" and message.role != "tool":
+                waiting[block.id] = block, message
         whole.append(message)
-    return [*whole, *waiting.values()]
+    return [*whole, *starmap(_pending_result, waiting.values())]
 
 
 def _pending_result(call: ToolCall, reply: Message) -> Message:

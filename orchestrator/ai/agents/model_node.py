@@ -59,9 +59,11 @@ class ModelNode:
         models = [self.model, *self.failover.models]
         order = sorted(range(len(models)), key=lambda place: place != progress.model)
         place = order[carry.get("failovers", 0) % len(models)]
-        messages = _apply_diff(turn.messages, carry.get("input") or carry.get("history"))
+        history, edit = turn.messages, carry.get("input") or carry.get("history")
         if self.policies or self.failover.models or self.hooks.given("wrap_model"):
-            messages = copy.deepcopy(messages)  # What a callback changes in place must not reach the state.
+            # What a callback changes in place must not reach the state.
+            history, edit = self.view.history(ctx.copy_state()), copy.deepcopy(edit)
+        messages = _apply_diff(history, edit)
         options: Any = {"tools": [each.spec for each in self.tools if each.name in turn.tools] or None}
         options |= ({"output_schema": self.output} if self._parses else {}) | carry.get("options", {})
         instruction = fill_session_values(turn.instruction, ctx.state.values)
