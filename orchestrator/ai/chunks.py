@@ -177,8 +177,9 @@ def _call_for(fragment: ToolCall, calls: list[_Call]) -> _Call:
         if placed and not same:
             # A new id begins a call, unless it is merely late, or the server makes one up for each fragment.
             last = placed[-1]
-            goes_on = not fragment.name and (fragment.arguments or not last.id) and not last.complete
-            return last if goes_on else new
+            late = not last.id and not (fragment.name and last.name)
+            adds = not last.complete if fragment.arguments else late
+            return last if adds and (late or not fragment.name) else new
         placed = same
     if not placed:
         return new

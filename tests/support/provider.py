@@ -56,6 +56,15 @@ class Raw:
 
 
 @dataclass
+class Verbatim:
+    """A response as a real server sent it."""
+
+    status: int
+    content_type: str
+    body: str
+
+
+@dataclass
 class Request:
     path: str
     body: dict
@@ -83,7 +92,7 @@ class Provider:
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.provider = self
         root = f"http://127.0.0.1:{self._server.server_port}"
-        self.url, self.ark_url = f"{root}/v1", f"{root}/api/v3"
+        self.root, self.url, self.ark_url = root, f"{root}/v1", f"{root}/api/v3"
         threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
 
     def script(self, *replies):
@@ -157,6 +166,9 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(reply, Status):
             error = {"message": reply.message, "type": "error", "param": None, "code": reply.error_code}
             return self._send({"error": error}, reply.code, reply.retry_after)
+        if isinstance(reply, Verbatim):
+            self._begin(reply.status, {"Content-Type": reply.content_type})
+            return self.wfile.write(reply.body.encode())
         if isinstance(reply, Raw):
             return (
                 self._stream(reply.content) if isinstance(reply.content, list) else self._send(reply.content)

@@ -83,10 +83,14 @@ def response_events(reply, body, number, ark):
         done = {"type": "reasoning", "id": f"rs_{number}"}
         done["summary"] = [{"type": "summary_text", "text": part} for part in parts]
         sealed, partly = ({}, {}) if ark else ({"encrypted_content": "sealed"}, {"encrypted_content": "par"})
-        deltas = [
-            {"summary_index": n, "delta": word} for n, part in enumerate(parts) for word in _words(part)
-        ]
-        item(done | sealed, {"summary": [], **partly}, *(("reasoning_summary_text.delta", d) for d in deltas))
+        steps = []
+        for n, part in enumerate(parts):
+            at = {"summary_index": n}
+            steps.append(
+                ("reasoning_summary_part.added", {**at, "part": {"type": "summary_text", "text": ""}})
+            )
+            steps += [("reasoning_summary_text.delta", {**at, "delta": word}) for word in _words(part)]
+        item(done | sealed, {"summary": [], **partly}, *steps)
     if reply.search:
         action = {"type": "search", "query": reply.search}
         if "web_search_call.action.sources" in body.get("include", []):

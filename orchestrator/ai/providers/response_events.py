@@ -15,6 +15,7 @@ from ..blocks import (
 )
 from .base import without, without_none
 from .endpoint import Json
+from .response_items import Item, Items
 
 SERVER_CALLS = {
     "web_search_call": ("results",),
@@ -30,6 +31,11 @@ SERVER_CALLS = {
 
 SUMMARY_BREAK = "\n\n"
 
+_PART_EVENTS = {
+    "content_part.added": ("message", "content_index"),
+    "reasoning_summary_part.added": ("reasoning", "summary_index"),
+}
+
 
 class OutputReader:
     """Turns one response's events into fragments of blocks.
@@ -38,62 +44,65 @@ class OutputReader:
     """
 
     def __init__(self) -> None:
-        self._indexes: dict[tuple[int, int], int] = {}
+        self._items = Items()
+        self._indexes: dict[tuple[Item, int], int] = {}
         self._sent: dict[tuple[int, str], list[str]] = {}
         self._parts: dict[tuple[int, str], int] = {}
-        self._open: dict[int, Json] = {}
-        self._done: set[int] = set()
-        self._done_ids: set[str] = set()
 
     def event(self, event: Json) -> Iterator[Block]:
         """The fragments that one streamed event adds. An event of an unknown kind adds none."""
-        kind, place = event.get("type", "").removeprefix("response."), event.get("output_index") or 0
-        delta, part = event.get("delta") or "", event.get("content_index") or 0
+        kind, delta = event.get("type", "").removeprefix("response."), event.get("delta") or ""
         if kind == "output_item.added":
-            yield from self._added(place, event["item"])
+            yield from self._added(self._items.opened(event), event["item"])
         elif kind == "output_item.done":
-            yield from self._item(place, event["item"])
+            yield from self._item(self._items.closed(event), event["item"])
+        elif kind in _PART_EVENTS and (event.get("part") or {}).get("type") != "reasoning_text":
+            owner, counter = _PART_EVENTS[kind]
+            parts = self._items.continued(owner, event).parts
+            parts[counter] = parts.get(counter, -1) + 1
         elif kind in ("output_text.delta", "refusal.delta") and delta:
-            index = self._index(place, part)
+            place = self._items.continued("message", event)
+            index = self._index(place, _part_number(place, event, "content_index"))
             yield Text(
                 index=index, text=self._track_delta(index, "text", delta), refusal=kind == "refusal.delta"
             )
         elif kind in ("reasoning_summary_text.delta", "reasoning_text.delta") and delta:
+            place = self._items.continued("reasoning", event)
             index, name = self._index(place), "summary" if "summary" in kind else "text"
-            part = event.get("summary_index") or part
+            part = _part_number(place, event, "summary_index" if name == "summary" else "content_index")
             if self._parts.setdefault((index, name), part) != part:
                 self._parts[index, name], delta = part, SUMMARY_BREAK + delta
             yield Reasoning.model_validate({"index": index, name: self._track_delta(index, name, delta)})
         elif kind == "function_call_arguments.delta" and delta:
-            index = self._index(place)
+            index = self._index(self._items.continued("function_call", event))
             yield ToolCall(index=index, arguments=self._track_delta(index, "arguments", delta))
         elif (name := kind.rpartition(".")[0]) in SERVER_CALLS and not delta:
-            yield _server_call(self._index(place), name, status=kind.rpartition(".")[2])
+            index = self._index(self._items.continued(name, event))
+            yield _server_call(index, name, status=kind.rpartition(".")[2])
 
     def finish(self, response: Json) -> Iterator[Block]:
         """The fragments of the final response that no event has delivered."""
-        places = {item["id"]: place for place, item in self._open.items() if item.get("id")}
-        for place, item in enumerate(response.get("output") or []):
-            if item.get("id") not in self._done_ids:
-                yield from self._item(places.get(item.get("id"), place), item)
+        output = response.get("output") or []
+        for place, item in zip(self._items.listed(output), output, strict=True):
+            yield from self._item(place, item)
 
-    def _added(self, place: int, item: Json) -> Iterator[Block]:
-        self._open[place] = item
-        kind = item.get("type", "")
-        if kind == "function_call":
+    def _added(self, place: Item, item: Json) -> Iterator[Block]:
+        if place.opening or place.done:
+            return
+        place.opening = item
+        if place.kind == "function_call":
             yield ToolCall(
                 index=self._index(place), id=item.get("call_id") or "", name=item.get("name") or ""
             )
-        elif kind in SERVER_CALLS:
-            yield _server_call(self._index(place), kind, item.get("id") or "", item.get("status") or "")
+        elif place.kind in SERVER_CALLS:
+            yield _server_call(self._index(place), place.kind, item.get("id") or "", item.get("status") or "")
 
-    def _item(self, place: int, item: Json) -> Iterator[Block]:
+    def _item(self, place: Item, item: Json) -> Iterator[Block]:
         """The fragments that complete a finished item, including its annotations and encrypted reasoning."""
-        if place in self._done:
+        if place.done:
             return
-        self._done.add(place)
-        self._done_ids |= {item["id"]} if item.get("id") else set()
-        whole, item, kind, index = item, without_none(item), item.get("type", ""), self._index(place)
+        place.done = True
+        whole, item, kind, index = item, without_none(item), place.kind, self._index(place)
         if kind == "message":
             yield from self._message(place, item)
         elif kind == "reasoning":
@@ -110,16 +119,17 @@ class OutputReader:
                 | {"parts": [len(part.get("text") or "") for part in item.get("summary", [])]},
             )
         elif kind == "function_call":
+            # The id and the name go out once, since a fragment with another id would begin another call.
             yield ToolCall(
                 index=index,
-                id=item.get("call_id", ""),
-                name=item.get("name", ""),
+                id="" if place.opening.get("call_id") else item.get("call_id", ""),
+                name="" if place.opening.get("name") else item.get("name", ""),
                 arguments=self._unsent_part(index, "arguments", item.get("arguments", "")),
                 invalid=item.get("status") == "incomplete",
                 extra=without(item, "type", "call_id", "name", "arguments"),
             )
         elif kind in SERVER_CALLS:
-            call = _server_call(index, kind, item.get("id", ""), item.get("status", ""))
+            call = _server_call(index, kind, item.get("id", ""), item.get("status", "completed"))
             call.arguments = without(item, "type", "id", "status", *SERVER_CALLS[kind])
             yield call
             output = {name: item[name] for name in SERVER_CALLS[kind] if name in item}
@@ -130,7 +140,7 @@ class OutputReader:
         else:
             yield UnknownBlock(index=index, data=whole)
 
-    def _message(self, place: int, item: Json) -> Iterator[Block]:
+    def _message(self, place: Item, item: Json) -> Iterator[Block]:
         extra = without(item, "type", "role", "content")
         for number, part in enumerate(item.get("content", [])):
             index, refusal = self._index(place, number), part.get("type") == "refusal"
@@ -141,7 +151,7 @@ class OutputReader:
             annotations = part.get("annotations") or []
             yield Text(index=index, text=text, refusal=refusal, annotations=annotations, extra=extra)
 
-    def _index(self, place: int, part: int = 0) -> int:
+    def _index(self, place: Item, part: int = 0) -> int:
         return self._indexes.setdefault((place, part), len(self._indexes))
 
     def _track_delta(self, index: int, name: str, delta: str) -> str:
@@ -151,6 +161,10 @@ class OutputReader:
     def _unsent_part(self, index: int, name: str, whole: str) -> str:
         sent = "".join(self._sent.get((index, name), ()))
         return whole[len(sent) :] if whole.startswith(sent) else ""
+
+
+def _part_number(place: Item, event: Json, field: str) -> int:
+    return int(event.get(field) or place.parts.get(field, 0))
 
 
 def _server_call(index: int, kind: str, id: str = "", status: str = "") -> ServerToolCall:

@@ -56,7 +56,7 @@ class OpenAIResponses(HostedModel):
         blocks: list[Block] = []
         for event in self._endpoint.post("/responses", body):
             if not stream:
-                response = event
+                response = without_none(event)
             elif event.get("type") in _ENDINGS:
                 response = {
                     "status": event["type"].removeprefix("response."),

@@ -1,0 +1,70 @@
+"""Models and agents on the bytes that llama.cpp sent, with SmolLM2-360M-Instruct."""
+
+import re
+from pathlib import Path
+from typing import Literal
+
+import pytest
+from support.recording import recording
+
+from orchestrator import Context
+from orchestrator.ai import (
+    Agent,
+    Message,
+    OpenAIChat,
+    OpenAIResponses,
+    Runner,
+    ToolCall,
+    concat_messages,
+)
+
+PROTOCOLS = {
+    "chat": lambda server, **options: OpenAIChat("m", base_url=server.url, **options),
+    "responses": lambda server, **options: OpenAIResponses("m", base_url=server.url, **options),
+}
+
+
+@pytest.fixture
+def llama(request):
+    name = re.sub(r"\W+", "-", request.node.name.removeprefix("test_")).strip("-")
+    with recording(Path(__file__).with_name("recorded") / f"{name}.jsonl") as server:
+        yield server
+
+
+@pytest.fixture(params=PROTOCOLS)
+def model(request, llama):
+    return PROTOCOLS[request.param](llama, temperature=0, max_tokens=64)
+
+
+@pytest.fixture
+def weather():
+    def weather(city: Literal["Oslo", "Paris"], ctx: Context) -> str:
+        """Weather."""
+        weather.calls.append((city, ctx.idempotency_key))
+        return "rain"
+
+    weather.calls = []
+    return weather
+
+
+def test_parallel_calls_run_once_each(model, weather):
+    agent = Agent("a", model.bind(parallel_tool_calls=True), [weather])
+    with Runner(agent) as runner:
+        assert "rain" in runner.stream("What is the weather in Oslo and Paris?").result().text
+    cities, keys = zip(*weather.calls, strict=True)
+    assert (sorted(cities), len(set(keys))) == (["Oslo", "Paris"], 2)
+
+
+def test_text_and_one_call_stream_as_they_come_whole(llama, weather):
+    model = PROTOCOLS["responses"](
+        llama, temperature=0, max_tokens=48, tool_choice="required", tools=[weather]
+    )
+    call = ToolCall(id="1", name="weather", arguments={"city": "Oslo"})
+    history = [
+        Message.user("What is the weather in Oslo?"),
+        Message.assistant(call),
+        Message.tool(call, "rain"),
+    ]
+    whole, streamed = model.invoke(history), concat_messages(model.stream(history))
+    assert [block.type for block in streamed.blocks] == ["text", "tool_call"]
+    assert (streamed.text, streamed.tool_calls[0].arguments) == (whole.text, whole.tool_calls[0].arguments)
