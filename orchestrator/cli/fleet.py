@@ -51,6 +51,11 @@ def status(settings: Settings, json: Json = False) -> None:
         backlog, counts, warnings = store.backlog(), store.counts(), store.warnings()
         stranded = stranded_runs(store, members)
     problems = _problems(members, backlog) + [text for each in stranded for text in _describe(each)]
+    for member in members:
+        if member.trouble and member.slots:
+            warnings.append(f"The worker {member.id} has lost slots. {member.trouble}")
+        elif member.trouble:
+            problems.append(f"The worker {member.id} takes no tasks. {member.trouble}")
     runs = {each.value: counts.get(each, 0) for each in Status}
     queues = [load._asdict() for load in queue_loads(members, backlog)]
     if json:

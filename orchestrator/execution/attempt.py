@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import threading
-import time
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
@@ -12,10 +10,10 @@ from ..errors import StoreUnavailable, UnreadableRecord
 from ..logs import log
 from ..protocol.format import read, write
 from ..protocol.messages import Outcome, TaskSpec
-from ..protocol.records import TAKEOVER_SEQ, Claim, Value
+from ..protocol.records import TAKEOVER_SEQ, Claim, Report, Value
 from ..store.roles import RETRY_SECONDS, Store
-from ..streams import background
-from ..streams.routines import Routine, Wait, Wakeup
+from ..streams.routines import Routine, Wait, Wakeup, at_once, run_detached, run_sync
+from .batching import Batcher
 from .time_limit import TimeLimit
 
 T = TypeVar("T")
@@ -23,6 +21,9 @@ T = TypeVar("T")
 
 BATCH = 1000
 """The most log entries in one write."""
+
+SMALL_REPORT = 16_000
+"""A report with more characters than this travels alone, so that others do not wait behind it."""
 
 
 class Stopped(BaseException):
@@ -33,16 +34,20 @@ class Attempt:
     """The store's side of one attempt. Any thread may use it.
 
     Its writes arrive in the order in which they were made, and are repeated through an outage of the store.
+    They go through `reports`, if that is given.
     """
 
-    def __init__(self, store: Store, claim: Claim, spec: TaskSpec) -> None:
-        self.store, self.claim, self.spec = store, claim, spec
+    def __init__(
+        self, store: Store, claim: Claim, spec: TaskSpec, reports: Batcher[Report, bool] | None = None
+    ) -> None:
+        self.store, self.claim, self.spec, self._reports = store, claim, spec, reports
         self.stopped = False
         self.time_limit: TimeLimit | None = None
         self._lock = threading.Lock()
-        self._writing = threading.Lock()
+        self._writers: list[Wakeup] = []
+        """The routine that is writing, and then those that wait for their turn."""
         self._on_stop: list[Callable[[], object]] = []
-        self._pending: deque[str] = deque()
+        self._pending: list[str] = []
         self._message: str | None = None
         self._flushing = self._ended = False
         self._seq = 0
@@ -71,16 +76,19 @@ class Attempt:
 
     def retrying(self, call: Callable[[], T]) -> T:
         """Repeat a call to the store until it gets through, or the attempt is stopped."""
+        return run_sync(self._retrying(lambda: at_once(call)))
+
+    def _retrying(self, call: Callable[[], Routine[T]]) -> Routine[T]:
         logged = False
         while True:
             try:
-                return call()
+                return (yield from call())
             except StoreUnavailable as error:
                 if not logged:
                     log.warning("task is waiting for the store", error=str(error))
                 logged = True
-                self.check()
-                time.sleep(RETRY_SECONDS)
+            self.check()
+            yield Wait(Wakeup(), RETRY_SECONDS)
 
     def confirmation(self) -> Routine[bool]:
         """Wait until this attempt, if provisional, is confirmed. False if it must give up its slot."""
@@ -124,47 +132,69 @@ class Attempt:
             if self._flushing:
                 return
             self._flushing = True
-        background.spawn(self._flush)
+        run_detached(self._flush())
 
     def store_now(self, values: Mapping[str, Value]) -> None:
         """Store values before returning. Raises `Stopped` if the attempt no longer counts."""
-        with self._writing:
-            self._write([], values)
+        run_sync(self._in_turn(self._write([], values)))
         self.check()
 
     def end(
         self, outcome: Outcome, entries: Sequence[str] = (), values: Mapping[str, Value] | None = None
-    ) -> bool:
+    ) -> Routine[bool]:
         """Report how the attempt ended, after everything that was posted.
 
-        Only the first call counts. Returns whether the store accepted the outcome.
+        Only the first report of an outcome counts. Returns whether the store accepted this one.
         """
-        with self._writing:
-            while (len(self._pending) > BATCH or self._message) and self._write_posted():
-                pass
-            quiet = outcome.kind == "done" and self.spec.group is not None
-            counted = self._write([*self._pending, *entries], values, write(outcome), True, quiet)
-            self._ended = True
-            return counted
+        return self._in_turn(self._write_outcome(outcome, entries, values))
+
+    def evict(self) -> Routine[None]:
+        """Leave the task to another attempt, which spends none of its retries, and stop this one."""
+        yield from self.end(Outcome("evicted"))
+        self.stop()
 
     def take_over(self) -> None:
         """Number the coming reports after any that a subprocess made under the same claim."""
         self._seq = TAKEOVER_SEQ
 
-    def _flush(self) -> None:
+    def _in_turn(self, writing: Routine[T]) -> Routine[T]:
+        """Run `writing` once those before it are done. A lock would hold a thread for the wait."""
+        with self._lock:
+            self._writers.append(turn := Wakeup())
+            first = self._writers[0] is turn
+        try:
+            if not first:
+                yield Wait(turn)
+            return (yield from writing)
+        finally:
+            with self._lock:
+                self._writers.remove(turn)
+                if self._writers:
+                    self._writers[0].set()
+
+    def _flush(self) -> Routine[None]:
         while True:
-            with self._writing:
-                going = self._write_posted()
+            going = yield from self._in_turn(self._write_posted())
             with self._lock:
                 if not going or not (self._pending or self._message):
                     self._flushing = not going
                     return
 
-    def _write_posted(self) -> bool:
+    def _write_posted(self) -> Routine[bool]:
         with self._lock:
-            entries = [self._pending.popleft() for _ in range(min(BATCH, len(self._pending)))]
+            entries, self._pending[:BATCH] = self._pending[:BATCH], []
             message, self._message = self._message, None
-        return not (entries or message) or self._write(entries, None, message)
+        return not (entries or message) or (yield from self._write(entries, None, message))
+
+    def _write_outcome(
+        self, outcome: Outcome, entries: Sequence[str], values: Mapping[str, Value] | None
+    ) -> Routine[bool]:
+        while (len(self._pending) > BATCH or self._message) and (yield from self._write_posted()):
+            pass
+        quiet = outcome.kind == "done" and self.spec.group is not None
+        counted = yield from self._write([*self._pending, *entries], values, write(outcome), True, quiet)
+        self._ended = True
+        return counted
 
     def _write(
         self,
@@ -173,25 +203,31 @@ class Attempt:
         message: str | None = None,
         final: bool = False,
         quiet: bool = False,
-    ) -> bool:
+    ) -> Routine[bool]:
         if self._ended:
             return False
         self._seq += 1
+        report = Report(self.claim, self._seq, entries, values, message, final, quiet)
         try:
-            current = self.retrying(
-                lambda: self.store.report(
-                    self.claim,
-                    self._seq,
-                    log=entries,
-                    values=values,
-                    message=message,
-                    final=final,
-                    quiet=quiet,
-                )
-            )
+            current = yield from self._retrying(lambda: self._send(report))
         except (Stopped, UnreadableRecord):  # The run is unreadable once a newer release has upgraded it.
             current = False
         if not current:
             self._ended = True
             self.stop()
         return current
+
+    def _send(self, report: Report) -> Routine[bool]:
+        if self._reports and _size(report) <= SMALL_REPORT:
+            return (yield from self._reports.call(report))
+        return send_report(self.store, report)
+
+
+def send_report(store: Store, report: Report) -> bool:
+    claim, seq, entries, values, message, final, quiet = report
+    return store.report(claim, seq, log=entries, values=values, message=message, final=final, quiet=quiet)
+
+
+def _size(report: Report) -> int:
+    stored = sum(len(value.text) for value in report.values.values()) if report.values else 0
+    return stored + sum(map(len, report.log)) + len(report.message or "")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import queue
 import sys
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -15,6 +14,7 @@ from ..graph.signatures import check_handler
 from ..logs import log
 from ..streams import background
 from ..streams.isolation import copy_context
+from ..streams.routines import Routine, Wait, Wakeup
 from ..streams.stream import Stream, StreamWriter
 from ..values.codec import Tree
 
@@ -82,7 +82,7 @@ class HandlerGroup:
         self._members = [(handler, replace(info, data={})) for handler in handlers]
         self._decode, self._resolve = decode, resolve
         self._queue: queue.SimpleQueue[Callable[[], None] | None] | None = None
-        self._drained = threading.Event()
+        self._drained = Wakeup()
         self._writers: dict[str, list[StreamWriter[Tree]]] = {}
 
     def value(self, hook: str, tree: Tree) -> None:
@@ -124,12 +124,12 @@ class HandlerGroup:
                 call = partial(self._call, method, hook, info, *arguments())
                 call() if self._queue is None else self._queue.put(call)
 
-    def close(self) -> None:
+    def closing(self) -> Routine[None]:
         for hook in list(self._writers):
             self.end(hook)
         if self._queue is not None:
             self._queue.put(None)
-            self._drained.wait(DRAIN_SECONDS)
+            yield Wait(self._drained, DRAIN_SECONDS)
 
     def _call(self, method: Callable[..., Any], hook: str, info: RunInfo, *arguments: Any) -> None:
         try:

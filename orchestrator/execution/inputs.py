@@ -11,7 +11,6 @@ from ..protocol.evaluation import shape_chunk, source_chunks
 from ..protocol.events import EventRecord
 from ..protocol.expressions import Chunks, ValueExpr, sources, split, value_ids
 from ..protocol.ids import ValueId, interrupt_id, stream_start
-from ..protocol.messages import Outcome
 from ..store.cache import StoredValues
 from ..store.tail import PAGE, Tail
 from ..streams.routines import Routine, Wakeup
@@ -48,8 +47,7 @@ def chunks_of(
                 entries = attempt.retrying(tail.read)
             except StreamRetracted:
                 # A failover lost entries that the node has read, so this attempt must start again.
-                attempt.end(Outcome("evicted"))
-                attempt.stop()
+                yield from attempt.evict()
                 raise Stopped from None
             shaped: list[Tree] = []
             # The log also has every other node's chunks. A search of the text saves parsing those.

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterable, Callable, Iterable, Iterator
-from contextlib import AsyncExitStack, ExitStack
+from collections.abc import AsyncIterable, Iterable, Iterator
+from contextlib import AbstractContextManager, AsyncExitStack, ExitStack
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 
 from .. import limits
 from ..errors import GraphError, LimitExceeded
@@ -34,7 +34,9 @@ from .context import Context
 from .handlers import HandlerGroup, RunInfo, all_handlers
 from .inputs import chunks_of, logged_questions
 from .resolved_node import ResolvedNode
-from .runtime import Runtime
+from .runtime import LoopCall, Runtime
+
+T = TypeVar("T")
 
 _LAST_READ_SECONDS = 0.5
 """How long a stopped async node that reads a live stream has, before it is cancelled wherever it is."""
@@ -46,11 +48,19 @@ class Deferred(BaseException):
     """Ends a provisional node that needs confirmation and cannot wait for it. The task runs again later."""
 
 
+class _ExitStack(ExitStack):
+    used = False
+
+    def enter_context(self, cm: AbstractContextManager[T, Any]) -> T:
+        self.used = True
+        return super().enter_context(cm)
+
+
 class NodeInvocation:
     """One call of a node.
 
-    `run` returns the outcome. The log entries and values that must be written with that outcome are then in
-    `entries` and `stored`.
+    Once `call` is over, `outcome` gives what came of it. The log entries and values that must be written with
+    that outcome are then in `entries` and `stored`.
     """
 
     def __init__(self, attempt: Attempt, node: ResolvedNode, values: StoredValues, runtime: Runtime) -> None:
@@ -67,6 +77,9 @@ class NodeInvocation:
         self._state = _UNREAD
         self._given: Any = None
         self.answers = Answers(spec, partial(logged_questions, attempt))
+        self._result: Any = None
+        self._error: BaseException | None = None
+        self._on_loop: LoopCall[Any] | None = None
         self._deferred = False
         self._is_async = False
         """Whether the node is on an event loop. Behind a plain decorator, only its result shows that."""
@@ -83,20 +96,23 @@ class NodeInvocation:
             info = RunInfo(name, self._ctx.node, "node", node.type_name, run_id, spec.step, spec.attempt)
             self.handlers = HandlerGroup(handlers, info, node.codec.decode, runtime.resolve)
 
-    def run(self) -> Outcome:
-        attempt, call = self._attempt, self._node.call
+    def call(self) -> Routine[None]:
+        """Call the node. A sync node runs on this thread, and an async node is waited for."""
         try:
-            argument = self._given = self._argument()
-            attempt.check()
-            if attempt.spec.reports_open:
-                attempt.post(outcome=Outcome("opened"))
-            if self.handlers and call.gives_stream:
-                self.handlers.open("on_end_stream")
-            start = (
-                partial(call.fn, argument, ctx=self._ctx) if call.takes_ctx else partial(call.fn, argument)
-            )
-            result = self._on_loop(start) if call.is_async else self._on_thread(start)
+            self._result = self._begin()
+        except BaseException as error:  # Kept for `outcome`, since a generator cannot raise `StopIteration`.
+            self._error = error
+        if self._on_loop:
+            yield from self._on_loop.wait()
+
+    def outcome(self) -> Outcome:
+        """The outcome of a node that returned. Raises what the node raised."""
+        try:
+            if self._error is not None:
+                raise self._error
+            result = self._on_loop.result() if self._on_loop else self._result
         finally:
+            self._result = self._error = self._on_loop = None
             if self._input is not None:
                 self._input.close()
             if self._deferred:  # The node may have caught it, as `gather(return_exceptions=True)` does.
@@ -112,13 +128,36 @@ class NodeInvocation:
 
     # Calling
 
+    def _begin(self) -> Any:
+        """Gives the node's result, unless the node goes on in `_on_loop`."""
+        attempt, call = self._attempt, self._node.call
+        if not call.is_async:
+            background.about_to_block()
+        argument = self._given = self._argument()
+        attempt.check()
+        if attempt.spec.reports_open:
+            attempt.post(outcome=Outcome("opened"))
+        if self.handlers and call.gives_stream:
+            self.handlers.open("on_end_stream")
+        start = partial(call.fn, argument, ctx=self._ctx) if call.takes_ctx else partial(call.fn, argument)
+        if not call.is_async:
+            return self._on_thread(start)
+        self._on_loop = self._start_on_loop(start)
+        return None
+
     def _on_thread(self, start: Any) -> Any:
-        with ExitStack() as self.exit_stack:
+        self.exit_stack = stack = _ExitStack()
+        with stack:
             try:
                 result = start()
                 gives_stream = self._node.call.gives_stream
                 if inspect.isawaitable(result) or (gives_stream and _only_async(result)):
-                    return self._on_loop(lambda: result)
+                    rest = self._start_on_loop(lambda: result)
+                    if stack.used:  # A decorator has opened a resource, which must close on this thread.
+                        run_sync(rest.wait())
+                        return rest.result()
+                    self._on_loop = rest
+                    return None
                 if gives_stream:
                     self._take(self._chunks_in(result))
                 return result
@@ -127,7 +166,7 @@ class NodeInvocation:
                 raise
         raise failure  # A task's resource caught the node's exception as it closed. The node still failed.
 
-    def _on_loop(self, start: Any) -> Any:
+    def _start_on_loop(self, start: Any) -> LoopCall[Any]:
         self._is_async = True
 
         async def perform() -> Any:
@@ -143,13 +182,13 @@ class NodeInvocation:
                     raise
             raise failure
 
-        return self._runtime.run(perform, self._cancel_on_stop)
-
-    def _cancel_on_stop(self, cancel: Callable[[], None]) -> None:
+        call = self._runtime.start(perform)
         # A node that reads a live stream is cancelled a little later, so that it can first see its
         # producer's error.
         live = self._input is not None and self._attempt.spec.provisional
-        self._attempt.on_stop(partial(background.after, _LAST_READ_SECONDS, cancel) if live else cancel)
+        cancel = partial(background.after, _LAST_READ_SECONDS, call.cancel) if live else call.cancel
+        self._attempt.on_stop(cancel)
+        return call
 
     def _chunks_in(self, result: Any) -> Any:
         whole = self._node.call.may_give_value and not isinstance(result, Iterator | AsyncIterable)
@@ -183,7 +222,7 @@ class NodeInvocation:
         if node.call.takes_stream and handlers:
             handlers.open("on_start_stream")
         if node.call.takes_stream and spec.stream and not spec.on_state:
-            self._input = stream_of(self._input_chunks(spec.input)).map(self._admit)
+            self._input = stream_of(self._input_chunks(spec.input), background.soon).map(self._admit)
             return self._input
         self._values.load([*value_ids(spec.input), *([spec.state] if spec.on_state and spec.state else [])])
         if spec.on_state:
@@ -321,7 +360,7 @@ class NodeInvocation:
 
     async def await_confirmed(self) -> None:
         if self._attempt.spec.provisional:
-            self._defer_unless(await run_async(self._attempt.confirmation()))
+            self._defer_unless(await run_async(self._attempt.confirmation(), background.soon))
 
     def _defer_unless(self, confirmed: bool) -> None:
         if not confirmed:

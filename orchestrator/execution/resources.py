@@ -146,6 +146,10 @@ class Resources(ForkAware):
             ctypes.pythonapi.Py_IncRef(ctypes.py_object((self._stack, self._held)))
         self._reset()
 
+    def abandon_async(self) -> None:
+        """Have `close` skip the async resources, whose event loop is blocked."""
+        self._held.clear()
+
     def close(self) -> None:
         for held in reversed(list(self._held.values())):
             if held.loop.is_running():

@@ -23,6 +23,7 @@ from ..protocol.format import write
 from ..protocol.messages import Outcome
 from ..store.cache import StoredValues
 from ..streams import django_orm
+from ..streams.routines import Routine, run_detached
 from .attempt import Attempt, Stopped
 from .context import Asked, RetryTask
 from .invocation import Deferred, NodeInvocation
@@ -49,7 +50,7 @@ def run_attempt(
     values: StoredValues,
     runtime: Runtime,
     finishing: Callable[[OrchestratorError | None], None] | None = None,
-) -> OrchestratorError | None:
+) -> Routine[OrchestratorError | None]:
     """Run the node and report its outcome. Returns the attempt's error, or None if it did not fail.
 
     `finishing` is called with the same error or None, just before the outcome is written.
@@ -58,10 +59,11 @@ def run_attempt(
     timed_out: list[OrchestratorError] = []
     if node.policy.timeout is not None:
         expire = partial(_time_out, attempt, invocation, node, timed_out)
-        attempt.time_limit = TimeLimit(node.policy.timeout, expire)
+        attempt.time_limit = TimeLimit(node.policy.timeout, lambda: run_detached(expire()))
+    yield from invocation.call()
     failure: OrchestratorError | None = None
     try:
-        outcome = _invoke(invocation, node)
+        outcome = _outcome(invocation, node)
     except BaseException as error:
         try:
             outcome, failure = _failed(attempt, node, error)
@@ -82,23 +84,25 @@ def run_attempt(
             handlers.error(errors.RunCancelled("The attempt was stopped, and its result does not count."))
         elif outcome.kind != "done":
             handlers.error(Interrupted(f"{node.label} stopped before its end, and will run again."))
-        handlers.close()
+        yield from handlers.closing()
     if finishing:
         finishing(failure)
     if attempt.stopped or timed_out:
         return failure
     if outcome.kind == "done":
-        attempt.end(outcome, [*invocation.unread_answers(), *invocation.entries], invocation.stored)
+        yield from attempt.end(
+            outcome, [*invocation.unread_answers(), *invocation.entries], invocation.stored
+        )
     else:
-        attempt.end(outcome, [*invocation.unread_answers(), *_failure_events(attempt, failure)])
+        yield from attempt.end(outcome, [*invocation.unread_answers(), *_failure_events(attempt, failure)])
     return failure
 
 
-def _invoke(invocation: NodeInvocation, node: ResolvedNode) -> Outcome:
-    """Call the node. The exceptions by which it asks to run again later become outcomes."""
+def _outcome(invocation: NodeInvocation, node: ResolvedNode) -> Outcome:
+    """The exceptions by which a node asks to run again later become outcomes."""
     try:
         try:
-            return invocation.run()
+            return invocation.outcome()
         except BaseExceptionGroup as group:  # From an `asyncio.TaskGroup`.
             signal: BaseException | None = group.subgroup((Asked, RetryTask, Deferred, Stopped))
             while isinstance(signal, BaseExceptionGroup):
@@ -141,11 +145,11 @@ def _without_our_frames(error: BaseException) -> BaseException:
 
 def _time_out(
     attempt: Attempt, invocation: NodeInvocation, node: ResolvedNode, timed_out: list[OrchestratorError]
-) -> None:
+) -> Routine[None]:
     """Report a timeout without waiting for the node to end, since a thread cannot be killed."""
     outcome, failure = _failed(attempt, node, TimeoutError(f"no result within {node.policy.timeout:g} s"))
     timed_out.append(failure)
-    attempt.end(outcome, [*invocation.unread_answers(), *_failure_events(attempt, failure)])
+    yield from attempt.end(outcome, [*invocation.unread_answers(), *_failure_events(attempt, failure)])
     attempt.stop()
 
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import itertools
 import secrets
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, Protocol
 
@@ -14,29 +13,35 @@ from ..graph.plan import START, Call, Plan
 from ..protocol.format import read
 from ..protocol.ids import INPUT_TASK
 from ..protocol.messages import Outcome, TaskSpec
-from ..protocol.records import Claim, Dispatch, Value
+from ..protocol.records import Claim, Dispatch, Report, Value
 from ..store.cache import StoredValues, ValueCache, owner_key
-from ..store.roles import Store
+from ..store.roles import Claimed, Store
 from ..streams.isolation import isolated
+from ..streams.routines import Routine, run_sync
 from ..values.codec import Codec
 from . import tracing
-from .attempt import Attempt
+from .attempt import Attempt, send_report
+from .batching import Batcher
 from .lease_renewer import LeaseRenewer
 from .resolved_node import ResolvedNode, resolve_node
 from .run_attempt import run_attempt
 from .runtime import Runtime
 
 Finishing = Callable[[OrchestratorError | None], None]
-Perform = Callable[[], OrchestratorError | None]
+Perform = Routine[OrchestratorError | None]
+"""Runs an attempt, and returns its error if it failed."""
 
 
 class Supervisor(Protocol):
-    def __call__(self, graph: str, attempt: Attempt, perform: Perform) -> OrchestratorError | None:
-        """Call `perform`, which runs the attempt, or run the attempt elsewhere. Returns its error."""
+    def __call__(self, graph: str, attempt: Attempt, perform: Perform) -> Perform:
+        """Go through `perform`, or run the attempt elsewhere."""
 
 
 class TaskRunner:
-    """Claims tasks and runs them on the calling thread. Any number of threads may share one runner."""
+    """Claims tasks and runs them. Any number of threads may share one runner.
+
+    If it is `batched`, tasks that claim or report at the same time share a round trip to the store.
+    """
 
     def __init__(
         self,
@@ -47,55 +52,62 @@ class TaskRunner:
         runtime: Runtime | None = None,
         cache: ValueCache | None = None,
         supervisor: Supervisor | None = None,
+        batched: bool = False,
     ) -> None:
         self._store, self._plans, self._worker = store, plans, worker
         self._runtime, self._cache, self._supervisor = runtime or Runtime(), cache or ValueCache(), supervisor
         self._renewer = LeaseRenewer(store, worker)
         self._tokens = map(f"{secrets.token_hex(6)}.{{}}".format, itertools.count())
+        self._claims: Batcher[Claim, Claimed] | None = None
+        self._reports: Batcher[Report, bool] | None = None
+        if batched:
+            self._claims = Batcher(
+                lambda one: store.claim(one, worker), lambda many: store.claims(many, worker)
+            )
+            self._reports = Batcher(partial(send_report, store), store.reports)
 
     def run(self, dispatch: Dispatch, finishing: Finishing | None = None) -> OrchestratorError | None:
-        """Claim a task and run it. Gives the error of an attempt that failed.
+        """Like `running`, on the calling thread."""
+        return isolated(partial(run_sync, self.running(dispatch, finishing)))
+
+    def running(self, dispatch: Dispatch, finishing: Finishing | None = None) -> Perform:
+        """Claim a task and run it.
 
         A task that cannot be claimed is left alone. A task whose node this process lacks is handed back.
         """
         plan, path = self._plans.get(dispatch.graph), dispatch.node
         if plan is None or plan.trail(path[:-1] if path[-1] == START else path) is None:
-            self.hand_back(dispatch)
-            return None
-        return self.run_claim(dispatch.graph, self._claim(dispatch.run_id, dispatch.task_id), finishing)
+            return self._handing_back(dispatch)
+        return self.running_claim(dispatch.graph, self._claim(dispatch.run_id, dispatch.task_id), finishing)
 
-    def run_claim(
-        self, graph: str, claim: Claim, finishing: Finishing | None = None
-    ) -> OrchestratorError | None:
-        """Like `run`, with a given claim. A worker uses this to pass its claim on to a subprocess."""
-        with self._attempt(claim) as attempt:
-            if attempt is None:
+    def running_claim(self, graph: str, claim: Claim, finishing: Finishing | None = None) -> Perform:
+        """Like `running`, with a given claim. A worker uses this to pass its claim on to a subprocess."""
+        try:
+            if (attempt := (yield from self._attempt(claim))) is None:
                 return None
-            spec = attempt.spec
-            if (node := resolve_node(self._plans[graph], spec)) is None:
-                attempt.end(Outcome("unknown"))
+            if (node := resolve_node(self._plans[graph], attempt.spec)) is None:
+                yield from attempt.end(Outcome("unknown"))
                 return None
-
-            def work() -> OrchestratorError | None:
-                return run_attempt(attempt, node, self._values(graph, attempt), self._runtime, finishing)
-
-            perform = partial(tracing.attempt, graph, claim.run_id, spec, work)
-            supervisor = self._supervisor
-            return isolated(partial(supervisor, graph, attempt, perform) if supervisor else perform)
+            work = run_attempt(attempt, node, self._values(graph, attempt), self._runtime, finishing)
+            perform = tracing.attempt(graph, claim.run_id, attempt.spec, work)
+            return (yield from self._supervisor(graph, attempt, perform) if self._supervisor else perform)
+        finally:
+            self._renewer.remove(claim)
 
     def hand_back(self, dispatch: Dispatch) -> None:
         """Leave a task for another worker. This spends none of the task's attempts."""
-        with self._attempt(self._claim(dispatch.run_id, dispatch.task_id), log_start=False) as attempt:
-            if attempt:
-                attempt.end(Outcome("unknown"))
+        run_sync(self._handing_back(dispatch))
 
     def feed(self, run_id: str, chunks: Any, codec: Codec, finishing: Finishing | None = None) -> bool:
         """Send `chunks` to a run as its input. Returns False if the run is not yet ready to take them."""
-        with self._attempt(self._claim(run_id, INPUT_TASK)) as attempt:
-            if attempt:
+        claim = self._claim(run_id, INPUT_TASK)
+        try:
+            if attempt := run_sync(self._attempt(claim)):
                 node = ResolvedNode(Call(lambda _: chunks, gives_stream=True), "The input stream", codec)
-                run_attempt(attempt, node, self._values("", attempt), self._runtime, finishing)
+                run_sync(run_attempt(attempt, node, self._values("", attempt), self._runtime, finishing))
             return attempt is not None
+        finally:
+            self._renewer.remove(claim)
 
     def release_if_idle(self) -> None:
         """Free timers and subscriptions until the next task, unless an attempt is running."""
@@ -105,33 +117,43 @@ class TaskRunner:
         """Stop the attempts that are still running, leave their tasks to others, and close the resources."""
         for attempt in self._renewer.attempts():
             attempt.stop()
-            attempt.end(Outcome("evicted"))
+            run_sync(attempt.end(Outcome("evicted")))
         self._renewer.release_if_idle()
         self._runtime.resources.close()
 
     def _claim(self, run_id: str, task_id: str) -> Claim:
         return Claim(run_id, task_id, next(self._tokens))
 
-    @contextmanager
-    def _attempt(self, claim: Claim, log_start: bool = True) -> Iterator[Attempt | None]:
-        self._renewer.expect(claim)
+    def _handing_back(self, dispatch: Dispatch) -> Routine[None]:
+        claim = self._claim(dispatch.run_id, dispatch.task_id)
         try:
-            claimed = attempt = None
-            # Giving up here loses nothing. An unclaimed task is dispatched again, and so is a task whose
-            # claim was applied but never answered, once its lease has run out.
-            with suppress(StoreUnavailable, UnreadableRecord):
-                claimed = self._store.claim(claim, self._worker, log_start=log_start)
-            if claimed:
-                try:
-                    self._renewer.add(attempt := Attempt(self._store, claim, read(TaskSpec, claimed[0])))
-                except UnreadableRecord as error:
-                    outcome = (
-                        Outcome("unknown") if error.newer else Outcome("failed", error=error_to_json(error))
-                    )
-                    Attempt(self._store, claim, TaskSpec()).end(outcome)
-            yield attempt
+            if attempt := (yield from self._attempt(claim, log_start=False)):
+                yield from attempt.end(Outcome("unknown"))
         finally:
             self._renewer.remove(claim)
+
+    def _attempt(self, claim: Claim, log_start: bool = True) -> Routine[Attempt | None]:
+        """Make a claim, and keep it renewed until the caller removes it from the renewer."""
+        self._renewer.expect(claim)
+        try:
+            if self._claims and log_start:
+                claimed = yield from self._claims.call(claim)
+            else:
+                claimed = self._store.claim(claim, self._worker, log_start=log_start)
+        except (StoreUnavailable, UnreadableRecord):
+            # Giving up here loses nothing. An unclaimed task is dispatched again, and so is a task whose
+            # claim was applied but never answered, once its lease has run out.
+            return None
+        if not claimed:
+            return None
+        try:
+            attempt = Attempt(self._store, claim, read(TaskSpec, claimed[0]), self._reports)
+        except UnreadableRecord as error:
+            outcome = Outcome("unknown") if error.newer else Outcome("failed", error=error_to_json(error))
+            yield from Attempt(self._store, claim, TaskSpec()).end(outcome)
+            return None
+        self._renewer.add(attempt)
+        return attempt
 
     def _values(self, graph: str, attempt: Attempt) -> StoredValues:
         run_id, thread = attempt.claim.run_id, attempt.spec.thread

@@ -3,20 +3,72 @@
 from __future__ import annotations
 
 import asyncio
+import contextvars
 import inspect
 import os
-import threading
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from ..graph.signatures import check_handler
 from ..streams import background
 from ..streams.django_orm import with_own_connections
+from ..streams.routines import Routine, Wait, Wakeup, run_sync
 from ..streams.sources import call_soon
 from .resources import Resources
 
 T = TypeVar("T")
+
+
+class LoopCall(Generic[T]):
+    """Awaits `start()` on an event loop, in a copy of the caller's context variables. Any thread may use it.
+
+    Until it is over, it is listed in `calls`.
+    """
+
+    def __init__(
+        self,
+        start: Callable[[], Awaitable[T]],
+        loop: asyncio.AbstractEventLoop,
+        calls: set[LoopCall[Any]],
+        *,
+        loop_may_close: bool,
+    ) -> None:
+        self.context = contextvars.copy_context()
+        self._loop, self._calls, self._loop_may_close = loop, calls, loop_may_close
+        self._over = Wakeup()
+        self._results: list[T] = []
+        self._errors: list[BaseException] = []
+        calls.add(self)
+        call_soon(loop, self._begin, start)
+
+    def wait(self) -> Routine[None]:
+        while self in self._calls and not self._loop.is_closed():
+            yield Wait(self._over, 1 if self._loop_may_close else None)
+        self._calls.discard(self)
+
+    def result(self) -> T:
+        """What the call returned or raised, once `wait` is over."""
+        if self._results:
+            return self._results.pop()
+        raise self._errors.pop() if self._errors else asyncio.CancelledError()
+
+    def cancel(self) -> None:
+        call_soon(self._loop, lambda: self._task.cancel())
+
+    def _begin(self, start: Callable[[], Awaitable[T]]) -> None:
+        self._task = self._loop.create_task(self._guarded(start))
+        self._task.add_done_callback(self._end)
+
+    async def _guarded(self, start: Callable[[], Awaitable[T]]) -> None:
+        try:
+            self._results.append(await with_own_connections(start))
+        except BaseException as error:  # A task that raises SystemExit would stop the loop.
+            self._errors.append(error)
+
+    def _end(self, _task: object) -> None:
+        self._calls.discard(self)
+        self._over.set()
 
 
 @dataclass
@@ -35,37 +87,21 @@ class Runtime:
 
     def __post_init__(self) -> None:
         self._pid = os.getpid()
+        self.calls: set[LoopCall[Any]] = set()
+        """The calls that are under way on an event loop."""
         for handler in self.handlers:
             check_handler(handler)
 
-    def run(
-        self, start: Callable[[], Awaitable[T]], on_start: Callable[[Callable[[], None]], None] | None = None
-    ) -> T:
-        """Await `start()` on the event loop, blocking this thread. `on_start` gets a way to cancel it."""
+    def start(self, start: Callable[[], Awaitable[T]]) -> LoopCall[T]:
+        """Have the event loop await `start()`."""
         loop = self._event_loop()
-        over = threading.Event()
-        results: list[T] = []
-        errors: list[BaseException] = []
-        tasks: list[asyncio.Task[None]] = []
+        return LoopCall(start, loop, self.calls, loop_may_close=loop is self.loop)
 
-        async def guarded() -> None:
-            try:
-                results.append(await with_own_connections(start))
-            except BaseException as error:  # A task that raises SystemExit would stop the loop.
-                errors.append(error)
-
-        def begin() -> None:
-            tasks.append(loop.create_task(guarded()))
-            tasks[0].add_done_callback(lambda _: over.set())
-
-        call_soon(loop, begin)
-        if on_start:
-            on_start(lambda: call_soon(loop, lambda: tasks[0].cancel()))
-        while not over.wait(1) and not loop.is_closed():
-            pass
-        if results:
-            return results[0]
-        raise errors[0] if errors else asyncio.CancelledError()
+    def run(self, start: Callable[[], Awaitable[T]]) -> T:
+        """Await `start()` on the event loop, blocking this thread."""
+        call = self.start(start)
+        run_sync(call.wait())
+        return call.result()
 
     def _event_loop(self) -> asyncio.AbstractEventLoop:
         # In a forked child, the parent's loop still claims to be running.

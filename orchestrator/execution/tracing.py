@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -12,6 +12,7 @@ from ..errors import NodeFailed, OrchestratorError
 from ..graph.plan import show_path
 from ..logs import log
 from ..protocol.messages import RunSpec, TaskSpec
+from ..streams.routines import Routine
 from ..values.trees import digest
 
 if TYPE_CHECKING:
@@ -95,18 +96,22 @@ def transition(graph: str, run_id: str, spec: RunSpec, step: int, began: int) ->
 
 
 def attempt(
-    graph: str, run_id: str, spec: TaskSpec, perform: Callable[[], OrchestratorError | None]
-) -> OrchestratorError | None:
-    """Call `perform` inside the attempt's span."""
-    if _provider() is None:
-        return perform()
+    graph: str, run_id: str, spec: TaskSpec, perform: Routine[OrchestratorError | None]
+) -> Routine[OrchestratorError | None]:
+    """`perform`, inside the attempt's span."""
+    return perform if _provider() is None else _in_span(graph, run_id, spec, perform)
+
+
+def _in_span(
+    graph: str, run_id: str, spec: TaskSpec, perform: Routine[OrchestratorError | None]
+) -> Routine[OrchestratorError | None]:
     from opentelemetry import trace
 
     node = show_path(spec.path)
     facts: dict[str, str | int] = {"run": run_id, "node": node, "step": spec.step, "attempt": spec.attempt}
     span = _start(f"{graph}.{node}", _parent(spec), facts, "CONSUMER")
     with trace.use_span(span, end_on_exit=True, record_exception=False, set_status_on_exception=False):
-        if failure := perform():
+        if failure := (yield from perform):
             _fail(span, failure)
         return failure
 

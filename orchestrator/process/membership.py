@@ -52,8 +52,9 @@ class Membership:
         self._thread.start()
 
     def change(self, member: Member) -> None:
-        self._member = member
-        self._register()
+        if member != self._member:
+            self._member = member
+            self._register()
 
     def leave(self) -> None:
         self._left.set()

@@ -17,8 +17,13 @@ BUCKETS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 60, 300, 1800)
 
 
 @contextmanager
-def endpoints(settings: Settings, ready: Callable[[], bool]) -> Iterator[None]:
-    """Serve the process's metrics, the user's own included, if the settings give a port."""
+def endpoints(
+    settings: Settings, ready: Callable[[], bool], fault: Callable[[], str | None] = lambda: None
+) -> Iterator[None]:
+    """Serve the process's metrics, the user's own included, if the settings give a port.
+
+    `fault` gives the reason, if there is one, why the process can do no work and should be restarted.
+    """
     if settings.metrics_port is None:
         yield
         return
@@ -28,12 +33,15 @@ def endpoints(settings: Settings, ready: Callable[[], bool]) -> Iterator[None]:
         path = request["PATH_INFO"]
         if path == "/metrics":
             return list(metrics(request, respond))
+        reason = None
         if path not in ("/healthz", "/readyz"):
             status = "404 Not Found"
+        elif (reason := fault()) or (path == "/readyz" and not ready()):
+            status = "503 Service Unavailable"
         else:
-            status = "200 OK" if path == "/healthz" or ready() else "503 Service Unavailable"
-        respond(status, [("Content-Type", "text/plain")])
-        return [f"{status}\n".encode()]
+            status = "200 OK"
+        respond(status, [("Content-Type", "text/plain; charset=utf-8")])
+        return [f"{line}\n".encode(errors="replace") for line in (status, reason) if line]
 
     try:
         server, _ = start_http_server(settings.metrics_port, settings.metrics_address)

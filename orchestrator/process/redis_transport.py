@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import time
 import weakref
+from collections.abc import Callable
+from queue import Empty
 from typing import Any
 
 import redis
 from kombu.transport import redis as kombu_redis
+from kombu.utils.json import loads
 
 from ..store.redis.connection import connection_arguments, connection_class
 from ..store.redis.primary import Primary
 
 TRANSPORT = f"{__name__}:Transport"
+
+MOST_MESSAGES = 128
+"""The most messages that a worker takes in one round trip."""
 
 _PRIMARIES: weakref.WeakValueDictionary[int, Primary] = weakref.WeakValueDictionary()
 
@@ -26,6 +33,69 @@ def primary_option(primary: Primary) -> dict[str, int]:
 
 
 class Channel(kombu_redis.Channel):  # type: ignore[misc]
+    _in_poll: Any
+    _room: Callable[[], int] | None = None
+    _batch_size = _asked = 1
+    _most_messages = MOST_MESSAGES
+
+    def take_up_to(self, room: Callable[[], int]) -> None:
+        """Take only as many messages as `room()` says can be started."""
+        self._room = room
+        # Without room, kombu would leave the reply to a pop unread, and so hide its messages.
+        self.qos.can_consume = lambda: bool(self._in_poll) or room() > 0
+
+    def _brpop_start(self, timeout: float | None = None) -> None:
+        self._asked = min(self._batch_size, self._room()) if self._room else 1
+        queues = self._queue_cycle.consume(len(self.active_queues))
+        if self._asked <= 1 or not queues:
+            self._asked = 1
+            super()._brpop_start(timeout)
+            return
+        keys = [
+            self.global_keyprefix + self._q_for_pri(q, step) for step in self.priority_steps for q in queues
+        ]
+        self._in_poll, self._brpop_sent_at = self.client.connection, time.monotonic()
+        self._in_poll.send_command(
+            "BLMPOP", self.brpop_timeout, len(keys), *keys, "RIGHT", "COUNT", self._asked
+        )
+
+    def _brpop_read(self, **options: Any) -> Any:
+        if self._room is None:
+            return super()._brpop_read(**options)
+        key, messages = self._read_pop()
+        # The batch grows only while the queue keeps filling it, so that idle workers share a burst.
+        grown = 2 * self._batch_size if len(messages) == self._asked else len(messages)
+        self._batch_size = max(1, min(grown, self._most_messages))
+        if not messages:
+            raise Empty
+        queue = key.rsplit(self.sep, 1)[0]
+        self._queue_cycle.rotate(queue)
+        room = max(0, self._room()) if queue in self.active_queues else 0
+        if messages[room:]:  # The worker has changed since it asked.
+            with self.conn_or_acquire() as client:
+                client.rpush(key, *reversed(messages[room:]))
+        for message in messages[:room]:
+            self.connection._deliver(loads(message), queue)
+        return True
+
+    def _read_pop(self) -> tuple[str, list[bytes]]:
+        """The list, without the prefix, and the messages that the pending pop took from it."""
+        try:
+            key, popped = self.client.connection.read_response() or (b"", [])
+        except redis.ResponseError:
+            if self._asked == 1:
+                raise
+            self._most_messages = 1  # BLMPOP came with Redis 7, and an ACL may leave it out.
+            return "", []
+        except self.connection_errors:
+            self.client.connection.disconnect()
+            raise
+        finally:
+            self._in_poll = None
+        return key.decode().removeprefix(self.global_keyprefix), popped if isinstance(popped, list) else [
+            popped
+        ]
+
     def _get_client(self) -> Any:
         """kombu calls this as the channel opens, before it names any key."""
         primary = self._primary = _PRIMARIES[self.connection.client.transport_options["primary"]]

@@ -172,6 +172,18 @@ class Claim(NamedTuple):
     token: str
 
 
+class Report(NamedTuple):
+    """One write of an attempt: the arguments of `TaskStore.report`."""
+
+    claim: Claim
+    seq: int
+    log: Sequence[str]
+    values: Mapping[str, Value] | None
+    message: str | None
+    final: bool
+    quiet: bool
+
+
 MessageKind = Literal["text", "lost", "evicted", "admitted", "superseded"]
 
 
@@ -294,3 +306,5 @@ class Member:
     graphs: Sequence[str]
     queues: Sequence[str] = ()
     slots: int = 0
+    trouble: str | None = None
+    """Why a worker has fewer slots than it was given, in a sentence for the operator."""

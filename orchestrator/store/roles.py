@@ -24,6 +24,7 @@ from ..protocol.records import (
     Lease,
     LogEntry,
     Member,
+    Report,
     RunRecord,
     Status,
     StrandedRuns,
@@ -38,6 +39,9 @@ RETRY_SECONDS = 0.25
 """How long a caller waits before it repeats a call that raised `StoreUnavailable`."""
 
 Unsubscribe = Callable[[], None]
+
+Claimed = tuple[str, int] | None
+"""What a claim came to: the task's spec and the length of the log, or None if it failed."""
 
 Committed = list[Dispatch] | OrchestratorError | None
 """What one commit of a batch came to: the tasks to send, the error that it met, or None if it was refused."""
@@ -218,12 +222,18 @@ class Scheduler(StoreBase, Protocol):
 class TaskStore(StoreBase, Protocol):
     """What a worker needs to run tasks."""
 
-    def claim(self, claim: Claim, worker: str, *, log_start: bool = True) -> tuple[str, int] | None:
+    def claim(self, claim: Claim, worker: str, *, log_start: bool = True) -> Claimed:
         """Start an attempt of a sent task under a lease. Gives its spec and the log's length.
 
         None if the task is not claimable. A task whose limit is used up waits, unsent, for room. Runs take
         turns at that room, and a task that has not waited gets only what those that have leave free.
         Without `log_start`, no entry is logged and no limit is used.
+        """
+
+    def claims(self, claims: Sequence[Claim], worker: str) -> list[Claimed | OrchestratorError]:
+        """Like `claim` for each, in one round trip. One that is refused gives its error, and stops no other.
+
+        The refusal may be one that `claim` would get past.
         """
 
     def renew(self, claims: Sequence[Claim]) -> list[Claim]:
@@ -247,6 +257,9 @@ class TaskStore(StoreBase, Protocol):
         it is `quiet` (see `TaskStart.group`). A gap in `seq` means that the store has lost a report, and ends
         the attempt as "lost". A process that takes over another's claim counts from `TAKEOVER_SEQ`.
         """
+
+    def reports(self, reports: Sequence[Report]) -> list[bool | OrchestratorError]:
+        """To `report` what `claims` is to `claim`."""
 
     def watch_claims(
         self, worker: str, callback: Callable[[str, Literal["fenced", "amended"]], None]

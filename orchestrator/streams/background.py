@@ -1,4 +1,4 @@
-"""The threads that a process shares: a pool that grows on demand, a timer, and an event loop.
+"""The threads that a process shares: a pool that grows on demand, a queue of jobs, a timer and an event loop.
 
 All are daemons, start on first use, and start afresh after a fork. Each callback starts with no context
 variables set.
@@ -14,6 +14,7 @@ import os
 import queue
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -21,6 +22,7 @@ from functools import partial
 from typing import Any
 
 from ..logs import log
+from . import django_orm
 from .greenlets import start_thread
 from .isolation import isolated
 
@@ -108,16 +110,95 @@ class _Timer:
                 self._changed.wait(self._wakes_at - now)
 
 
+class _JobQueue:
+    """Runs jobs in order on about `size` threads of the pool.
+
+    Thousands of threads that wake together fight over the interpreter's lock, until even leases are renewed
+    too late. But a job may block, so one that has taken `patience` seconds stops counting towards the size.
+    """
+
+    def __init__(self, size: int, patience: float) -> None:
+        self._size, self._patience = size, patience
+        self._lock = threading.Lock()
+        self.jobs: deque[Callback] = deque()
+        self._counted: dict[int, float] = {}
+        """By thread, when its job began."""
+        self._thread_coming = self._check_coming = False
+
+    def submit(self, job: Callback) -> None:
+        self.jobs.append(job)
+        self._add_thread_if_needed()
+
+    def stop_counting_this_thread(self) -> None:
+        if (thread := threading.get_ident()) in self._counted:
+            with self._lock:
+                self._counted.pop(thread, None)
+            self._add_thread_if_needed()
+
+    def _add_thread_if_needed(self) -> None:
+        with self._lock:
+            if not self.jobs or self._thread_coming:
+                return
+            if len(self._counted) >= self._size:
+                if not self._check_coming:
+                    self._check_coming = True
+                    after(self._patience, self._stop_counting_slow_jobs)
+                return
+            self._thread_coming = True
+        spawn(self._serve)
+
+    def _stop_counting_slow_jobs(self) -> None:
+        with self._lock:
+            since, self._check_coming = time.monotonic() - self._patience, False
+            self._counted = {thread: began for thread, began in self._counted.items() if began > since}
+        self._add_thread_if_needed()
+
+    def _serve(self) -> None:
+        thread, self._thread_coming = threading.get_ident(), False
+        while True:
+            with self._lock:
+                self._counted.pop(thread, None)
+                job = self.jobs.popleft() if self.jobs and len(self._counted) < self._size else None
+                if job:
+                    self._counted[thread] = time.monotonic()
+            if self.jobs:
+                self._add_thread_if_needed()
+            if job is None:
+                return
+            try:
+                contextvars.Context().run(job)
+            except Exception:
+                log.exception("background call raised")
+            django_orm.close_connections()
+
+
 class _LoopExecutor(ThreadPoolExecutor):
-    """The threads of `asyncio.to_thread` and `run_in_executor`, which nodes of all runs share."""
+    """Serves `asyncio.to_thread` and `run_in_executor` for the nodes of all runs.
+
+    In asyncio's own executor, a few calls that hang would take every thread, and block the process's exit.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._queue = _JobQueue(32, 0.25)
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        return super().submit(isolated, partial(fn, *args, **kwargs), contextvars.Context())
+        future: Future[Any] = Future()
+
+        def call() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(isolated(partial(fn, *args, **kwargs)))
+                except BaseException as error:
+                    future.set_exception(error)
+
+        self._queue.submit(call)
+        return future
 
 
 def _run_loop(loop: asyncio.AbstractEventLoop) -> None:
     """Run the loop for good, even if users' code stops it or one of its tasks raises `SystemExit`."""
-    loop.set_default_executor(_LoopExecutor(thread_name_prefix="asyncio"))
+    loop.set_default_executor(_LoopExecutor())
     while not loop.is_closed():
         with suppress(SystemExit, KeyboardInterrupt):
             loop.run_forever()
@@ -126,6 +207,7 @@ def _run_loop(loop: asyncio.AbstractEventLoop) -> None:
 class _Shared:
     def __init__(self) -> None:
         self.pool, self.timer, self.lock = _Pool(), _Timer(), threading.Lock()
+        self.queue = _JobQueue(8, 0.05)
         self.loops: list[asyncio.AbstractEventLoop] = []
 
 
@@ -142,6 +224,21 @@ def _shared() -> _Shared:
 def spawn(callback: Callback) -> None:
     """Call `callback` on another thread, at once."""
     _shared().pool.spawn(callback)
+
+
+def soon(callback: Callback) -> None:
+    """Like `spawn`, for short jobs that may come in thousands. They take turns on a few threads."""
+    _shared().queue.submit(callback)
+
+
+def about_to_block() -> None:
+    """If this thread is running a job of `soon`, let another thread take the jobs behind it."""
+    _shared().queue.stop_counting_this_thread()
+
+
+def backlog() -> int:
+    """How many jobs of `soon` have not begun."""
+    return len(_shared().queue.jobs)
 
 
 def after(seconds: float, callback: Callback) -> ScheduledCall:

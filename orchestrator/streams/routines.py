@@ -3,7 +3,7 @@
 A routine is a generator. It calls the store directly. It yields a `Wait` where it would block on anything
 else, and a list when it has items for its reader. A sync caller runs the code between two yields on its own
 thread. An async caller has that code run on a background thread, with the caller's context variables, and
-holds no thread during a `Wait`.
+holds no thread during a `Wait`. Nor does a routine that runs detached, with no caller at all.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Callable, Generator
+from contextvars import Context
 from functools import partial
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -32,6 +33,14 @@ class Wakeup:
         self.is_set = True
         if wake := self.wake:
             wake()
+
+    def poll(self, poller: Poller) -> Any:
+        """Clear the flag if it is set. Otherwise answer `PENDING`, and wake the poller once it is."""
+        self.wake = poller.wake
+        if not self.is_set:
+            return PENDING
+        self.is_set = False
+        return None
 
 
 class Wait(NamedTuple):
@@ -64,10 +73,8 @@ class _Running:
             if self._items:
                 return self._items.popleft()
             if self._wakeup and not self._over:
-                self._wakeup.wake = poller.wake
-                if not self._wakeup.is_set:
+                if self._wakeup.poll(poller) is PENDING:
                     return PENDING
-                self._wakeup.is_set = False
                 self._stop_waiting()
             with self._lock:
                 if self._over:
@@ -89,9 +96,7 @@ class _Running:
             self._over = True
         else:
             if isinstance(step, Wait):
-                self._wakeup = step.wakeup
-                if step.seconds is not None:
-                    self._alarm = background.after(step.seconds, step.wakeup.set)
+                self._wakeup, self._alarm = step.wakeup, _alarm_for(step)
             else:
                 self._items.extend(step)
         with self._lock:
@@ -125,11 +130,53 @@ def stream_of(routine: Routine[Any], spawn: Spawn = background.spawn) -> Stream[
 
 def run_sync(routine: Routine[T]) -> T:
     """Run a routine that yields no items on this thread, and return its result."""
-    running = _Running(routine, background.spawn)
+    alarm = None
     try:
-        return cast(T, _outcome(sources.wait(running.poll), running))
-    finally:
-        running.close()
+        while True:
+            try:
+                wait = next(routine)
+            except StopIteration as end:
+                return cast(T, end.value)
+            if isinstance(wait, Wait):
+                alarm = _alarm_for(wait)
+                sources.wait(wait.wakeup.poll)
+                if alarm:
+                    alarm.cancel()
+    except BaseException:
+        if alarm:
+            alarm.cancel()
+        routine.close()
+        raise
+
+
+def run_detached(routine: Routine[object]) -> None:
+    """Start a routine that yields no items, with context variables of its own, and return at once."""
+    background.soon(partial(_advance, routine, Context()))
+
+
+def _advance(routine: Routine[object], context: Context) -> None:
+    """Run a detached routine up to its next wait, and arrange for the rest."""
+    wait = context.run(next, routine, None)
+    if wait is None:
+        return
+    assert isinstance(wait, Wait)
+    wakeup, alarm = wait.wakeup, _alarm_for(wait)
+    once = threading.Lock()  # The wakeup, the alarm and the check below may all call `resume`.
+
+    def resume() -> None:
+        if once.acquire(blocking=False):
+            wakeup.is_set, wakeup.wake = False, None
+            if alarm:
+                alarm.cancel()
+            background.soon(partial(_advance, routine, context))
+
+    wakeup.wake = resume
+    if wakeup.is_set:
+        resume()
+
+
+def _alarm_for(wait: Wait) -> background.ScheduledCall | None:
+    return None if wait.seconds is None else background.after(wait.seconds, wait.wakeup.set)
 
 
 async def run_async(routine: Routine[T], spawn: Spawn = background.spawn) -> T:

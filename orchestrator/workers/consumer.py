@@ -18,9 +18,16 @@ from ..logs import log
 from ..process.broker import run_id_of
 from ..process.log_output import without_passwords
 from ..process.settings import Settings
+from ..streams import background
 
 EVENT_SECONDS = 0.25
 """How long task events wait to be sent together."""
+
+MOST_EVENTS = 1000
+"""How many task events are sent together at most. Celery's 24 would be a round trip for every 8 tasks."""
+
+MOST_BACKLOG = 256
+"""A worker takes no messages while more steps of its tasks than this are waiting for the processor."""
 
 RECONNECT_SECONDS = 1.0
 """The least time between two fresh starts of the consumer."""
@@ -28,6 +35,13 @@ RECONNECT_SECONDS = 1.0
 
 class Consumer(consumer.Consumer):  # type: ignore[misc]
     _restart_at = 0.0
+
+    def room(self) -> int:
+        """How many more tasks the worker can start now."""
+        if self.controller.watchdog.loop_is_blocked or background.backlog() > MOST_BACKLOG:
+            return 0
+        slots: int = self.controller.max_concurrency or self.pool.num_processes
+        return slots - len(state.reserved_requests)
 
     def ensure_connected(self, conn: Any) -> Any:
         """Try to connect about once a second, without end. Celery's own waits grow to half a minute."""
@@ -60,8 +74,8 @@ class Consumer(consumer.Consumer):  # type: ignore[misc]
 
     def stop(self) -> None:
         super().stop()
-        # A BRPOP that is still pending would hide one message for as long as the drain lasts. Reading its
-        # reply with no consumer left puts that message back.
+        # A pop that is still pending would hide its messages for as long as the drain lasts. Reading its
+        # reply with no consumer left puts them back.
         channel = self.task_consumer and self.task_consumer.channel
         if channel and channel._in_poll:
             with suppress(Empty, *self.connection_errors):
@@ -73,13 +87,16 @@ class Consumer(consumer.Consumer):  # type: ignore[misc]
 
 
 class Batching(bootsteps.StartStopStep):  # type: ignore[misc]
-    """Sends buffered task events on a timer."""
+    """Takes messages in batches, and sends buffered task events on a timer."""
 
     requires = ("celery.worker.consumer.tasks:Tasks",)
     _timer: Any = None
 
     def start(self, parent: Consumer) -> None:
         self._timer = parent.timer.call_repeatedly(EVENT_SECONDS, parent._flush_events)
+        if parent.event_dispatcher:
+            parent.event_dispatcher.buffer_limit = MOST_EVENTS
+        parent.task_consumer.channel.take_up_to(parent.room)
         # A task that outlives its connection is still running, so its message must not go back in the queue.
         parent.task_consumer.channel.qos.restore_at_shutdown = False
 

@@ -15,6 +15,9 @@ WAIT = Histogram("orchestrator_queue_wait_seconds", "From sending to a slot.", [
 NODE = Histogram("orchestrator_node_seconds", "Time in a slot.", ["graph", "node"], buckets=BUCKETS)
 BUSY = Gauge("orchestrator_busy_slots", "Slots that hold a task.")
 BUSY.set_function(lambda: len(state.active_requests))
+STUCK = Gauge(
+    "orchestrator_stuck_slots", "Slots lost to a blocked event loop, or to nodes that will not stop."
+)
 
 
 class MeteredRequest(Request):  # type: ignore[misc]

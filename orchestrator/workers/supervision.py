@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import json
 import os
-import subprocess
 import sys
 import threading
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 
 import structlog
 
-from ..errors import NodeFailed, OrchestratorError
+from ..errors import NodeFailed
 from ..execution import tracing
 from ..execution.attempt import Attempt
 from ..execution.runner import Perform, TaskRunner
@@ -21,62 +21,48 @@ from ..process.connect import open_store
 from ..process.loading import load_app
 from ..process.log_output import configure_logging
 from ..process.settings import Settings
-from ..protocol.messages import Outcome, TaskSpec
+from ..protocol.messages import TaskSpec
 from ..protocol.records import Claim
 from ..streams import background
-
-GRACE_SECONDS = 1.0
-"""How long a stopped node may go on in a process that runs nothing else, before that process ends."""
+from ..streams.routines import run_sync
+from .subprocesses import GRACE_SECONDS, Subprocesses
+from .watchdog import Watchdog
 
 
 class Supervision:
     """Runs each attempt of a worker's `TaskRunner`.
 
-    A `disposable` process runs one task at a time and is replaced if it ends, so it may exit to end a node
-    that does not stop when told to. With `isolates`, a task that has already lost two workers runs in a
-    subprocess, where it cannot take other tasks down with it.
+    Without a `watchdog`, the process is taken to run one task at a time and to be replaced if it ends, so it
+    exits to end a node that does not stop when told to. Without `subprocesses`, it is itself one of them.
     """
 
-    def __init__(self, settings: Settings, worker: str, *, disposable: bool, isolates: bool = True) -> None:
-        self._settings, self._worker, self._disposable, self._isolates = (
-            settings,
-            worker,
-            disposable,
-            isolates,
-        )
+    def __init__(self, watchdog: Watchdog | None, subprocesses: Subprocesses | None) -> None:
+        self._watchdog, self._subprocesses = watchdog, subprocesses
 
-    def __call__(self, graph: str, attempt: Attempt, perform: Perform) -> OrchestratorError | None:
-        spec, over = attempt.spec, threading.Event()
+    def __call__(self, graph: str, attempt: Attempt, perform: Perform) -> Perform:
+        spec = attempt.spec
         where = {"run": attempt.claim.run_id, "step": spec.step, "node": show_path(spec.path)}
-        with structlog.contextvars.bound_contextvars(**where, attempt=spec.attempt):
-            if spec.alone and self._isolates:
-                return self._run_in_subprocess(graph, attempt)
-            if self._disposable:
-                attempt.on_stop(lambda: background.after(GRACE_SECONDS, lambda: over.is_set() or os._exit(0)))
-            try:
-                failure = perform()
-            finally:
-                over.set()
-            if failure:  # Log only the error's type, since its message may quote the user's data.
-                kind = failure.type if isinstance(failure, NodeFailed) else type(failure).__name__
-                log.warning("task failed", error=kind)
-            else:
-                log.debug("task stopped" if attempt.stopped else "task finished")
-            return failure
+        structlog.contextvars.bind_contextvars(**where, attempt=spec.attempt)
+        if spec.alone and self._subprocesses:
+            return (yield from self._subprocesses.run(graph, attempt))
+        with self._watchdog.watching(graph, attempt) if self._watchdog else _exiting_if_stuck(attempt):
+            failure = yield from perform
+        if failure:  # Log only the error's type, since its message may quote the user's data.
+            kind = failure.type if isinstance(failure, NodeFailed) else type(failure).__name__
+            log.warning("task failed", error=kind)
+        else:
+            log.debug("task stopped" if attempt.stopped else "task finished")
+        return failure
 
-    def _run_in_subprocess(self, graph: str, attempt: Attempt) -> OrchestratorError | None:
-        log.warning("task outlived two workers, running it in a process of its own")
-        # -P keeps files in the current folder from standing in for modules.
-        command = [sys.executable, "-P", "-m", __name__]
-        environment = os.environ | self._settings.environment()
-        with subprocess.Popen(command, stdin=subprocess.PIPE, env=environment, text=True) as child:
-            attempt.on_stop(lambda: background.after(GRACE_SECONDS, child.kill))
-            child.communicate(json.dumps([self._worker, graph, attempt.claim]))
-        attempt.take_over()
-        if attempt.end(Outcome("crashed")):  # The store refuses this if the child has reported an outcome.
-            log.warning("task killed its process", exit_code=child.returncode)
-            return NodeFailed("The task killed its process.", type="WorkerLost")
-        return None
+
+@contextmanager
+def _exiting_if_stuck(attempt: Attempt) -> Iterator[None]:
+    over = threading.Event()
+    attempt.on_stop(lambda: background.after(GRACE_SECONDS, lambda: over.is_set() or os._exit(0)))
+    try:
+        yield
+    finally:
+        over.set()
 
 
 def _serve_one() -> None:
@@ -84,7 +70,7 @@ def _serve_one() -> None:
     settings = Settings.read()
     configure_logging(settings)
     worker, graph, claim = json.load(sys.stdin)
-    supervision = Supervision(settings, worker, disposable=True, isolates=False)
+    supervision = Supervision(None, None)
     with closing(open_store(settings)) as store:
         runner = TaskRunner(store, load_app(settings.app).plans, worker=worker, supervisor=supervision)
         tracing.export("worker")
@@ -92,7 +78,7 @@ def _serve_one() -> None:
             # Wait for Redis first. If this process exited during an outage, that would count as the task's
             # crash.
             Attempt(store, Claim(*claim), TaskSpec()).retrying(store.graphs)
-            runner.run_claim(graph, Claim(*claim))
+            run_sync(runner.running_claim(graph, Claim(*claim)))
 
 
 if __name__ == "__main__":

@@ -5,40 +5,42 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from celery import Task
 
 from ..errors import NodeFailed, OrchestratorError
 from ..execution.runner import TaskRunner
-from ..graph.plan import Plan
+from ..execution.runtime import Runtime
+from ..graph.plan import Plan, Work
 from ..process.broker import TASK_NAME
 from ..process.connect import open_store
 from ..process.settings import Settings
 from ..protocol.records import Dispatch
 from ..store.roles import Store
+from ..streams.isolation import isolated
+from ..streams.routines import Routine, run_sync
 from .metrics import MeteredRequest
+from .subprocesses import Subprocesses
 from .supervision import Supervision
+from .watchdog import Watchdog
 
 
 class Runners:
     """Creates the `TaskRunner` on first use, so each prefork child has its own threads and connections."""
 
     def __init__(self, settings: Settings, plans: Mapping[str, Plan], worker: str) -> None:
-        self._settings, self._plans, self._worker = settings, plans, worker
+        self._settings, self.plans, self._worker = settings, plans, worker
         self._lock, self._pid = threading.Lock(), os.getpid()
         self._opened: tuple[Store, TaskRunner] | None = None
+        self._runtime = Runtime()
+        self.watchdog = Watchdog(self._runtime, settings.lease_seconds)
+        self.subprocesses = Subprocesses(settings, worker)
 
     def get(self) -> TaskRunner:
         with self._lock:
-            if self._opened is None:
-                store = open_store(self._settings)
-                in_child = os.getpid() != self._pid
-                supervision = Supervision(self._settings, self._worker, disposable=in_child)
-                self._opened = (
-                    store,
-                    TaskRunner(store, self._plans, worker=self._worker, supervisor=supervision),
-                )
+            self._opened = self._opened or self._open()
             return self._opened[1]
 
     def close(self) -> None:
@@ -46,29 +48,55 @@ class Runners:
             opened, self._opened = self._opened, None
         if opened is not None:
             store, runner = opened
+            if self.watchdog.loop_is_blocked:
+                self._runtime.resources.abandon_async()
             runner.close()
             store.close()
 
+    def _open(self) -> tuple[Store, TaskRunner]:
+        store, in_child = open_store(self._settings), os.getpid() != self._pid
+        if not in_child:
+            self.watchdog.start()
+        return store, TaskRunner(
+            store,
+            self.plans,
+            worker=self._worker,
+            runtime=self._runtime,
+            supervisor=Supervision(None if in_child else self.watchdog, self.subprocesses),
+            batched=not in_child,
+        )
+
 
 class NodeTask(Task):  # type: ignore[misc]
+    """The methods take a `request`, which is Celery's dict of a message's headers and arguments."""
+
     name = TASK_NAME
-    acks_late = True  # The unacknowledged message is what keeps a busy slot from taking another.
+    acks_late = True
     Request = MeteredRequest
     throws = (NodeFailed,)  # Celery need not log these: `Supervision` has.
 
     def __init__(self, runners: Runners) -> None:
-        self._runners = runners
+        self.runners = runners
 
-    def run(self, run_id: str, task_id: str, graph: str, node: list[str], step: int) -> None:
-        request: Any = self.request
-        route = request.delivery_info
-        urgent = bool(route["priority"])
-        dispatch = Dispatch(
-            run_id, task_id, graph, tuple(node), step, route["routing_key"], request.sent_at, urgent
-        )
-        failure = self._runners.get().run(dispatch)
+    def run(self, *_arguments: object) -> None:
+        isolated(partial(run_sync, self.running(vars(self.request))))
+
+    def running(self, request: Mapping[str, Any]) -> Routine[None]:
+        run_id, task_id, graph, node, step = request["args"]
+        route = request["delivery_info"]
+        queue, urgent = route["routing_key"], bool(route["priority"])
+        dispatch = Dispatch(run_id, task_id, graph, tuple(node), step, queue, request["sent_at"], urgent)
+        failure = yield from self.runners.get().running(dispatch)
         if failure is not None:
             raise _without_user_data(failure, run_id) from None
+
+    def is_async(self, request: Mapping[str, Any]) -> bool:
+        try:
+            _, _, graph, node, _ = request["args"]
+            body = (self.runners.plans[graph].trail(tuple(node)) or [])[-1].body
+        except (LookupError, TypeError, ValueError):  # `running` deals with such a message.
+            return False
+        return isinstance(body, Work) and any(call.is_async for call in body.forms.values())
 
 
 def _without_user_data(failure: OrchestratorError, run_id: str) -> NodeFailed:

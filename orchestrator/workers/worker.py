@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import signal
-import socket
+import threading
 import warnings
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +16,7 @@ from celery import _state as celery_state
 from celery import signals
 from celery.app.log import Logging
 from celery.apps import worker
-from celery.concurrency import thread
+from celery.concurrency import solo, thread
 from celery.exceptions import SecurityWarning
 from celery.worker import state
 
@@ -33,16 +33,10 @@ from ..process.settings import Settings
 from ..protocol.records import Member
 from ..streams import django_orm
 from .consumer import Batching, Consumer, take_over_commands
+from .metrics import STUCK
+from .pool import TaskPool
 from .task import NodeTask, Runners
-
-
-class ThreadPool(thread.TaskPool):  # type: ignore[misc]
-    task_join_will_block = False  # A node may wait for a task of the user's own Celery app.
-
-    def on_stop(self) -> None:
-        # Celery has just given new sockets a timeout of 5 s, which would hit the nodes that are draining.
-        socket.setdefaulttimeout(None)
-        super().on_stop()
+from .watchdog import CHECKS_PER_LEASE
 
 
 class _Logging(Logging):  # type: ignore[misc]
@@ -80,6 +74,9 @@ class Worker(worker.Worker):  # type: ignore[misc]
 
         name = member_id("worker", None if _on_command_line("hostname") is False else hostname)
         self._runners = Runners(settings, self._plans, name)
+        self.watchdog = self._runners.watchdog
+        self._listing, self._draining, self._ended = threading.Lock(), False, threading.Event()
+        STUCK.set_function(self._stuck_slots)
         app.register_task(NodeTask(self._runners))
         take_over_commands()
         self._users_app = celery_state.default_app
@@ -87,23 +84,19 @@ class Worker(worker.Worker):  # type: ignore[misc]
         signals.worker_process_shutdown.connect(self._on_child_stopped)
 
         if not _on_command_line("pool"):
-            options["pool"] = ThreadPool if settings.pool == "threads" else "prefork"
+            options["pool"] = TaskPool if settings.pool == "threads" else "prefork"
         elif options["pool"] is thread.TaskPool:
-            options["pool"] = ThreadPool
+            options["pool"] = TaskPool
         queues = [queue.strip() for queue in settings.queues.split(",") if queue.strip()]
         options.update(queues=options.get("queues") or queues, without_mingle=True, without_gossip=True)
         super().__init__(app=app, hostname=name, **options)
 
     def on_consumer_ready(self, consumer: Consumer) -> None:
-        queues = list(self.app.amqp.queues.consume_from)
-        self._member = Member(self.hostname, "worker", list(self._plans), queues, self.concurrency)
-        self._membership = Membership(self._store, self._member)
+        member = self._member()
+        self._membership = Membership(self._store, member)
+        threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
         log.info(
-            "worker ready",
-            worker=self.hostname,
-            graphs=list(self._plans),
-            queues=queues,
-            slots=self.concurrency,
+            "worker ready", worker=member.id, graphs=member.graphs, queues=member.queues, slots=member.slots
         )
 
     def install_platform_tweaks(self, _worker: Worker) -> None:
@@ -123,23 +116,74 @@ class Worker(worker.Worker):  # type: ignore[misc]
     def on_close(self) -> None:
         super().on_close()
         log.info("worker draining", worker=self.hostname, running=len(state.active_requests))
-        if self._membership is not None:
-            self._membership.change(replace(self._member, queues=(), slots=0))
+        self._draining = True
+        self._runners.subprocesses.drain()
+        self._update_listing()
 
     def start(self) -> None:
         restart.when_ready(
             self._placeholders, lambda: setattr(state, "should_stop", 0), lambda: not state.active_requests
         )
         try:
-            with endpoints(self.app.settings, self._ready):
+            with endpoints(self.app.settings, self._ready, self._fault):
                 super().start()
         finally:
-            self._runners.close()
-            if self._membership is not None:
-                self._membership.leave()
-            self._store.close()
-            log.info("worker stopped", worker=self.hostname)
+            self._leave()
+            self._limit_wait_for_threads()
         restart.perform_if_wanted()
+
+    def _leave(self) -> None:
+        self._runners.close()
+        with self._listing:
+            self._ended.set()
+        if self._membership is not None:
+            self._membership.leave()
+        self._store.close()
+        log.info("worker stopped", worker=self.hostname)
+
+    def _member(self) -> Member:
+        """The worker as it is now, since Flower can change its queues and its slots."""
+        slots = 0 if self._draining else max(0, self.pool.num_processes - self._stuck_slots())
+        queues = list(self.app.amqp.queues.consume_from) if slots else []
+        return Member(self.hostname, "worker", list(self._plans), queues, slots, self.watchdog.trouble())
+
+    def _stuck_slots(self) -> int:
+        return int(self.pool.num_processes if self.watchdog.loop_is_blocked else self.watchdog.held_slots)
+
+    def _watch(self) -> None:
+        while not self._ended.wait(self.app.settings.lease_seconds / CHECKS_PER_LEASE):
+            self.watchdog.check()
+            self._update_listing()
+            # The solo pool runs a node on the very thread that would end the process.
+            if state.should_stop is not None and self.pool_cls is solo.TaskPool and self.watchdog.held_slots:
+                self._leave()
+                self._exit()
+
+    def _update_listing(self) -> None:
+        with self._listing:
+            if self._membership is not None and not self._ended.is_set():
+                self._membership.change(self._member())
+
+    def _limit_wait_for_threads(self) -> None:
+        """Python waits at exit for the threads of users' code, and a stopped node may have left one."""
+        waiting, done = threading.Event(), threading.Event()
+
+        def watch() -> None:
+            waiting.wait()
+            if not done.wait(self.app.settings.lease_seconds):
+                log.warning("exiting without waiting for threads")
+                self._exit()
+
+        threading.Thread(target=watch, name="exit", daemon=True).start()
+        threading._register_atexit(waiting.set)  # type: ignore[attr-defined]  # Called before that wait.
+        atexit.register(done.set)
+
+    def _exit(self) -> None:
+        tracing.flush()
+        os._exit(self.exitcode or 0)
+
+    def _fault(self) -> str | None:
+        return self.watchdog.trouble() if self._stuck_slots() >= self.pool.num_processes else None
 
     def _ready(self) -> bool:
         return self._membership is not None and self._membership.listed and state.should_stop is None
@@ -173,7 +217,6 @@ class WorkerApp(CeleryApp):
             worker_concurrency=settings.concurrency,
             worker_consumer=Consumer,
             worker_detect_quorum_queues=False,
-            worker_disable_prefetch=True,
             worker_disable_rate_limits=True,
             worker_enable_prefetch_count_reduction=False,
             worker_prefetch_multiplier=1,

@@ -9,6 +9,7 @@ from simulation.scheduler import Process
 from orchestrator import StoreUnavailable
 from orchestrator.coordinator.sweeper import Sweeper
 from orchestrator.engine.stepper import RunStepper
+from orchestrator.execution.attempt import send_report
 from orchestrator.execution.runner import TaskRunner
 from orchestrator.protocol.format import read
 from orchestrator.protocol.messages import Outcome, TaskSpec
@@ -105,7 +106,13 @@ class Fleet:
     def _add_worker(self, plans):
         self._workers.append(process := self.process("worker"))
         process.slots, process.replace = self.rng.choice([1, 2, 8]), partial(self._add_worker, plans)
-        process.runner = TaskRunner(process.store, plans, worker=process.name, supervisor=self._supervise)
+        process.runner = TaskRunner(
+            process.store,
+            plans,
+            worker=process.name,
+            supervisor=self._supervise,
+            batched=self.rng.random() < 0.5,
+        )
 
     def _take_task(self, process):
         def task(dispatch):
@@ -121,7 +128,7 @@ class Fleet:
         if spec.branch is None:
             self.calls[attempt.claim.run_id].append((spec.task, spec.attempt))
         self.risk(self.scheduler.process, ["freeze until overtaken"], 2)
-        return perform()
+        return perform
 
     # The store
 
@@ -195,6 +202,12 @@ class Connection:
 
     def __getattr__(self, name):
         return partial(self._watch if name.startswith("watch_") else self._call, name)
+
+    def claims(self, claims, worker):
+        return [self._call("claim", claim, worker) for claim in claims]
+
+    def reports(self, reports):
+        return [send_report(self, report) for report in reports]
 
     def _call(self, name, *args, **options):
         fleet, process, scheduler = self._fleet, self._process, self._scheduler

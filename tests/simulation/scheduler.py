@@ -126,10 +126,11 @@ class Scheduler:
         locks = SimpleNamespace(Lock=lambda: Lock(self), Condition=lambda: Condition(self))
         replacements = [
             (background, "spawn", self.spawn),
+            (background, "soon", self.spawn),
             (background, "after", self.after),
             (sources, "wait", self.wait),
             (secrets, "token_hex", lambda size: self.rng.randbytes(size).hex()),
-            *((module, "time", clock) for module in (stepper, attempt, sweeper, tail, session, time_limit)),
+            *((module, "time", clock) for module in (stepper, sweeper, tail, session, time_limit)),
             *((module, "threading", locks) for module in (attempt, sweeper)),
         ]
         with ExitStack() as patches:

@@ -7,6 +7,9 @@ from simulation.fleet import CALL_FAULTS, MESSAGE_FAULTS, PROCESS_FAULTS
 from simulation.schedule import Schedule, patched
 from support.promise import small_pages
 
+# Some fleets have a worker that lacks the graph, and a client may warn of that.
+pytestmark = pytest.mark.filterwarnings("ignore::orchestrator.errors.ClusterWarning")
+
 
 def play(seeds, *where, **options):
     with patched(*where, **options) as make_store:

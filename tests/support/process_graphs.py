@@ -1,9 +1,11 @@
 """Graphs for the tests of processes. A node that is given a folder waits there for a file named `open`."""
 
+import asyncio
 import os
 import time
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +34,26 @@ def gate(folder: str) -> int:
     while not (Path(folder) / "open").exists():
         time.sleep(0.01)
     return os.getpid()
+
+
+async def agate(folder: str) -> int:
+    (Path(folder) / f"arrived-{os.getpid()}-{uuid.uuid4().hex}").touch()
+    while not (Path(folder) / "open").exists():
+        await asyncio.sleep(0.02)
+    return os.getpid()
+
+
+async def careless(folder: str) -> int:
+    """Blocks the event loop, from a task of its own."""
+
+    async def block():
+        return gate(folder)
+
+    return await asyncio.create_task(block())
+
+
+async def leave_a_thread(folder: str) -> int:
+    return await asyncio.wrap_future(ThreadPoolExecutor().submit(gate, folder))
 
 
 def split(text: str) -> list[str]:
@@ -121,6 +143,12 @@ echo = single("echo", lambda value: value)
 elsewhere = single("elsewhere", lambda value: value, queue="gpu")
 gated = single("gated", gate)
 all_gated = single("all_gated", Each(gate))
+awaiting = single("awaiting", agate)
+all_awaiting = single("all_awaiting", Each(agate))
+blocking = single("blocking", careless)
+blocking_too_long = single("blocking_too_long", careless, timeout=0.2)
+hanging = single("hanging", gate, timeout=0.2)
+leaving_a_thread = single("leaving_a_thread", leave_a_thread, timeout=0.2)
 failing = single("failing", refuse)
 flaky = single("flaky", fail_at_first, retry=Retry(attempts=3, delay=0.01))
 patient = single("patient", put_off)

@@ -93,6 +93,7 @@ class Simulation:
         with (
             patch.object(sources, "wait", _wait),
             patch.object(background, "spawn", self._jobs.append),
+            patch.object(background, "soon", self._jobs.append),
             patch.object(background, "after", lambda _, job: background.ScheduledCall(job)),
         ):
             while choices := [

@@ -24,6 +24,7 @@ from ...protocol.records import (
     Lease,
     LogEntry,
     Member,
+    Report,
     RunRecord,
     Status,
     StrandedRuns,
@@ -34,7 +35,7 @@ from ...protocol.records import (
     Value,
 )
 from ...streams.forking import ForkAware
-from ..roles import Committed, Unsubscribe
+from ..roles import Claimed, Committed, Unsubscribe
 from . import inbox, limits, runs, tasks, threads
 from .forking import leave_work_to_parent
 from .rows import MemberRow, MessageRow
@@ -277,13 +278,7 @@ class MemoryStore(ForkAware):
             return runs.commit(state, run, lease, commit) if (run := state.run(lease.run.id)) else None
 
     def commits(self, batch: Sequence[tuple[Lease, Commit]]) -> list[Committed]:
-        outcomes: list[Committed] = []
-        for lease, commit in batch:
-            try:
-                outcomes.append(self.commit(lease, commit))
-            except OrchestratorError as error:
-                outcomes.append(error)
-        return outcomes
+        return [_or_error(self.commit, lease, commit) for lease, commit in batch]
 
     def release(self, lease: Lease, delay: float) -> None:
         with self._state as state:
@@ -321,6 +316,12 @@ class MemoryStore(ForkAware):
             claimed = tasks.claim(state, run, claim, worker, log_start) if run else None
             limits.refill(state)
             return claimed
+
+    def claims(self, claims: Sequence[Claim], worker: str) -> list[Claimed | OrchestratorError]:
+        return [_or_error(self.claim, claim, worker) for claim in claims]
+
+    def reports(self, reports: Sequence[Report]) -> list[bool | OrchestratorError]:
+        return [_or_error(self.report, **report._asdict()) for report in reports]
 
     def renew(self, claims: Sequence[Claim]) -> list[Claim]:
         stale = []
@@ -419,3 +420,10 @@ def _page(ordered: list[str], after: str | None, limit: int) -> list[str]:
 
 def _pick(table: dict[str, T], keys: Sequence[str] | None) -> dict[str, T]:
     return dict(table) if keys is None else {key: table[key] for key in keys if key in table}
+
+
+def _or_error(call: Callable[..., T], *arguments: object, **options: object) -> T | OrchestratorError:
+    try:
+        return call(*arguments, **options)
+    except OrchestratorError as error:
+        return error

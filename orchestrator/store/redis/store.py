@@ -24,6 +24,7 @@ from ...protocol.records import (
     Lease,
     LogEntry,
     Member,
+    Report,
     RunRecord,
     Status,
     StrandedRuns,
@@ -33,7 +34,7 @@ from ...protocol.records import (
     ThreadRecord,
     Value,
 )
-from ..roles import Committed, Unsubscribe
+from ..roles import Claimed, Committed, Unsubscribe
 from . import pages, wire
 from .checks import is_nearly_full, server_warnings
 from .connection import reply_seconds
@@ -428,6 +429,16 @@ class RedisStore:
                 if self.renew([claim]):
                     return None
 
+    def claims(self, claims: Sequence[Claim], worker: str) -> list[Claimed | OrchestratorError]:
+        scripts = [(claim.run_id, self._script("claim", *claim, worker, 1)) for claim in claims]
+        while True:
+            try:
+                replies = self._transport.send_each(scripts)
+                return [(reply[0], reply[1]) if isinstance(reply, list) else reply for reply in replies]
+            except TooFewReplicas:  # See `claim`.
+                if len(self.renew(claims)) == len(claims):
+                    return [None] * len(claims)
+
     def renew(self, claims: Sequence[Claim]) -> list[Claim]:
         return [
             page[position]
@@ -446,10 +457,16 @@ class RedisStore:
         final: bool = False,
         quiet: bool = False,
     ) -> bool:
-        head = claim.task_id, claim.token, seq, optional(message), int(final), int(quiet)
-        return bool(
-            self._call_on(claim.run_id, "report", *head, *counted(log), *wire.pack_values(values or {}))
-        )
+        arguments = _report_arguments(Report(claim, seq, log, values, message, final, quiet))
+        return bool(self._call_on(claim.run_id, "report", *arguments))
+
+    def reports(self, reports: Sequence[Report]) -> list[bool | OrchestratorError]:
+        scripts = [
+            (each.claim.run_id, self._script("report", each.claim.run_id, *_report_arguments(each)))
+            for each in reports
+        ]
+        replies = self._transport.send_each(scripts)
+        return [reply if isinstance(reply, OrchestratorError) else bool(reply) for reply in replies]
 
     # The fleet
 
@@ -481,6 +498,12 @@ class RedisStore:
     def close(self) -> None:
         self._subscriber.close()
         self._transport.close()
+
+
+def _report_arguments(report: Report) -> list[Argument]:
+    claim, seq, log, values, message, final, quiet = report
+    head = claim.task_id, claim.token, seq, optional(message), int(final), int(quiet)
+    return [*head, *counted(log), *wire.pack_values(values or {})]
 
 
 def _is_committing(reply: object) -> bool:

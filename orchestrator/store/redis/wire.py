@@ -115,7 +115,15 @@ def pack_changes(commit: Commit) -> list[Argument]:
 def pack_member(member: Member) -> str:
     """A list, to which a later release may add fields."""
     return json.dumps(
-        [member.id, member.role, list(member.graphs), list(member.queues), member.slots, FORMAT]
+        [
+            member.id,
+            member.role,
+            list(member.graphs),
+            list(member.queues),
+            member.slots,
+            FORMAT,
+            member.trouble,
+        ]
     )
 
 
@@ -126,7 +134,8 @@ def member_format(text: str) -> int:
 
 
 def unpack_member(text: str) -> Member:
-    return Member(*json.loads(text)[:5])
+    fields = json.loads(text)
+    return Member(*fields[:5], *fields[6:7])
 
 
 def unpack_run(reply: Sequence[Any]) -> RunRecord:

@@ -1,0 +1,174 @@
+"""Notices when users' code holds up a worker: a blocked event loop, or nodes that will not stop."""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from ..execution.attempt import Attempt
+from ..execution.invocation import NodeInvocation
+from ..execution.runtime import Runtime
+from ..graph.plan import show_path
+from ..logs import log
+from ..streams import background
+from ..streams.routines import run_detached
+
+CHECKS_PER_LEASE = 4
+_MOST_NAMES = 3
+
+
+@dataclass(eq=False)
+class _Watched:
+    graph: str
+    attempt: Attempt
+    over: bool = False
+    has_blocked: bool = False
+    """Whether it has blocked the loop. It is then not evicted, or two could evict each other for ever."""
+    evicted: bool = False
+
+    def __str__(self) -> str:
+        return f"the node {show_path(self.attempt.spec.path)!r} of the graph {self.graph!r}"
+
+    def fields(self) -> dict[str, str]:
+        return {
+            "graph": self.graph,
+            "node": show_path(self.attempt.spec.path),
+            "run": self.attempt.claim.run_id,
+        }
+
+
+_current: ContextVar[_Watched | None] = ContextVar("attempt", default=None)
+
+
+class Watchdog:
+    """Whoever owns it calls `check` `CHECKS_PER_LEASE` times in each lease. Any thread may read it."""
+
+    def __init__(self, runtime: Runtime, lease_seconds: float) -> None:
+        self._runtime, self._lease_seconds = runtime, lease_seconds
+        self._stopped_at: dict[_Watched, float] = {}
+        self._held: list[_Watched] = []
+        self._probe: _LoopProbe | None = None
+        self._blocker: _Watched | None = None
+        self.loop_is_blocked = False
+
+    def start(self) -> None:
+        """Begin to watch the event loop, in a process that runs nodes."""
+        self._probe = _LoopProbe(background.event_loop())
+
+    @contextmanager
+    def watching(self, graph: str, attempt: Attempt) -> Iterator[None]:
+        """Surround an attempt, in a context of its own."""
+        _current.set(watched := _Watched(graph, attempt))
+        attempt.on_stop(lambda: watched.over or self._stopped_at.setdefault(watched, time.monotonic()))
+        try:
+            yield
+        finally:
+            watched.over = True
+            self._stopped_at.pop(watched, None)
+
+    @property
+    def held_slots(self) -> int:
+        """How many attempts were stopped over a lease ago, and have still not returned."""
+        return sum(not each.over for each in self._held)
+
+    def trouble(self) -> str | None:
+        if self.loop_is_blocked:
+            return (
+                f"Its event loop is blocked by {self._blocker or 'code outside any node'}, and its log says "
+                "where. Restart the worker, and keep blocking calls out of async code."
+            )
+        if not (held := self._held):
+            return None
+        names = list(dict.fromkeys(map(str, held)))
+        listed = ", ".join(names[:_MOST_NAMES]) + (" and others" if names[_MOST_NAMES:] else "")
+        return (
+            f"Attempts that were stopped and have not returned hold {len(held)} of its slots: {listed}. "
+            "Restart the worker, and give the node's calls a timeout."
+        )
+
+    def check(self) -> None:
+        if self._probe:
+            self._check_loop(self._probe)
+        before, overdue = set(self._held), time.monotonic() - self._lease_seconds
+        stopped = self._stopped_at.copy()
+        self._held = [each for each, since in stopped.items() if since < overdue and not each.over]
+        for each in stopped:
+            if each.over:  # It was stopped just as it ended.
+                self._stopped_at.pop(each, None)
+        for each in self._held:
+            if each not in before and not each.evicted:
+                log.warning("stopped node has not returned, and holds its slot", **each.fields())
+
+    def _check_loop(self, probe: _LoopProbe) -> None:
+        # Counting checks, and not seconds, leaves out the time for which the whole process was frozen.
+        blocked = probe.check() >= CHECKS_PER_LEASE
+        if blocked and not self.loop_is_blocked:
+            self._blocker = probe.running_attempt()
+            if self._blocker:
+                self._blocker.has_blocked = True
+            who = self._blocker.fields() if self._blocker else {}
+            log.error("event loop is blocked, taking no tasks", **who, at=probe.running_lines())
+        elif self.loop_is_blocked and not blocked:
+            log.info("event loop is running again")
+        self.loop_is_blocked = blocked
+        for call in self._runtime.calls.copy() if blocked else ():
+            each = call.context.get(_current)
+            if each and not (each.has_blocked or each.evicted or each.attempt.stopped):
+                each.evicted = True
+                run_detached(each.attempt.evict())
+
+
+class _LoopProbe:
+    """Finds out from another thread whether an event loop is stuck in one callback, and whose that is."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop, self._thread = loop, 0
+        self._owners: weakref.WeakKeyDictionary[asyncio.Task[Any], _Watched] = weakref.WeakKeyDictionary()
+        self._task: asyncio.Task[Any] | None = None
+        self._answered, self._stuck_checks = True, 0
+        loop.call_soon_threadsafe(self._install)
+
+    def check(self) -> int:
+        """For how many checks in a row the loop has not moved. A loop that is only behind does move."""
+        task = asyncio.current_task(self._loop)
+        self._stuck_checks = 0 if self._answered or task is not self._task else self._stuck_checks + 1
+        self._task = task
+        if self._answered:
+            self._answered = False
+            self._loop.call_soon_threadsafe(setattr, self, "_answered", True)
+        return self._stuck_checks
+
+    def running_attempt(self) -> _Watched | None:
+        return self._owners.get(self._task) if self._task else None
+
+    def running_lines(self) -> list[str]:
+        """Where the loop's thread is, from the innermost frame out to the node."""
+        frame = sys._current_frames().get(self._thread)
+        lines: list[str] = []
+        while frame and len(lines) < 20 and frame.f_globals.get("__name__") != NodeInvocation.__module__:
+            lines.append(f"{frame.f_code.co_filename}:{frame.f_lineno} in {frame.f_code.co_name}")
+            frame = frame.f_back
+        return lines
+
+    def _install(self) -> None:
+        """Note the attempt behind each new task, since Python 3.11 does not show a task's context."""
+        self._thread, previous = threading.get_ident(), self._loop.get_task_factory()
+
+        def create_task(loop: asyncio.AbstractEventLoop, coro: Any, **options: Any) -> Any:
+            task: Any = (
+                previous(loop, coro, **options) if previous else asyncio.Task(coro, loop=loop, **options)
+            )
+            context = options.get("context")
+            if owner := _current.get() if context is None else context.get(_current):
+                self._owners[task] = owner
+            return task
+
+        self._loop.set_task_factory(create_task)
