@@ -81,6 +81,7 @@ nav:
           - how-to/add-middleware.md
       - Operate a cluster:
           - how-to/deploy.md
+          - how-to/set-up-redis.md
           - how-to/scale.md
           - how-to/monitor.md
           - how-to/troubleshoot.md

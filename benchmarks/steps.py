@@ -12,12 +12,12 @@ from typing import Any
 from . import graphs
 from .figures import Figure, race
 from .on_celery import bare_celery
-from .rig import SLOTS, rig
+from .rig import SLOTS, Rig, rig
 
 IN_A_ROW, FAN_OUT, MANY_RUNS = "100 steps in a row", "Fan-out of 200 and join", "100 runs x 10 steps"
 
 
-def _compare(systems: Mapping[str, Any], suffix: str = "") -> Iterator[Figure]:
+def compare(systems: Mapping[str, Any], suffix: str = "") -> Iterator[Figure]:
     workloads: list[tuple[str, str, tuple[int, ...], object, str, Callable[[float], float]]] = [
         (IN_A_ROW, "runs", (1, 100), [100], "ms/step", lambda took: took * 10),
         (FAN_OUT, "fan_out", (200,), 20100, "ms", lambda took: took * 1000),
@@ -29,24 +29,27 @@ def _compare(systems: Mapping[str, Any], suffix: str = "") -> Iterator[Figure]:
             yield Figure(work + suffix, name, unit, [convert(took) for took in times])
 
 
+def on_cluster(ours: Rig) -> SimpleNamespace:
+    submit = ours.client.submit
+    return SimpleNamespace(
+        runs=lambda count, steps: [
+            run.result() for run in [submit(f"steps_{steps}", 0) for _ in range(count)]
+        ],
+        fan_out=lambda width: submit("fan_out", list(range(width))).result(),
+    )
+
+
 def _beside_celery(task_events: bool) -> Iterator[Figure]:
     with (
         rig(task_events=task_events) as ours,
         bare_celery(ours.cluster.url, "default", SLOTS, task_events) as bare,
         bare_celery(ours.cluster.url, "tuned", SLOTS, task_events) as tuned,
     ):
-        submit = ours.client.submit
-        orchestrator = SimpleNamespace(
-            runs=lambda count, steps: [
-                r.result() for r in [submit(f"steps_{steps}", 0) for _ in range(count)]
-            ],
-            fan_out=lambda width: submit("fan_out", list(range(width))).result(),
-        )
-        systems = {"Orchestrator": orchestrator, "bare Celery": bare}
+        systems = {"Orchestrator": on_cluster(ours), "bare Celery": bare}
         if not task_events:
             systems["bare Celery, our transport"] = tuned
             systems["Celery chain or chord"] = SimpleNamespace(runs=bare.chains, fan_out=bare.chord)
-        yield from _compare(systems, ", task events on" if task_events else "")
+        yield from compare(systems, ", task events on" if task_events else "")
 
 
 def celery() -> Iterator[Figure]:
@@ -64,7 +67,7 @@ def temporal() -> Iterator[Figure]:
     from .on_temporal import temporal
 
     with temporal(SLOTS) as system:
-        yield from _compare({"Temporal": system})
+        yield from compare({"Temporal": system})
 
 
 def in_process() -> Iterator[Figure]:
@@ -82,4 +85,4 @@ def in_process() -> Iterator[Figure]:
             systems["LangGraph, SQLite"] = LangGraph(SLOTS, f"{folder}/runs.db")
         else:
             print("Skipped LangGraph, which needs the bench extra.")
-        yield from _compare(systems, ", in-process")
+        yield from compare(systems, ", in-process")

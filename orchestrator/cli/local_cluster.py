@@ -79,7 +79,8 @@ class LocalCluster:
 
     def client(self) -> Client:
         """A new `Client` of the cluster, which is closed when the cluster stops."""
-        return self._cleanup.enter_context(Client(self.url, namespace=self.namespace))
+        client = Client(self.url, namespace=self.namespace, min_replicas=self.settings.min_replicas)
+        return self._cleanup.enter_context(client)
 
     def start_flower(self, port: int = 0) -> str:
         """Start Flower on loopback, on `port` if that is free. Returns its URL without waiting for it."""

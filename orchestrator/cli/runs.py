@@ -220,7 +220,7 @@ def interrupts(settings: Settings, limit: Limit = 100, json: Json = False) -> No
 
 
 def _client(settings: Settings) -> Client:
-    return Client(settings.url, namespace=settings.namespace)
+    return Client(settings.url, namespace=settings.namespace, min_replicas=settings.min_replicas)
 
 
 def _find_run(store: Store, run_id: str) -> RunRecord:

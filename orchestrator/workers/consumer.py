@@ -133,7 +133,7 @@ def _masked(reply: Any) -> Any:
 
 
 def _cancel(settings: Settings, runs: list[str]) -> None:
-    with Client(settings.url, namespace=settings.namespace) as client:
+    with Client(settings.url, namespace=settings.namespace, min_replicas=settings.min_replicas) as client:
         for run_id in runs:
             try:
                 client.run(run_id).cancel()

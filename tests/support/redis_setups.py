@@ -9,6 +9,7 @@ with Sentinels() as setup:  # Or RedisCluster(namespace).
     setup.hang()  # Freezes the primary, and thaws it once it has a successor.
 """
 
+import re
 import signal
 import socket
 import subprocess
@@ -64,7 +65,11 @@ def eventually(condition):
 
 
 def follows(replica, primary):
-    return command(replica, "ROLE")[:4] == ["slave", "127.0.0.1", primary.port, "connected"]
+    """A primary holds back its writes from a new replica until that has acknowledged something."""
+    connected = command(replica, "ROLE")[:4] == ["slave", "127.0.0.1", primary.port, "connected"]
+    return connected and re.search(
+        rf"port={replica.port},state=online,offset=[1-9]", command(primary, "INFO")
+    )
 
 
 class _Setup:
@@ -75,6 +80,7 @@ class _Setup:
 
     def _start(self, *args):
         access = "--requirepass", PASSWORD, "--masterauth", PASSWORD, "--repl-diskless-sync-delay", 0
+        access += "--repl-ping-replica-period", 1
         return self._stack.enter_context(RedisServer(*access, *args, *self._extra_args))
 
     @property
@@ -210,7 +216,6 @@ class RedisCluster(_Setup):
             options = "--cluster-enabled", "yes", "--cluster-node-timeout", int(node_timeout * 1000)
             # A replica must be eligible however often it is struck, and must stay with its own primary.
             options += "--cluster-replica-validity-factor", 0, "--cluster-allow-replica-migration", "no"
-            options += "--repl-ping-replica-period", 1
             self.groups, buses = [[], [], []], {}
             for group in self.groups * (1 + replicas):
                 group.append(self._start(*options, "--cluster-port", bus := free_port()))

@@ -18,7 +18,7 @@ NEARLY_FULL = 0.9
 KEY_COMMANDS = {
     0: "DEL EXISTS HKEYS LLEN LPOP PERSIST RPOP SCARD SMEMBERS SRANDMEMBER UNLINK XLEN ZCARD",
     1: "BLPOP BRPOP HDEL HGET HMGET HSCAN HSTRLEN LINDEX LPOS LPUSH PEXPIRE RENAME RPUSH SADD SISMEMBER "
-    "SREM ZREM ZSCORE",
+    "SREM ZREM ZSCAN ZSCORE",
     2: "HINCRBY HSET LRANGE LREM LTRIM XRANGE ZADD ZCOUNT ZRANGE ZRANGEBYLEX ZRANGEBYSCORE ZREMRANGEBYSCORE "
     "ZREVRANGEBYSCORE",
     3: "XADD",
@@ -48,9 +48,12 @@ def check_permissions(transport: Transport, patterns: Sequence[str] = ()) -> Non
     others: list[Command] = [
         *((name, key, *[key] * count) for count, names in KEY_COMMANDS.items() for name in names.split()),
         *[("EVAL", "return", 0), ("EVALSHA", "0" * 40, 0), ("TIME",), ("PING",)],
+        (f"{sharded}UNSUBSCRIBE", channel),
+        *([("SCRIPT", "LOAD", "return"), ("SCRIPT", "EXISTS", "0" * 40)] if patterns else []),
         *([("WAIT", 0, 1)] if transport.min_replicas else []),
     ]
-    missing = _missing(transport, [("", ("MULTI",)), ("", ("DISCARD",))], queued=False)
+    transactions = [("", (name,)) for name in ("MULTI", "EXEC", "MULTI", "DISCARD")]
+    missing = _missing(transport, transactions, queued=False)
     missing = missing or _missing(transport, [*keys, *channels, *(("", command) for command in others)])
     if missing:
         raise StoreUnavailable(
@@ -67,11 +70,16 @@ def _missing(transport: Transport, probes: Sequence[tuple[str, Command]], queued
     else:
         replies = transport.replies(commands, None, False)
     rules = [
-        f"+{str(command[0]).lower()}" if "to run the" in str(reply) else rule
+        _rule_for(command) if "to run the" in str(reply) else rule
         for (rule, command), reply in zip(probes, replies, strict=True)
-        if isinstance(reply, NoPermissionError)
+        # A forbidden EXEC is reported as a transaction that was discarded.
+        if isinstance(reply, NoPermissionError) or "NOPERM" in str(reply)
     ]
     return list(dict.fromkeys(filter(None, rules)))
+
+
+def _rule_for(command: Command) -> str:
+    return "+" + "|".join(map(str, command[: 2 if command[0] == "SCRIPT" else 1])).lower()
 
 
 def is_nearly_full(transport: Transport) -> bool:

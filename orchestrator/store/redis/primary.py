@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import time
 import weakref
@@ -13,6 +12,7 @@ from urllib.parse import quote
 import redis
 from redis.crc import key_slot
 
+from ...streams.forking import ForkAware
 from .nodes import connected_to, greet, slot_owner
 from .sentinels import Promoting, SentinelWatch
 from .url import Node, masked, parse
@@ -29,7 +29,7 @@ class Follower(Protocol):
     def cut(self) -> None: ...
 
 
-class Primary:
+class Primary(ForkAware):
     """Finds the primary for each new connection, and cuts the open ones when it has moved.
 
     Get it from `primary_of`, so that what one connection finds out serves the store, the broker and the files
@@ -46,10 +46,14 @@ class Primary:
         self._candidates = list(self.address.hosts)
         """The nodes that can be asked, the most promising first."""
         self._node: Node | None = None
-        self.reset()
+        self._reset()
+        self._watch_forks()
 
-    def reset(self) -> None:
-        """Forget connections and threads, which after a fork are the parent's."""
+    def _after_fork_in_child(self) -> None:
+        self._reset()
+
+    def _reset(self) -> None:
+        """Start without connections and threads. After a fork, those there were are the parent's."""
         self._lock = threading.RLock()
         self._followers: weakref.WeakSet[Follower] = weakref.WeakSet()
         self._watch: SentinelWatch | None = None
@@ -157,12 +161,3 @@ _PRIMARIES: weakref.WeakValueDictionary[tuple[str, str], Primary] = weakref.Weak
 def primary_of(url: str, namespace: str) -> Primary:
     """Connects to nothing yet. Raises `StoreUnavailable` if the URL is malformed."""
     return _PRIMARIES.setdefault((url, namespace), Primary(url, namespace))
-
-
-def _reset_primaries() -> None:
-    for primary in _PRIMARIES.values():
-        primary.reset()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reset_primaries)

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import secrets
 import threading
 import time
-import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
@@ -34,6 +32,7 @@ from ...protocol.records import (
     ThreadRecord,
     Value,
 )
+from ...streams.forking import ForkAware
 from ..roles import Claimed, Committed, Unsubscribe
 from . import pages, wire
 from .checks import is_nearly_full, server_warnings
@@ -50,7 +49,7 @@ UNREPLICATED = {"renew", "extend", "release", "resend", "register", "read_member
 """Scripts that wait for no replica, like `lease`. If a failover loses one, no caller has been misled."""
 
 
-class RedisStore:
+class RedisStore(ForkAware):
     """Connects on first use. Safe to share between threads, and to use after a fork, which drops watchers.
 
     A call is repeated for a few seconds if its connection breaks, and then raises `StoreUnavailable`.
@@ -74,11 +73,15 @@ class RedisStore:
         self._primary, self._min_replicas = primary_of(url, namespace), min_replicas
         self._window = window
         self._open()
-        _STORES.add(self)
+        self._watch_forks()
 
     @property
     def connection_epoch(self) -> int:
         return self._transport.connection_epoch
+
+    def _after_fork_in_child(self) -> None:
+        """A child has none of its parent's threads, and must not get its watchers."""
+        self._open()
 
     def _open(self) -> None:
         self._page_lock = threading.Lock()
@@ -508,16 +511,3 @@ def _report_arguments(report: Report) -> list[Argument]:
 
 def _is_committing(reply: object) -> bool:
     return isinstance(reply, Refused) and "the run is committing" in str(reply)
-
-
-_STORES: weakref.WeakSet[RedisStore] = weakref.WeakSet()
-
-
-def _reopen_stores() -> None:
-    """A child must not share its parent's sockets, and has none of its threads."""
-    for store in _STORES:
-        store._open()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reopen_stores)

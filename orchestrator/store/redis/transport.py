@@ -13,6 +13,7 @@ import redis
 from redis.exceptions import AuthenticationError, NoScriptError, ResponseError
 
 from ...errors import OrchestratorError, StoreFull, StoreUnavailable, UnreadableRecord
+from ...streams.forking import ForkAware
 from .connection import REPLY_SECONDS, connection_arguments, connection_class
 from .keys import slot_key
 from .nodes import CONNECT_SECONDS, Unsuitable
@@ -39,8 +40,8 @@ class TooFewReplicas(StoreUnavailable):
     """The primary has run the commands, and too few replicas have confirmed that in time."""
 
 
-class Transport:
-    """Safe to share between threads. Any command may reach Redis more than once.
+class Transport(ForkAware):
+    """Safe to share between threads, and to use after a fork. Any command may reach Redis more than once.
 
     With `min_replicas`, replies are held back until that many replicas have all that the primary had when it
     gave them. That covers what a command has read as well as what it has written.
@@ -64,6 +65,10 @@ class Transport:
         self.connection_epoch = 0
         """Changes with every new connection, since any may be the first to another server."""
         self._epochs = itertools.count(1)
+        self._watch_forks()
+
+    def _after_fork_in_child(self) -> None:
+        self._idle = deque()  # On a shared socket, each process would read the other's replies.
 
     def new_connection(self) -> Any:
         arguments = connection_arguments(self.primary, self.reply_seconds)

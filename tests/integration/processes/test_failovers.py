@@ -9,9 +9,10 @@ import pytest
 from support.cluster import Cluster, wait_until
 from support.commands import COMMAND, http
 from support.failover_app import APP, Load
+from support.redis_acl import documented_user
 from support.redis_proxy import Proxy
 from support.redis_server import RedisServer
-from support.redis_setups import RedisCluster, Sentinels, command
+from support.redis_setups import PASSWORD, RedisCluster, Sentinels, command
 from support.redis_store import opened, run_to_the_end
 
 from orchestrator.ai import RedisFiles
@@ -110,7 +111,9 @@ def shards():
 
 
 def test_a_cluster_is_followed_through_failovers_and_a_move_of_the_slot(shards, tmp_path):
-    with fleet(shards.url, tmp_path, min_replicas=1) as cluster:
+    for node in shards.nodes:
+        command(node, *documented_user(NAMESPACE, PASSWORD, clustered=True))
+    with fleet(shards.url.replace("//", "//orchestrator"), tmp_path, min_replicas=1) as cluster:
         flower = cluster.start(
             "flower", [COMMAND, "flower", "--port=0"], {"FLOWER_UNAUTHENTICATED_API": "true"}
         )
@@ -137,6 +140,7 @@ def test_a_cluster_is_followed_through_failovers_and_a_move_of_the_slot(shards, 
         )
     # Celery's keys, the store's and the files' are all in the namespace's slot.
     assert {key.split(":")[0] for key in command(shards.primary, "KEYS", "*")} == {"{fleet}"}
+    assert [command(node, "ACL", "LOG") for node in shards.nodes] == [[]] * 6
 
 
 def test_no_script_runs_while_a_namespace_is_on_two_nodes(shards, monkeypatch):

@@ -1,19 +1,25 @@
 """Every form of URL reaches the same server from the store and from kombu."""
 
+import multiprocessing
 import queue
 import socket
 import traceback
 from contextlib import closing
 
 import pytest
+from support.redis_proxy import Proxy
 from support.redis_server import RedisServer
 from support.redis_setups import Sentinels, behind_tls
 from support.redis_store import opened, run_to_the_end
 
+from orchestrator.ai import RedisFiles
 from orchestrator.errors import StoreUnavailable
 from orchestrator.process.broker import CeleryApp
 from orchestrator.process.settings import Settings
 from orchestrator.store.redis import RedisStore
+from orchestrator.store.redis.nodes import info_fields
+from orchestrator.store.redis.primary import primary_of
+from orchestrator.store.redis.transport import Transport
 from orchestrator.store.redis.url import masked
 
 PASSWORD, ESCAPED = "hunter/2@;?#", "hunter%2F2%40%3B%3F%23"
@@ -64,6 +70,30 @@ def test_sentinel():
         assert "sentinel://host:port/service" in refusal(
             f"redis://:hunter3@127.0.0.1:{setup.sentinels[0].port}"
         )
+
+
+def test_a_value_that_takes_longer_than_the_timeout_crosses_a_slow_link_once():
+    value = "x" * 12_000_000
+    with (
+        RedisServer() as server,
+        Proxy(server.port, rate=10e6) as link,
+        closing(Transport(primary_of(link.url, "slow"), reply_seconds=0.5)) as transport,
+    ):
+        assert transport.send(("SET", "large", value)) == ["OK"]
+        [stats] = transport.send(("INFO", "stats"))
+        assert int(info_fields(stats)["total_net_input_bytes"]) < 1.01 * len(value)
+        assert transport.send(("GET", "large")) == [value]
+
+
+def test_files_do_not_share_a_connection_with_a_forked_child(redis_url, namespace):
+    with closing(RedisFiles(redis_url, namespace=namespace)) as files:
+        transport, fork = files.of_run("r").transport, multiprocessing.get_context("fork")
+        parent, seen = transport.send(("CLIENT", "ID")), fork.SimpleQueue()
+        child = fork.Process(target=lambda: seen.put(transport.send(("CLIENT", "ID"))))
+        child.start()
+        child.join()
+        assert child.exitcode == 0
+        assert seen.get() != parent == transport.send(("CLIENT", "ID"))
 
 
 def test_a_dead_address_is_named_without_its_password():

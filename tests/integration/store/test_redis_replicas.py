@@ -7,8 +7,10 @@ from contextlib import closing, contextmanager
 from functools import partial
 
 import pytest
+from support.commands import error_of, in_process
+from support.redis_proxy import Proxy
 from support.redis_server import RedisServer
-from support.redis_setups import eventually
+from support.redis_setups import command, eventually
 from support.redis_store import begin, claimed, opened, run_to_the_end, task
 
 from orchestrator.ai import RedisFiles
@@ -109,3 +111,25 @@ def test_files_wait_for_replicas_too(pair, monkeypatch):
     monkeypatch.setattr(redis_files, "RETRY_SECONDS", 0.01)
     with closing(RedisFiles(primary.url)) as files, frozen(replica, monkeypatch):
         refused(files.of_run("r").write, "a", b"1")
+
+
+def test_the_flag_reaches_the_client_of_a_command(pair, monkeypatch):
+    store, _, _, primary, replica = pair
+    run_to_the_end(store)
+    flags = "--redis-url", primary.url, "--min-replicas", 1
+    with frozen(replica, monkeypatch):
+        for words in (("submit", "g", 1), ("runs", "delete", "r"), ("runs", "list")):
+            assert "min-replicas asks for 1" in error_of(in_process(*words, *flags), code=4)
+
+
+def test_the_store_and_files_leave_a_demoted_primary_whose_name_has_moved(pair):
+    _, _, old, primary, replica = pair
+    with Proxy(primary.port) as name, opened(name.url) as (store, _), closing(RedisFiles(name.url)) as files:
+        (tree := files.of_run("r")).write("notes", b"before")
+        eventually(lambda: old.set("last", 1) and old.wait(1, 100))
+        command(replica, "REPLICAOF", "NO", "ONE", password=None)
+        name.target = replica.port
+        old.replicaof("127.0.0.1", replica.port)
+        run_to_the_end(store)
+        tree.update("notes", lambda content: content + b" and after")
+        assert tree.read("notes") == b"before and after"
