@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+from contextlib import suppress
+from typing import Annotated, Any, Literal, Self, TypeVar, cast, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
 
-from .blocks import Block, Media, Reasoning, Text, ToolCall, ToolResult, UnknownBlock
+from .blocks import Block, Media, Reasoning, Text, ToolCall, ToolResult, UnknownBlock, json_object
 from .errors import InvalidOutput, OutputTruncated
+from .schemas import is_wrapped, wrapper_for
 
 T = TypeVar("T")
 Role = Literal["system", "user", "assistant", "tool"]
@@ -113,17 +115,17 @@ class Message(BaseModel):
     def parse(self, type: type[T]) -> T:
         """Parse the message's text as JSON of the given `type`. A code fence around the JSON is allowed.
 
-        Raises `OutputTruncated` if the reply was cut off, and `InvalidOutput` if it is a refusal or does not
-        fit.
+        A type that is not an object, such as a list or a union, may also come as `{"value": ...}`. Raises
+        `OutputTruncated` if the reply was cut off, and `InvalidOutput` if it is a refusal or does not fit.
         """
-        name, text = getattr(type, "__name__", type), self.text.strip()
+        name, text = type if get_args(type) else getattr(type, "__name__", type), self.text.strip()
         if self.truncated:
             raise OutputTruncated(f"The reply was cut off before its {name} was complete. Raise max_tokens.")
         if any(isinstance(block, Text) and block.refusal for block in self.blocks):
             raise InvalidOutput(f"The model refused to give a {name}: {text}")
         fenced = _FENCED.fullmatch(text)
         try:
-            return TypeAdapter(type).validate_json(fenced[1] if fenced else text)
+            return cast(T, _validated(fenced[1] if fenced else text, type))
         except ValidationError as error:
             raise InvalidOutput(f"The reply {text!r:.200} is not a {name}. {explain(error)}") from None
 
@@ -140,6 +142,17 @@ def explain(error: ValidationError) -> str:
     """What is wrong and where, short enough for a model to act on."""
     problems = [(".".join(map(str, each["loc"])), each["msg"]) for each in error.errors()[:10]]
     return "; ".join(f"{where}: {what}" if where else what for where, what in problems)
+
+
+def _validated(text: str, wanted: Any) -> Any:
+    if wanted in (Any, object) or list(json_object(text) or ()) != ["value"] or not is_wrapped(wanted):
+        return TypeAdapter(wanted).validate_json(text)
+    try:
+        return wrapper_for(wanted).model_validate_json(text).value
+    except ValidationError:
+        with suppress(ValidationError):  # A member of a union may itself have just the field `value`.
+            return TypeAdapter(wanted).validate_json(text)
+        raise
 
 
 def _as_block(given: Any) -> Any:

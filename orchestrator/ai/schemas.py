@@ -38,6 +38,29 @@ def schema_of(type: Any) -> dict[str, Any]:
     return TypeAdapter(type).json_schema(schema_generator=_Untitled)
 
 
+def object_schema(wanted: Any) -> dict[str, Any]:
+    """The schema of an object that holds a value of the type `wanted`, since providers take only objects."""
+    return with_root_inlined(schema_of(wrapper_for(wanted) if is_wrapped(wanted) else wanted))
+
+
+def wrapper_for(wanted: Any) -> Any:
+    """The model in which a list, a union or a scalar travels: `{"value": ...}`."""
+    return create_model("Output", __config__=ConfigDict(extra="forbid"), value=(wanted, ...))
+
+
+def is_wrapped(wanted: Any) -> bool:
+    """Whether `object_schema` puts a value of this type in its wrapper."""
+    return with_root_inlined(schema_of(wanted)).get("type") != "object"
+
+
+def with_root_inlined(schema: Mapping[str, Any]) -> dict[str, Any]:
+    """A recursive model's schema is a reference to one of its definitions. This puts that in its place."""
+    schema = dict(schema)
+    if "$ref" in schema:
+        schema |= schema["$defs"][schema.pop("$ref").rpartition("/")[2]]
+    return schema
+
+
 def read_docstring(fn: Callable[..., Any]) -> tuple[str, dict[str, str]]:
     """The description, and what a Google, NumPy or Sphinx docstring says of each parameter."""
     text = (inspect.getdoc(fn) or "") + "\n"

@@ -19,7 +19,8 @@ from .actions import action_of
 from .base import AgentPlacement, BaseAgent, check_count
 from .middleware import Hooks
 from .model_node import ModelNode
-from .retry import Failover, ModelRetry
+from .output import OutputMode, TypedOutput
+from .retry import CORRECT_ANSWERS, Failover, ModelRetry
 from .state import add_input
 from .state_view import AgentStateView
 from .steps import Steps, ToolGuard
@@ -38,6 +39,8 @@ class AgentOptions(TypedDict, total=False):
     """The names of the tools whose result is the answer."""
     output: Any
     """The type of the answer, if it is not to be a `Message`."""
+    output_mode: OutputMode | None
+    """How the model is asked for that type: by default `tool` if the agent has tools, and else `native`."""
     output_key: str | None
     """The session value that gets the answer's text, or its typed form."""
     retry: ModelRetry | Sequence[ModelRetry] | None
@@ -67,7 +70,8 @@ class Agent(BaseAgent):
 
     The options are `description` (what another agent is told about this one), `max_iterations` (the most
     model calls in a run, 20 by default), `return_directly` (the names of tools whose result is the answer),
-    `output` (the answer's type, if not `Message`), `output_key` (the session value that gets the answer),
+    `output` (the answer's type, if not `Message`), `output_mode` (`tool`, `native` or `prompt`: how the model
+    is asked for that type), `output_key` (the session value that gets the answer),
     `retry` (a `ModelRetry` or a list of them), `failover` (a `Failover`), `middleware` (objects with hooks),
     `queue` (where the tasks run) and `limits` (limits on the model calls). `on_tool_error`,
     `sequential_tools` and `unknown_tool` are the `on_error`, `sequential` and `fallback` of `ToolsNode`.
@@ -107,6 +111,11 @@ class Agent(BaseAgent):
         offered = [*tools, *(each for more in self._hooks.given("tools") for each in more)]
         self.tools = as_tools([each.as_tool() if isinstance(each, BaseAgent) else each for each in offered])
         self._check_names(name)
+        output, mode, self._typed = options.get("output"), options.get("output_mode"), None
+        if output not in (None, str):
+            self._typed = TypedOutput(output, mode, [each.name for each in self.tools])
+        elif mode is not None:
+            raise GraphError(f"The agent {name!r} has an output_mode, and no type for it. Pass output=.")
         super().__init__(name, options.get("description", ""))
 
     def _check_names(self, name: str) -> None:
@@ -120,6 +129,11 @@ class Agent(BaseAgent):
 
     def _with_tool(self, extra: Tool) -> Agent:
         return Agent(self.name, self.model, [*self._given, extra], self.instruction, **self._options)
+
+    def _default_policies(self) -> list[ModelRetry]:
+        unset = self._options.get("retry") is None and self._options.get("failover") is None
+        # Outside the native mode nothing holds the model to the type, so asking again is part of the mode.
+        return [CORRECT_ANSWERS] if self._typed and (unset or self._typed.mode != "native") else []
 
     def _hook_retry(self) -> Retry | None:
         """The retry policy of the `prepare` node, taken from the agent's most generous `ModelRetry`.
@@ -144,9 +158,18 @@ class Agent(BaseAgent):
             [*options.get("return_directly", ()), *actions],
             placement.in_parallel,
         )
-        steps = Steps(view, placement, hooks, actions, output, options.get("output_key"))
+        steps = Steps(view, placement, hooks, actions, output, self._typed, options.get("output_key"))
         failover = options.get("failover") or Failover(())
-        model = ModelNode(view, self.model, self.tools, output, hooks, self._policies, failover)
+        model = ModelNode(
+            view,
+            self.model,
+            self.tools,
+            self._typed,
+            hooks,
+            self._policies,
+            self._default_policies(),
+            failover,
+        )
         tools = ToolsNode(
             self.tools,
             on_error=options.get("on_tool_error", "result"),

@@ -12,12 +12,13 @@ from orchestrator import Context, RetryTask
 from orchestrator.error_text import message_of
 
 from ..chunks import concat_messages
-from ..errors import RetriesExhausted
+from ..errors import InvalidOutput, ModelError, RetriesExhausted
 from ..messages import Message, as_messages
 from ..models import ChatModel, ModelOptions, run_options
-from ..tools import Tool, await_if_needed
+from ..tools import Tool, allowed_names, await_if_needed
 from .history import conversation_for
-from .middleware import Hooks, ModelRequest
+from .middleware import AgentTurn, Hooks, ModelRequest
+from .output import TypedOutput
 from .progress_events import emit_progress
 from .retry import Failover, ModelAttempt, ModelRetry, TryAgain
 from .state_view import AgentStateView, fill_session_values
@@ -27,7 +28,8 @@ Carry = dict[str, Any]
 
 `failovers` counts the models given up on, `retries` counts the retries by policy, and `options` override the
 model's. `input` and `history` are diffs of the conversation (see `_diff`): the first is only sent, and the
-second also replaces the history once an attempt succeeds.
+second also replaces the history once an attempt succeeds. `invalid` says what was wrong with the last
+answer that went back to the model, and `reminders` counts those that were not calls.
 """
 
 
@@ -42,9 +44,11 @@ class ModelNode:
     view: AgentStateView
     model: ChatModel
     tools: Sequence[Tool]
-    output: Any
+    typed: TypedOutput | None
     hooks: Hooks
     policies: Sequence[ModelRetry]
+    default_policies: Sequence[ModelRetry]
+    """Asked if none of `policies` wants a retry. Once these are spent, the attempt's own error is raised."""
     failover: Failover
 
     def invoke(self, iteration: int, ctx: Context) -> Message:
@@ -64,28 +68,31 @@ class ModelNode:
             # What a callback changes in place must not reach the state.
             history, edit = self.view.history(ctx.copy_state()), copy.deepcopy(edit)
         messages = _apply_diff(history, edit)
-        options: Any = {"tools": [each.spec for each in self.tools if each.name in turn.tools] or None}
-        options |= ({"output_schema": self.output} if self._parses else {}) | carry.get("options", {})
+        options = self._options(models[place], turn, carry, ctx)
         instruction = fill_session_values(turn.instruction, ctx.state.values)
-        request = ModelRequest(models[place], instruction, list(messages), options.copy())
+        if self.typed and self.typed.instruction:
+            instruction = f"{instruction}\n\n{self.typed.instruction}".lstrip()
+        request = ModelRequest(models[place], instruction, list(messages), cast(ModelOptions, dict(options)))
 
         chunks: list[Message] = []
-        output = error = None
+        output = error = correction = None
         try:
             for chunk in self.hooks.around_model(partial(self._request, ctx, stream), ctx)(request):
                 chunks.append(chunk)
                 yield chunk
             output = concat_messages(chunks)
-            if self._parses and not output.tool_calls:
-                output.parse(self.output)
+            if self.typed and not (output := self.typed.without_answer_call(output)).tool_calls:
+                output.parse(self.typed.type)
         except Exception as raised:
             error = raised
+            if self.typed and output and isinstance(error, InvalidOutput) and not output.truncated:
+                correction = self.typed.correction(concat_messages(chunks), error)
             output = output or (concat_messages(chunks) if chunks else None)
 
         settings = cast(ModelOptions, {**models[place].options, **run_options(ctx), **options})
         attempt = ModelAttempt(sum(carry.get("retries", {}).values()) + 1, messages, settings, output, error)
         try:
-            self._retry_if_rejected(attempt, carry, turn.messages, ctx)
+            self._retry_if_rejected(attempt, correction, carry, turn.messages, ctx)
         except Exception as failure:
             if error is None:
                 emit_progress(ctx, "rejected", None)
@@ -97,9 +104,20 @@ class ModelNode:
         if "history" in carry:
             self.view.rewrite(ctx.state, _apply_diff(turn.messages, carry["history"]))
 
-    @property
-    def _parses(self) -> bool:
-        return self.output not in (None, str)
+    def _options(self, model: ChatModel, turn: AgentTurn, carry: Carry, ctx: Context) -> dict[str, Any]:
+        """The options that the agent lays over those of the model and of the run."""
+        given: dict[str, Any] = {**model.options, **run_options(ctx)}
+        options: dict[str, Any] = {"tools": [each.spec for each in self.tools if each.name in turn.tools]}
+        if self.typed:
+            options = self.typed.options(options["tools"], turn.iteration > 1, carry.get("reminders", 0))
+            if self.typed.tool and (allowed := allowed_names(given)) is not None:
+                options["allowed_tools"] = [*allowed, self.typed.tool.name]
+        # A model that had to call a tool every time could never answer, unless a tool's result is the answer.
+        choice = given.get("tool_choice")
+        ends_by_call = turn.return_directly if choice == "required" else choice in turn.return_directly
+        if turn.iteration > 1 and choice not in (None, "auto", "none") and not ends_by_call:
+            options["tool_choice"] = "auto"
+        return options | {"tools": options["tools"] or None} | dict(carry.get("options", {}))
 
     def _request(self, ctx: Context, stream: bool, request: ModelRequest) -> Iterator[Message]:
         system = [Message.system(request.instruction)] if request.instruction else []
@@ -117,32 +135,36 @@ class ModelNode:
                 emit_progress(ctx, "usage", concat_messages(counted).usage)
 
     def _retry_if_rejected(
-        self, attempt: ModelAttempt, carry: Carry, history: list[Message], ctx: Context
+        self,
+        attempt: ModelAttempt,
+        correction: list[Message] | None,
+        carry: Carry,
+        history: list[Message],
+        ctx: Context,
     ) -> None:
         """Return if the attempt is accepted. Otherwise raise `RetryTask`, or the error that ends the call.
 
-        The retry is charged to the first policy that asks for one and has one left.
+        The retry is charged to the first policy that asks for one and has one left. `correction` tells the
+        model what was wrong with its answer.
         """
-        refused = None
-        for place, policy in enumerate(self.policies):
-            verdict = (
-                await_if_needed(policy.decide(attempt), ctx) if policy.decide else attempt.error is not None
-            )
-            if not isinstance(verdict, TryAgain | bool | None):
-                raise TypeError(f"decide returned a {type(verdict).__name__}. Return TryAgain(...) or None.")
-            if not verdict:
+        refused, retries = None, carry.get("retries", {})
+        for place, policy in enumerate([*self.policies, *self.default_policies]):
+            if refused and place >= len(self.policies):
+                break
+            if (decision := _decide(policy, attempt, ctx)) is None:
                 continue
-            decision = TryAgain() if verdict is True else verdict
             reason = decision.reason or _describe_failure(attempt.error)
-            retries = carry.get("retries", {})
             if (used := retries.get(place, 0)) >= policy.max_retries:
-                refused = refused or reason
+                refused = refused or (reason if place < len(self.policies) else None)
                 continue
             options = {**carry.get("options", {}), **decision.options}
             carry = {**carry, "retries": {**retries, place: used + 1}, "options": options}
             if decision.messages is not None:
                 edit = _diff(history, as_messages(decision.messages))
                 carry |= {"input": None, "history": edit} if decision.persist else {"input": edit}
+            elif correction:
+                carry |= {"input": _diff(history, [*attempt.messages, *correction]), "invalid": reason}
+                carry["reminders"] = carry.get("reminders", 0) + (correction[-1].role == "user")
             emit_progress(ctx, "retry", reason)
             raise RetryTask(
                 policy.backoff(used, attempt.error) if decision.delay is None else decision.delay, carry
@@ -153,6 +175,10 @@ class ModelNode:
                 f"{refused}"
             ) from attempt.error
         if attempt.error is not None:
+            if "invalid" in carry and type(attempt.error) is ModelError:
+                attempt.error.args = (
+                    f"{attempt.error} The model was being asked again after {carry['invalid']}",
+                )
             raise attempt.error
 
     def _fail_over(self, attempt: ModelAttempt, carry: Carry, history: list[Message], ctx: Context) -> None:
@@ -171,6 +197,13 @@ class ModelNode:
 
 # Handlers get a node's class name as `RunInfo.type`, and users' handlers pick out model calls by this one.
 ModelNode.__name__ = "ModelCall"
+
+
+def _decide(policy: ModelRetry, attempt: ModelAttempt, ctx: Context) -> TryAgain | None:
+    verdict = await_if_needed(policy.decide(attempt), ctx) if policy.decide else attempt.error is not None
+    if not isinstance(verdict, TryAgain | bool | None):
+        raise TypeError(f"decide returned a {type(verdict).__name__}. Return TryAgain(...) or None.")
+    return TryAgain() if verdict is True else verdict or None
 
 
 def _describe_failure(error: Exception | None) -> str:

@@ -64,7 +64,10 @@ class PlanExecuteAgent(Team):
         planner, again = (
             Agent(
                 f"{name}.{role}",
-                role_model.bind(tool_choice="required"),
+                # Some models refuse to be forced. Such a model comes bound to `auto`.
+                role_model
+                if role_model.options.get("tool_choice") == "auto"
+                else role_model.bind(tool_choice="required"),
                 [action_tool("plan", _plan, name="plan"), respond],
                 f"{_INSTRUCTION}\n\n{instruction}".strip(),
                 return_directly=["respond"],

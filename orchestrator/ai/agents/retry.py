@@ -9,7 +9,7 @@ from typing import Any
 
 from orchestrator import GraphError
 
-from ..errors import OutputTruncated
+from ..errors import InvalidOutput, OutputTruncated
 from ..messages import Message
 from ..models import ChatModel, ModelOptions
 
@@ -96,6 +96,14 @@ class ModelRetry:
         """Seconds to wait after `retries` earlier retries, and at least the `retry_after` of `error`."""
         wait = min(self.delay * 2.0 ** min(retries, 64), self.max_delay) * random.uniform(1, 1.5)
         return max(wait, getattr(error, "retry_after", None) or 0)
+
+
+def _is_invalid(attempt: ModelAttempt) -> bool:
+    return isinstance(attempt.error, InvalidOutput) and not isinstance(attempt.error, OutputTruncated)
+
+
+CORRECT_ANSWERS = ModelRetry(2, _is_invalid, delay=0)
+"""The default policy for an answer that does not fit the agent's `output` type."""
 
 
 @dataclass(frozen=True)

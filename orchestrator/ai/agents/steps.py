@@ -22,6 +22,7 @@ from .actions import Action, action_of
 from .base import AgentPlacement
 from .history import AUTHOR, with_pending_results
 from .middleware import Hooks
+from .output import TypedOutput
 from .progress_events import emit_progress
 from .state import Progress
 from .state_view import AgentStateView
@@ -36,6 +37,7 @@ class Steps:
     hooks: Hooks
     actions: Mapping[str, Action]
     output: Any
+    typed: TypedOutput | None
     output_key: str | None
 
     def begin(self, _: Any, ctx: Context) -> int:
@@ -59,6 +61,8 @@ class Steps:
         hook set the reply aside. Each call gets a pending result, which stays if the run ends before
         `record`.
         """
+        if self.typed:
+            reply = self.typed.without_answer_call(concat_messages([reply]))
         with self.view.edit_turn(ctx.state) as turn:
             earlier = turn.messages[-1] if turn.messages else None
             turn.messages.append(self._with_author(concat_messages([reply])))
@@ -112,7 +116,7 @@ class Steps:
         answer, action = self._with_author(turn.answer), action_of(answer)
         if ctx.state.progress.pop(self.view.name).history is not None:
             ctx.state.messages.append(answer)
-        parses = self.output not in (None, str) and (self.placement.standalone or not action)
+        parses = self.typed and (self.placement.standalone or not action)
         value = answer.parse(self.output) if parses else answer.text
         if self.output_key is not None and action != "transfer":
             ctx.state.values[self.output_key] = value

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from typing import Any, ClassVar, Unpack
 
@@ -10,7 +9,6 @@ from ..blocks import Block, ToolCall
 from ..errors import ModelError
 from ..messages import Message, Usage
 from ..models import ChatModel, ModelOptions
-from ..schemas import schema_of
 from .endpoint import OPENAI, Endpoint, Json, Service
 
 CHOICES = ("auto", "none", "required")
@@ -96,44 +94,3 @@ def replayed_arguments(call: ToolCall) -> str:
     Some servers parse past calls, and refuse the whole conversation if one call's arguments are not JSON.
     """
     return "{}" if call.invalid or not call.arguments.strip() else call.arguments
-
-
-def output_format(wanted: Any) -> Json:
-    """The name and schema of a structured output. It is strict wherever OpenAI's subset can express it."""
-    schema = dict(wanted) if isinstance(wanted, Mapping) else schema_of(wanted)
-    if "$ref" in schema:  # A recursive model.
-        schema |= schema["$defs"][schema.pop("$ref").rpartition("/")[2]]
-    if schema.get("type") != "object":
-        raise ModelError(
-            f"output_schema must describe an object, and {wanted!r:.80} does not. Wrap it in a model."
-        )
-    name = re.sub(r"[^A-Za-z0-9_-]", "_", schema.get("title", "output"))[:64]
-    try:
-        return {"name": name, "schema": _strict(schema), "strict": True}
-    except _NotStrict:
-        return {"name": name, "schema": schema, "strict": False}
-
-
-class _NotStrict(Exception):
-    pass
-
-
-def _strict(schema: Any) -> Json:
-    """The schema with every object closed and every property required."""
-    typed = isinstance(schema, dict) and schema.keys() & {"type", "$ref", "anyOf"}
-    if not typed or schema.keys() & {"oneOf", "allOf", "prefixItems", "uniqueItems", "patternProperties"}:
-        raise _NotStrict
-    if "$ref" in schema:
-        return {"$ref": schema["$ref"]}
-    strict = {name: value for name, value in schema.items() if name != "default"}
-    if strict.get("type") == "object":
-        if "properties" not in strict or strict.get("additionalProperties"):
-            raise _NotStrict
-        strict |= {"additionalProperties": False, "required": list(strict["properties"])}
-    for name in strict.keys() & {"properties", "$defs"}:
-        strict[name] = {key: _strict(value) for key, value in strict[name].items()}
-    if "items" in strict:
-        strict["items"] = _strict(strict["items"])
-    if "anyOf" in strict:
-        strict["anyOf"] = [_strict(option) for option in strict["anyOf"]]
-    return strict

@@ -15,13 +15,13 @@ from .base import (
     HostedModel,
     chunk,
     merge_body,
-    output_format,
     read_usage,
     replayed_arguments,
     without,
     without_none,
 )
 from .endpoint import Json
+from .output_format import output_format
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _FINISH = {"max_tokens": "length", "function_call": "tool_calls"}

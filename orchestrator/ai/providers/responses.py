@@ -24,13 +24,13 @@ from .base import (
     HostedModel,
     chunk,
     merge_body,
-    output_format,
     read_usage,
     replayed_arguments,
     without,
     without_none,
 )
 from .endpoint import Json, Service
+from .output_format import output_format
 from .response_events import SERVER_CALLS, SUMMARY_BREAK, OutputReader
 from .search import WebSearch
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 import pytest
+from pydantic import BaseModel
 from support.recording import recording
 
 from orchestrator import Context
@@ -68,3 +69,31 @@ def test_text_and_one_call_stream_as_they_come_whole(llama, weather):
     whole, streamed = model.invoke(history), concat_messages(model.stream(history))
     assert [block.type for block in streamed.blocks] == ["text", "tool_call"]
     assert (streamed.text, streamed.tool_calls[0].arguments) == (whole.text, whole.tool_calls[0].arguments)
+
+
+class Place(BaseModel):
+    city: Literal["Oslo", "Paris"]
+    sky: Literal["rain", "sun"]
+
+
+@pytest.mark.parametrize("choice", [None, "required"])
+def test_a_typed_answer_comes_after_the_tool_call(llama, weather, choice):
+    model = PROTOCOLS["chat"](llama, temperature=0, max_tokens=48, tool_choice=choice)
+    agent = Agent("a", model, [weather], output=Place, max_iterations=2)
+    assert agent.invoke("What is the weather in Oslo?") == Place(city="Oslo", sky="rain")
+    assert [city for city, _ in weather.calls] == ["Oslo"]
+    assert not any({"tools", "response_format"} <= request.body.keys() for request in llama.requests)
+
+
+class Yes(BaseModel):
+    yes: bool
+
+
+class No(BaseModel):
+    no: bool
+
+
+def test_lists_and_unions_are_answers(llama):
+    model = PROTOCOLS["chat"](llama, temperature=0, max_tokens=48)
+    assert Agent("a", model, output=list[str]).invoke("Repeat these two words: red, blue.") == ["red", "blue"]
+    assert isinstance(Agent("a", model, output=Yes | No).invoke("Is snow white?"), Yes | No)

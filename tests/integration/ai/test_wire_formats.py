@@ -1,9 +1,15 @@
 """What each protocol is sent, and the oddities of real servers."""
 
+import json
+import re
+from datetime import date
+from decimal import Decimal
+from pathlib import Path
+
 import pytest
 from openai.types.chat.completion_create_params import CompletionCreateParamsNonStreaming
 from openai.types.responses import ResponseInputItemParam
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel, Field, HttpUrl, TypeAdapter
 from support.provider import Raw, Reply, Status, embed
 from support.provider_wire import SOURCE
 
@@ -290,13 +296,32 @@ def test_a_schema_is_strict_only_where_it_can_be(provider):
     )
 
 
+class Listing(BaseModel):
+    url: HttpUrl = Field(description="Where to buy.")
+    photo: Path
+    price: Decimal
+    day: date
+    tree: Tree = Field(description="Its categories.")
+
+
+def test_a_strict_schema_keeps_descriptions_and_holds_only_what_is_accepted(provider):
+    provider.script("{}")
+    OpenAIResponses("m", base_url=provider.url).invoke("Hi", output_schema=Listing)
+    sent = provider.requests[0].body["text"]["format"]
+    fields = sent["schema"]["properties"]
+    assert sent["strict"] and re.findall(r'"format": "(.*?)"', json.dumps(sent)) == ["date"]
+    assert not re.search(r'"pattern": "[^"]*\(\?[=!]', json.dumps(sent))
+    assert fields["url"]["description"] == "Where to buy. (format: uri)"
+    assert fields["tree"] == {"anyOf": [{"$ref": "#/$defs/Tree"}], "description": "Its categories."}
+
+
 @pytest.mark.parametrize(
     ("kind", "options", "said"),
     [
         (OpenAIChat, {"server_tools": [WebSearch()]}, "Use OpenAIResponses"),
         (OpenAIResponses, {"stop": ["x"]}, "stop sequences"),
         (OpenAIResponses, {"server_tools": ["web_search"]}, "Pass a WebSearch"),
-        (OpenAIChat, {"output_schema": list[str]}, "must describe an object"),
+        (OpenAIChat, {"output_schema": {"type": "array"}}, "must describe an object"),
     ],
 )
 def test_what_a_protocol_cannot_carry_is_refused_before_any_request(provider, kind, options, said):

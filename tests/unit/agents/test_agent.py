@@ -144,7 +144,6 @@ def test_typed_output(runner, streams):
     agents = runner(Agent("a", model, [add], output=Place, output_key="place"))
     run = agents.run("Where?", stream=streams)
     assert run.result() == run.state().values["place"] == Place(city="Oslo")
-    assert model.calls[0].options["output_schema"] is Place
     with pytest.raises(NodeFailed, match="'Oslo' is not a Place"):
         agents.run("Where?", stream=streams).result()
 
