@@ -115,8 +115,9 @@ class _FollowAnswers(EditRemarks):
     for the arguments which the call has at its place in the chain.
     """
 
-    def __init__(self, last: bool = False) -> None:
-        self._last = last
+    def __init__(self, *, exact: bool, last: bool = False) -> None:
+        """With `exact`, later middleware may not change the arguments that the person agreed to."""
+        self._exact, self._last = exact, last
 
     def before_tool(self, call: ToolCall, ctx: Context) -> ToolCall | ToolResult:
         while question := _next_answered(ctx):
@@ -125,6 +126,8 @@ class _FollowAnswers(EditRemarks):
             if isinstance(decided := _decide(call, ctx, question), ToolResult):
                 return decided
             call = decided or call
+            if self._exact:
+                call = call.model_copy(update={"extra": {**call.extra, "restored": call.arguments}})
         if self._last and call.extra.pop("restored", call.arguments) != call.arguments:
             # Middleware has changed what the person agreed to, and may have done so before they saw it too.
             return _decide(call, ctx, None) or call
@@ -140,12 +143,13 @@ def following_answers(middleware: Sequence[Any]) -> list[Any]:
     """The middleware for a call that a person has answered about.
 
     The `ToolApproval` that asked may no longer want to, or may be gone. So its answer is also looked for at
-    each place in the chain after the last `ToolApproval`.
+    each place in the chain after the last `ToolApproval`. If none is left, nothing shows which middleware
+    was meant to come after it, so the tool runs only with the very arguments that the person agreed to.
     """
     owners = [getattr(getattr(each, "before_tool", None), "__self__", None) for each in middleware]
     start = max((n + 1 for n, owner in enumerate(owners) if isinstance(owner, ToolApproval)), default=0)
-    rest = [layer for each in middleware[start:] for layer in (_FollowAnswers(), each)]
-    return [*middleware[:start], *rest, _FollowAnswers(last=True)]
+    rest = [layer for each in middleware[start:] for layer in (_FollowAnswers(exact=not start), each)]
+    return [*middleware[:start], *rest, _FollowAnswers(exact=False, last=True)]
 
 
 def _question(call: ToolCall) -> dict[str, Any]:

@@ -44,8 +44,12 @@ def misfit(store: Store, plans: Mapping[str, Plan], run: RunRecord) -> str | Non
     """Why these plans could not advance a run, or None if they could. This changes nothing."""
     if (plan := plans.get(run.graph)) is None:
         return f"The module has no graph named {run.graph!r}."
+
+    def check(transition: Transition) -> None:
+        (deploys.check_classes if transition.head.shape == plan.shape else deploys.adopt)(transition)
+
     while not run.status.finished:
-        reason = _try(store, plan, run, deploys.adopt)
+        reason = _try(store, plan, run, check, same_shape_too=True)
         # Without a lease the reads may straddle a commit, so only a run that stood still has a verdict.
         if reason is None or (latest := store.run(run.id)) is None:
             break

@@ -5,7 +5,10 @@ that point. A deploy or live data may change the calls of the next attempt, so a
 
 1. an answer that has its key,
 2. an answer without a key whose question is equal to its own,
-3. if it has no key, the latest answer that was asked for from the same place and position in the same code.
+3. if it has no key, the latest answer that was asked for from the same place and position in the same code,
+   provided that the questions differ only in timestamps and ids, or else that nothing has been deployed.
+
+A call with no question at all, in a node that has `ctx.saved`, fetches the latest answer.
 
 If there is none, the call waits. An attempt reads each answer once, so a repeated call waits again.
 """
@@ -62,7 +65,7 @@ class Answers:
         """Find a call's answer, and count it as read."""
         with self._lock:
             position = self._positions.get(caller.place, 0)
-            point = WaitPoint(key, _digest(question), caller.code, caller.place, position)
+            point = WaitPoint(key, _digest(question), *caller, position)
             keyed, equal = self._next_unread("key", key), self._next_unread("question", point.question_digest)
             # An answer of format 1 could have no key, and is older than any answer that has one.
             ordinal = equal if keyed is None or (equal is not None and not self.points[equal]) else keyed
@@ -138,7 +141,9 @@ class Answers:
             return None
         # Only the latest answer counts. An earlier one was for an item that has since left the node's list.
         if found := self._index["position", point.place, point.position]:
-            return found[-1]
+            asked = self.points[found[-1]]
+            same = asked and (asked.wording == point.wording or asked.source == point.source)
+            return found[-1] if same else None
         # A node may see from `ctx.saved` that it has asked, and fetch the answer with an empty call.
         latest = self.points[-1] if question is None and self._has_saved and self.points else None
         return len(self.points) - 1 if latest and latest.code == point.code else None

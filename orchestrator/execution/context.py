@@ -10,13 +10,17 @@ from contextlib import AsyncExitStack, ExitStack, suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
+from pydantic.json_schema import GenerateJsonSchema
+
 from ..errors import GraphError, InvalidInput
 from ..graph.plan import show_path
 from ..protocol.expressions import ValueExpr
+from ..protocol.ids import ValueId
 from ..protocol.messages import InterruptRecord, TaskSpec
 from ..streams.iterators import running_loop
 from ..values.codec import Codec, Tree
-from ..values.trees import digest, same
+from ..values.serializers import adapter_of
+from ..values.trees import classes_in, digest, same
 from .answers import Answers
 from .fingerprint import Fingerprint, fingerprint
 from .resources import Resource
@@ -129,6 +133,8 @@ class Context:
         self._answered: dict[int, Callable[[], Asked]] = {}
         """For each answer that has been read, how to ask the question of the call that read it."""
         self._resources: dict[Resource[Any], Any] = {}
+        self._recorded: dict[frozenset[str], ValueId] = {}
+        """For `TaskSpec.recorded`, the id of one record of `once` for each set of classes."""
 
     @property
     def state(self) -> Any:
@@ -282,7 +288,7 @@ class Context:
                 result.close()
                 raise TypeError("ctx.once takes a plain function. Use `await ctx.aonce(key, fn)`.")
             self._backend.store_value(self._once_id(key), record := self._once_record(fn, result, read))
-        return cast(T, self._replay(record))
+        return cast(T, self._replay(key, record))
 
     async def aonce(self, key: str, fn: Callable[[], Awaitable[T]]) -> T:
         """Like `once`, for an async function."""
@@ -291,7 +297,7 @@ class Context:
             with self._backend.answers.watch() as read:
                 record = self._once_record(fn, await fn(), read)
             await asyncio.to_thread(self._backend.store_value, self._once_id(key), record)
-        return cast(T, self._replay(record))
+        return cast(T, self._replay(key, record))
 
     def _once_id(self, key: str) -> str:
         return digest(self._spec.uid, self._spec.task, "once", key)
@@ -299,8 +305,10 @@ class Context:
     def _once_record(self, fn: Callable[[], Any], result: Any, answers_read: list[int]) -> Tree:
         return [self._codec.encode(result, _return_type(fn)), self._backend.answers.calls, answers_read]
 
-    def _replay(self, record: Tree) -> Any:
+    def _replay(self, key: str, record: Tree) -> Any:
         result, *questions = record
+        if classes := classes_in(result):
+            self._recorded.setdefault(classes, ValueId(self._once_id(key)))
         self._backend.answers.skip(*questions)  # The function that is skipped may have asked some.
         return self._codec.decode(result)
 
@@ -366,9 +374,14 @@ def _schema(answer_type: Any, *, by_alias: bool) -> dict[str, Any] | None:
     """The JSON schema against which a coordinator checks an answer, without running the node."""
     if answer_type is Any:
         return None
-    from pydantic import TypeAdapter
+    return adapter_of(answer_type).json_schema(by_alias=by_alias, schema_generator=_Lenient)
 
-    return TypeAdapter(answer_type).json_schema(by_alias=by_alias)
+
+class _Lenient(GenerateJsonSchema):
+    """Lets anything pass for a class that has no JSON schema, such as an array. The node checks it."""
+
+    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> dict[str, Any]:
+        return {}
 
 
 def _return_type(fn: Callable[[], Any]) -> Any:

@@ -6,6 +6,9 @@ and addresses, so it is the same in every process of one Python version.
 
 It must also leave out what differs between attempts, or a question that has a timestamp would be asked for
 ever. So it takes no local variables, and of lists and dicts, which may be logs, only the question's wording.
+
+Such a walk can miss a change. So the question, without its timestamps and ids, and the app's source each get
+a digest too. A call whose question now reads differently takes an old answer only if nothing was deployed.
 """
 
 from __future__ import annotations
@@ -16,14 +19,20 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import is_dataclass
+from enum import Enum
 from functools import lru_cache, partial
 from itertools import islice
+from string import Template
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
+from pydantic import BaseModel
+
 from ..errors import OrchestratorError
-from ..values.codec import Codec, Tree
+from ..values.codec import Codec, Tree, dumps
 from ..values.trees import digest
+from .source_digest import source_digest
 
 _NODE_CALLER = f"{__package__}.invocation"
 _OUR_PACKAGE = _NODE_CALLER.partition(".")[0]
@@ -36,6 +45,15 @@ _MAX_TEXT = 2000
 """How many characters of each text are looked at."""
 
 _WORD = re.compile(r"\w+(?:[-:.+]\w+)*")
+_STAMP = re.compile(
+    r"""\d{4}-\d\d-\d\d[T ]\d\d:[\d:.]+ | \d\d:\d\d:[\d.]+  # A time.
+    | \b\d+\.\d{5,} | \b\d{10,}(?:\.\d+)?                  # A clock's reading, or a random number.
+    | \b[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12} | \b(?=\d*[a-f])(?=[a-f]*\d)[\da-f]{8,}\b  # An id.
+    """,
+    re.VERBOSE,
+)
+_BLANK = re.compile(r"\{[^{}]*\}|\$\{?\w+\}?|%(?:\(\w+\))?[\d.]*[a-z]")
+"""A place in a template where a value goes."""
 
 
 class Fingerprint(NamedTuple):
@@ -43,6 +61,10 @@ class Fingerprint(NamedTuple):
     """Covers the outermost function on the stack, with what it names."""
     place: str = ""
     """Covers every function on the stack, and the place in each at which the call is made."""
+    source: str = ""
+    """Covers the module of the outermost function, and the app's modules that it imports."""
+    wording: str = ""
+    """Covers the question, without its timestamps and ids."""
 
 
 def outline(text: str) -> str:
@@ -56,13 +78,14 @@ def fingerprint(question: Tree, context: object, changing: Sequence[object]) -> 
     `changing` are the objects that the node is free to change, such as its input. They are left out.
     """
     wording = "\n".join(_texts(question, -_MAX_DEPTH))
+    unstamped = _STAMP.sub("", dumps(question))
     ignored = {id(each) for each in changing if not isinstance(each, str | int | float)}
     frames, concurrent = _users_frames()
     parts: list[Tree] = []
     reached: list[str] = []
     for frame in frames:
         code, local = frame.f_code, frame.f_locals
-        closure = [local.get(name) for name in code.co_freevars]
+        closure = [local.get(name) for name in code.co_freevars if name not in _assigned(code)]
         # A function that closes over the context was made by this attempt, so its closure holds locals.
         held = [] if any(each is context for each in closure) else closure
         if frame is frames[-1]:
@@ -72,10 +95,11 @@ def fingerprint(question: Tree, context: object, changing: Sequence[object]) -> 
             # Coroutines and threads that share their code differ only in their arguments.
             telling = [each for each in arguments if concurrent or type(each) in (int, float, bool)]
             parts.append([_tree_of(each) for each in telling if id(each) not in ignored])
-        walk = _Walk(_package_of(frame.f_globals), wording, ignored)
+        walk = _Walk(_package_of(frame.f_globals), wording, unstamped, ignored)
         reached = list(walk.function(code, frame.f_globals, held, 0))
         parts.append([_place(code, frame.f_lasti), *reached])
-    return Fingerprint(digest(*reached), digest(*parts))
+    source = source_digest(str(frames[-1].f_globals.get("__name__"))) if frames else ""
+    return Fingerprint(digest(*reached), digest(*parts), source, digest(unstamped))
 
 
 def _users_frames() -> tuple[list[FrameType], bool]:
@@ -102,8 +126,9 @@ def _tree_of(value: Any) -> Tree:
 class _Walk:
     """Lists the code and the texts that can be reached from one function, inside that function's package."""
 
-    def __init__(self, package: str, wording: str, ignored: set[int]) -> None:
+    def __init__(self, package: str, wording: str, unstamped: str, ignored: set[int]) -> None:
         self._package, self._wording, self._ignored = package, wording, ignored
+        self._words = set(_WORD.findall(unstamped))
         self._seen: set[CodeType] = set()
 
     def function(self, code: CodeType, scope: dict[str, Any], held: list[Any], depth: int) -> Iterator[str]:
@@ -111,7 +136,8 @@ class _Walk:
         if code not in self._seen:
             self._seen.add(code)
             yield _code_digest(code)
-            held = [*held, *(scope[name] for name in names if name in scope)]
+            assigned = _assigned(code)
+            held = [*held, *(scope[name] for name in names if name in scope and name not in assigned)]
         for value in held:
             yield from self._value(value, names, depth + 1)
 
@@ -123,7 +149,15 @@ class _Walk:
             return
         if kind is str:
             yield outline(value[:_MAX_TEXT])
-        elif kind in (list, dict):
+            yield from (word for word in _WORD.findall(value[:_MAX_TEXT]) if word in self._words)
+        elif kind in (int, float):
+            # An object's number may be a counter. One that the function names itself is taken for a constant.
+            yield from self._words & {repr(value)} if depth == 1 and abs(value) < 1e18 else ()
+        elif kind is Template:
+            inner = [value.template]
+        elif isinstance(value, type) and issubclass(value, Enum):
+            inner = [member.value for member in islice(value, _MAX_ITEMS)]
+        elif kind in (list, dict, set, frozenset):
             yield from sorted({text for text in _texts(value, depth) if self._is_wording(text)})
         elif kind is tuple:
             inner = list(value[:_MAX_ITEMS])
@@ -143,22 +177,29 @@ class _Walk:
             yield from self._value(each, names, depth + 1)
 
     def _is_wording(self, text: str) -> bool:
-        """Whether the question has this text. One with digits may be a timestamp that the node has noted."""
-        return text in self._wording and not any(map(str.isdigit, text))
+        """Whether the question has this text or template. One with digits may be a noted timestamp."""
+        parts = _BLANK.split(text[:_MAX_TEXT])
+        return all(part in self._wording and not any(map(str.isdigit, part)) for part in parts)
 
     def _namespaces(self, value: Any) -> list[Any]:
         """Where a module, a class or an object of this package keeps its attributes."""
         if isinstance(value, ModuleType):
             return [vars(value)] if _package_of(vars(value)) == self._package else []
         classes = value.__mro__ if isinstance(value, type) else type(value).__mro__
-        own = [vars(cls) for cls in classes if str(cls.__module__).partition(".")[0] == self._package]
+        own: list[Any] = [
+            vars(cls) for cls in classes if str(cls.__module__).partition(".")[0] == self._package
+        ]
+        if isinstance(value, type) and issubclass(value, BaseModel) and own:
+            own.append({name: field.default for name, field in value.model_fields.items()})
         return [getattr(value, "__dict__", {}), *own] if own else []
 
 
 def _texts(value: Any, depth: int) -> Iterator[str]:
     if type(value) is str:
         yield value
-    elif type(value) in (list, tuple, dict) and depth <= _MAX_DEPTH:
+    elif isinstance(value, BaseModel | Enum | Template) or is_dataclass(type(value)):
+        yield from _texts(getattr(value, "__dict__", None), depth - 1)
+    elif type(value) in (list, tuple, dict, set, frozenset) and depth <= _MAX_DEPTH:
         for item in list(islice(value.values() if type(value) is dict else value, _MAX_ITEMS)):
             yield from _texts(item, depth + 2)
 
@@ -196,13 +237,17 @@ def _place(code: CodeType, offset: int) -> int:
 
 
 @lru_cache(maxsize=1024)
-def _unassigned_parameters(code: CodeType) -> list[str]:
-    """The parameters that keep the value with which the function was called."""
-    assigned = {
+def _assigned(code: CodeType) -> set[str]:
+    """The variables, local or not, to which the code assigns."""
+    return {
         name
         for each in dis.get_instructions(code)
-        if "STORE_FAST" in each.opname or each.opname == "STORE_DEREF"
+        if "STORE_FAST" in each.opname or each.opname in ("STORE_DEREF", "STORE_GLOBAL")
         for name in (each.argval if isinstance(each.argval, tuple) else [each.argval])
     }
+
+
+def _unassigned_parameters(code: CodeType) -> list[str]:
+    """The parameters that keep the value with which the function was called."""
     named, *starred = inspect.getargs(code)
-    return [name for name in (*named, *starred) if name and name not in assigned]
+    return [name for name in (*named, *starred) if name and name not in _assigned(code)]

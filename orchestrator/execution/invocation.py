@@ -119,6 +119,10 @@ class NodeInvocation:
                 raise Deferred
         return self._finish(result)
 
+    def recorded(self) -> list[ValueId]:
+        """See `TaskSpec.recorded`."""
+        return list(self._ctx._recorded.values())
+
     def unread_answers(self) -> list[str]:
         """An `answer_unread` event for each of the task's answers that the node has not read."""
         if not (spec := self._attempt.spec).answers:

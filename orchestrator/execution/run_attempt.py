@@ -94,6 +94,7 @@ def run_attempt(
             outcome, [*invocation.unread_answers(), *invocation.entries], invocation.stored
         )
     else:
+        outcome.recorded = invocation.recorded()
         yield from attempt.end(outcome, [*invocation.unread_answers(), *_failure_events(attempt, failure)])
     return failure
 

@@ -61,6 +61,8 @@ def _with_classes(tree: Tree) -> Any:
         return [_with_classes(item) for item in tree]
     if type(tree) is dict and tree.get(TAG) == ":tuple":
         return _with_classes(tree["v"])
+    if type(tree) is dict and tree.get(TAG) == ":float":
+        return float(tree["v"])
     if has_keys(tree) and TAG not in tree:
         return {plain_key(key): _with_classes(item) for key, item in tree.items()}
     data = plain(tree)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from textwrap import shorten
+from typing import Any
 
 from ..errors import IncompatibleGraph, InvalidInput, NodeFailed, UnencodableValue
 from ..graph.lookups import layer_types
@@ -17,7 +18,7 @@ from ..values.codec import Codec, Tree
 from ..values.hints import fields_of, is_struct
 from ..values.patches import diff
 from ..values.trees import TAG, has_keys, plain_key, spell
-from . import dag, rewrite
+from . import dag, interrupts, rewrite
 from .transition import Transition
 
 _LONGEST_REASON = 500
@@ -43,7 +44,7 @@ class Misfit(IncompatibleGraph):
 def adopt(transition: Transition) -> None:
     """Adapt the run to a plan of another shape, or raise `Misfit` and change nothing."""
     scopes, codec = transition.scopes(), transition.plan.codec
-    _check(transition, scopes, transition.tasks())
+    _check(transition, scopes, transition.tasks(), field_types=True)
     types = {
         layer: kind for scope in scopes for layer, kind in layer_types(transition.plan, scope.path).items()
     }
@@ -77,6 +78,13 @@ def check_fork(transition: Transition, scope: Scope, *, keeps_state: bool) -> No
         _or_incompatible(transition, lambda: transition.plan.codec.decode(tree))
 
 
+def check_classes(transition: Transition) -> None:
+    """For a plan of the run's own shape. A shape leaves out the classes that only `register_type` names."""
+    _check(transition, scopes := transition.scopes(), transition.tasks())
+    trees = [transition.reads.tree(version) for version in {scope.state for scope in scopes} if version]
+    _or_incompatible(transition, lambda: transition.plan.codec.decode(trees))
+
+
 def check_nodes(transition: Transition) -> None:
     """The part of `adopt`'s checks that reads no value and runs none of the users' code."""
     _check_nodes(transition, transition.scopes(), transition.tasks())
@@ -96,16 +104,25 @@ def _check_nodes(transition: Transition, scopes: Sequence[Scope], specs: Sequenc
         raise Misfit(transition.lease.run, f"It lacks {', '.join(dict.fromkeys(missing))}")
 
 
-def _check(transition: Transition, scopes: Sequence[Scope], specs: Sequence[TaskSpec]) -> None:
-    """The plan must have the nodes that these scopes and tasks need, and the classes of their inputs."""
+def _check(
+    transition: Transition, scopes: Sequence[Scope], specs: Sequence[TaskSpec], field_types: bool = False
+) -> None:
+    """The plan must have the nodes that these scopes and tasks need, and the classes of their values."""
     _check_nodes(transition, scopes, specs)
     pending = [spec.input for spec in specs if not spec.on_state]
+    pending += [Stored(record) for spec in specs for record in spec.recorded]
     pending += [expr for scope in scopes for expr in _pending(transition, scope)]
     # A stream may still be open, and then has no stored value.
     values = [each for expr in pending if expr for each in sources(expr) if not isinstance(each, Chunks)]
     transition.reads.load([each.id for each in values if isinstance(each, Stored)])
-    if trees := [transition.evaluator.whole(each) for each in values]:
+    trees = [transition.evaluator.whole(each) for each in values]
+    trees += [tree for spec in specs for tree in (spec.carry, spec.saved) if tree]
+    if specs:
+        trees += [each.saved for each in interrupts.all_open(transition).values() if each.saved]
+    if trees:
         _or_incompatible(transition, lambda: transition.plan.codec.decode(trees))
+    if trees and field_types:
+        _or_incompatible(transition, lambda: _check_fields(transition.plan.codec, trees))
 
 
 def _pending(transition: Transition, scope: Scope) -> Iterator[ValueExpr | None]:
@@ -125,12 +142,18 @@ def _check_fields(codec: Codec, tree: Tree) -> None:
     if has_keys(tree) and is_struct(cls := codec.class_of(tree.get(TAG, ""))):
         for name, hint in fields_of(cls).items():
             try:
-                if name in tree:
+                if name in tree and not (tree[name] is None and _defaults_to_none(cls, name)):
                     codec.check(codec.decode(tree[name]), hint)
             except InvalidInput as error:
                 raise IncompatibleGraph(f"{cls.__name__}.{name} holds another type. {error}") from None
     for item in tree.values() if has_keys(tree) else tree if type(tree) is list else ():
         _check_fields(codec, item)
+
+
+def _defaults_to_none(cls: Any, name: str) -> bool:
+    """As in `note: str = None`, which neither pydantic nor a dataclass objects to."""
+    fields = getattr(cls, "model_fields", None) or cls.__dataclass_fields__
+    return name in fields and fields[name].default is None
 
 
 def _or_incompatible(transition: Transition, thunk: Callable[[], Tree]) -> Tree:

@@ -25,6 +25,8 @@ def apply(transition: Transition, action: ApplyOutcome) -> None:
     spec, outcome = next(iter(transition.tasks([action.subject])), None), action.outcome
     if spec is None or spec.attempt_id != action.attempt_id:
         return
+    if outcome.recorded:
+        spec.recorded = list(dict.fromkeys([*spec.recorded, *outcome.recorded]))
     if spec.stream:
         transition.dirty_domains[spec.domain] = None
     if outcome.kind == "opened":

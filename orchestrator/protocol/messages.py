@@ -51,6 +51,10 @@ class WaitPoint:
     """The fingerprint of the node's code. It is empty if the call has a key, and so is `place`."""
     place: str = ""
     """The fingerprint of that code and of the place in it from which the call was made."""
+    source: str = ""
+    """A digest of the app's source."""
+    wording: str = ""
+    """A digest of the question without its timestamps and ids."""
     position: int = 0
     """How many calls the attempt had made from that place before this one."""
     question: ValueExpr | None = None
@@ -112,6 +116,8 @@ class TaskSpec:
     """What the last attempt gave to `RetryTask`, which this one reads as `ctx.carry`."""
     saved: Tree = None
     """What the last attempt gave to `ctx.interrupt(save=)`, which this one reads as `ctx.saved`."""
+    recorded: list[ValueId] = field(default_factory=list)
+    """Records of `ctx.once` with users' classes, one for each set of classes. New code must read them."""
     interrupt: InterruptId | None = stored_as("asking", None)
     """The open interrupt that the task waits for."""
 
@@ -175,6 +181,8 @@ class Outcome:
     delay: float = 0
     carry: Tree = None
     interrupt: InterruptRecord | None = stored_as("question", None)
+    recorded: list[ValueId] = field(default_factory=list)
+    """See `TaskSpec.recorded`."""
 
 
 @dataclass

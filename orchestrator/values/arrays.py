@@ -13,6 +13,7 @@ from __future__ import annotations
 import importlib
 import sys
 from base64 import b64decode, b64encode
+from collections.abc import Iterable
 from typing import Any, get_args
 
 from ..errors import IncompatibleGraph
@@ -82,23 +83,39 @@ def from_json(value: Any, hint: Any) -> Any:
     kinds = set(map(type, cells.flat))
     if (cls is numpy.ndarray) != (type(value) is list) or not kinds <= _JSON_KINDS.keys():
         raise ValueError("an array is nested lists of equal length, and a scalar is a single item")
-    array = numpy.array(value, dtype=_declared_dtype(numpy, hint))
+    allowed = _declared_classes(hint)
+    dtype = allowed[0] if len(allowed) == 1 and allowed[0] in numpy.sctypeDict.values() else None
+    if dtype is None and allowed and not issubclass(numpy.array(value).dtype.type, allowed):
+        usual = (numpy.int64, numpy.uint64, numpy.float64, numpy.complex128, *allowed)
+        fitting = [each for each in usual if issubclass(each, allowed) and each in numpy.sctypeDict.values()]
+        dtype = next((each for each in fitting if _holds(numpy.dtype(each), kinds)), (*fitting, None)[0])
+    try:
+        with numpy.errstate(over="raise"):
+            array = numpy.array(value, dtype=dtype)
+    except FloatingPointError:
+        raise ValueError(f"an item is too large for the dtype {numpy.dtype(dtype).name}") from None
+    if dtype is None and kinds == {int} and array.dtype.kind not in "iu":
+        raise ValueError("no integer dtype holds all of its items")
     for kind in kinds:
-        if array.dtype.kind not in _JSON_KINDS[kind]:
+        if not _holds(array.dtype, [kind]):
             raise ValueError(f"an item of type {kind.__name__} does not fit the dtype {array.dtype.name}")
     if not isinstance(result := array if cls is numpy.ndarray else array[()], cls):
         raise ValueError(f"its dtype would be {array.dtype.name}")
     return result
 
 
-def _declared_dtype(numpy: Any, hint: Any) -> Any:
-    """The one scalar class that a hint such as `NDArray[float32]` allows, or None."""
-    scalar = class_of(hint)
-    if scalar is numpy.ndarray:
+def _holds(dtype: Any, kinds: Iterable[type]) -> bool:
+    return all(dtype.kind in _JSON_KINDS[kind] for kind in kinds)
+
+
+def _declared_classes(hint: Any) -> tuple[type, ...]:
+    """The scalar classes that a hint such as `NDArray[floating]` allows. Empty if it allows any."""
+    options = [hint]
+    if class_of(hint) is sys.modules["numpy"].ndarray:
         dtypes = get_args(hint)[1:]
         options = [each for dtype in dtypes for inner in get_args(dtype) for each in alternatives(inner)]
-        scalar = class_of(options[0]) if len(options) == 1 else None
-    return scalar if scalar in numpy.sctypeDict.values() else None
+    classes = [cls for cls in map(class_of, options) if cls and is_numpy(cls)]
+    return tuple(classes) if len(classes) == len(options) else ()
 
 
 def _describe(dtype: Any) -> Any:

@@ -39,10 +39,10 @@ def _equal(a: Any, b: Any, seen: _Seen) -> bool | None:
         return a.keys() == b.keys() and _every(_equal(item, b[key], seen) for key, item in a.items())
     if cls is float:
         return bool(a != a and b != b)
-    return False if answer is False and defines_equality(cls) else _same_contents(a, b, seen)
+    return False if answer is False and _defines_equality(cls) else _same_contents(a, b, seen)
 
 
-def defines_equality(cls: Any) -> bool:
+def _defines_equality(cls: Any) -> bool:
     """Whether `==` compares more than the identity of the class's instances."""
     return cls.__eq__ is not object.__eq__
 

@@ -26,7 +26,7 @@ from pydantic import (
 )
 
 from .builtin_types import BUILTIN_TYPES
-from .equality import defines_equality, equal
+from .equality import equal
 from .hints import (
     alternatives,
     class_of,
@@ -174,10 +174,6 @@ def choose_serializer(
         if len(possible) == 1 and (group is not others or (len(tried) == 1 and not trials)):
             return possible[0], None
         trials += tried
-    # A class without `==` promises no equality, so a serializer that was declared for this value decides.
-    declared = [trial for trial in trials[: len(own) + len(schema)] if trial.same_class]
-    if declared and len(own) <= 1 and not defines_equality(type(value)):
-        return declared[0], None
     return None, trials[0].error
 
 

@@ -141,6 +141,19 @@ def wrap(key: str, tree: Tree) -> Tree:
     return {escape(key): tree}
 
 
+def classes_in(tree: Tree) -> frozenset[str]:
+    """The names of the users' classes that a tree refers to."""
+    names, pending = set(), [tree]
+    for part in pending:
+        if type(part) is dict:
+            if tag := part.get(TAG):
+                names.add(part.get("t") if tag[0] == ":" else tag)
+            pending += part.values()
+        elif type(part) is list:
+            pending += part
+    return frozenset(filter(None, names))
+
+
 def plain(tree: Tree) -> Any:
     """Ordinary JSON with no tags, for people and for JSON Schema. Secrets are masked."""
     if type(tree) is list:
@@ -150,7 +163,9 @@ def plain(tree: Tree) -> Any:
     if not has_keys(tree):
         return plain_array(tree) if tree[TAG] in (ARRAY, SCALAR) else _plain_atom(tree[TAG], tree["v"])
     if TAG not in tree:
-        return {plain_key(key): plain(item) for key, item in tree.items()}
+        entries = {plain_key(key): plain(item) for key, item in tree.items()}
+        # Keys such as 1 and "1" have one spelling in JSON, so they keep their stored ones.
+        return entries if len(entries) == len(tree) else {key: plain(item) for key, item in tree.items()}
     if ROOT in tree:
         return plain(tree.get("root"))
     return {plain_key(key): plain(item) for key, item in tree.items() if key not in RESERVED}

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Any, Literal
 
+import numpy as np
 import pytest
 from pydantic import AliasPath, BaseModel, ConfigDict, Field, Json, SecretStr, field_validator
 from pydantic.alias_generators import to_camel
@@ -75,7 +76,7 @@ class Login(BaseModel):
 
 TYPES = {kind.__name__: kind for kind in (Aliased, ByName, Closed, Nested, Parsed, Prefixed, Outer, Login)}
 TYPES |= {"list": list[Aliased], "union": Closed | Literal["no"], "secret": SecretStr, "date": date}
-TYPES |= {"any": Any}
+TYPES |= {"any": Any, "float": float, "array": np.ndarray, "scalar": np.float32}
 
 
 def typed(name: str, ctx: Context) -> str:
@@ -99,12 +100,16 @@ OPS = Aliased(approvedBy="ops")
         ("Prefixed", Prefixed(approved_by="ops"), None),
         ("Outer", Outer(OPS), None),
         ("list", [OPS], None),
+        ("float", float("inf"), None),
+        ("array", np.ones(2), None),
+        ("array", [1.0, 1.0], np.ones(2)),
+        ("scalar", np.float32(0.5), None),
         ("union", Closed(approvedBy="ops"), None),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
 )
 def test_an_instance_of_the_question_s_type_is_an_answer(backend, name, answer, read):
-    assert answered(backend.submit(asking, name), answer) == repr(read or answer)
+    assert answered(backend.submit(asking, name), answer) == repr(answer if read is None else read)
 
 
 @pytest.mark.parametrize("answer", [{"approvedBy": 1}, {"approved_by": 1}, {}, Outer(OPS)], ids=str)

@@ -3,6 +3,8 @@
 import json
 import logging
 from contextlib import closing
+from dataclasses import make_dataclass
+from typing import Any
 
 import pytest
 import redis
@@ -13,7 +15,7 @@ from support.commands import error_of, http, in_process, orchestrator
 from support.releases import COMPATIBLE, INCOMPATIBLE, release
 from support.sketch import sketch
 
-from orchestrator import Client, IncompatibleGraph, MemoryStore, Status
+from orchestrator import Chain, Client, IncompatibleGraph, MemoryStore, RetryTask, Status
 from orchestrator.engine.stranding import misfit, review
 from orchestrator.execution.runner import TaskRunner
 from orchestrator.protocol.format import FORMAT
@@ -135,6 +137,37 @@ def test_check_agrees_with_the_planner_and_changes_nothing(change):
         assert store.run(run.id).stranded == reason
         review(store, new.plan, store.run(run.id))
         assert store.run(run.id).stranded == reason
+
+
+def holding(receipt, where):
+    """A graph that keeps an instance of `receipt` while it waits. Only its input names the class."""
+
+    def keep(_, ctx):
+        if where == "once":
+            ctx.once("charge", lambda: receipt(5))
+        elif where == "carry" and ctx.carry is None:
+            raise RetryTask(0, receipt(5))
+        ctx.interrupt("Go?", save=receipt(5) if where == "saved" else None)
+
+    chain = Chain(receipt | None, Any).append(lambda _: receipt(5) if where == "input" else None)
+    return chain.append(keep).compile("holding")
+
+
+@pytest.mark.parametrize("where", ["input", "once", "carry", "saved"])
+@pytest.mark.parametrize(
+    ("name", "hint", "said"), [("Slip", int, "'Receipt'"), ("Receipt", str, "Receipt.cents")]
+)
+def test_a_changed_class_is_found_wherever_a_task_keeps_it(where, name, hint, said):
+    fields = [("note", str, None)]
+    old = holding(make_dataclass("Receipt", [("cents", int), *fields]), where)
+    new, store = holding(make_dataclass(name, [("cents", hint), *fields]), where), MemoryStore()
+    with Client.local(old, store=store) as client:
+        paused(run := client.submit(old, None))
+    assert misfit(store, {old.name: old.plan}, store.run(run.id)) is None
+    assert said in misfit(store, {new.name: new.plan}, store.run(run.id))
+    with Client.local(new, store=store) as client, pytest.raises(IncompatibleGraph, match=said):
+        client.run(run.id).resume("yes")
+    assert store.run(run.id).status is Status.PAUSED
 
 
 class Clock:

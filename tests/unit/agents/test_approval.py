@@ -116,11 +116,12 @@ def test_an_approval_is_for_the_arguments_that_the_person_saw():
     ("before", "after", "asked", "paid"),
     [
         ([DOUBLE, ToolApproval()], [DOUBLE], [1800], [1800]),
-        ([ToolApproval(), DOUBLE], [DOUBLE], [900], [1800]),
+        ([ToolApproval(), DOUBLE], [DOUBLE], [900, 1800], [1800]),
+        ([ToolApproval()], [DOUBLE], [900, 1800], [1800]),
         ([DOUBLE, ToolApproval()], [], [1800], [1800]),
         ([DOUBLE, ToolApproval()], [ToolApproval(), DOUBLE], [1800, 3600], [3600]),
     ],
-    ids=["gone from behind", "gone from before", "both gone", "changed places"],
+    ids=["gone from behind", "gone from before", "replaced", "both gone", "changed places"],
 )
 def test_middleware_that_rewrites_a_call_does_not_do_so_twice_unseen(before, after, asked, paid):
     shop = Shop()

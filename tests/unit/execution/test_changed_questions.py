@@ -1,7 +1,10 @@
 """An answer reaches its own question and no other, although the node's code or data change while it waits."""
 
 import asyncio
+import importlib
 import itertools
+import os
+import sys
 from textwrap import dedent
 
 import pytest
@@ -94,6 +97,25 @@ WORDINGS = {
     "a constant": body("return ctx.interrupt(f'{TEXT} {stamp()}')", above="TEXT = 'WORD?'"),
     "a template": body("return ctx.interrupt(TEXT.format(stamp()))", above="TEXT = 'WORD? {}'"),
     "a table": body("return ctx.interrupt(f'{TEXTS[0]} {stamp()}')", above="TEXTS = ['WORD?']"),
+    "a table of templates": body(
+        "return ctx.interrupt(TEXTS[0].format(stamp()))", above="TEXTS = ['WORD? {}']"
+    ),
+    "a string.Template": body(
+        "return ctx.interrupt(TEXT.substitute(s=stamp()))",
+        above="import string; TEXT = string.Template('WORD? $s')",
+    ),
+    "an enum": body(
+        "return ctx.interrupt(f'{next(iter(Ask)).value} {stamp()}')",
+        above="import enum; Ask = enum.Enum('Ask', {'FIRST': 'WORD?'})",
+    ),
+    "a list of models": body(
+        "return ctx.interrupt(f'{STEPS[0].text} {stamp()}')",
+        above="import pydantic; STEPS = [pydantic.create_model('Step', text=(str, ...))(text='WORD?')]",
+    ),
+    "a field's default": body(
+        "return ctx.interrupt(f'{Step().text} {stamp()}')",
+        above="import pydantic\nclass Step(pydantic.BaseModel): text: str = 'WORD?'",
+    ),
     "a helper that words it": body(
         "return ctx.interrupt(wording())", above="def wording(): return f'WORD? {stamp()}'"
     ),
@@ -133,13 +155,49 @@ def test_a_stamped_question_takes_its_answer_unless_a_deploy_has_changed_its_wor
     assert converse(worded("Coupon"), worded("Close"))[:2] == (["Coupon?", "Close?"], "Close?")
 
 
+@pytest.mark.parametrize(("old", "new"), [("10", "9000"), ("'staging-1'", "'staging-2'")])
+def test_a_constant_with_digits_is_part_of_the_code(old, new):
+    source = body("return ctx.interrupt(f'{WHAT}? {stamp()}')", above="WHAT = VALUE")
+    asked, *_ = converse(*(release(source.replace("VALUE", each)) for each in (old, new)))
+    assert asked == [f"{each.strip(chr(39))}?" for each in (old, new)]
+
+
+@pytest.mark.parametrize(
+    ("later", "questions"),
+    [("{'refund': 10}  # A comment.", 1), ("{'refund': 10, 'other': 1}", 1), ("{'refund': 9000}", 2)],
+)
+def test_after_any_deploy_only_timestamps_and_ids_may_differ(later, questions, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    imports = "import datetime, time, uuid\nfrom refund_rules import LIMITS"
+    stamps = "{time.time()} {uuid.uuid4()} {datetime.datetime.now()}"
+    source = body(f"return ctx.interrupt(f'Refund {{LIMITS[\"refund\"]}}? at {stamps}')", above=imports)
+    (tmp_path / "refund_app.py").write_text(source)
+
+    def releases():
+        for number, limits in enumerate(["{'refund': 10}", later]):
+            (rules := tmp_path / "refund_rules.py").write_text(f"LIMITS = {limits}")
+            os.utime(rules, (number, number))
+            for name in ("refund_app", "refund_rules"):
+                sys.modules.pop(name, None)
+            importlib.invalidate_caches()
+            yield Chain(str, object).append(importlib.import_module("refund_app").node).compile(name="shop")
+
+    store, graphs = MemoryStore(), releases()
+    with Client.local(next(graphs), store=store) as client:
+        paused(client.submit("shop", "x", run_id="r"))
+    with Client.local(next(graphs), store=store) as client:
+        events = list(client.run("r").resume(True).events(kinds=["interrupt_opened"]))
+    assert len(events) == questions
+
+
 def test_what_differs_between_processes_and_attempts_is_no_change_of_code():
     source = """
         HOST, LOG, COUNT = f'worker-{stamp()[3:]}', [], 0
         def node(text, ctx):
             global COUNT, LAST
             COUNT, LAST = COUNT + 1, stamp()
-            LOG.append(f'{LAST} on {HOST}')
+            LOG.extend([HOST, f'{LAST}, try {COUNT}'])
             return ctx.interrupt(f'Coupon? {LOG[-1]}')
     """
     assert converse(release(source), release(source))[0] == ["Coupon?"]

@@ -134,10 +134,11 @@ def test_under_any_a_serializer_that_would_change_the_value_is_passed_over_or_re
         Codec([WholeMetres]).encode([Length(0.5)])
 
 
-def test_a_class_without_equality_may_leave_out_what_its_declared_serializer_chooses_to():
-    value = Length(1.5)
+def test_a_class_without_equality_is_compared_by_its_attributes():
     codec = Codec([WholeMetres])
-    assert codec.decode(codec.encode(value, WholeMetres)).metres == 1
+    assert codec.decode(codec.encode(Length(2), WholeMetres)).metres == 2
+    with pytest.raises(UnencodableValue, match="Length and read it back"):
+        codec.encode(Length(1.5), WholeMetres)
 
 
 def test_input_is_parsed_by_the_validator_of_its_own_place():
