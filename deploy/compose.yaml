@@ -57,7 +57,8 @@ services:
 
   worker:
     <<: *process
-    command: [worker]
+    # Slots for nodes that wait on a model. CPU-bound nodes need a worker with few, on their own queue.
+    command: [worker, --concurrency, "256"]
     # Longer than the slowest node. A task that is cut short runs again on another worker.
     stop_grace_period: 10m
     deploy:

@@ -34,8 +34,8 @@ spec:
         query: >-
           sum(orchestrator_busy_slots)
           + (max(orchestrator_queue_depth{queue="default"}) or vector(0))
-        # Three quarters of a worker's 16 slots.
-        threshold: "12"
+        # Three quarters of a worker's 256 slots.
+        threshold: "192"
         ignoreNullValues: "false"
 ---
 apiVersion: keda.sh/v1alpha1

@@ -24,7 +24,8 @@ spec:
       containers:
         - name: worker
           image: orchestrator-app
-          args: [worker, --queues, default, --concurrency, "16"]
+          # Slots for nodes that wait on a model. CPU-bound nodes need a worker with few, on their own queue.
+          args: [worker, --queues, default, --concurrency, "256"]
           envFrom:
             - configMapRef: {name: orchestrator}
           env:

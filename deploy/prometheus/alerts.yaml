@@ -44,6 +44,13 @@ groups:
         annotations:
           summary: One task in ten waits over a minute in the queue {{ $labels.queue }}. Add workers.
 
+      - alert: OrchestratorWorkerStuck
+        expr: sum(orchestrator_stuck_slots) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A node blocks a worker's event loop, or holds slots after it was stopped. Run `orchestrator status`.
+
       - alert: OrchestratorLeasesLost
         expr: sum(increase(orchestrator_lost_leases_total[15m])) > 0
         labels: {severity: warning}

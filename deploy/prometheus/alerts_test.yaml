@@ -13,6 +13,7 @@ tests:
       - {series: 'orchestrator_queue_wait_seconds_bucket{queue="gpu", le="60.0"}', values: 0+9x30}
       - {series: 'orchestrator_queue_wait_seconds_bucket{queue="gpu", le="300.0"}', values: 0+9x30}
       - {series: 'orchestrator_queue_wait_seconds_bucket{queue="gpu", le="+Inf"}', values: 0+9x30}
+      - {series: orchestrator_stuck_slots, values: 0+0x19 1+0x4 0+0x5}
       - {series: orchestrator_lost_leases_total, values: 3+0x30}
       - {series: 'orchestrator_runs_finished_total{graph="g", status="failed"}', values: 0+1x30}
       - {series: 'orchestrator_runs_finished_total{graph="g", status="succeeded"}', values: 0+99x30}
@@ -30,6 +31,7 @@ tests:
       - {series: 'orchestrator_queue_wait_seconds_bucket{queue="gpu", le="60.0"}', values: 0+1x30}
       - {series: 'orchestrator_queue_wait_seconds_bucket{queue="gpu", le="300.0"}', values: 0+9x30}
       - {series: 'orchestrator_queue_wait_seconds_bucket{queue="gpu", le="+Inf"}', values: 0+9x30}
+      - {series: orchestrator_stuck_slots, values: 1+0x30}
       - {series: orchestrator_lost_leases_total, values: 0+1x30}
       - {series: 'orchestrator_runs_finished_total{graph="g", status="failed"}', values: 0+1x30}
       - {series: 'orchestrator_runs_finished_total{graph="g", status="succeeded"}', values: 0+1x30}
@@ -42,6 +44,7 @@ tests:
           - {labels: '{alertname="OrchestratorQueueUnserved"}', value: 1}
           - {labels: '{alertname="OrchestratorRunsStranded"}', value: 1}
           - {labels: '{alertname="OrchestratorQueueSlow"}', value: 1}
+          - {labels: '{alertname="OrchestratorWorkerStuck"}', value: 1}
           - {labels: '{alertname="OrchestratorLeasesLost"}', value: 1}
           - {labels: '{alertname="OrchestratorRunsFailing"}', value: 1}
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 from ..errors import StoreUnavailable, UnreadableRecord
+from ..graph.plan import show_path
 from ..logs import log
 from ..protocol.format import read, write
 from ..protocol.messages import Outcome, TaskSpec
@@ -52,6 +53,15 @@ class Attempt:
         self._flushing = self._ended = False
         self._seq = 0
         self._waiting: list[Wakeup] = []
+
+    def log_fields(self) -> dict[str, str | int]:
+        spec = self.spec
+        return {
+            "run": self.claim.run_id,
+            "step": spec.step,
+            "node": show_path(spec.path),
+            "attempt": spec.attempt,
+        }
 
     def stop(self) -> None:
         """Mark the attempt as no longer wanted, and call what was passed to `on_stop`."""

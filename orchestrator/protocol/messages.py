@@ -123,7 +123,7 @@ class TaskSpec:
 
     @property
     def alone(self) -> bool:
-        """Whether the task is suspected of killing its worker, and so runs in a process of its own."""
+        """Whether the task is suspected of killing its worker, and so runs in a subprocess."""
         return self.crashes >= 2
 
 

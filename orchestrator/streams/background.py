@@ -67,6 +67,9 @@ class _Pool:
 class ScheduledCall:
     """What `after` returns. Its `callback` is None once it is cancelled."""
 
+    urgent = False
+    """Whether it gets a thread at once, and does not queue behind the other calls that are due."""
+
     def __init__(self, callback: Callback) -> None:
         self.callback: Callback | None = callback
 
@@ -75,17 +78,19 @@ class ScheduledCall:
 
 
 class _Timer:
-    """One thread that passes each callback to the pool when it falls due."""
+    """One thread that passes each callback to other threads when it falls due."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._calls: list[tuple[float, int, ScheduledCall]] = []
         self._numbers = itertools.count()
+        self._due = _JobQueue(16, 0.05)
         self._tidy_at = 64
         self._wakes_at: float | None = None
 
-    def after(self, seconds: float, callback: Callback) -> ScheduledCall:
+    def after(self, seconds: float, callback: Callback, *, urgent: bool = False) -> ScheduledCall:
         call, due = ScheduledCall(callback), time.monotonic() + seconds
+        call.urgent = urgent
         with self._changed:
             if len(self._calls) >= self._tidy_at:  # Drop the cancelled calls, which would pile up.
                 self._calls = sorted(entry for entry in self._calls if entry[2].callback)
@@ -99,13 +104,19 @@ class _Timer:
         return call
 
     def _serve(self) -> None:
+        while True:
+            self._hand_over(self._next_due())
+
+    def _hand_over(self, call: ScheduledCall) -> None:
+        if callback := call.callback:
+            spawn(callback) if call.urgent else self._due.submit(callback)
+
+    def _next_due(self) -> ScheduledCall:
         with self._changed:
             while True:
                 now = time.monotonic()
-                while self._calls and (self._calls[0][0] <= now or not self._calls[0][2].callback):
-                    if callback := heapq.heappop(self._calls)[2].callback:
-                        spawn(callback)
-                    del callback
+                if self._calls and (self._calls[0][0] <= now or not self._calls[0][2].callback):
+                    return heapq.heappop(self._calls)[2]
                 self._wakes_at = min(self._calls[0][0] if self._calls else now + 3600, now + 3600)
                 self._changed.wait(self._wakes_at - now)
 
@@ -142,7 +153,7 @@ class _JobQueue:
             if len(self._counted) >= self._size:
                 if not self._check_coming:
                     self._check_coming = True
-                    after(self._patience, self._stop_counting_slow_jobs)
+                    _shared().timer.after(self._patience, self._stop_counting_slow_jobs, urgent=True)
                 return
             self._thread_coming = True
         spawn(self._serve)
@@ -169,6 +180,7 @@ class _JobQueue:
                 contextvars.Context().run(job)
             except Exception:
                 log.exception("background call raised")
+            del job
             django_orm.close_connections()
 
 

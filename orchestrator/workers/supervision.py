@@ -15,7 +15,6 @@ from ..errors import NodeFailed
 from ..execution import tracing
 from ..execution.attempt import Attempt
 from ..execution.runner import Perform, TaskRunner
-from ..graph.plan import show_path
 from ..logs import log
 from ..process.connect import open_store
 from ..process.loading import load_app
@@ -24,7 +23,7 @@ from ..process.settings import Settings
 from ..protocol.messages import TaskSpec
 from ..protocol.records import Claim
 from ..streams import background
-from ..streams.routines import run_sync
+from ..streams.routines import Routine, run_detached
 from .subprocesses import GRACE_SECONDS, Subprocesses
 from .watchdog import Watchdog
 
@@ -32,18 +31,16 @@ from .watchdog import Watchdog
 class Supervision:
     """Runs each attempt of a worker's `TaskRunner`.
 
-    Without a `watchdog`, the process is taken to run one task at a time and to be replaced if it ends, so it
-    exits to end a node that does not stop when told to. Without `subprocesses`, it is itself one of them.
+    Without a `watchdog`, the process is one that can be replaced, so it exits to end a node that does not
+    stop when told to. Without `subprocesses`, it is itself one of them.
     """
 
     def __init__(self, watchdog: Watchdog | None, subprocesses: Subprocesses | None) -> None:
         self._watchdog, self._subprocesses = watchdog, subprocesses
 
     def __call__(self, graph: str, attempt: Attempt, perform: Perform) -> Perform:
-        spec = attempt.spec
-        where = {"run": attempt.claim.run_id, "step": spec.step, "node": show_path(spec.path)}
-        structlog.contextvars.bind_contextvars(**where, attempt=spec.attempt)
-        if spec.alone and self._subprocesses:
+        structlog.contextvars.bind_contextvars(**attempt.log_fields())
+        if attempt.spec.alone and self._subprocesses:
             return (yield from self._subprocesses.run(graph, attempt))
         with self._watchdog.watching(graph, attempt) if self._watchdog else _exiting_if_stuck(attempt):
             failure = yield from perform
@@ -65,21 +62,34 @@ def _exiting_if_stuck(attempt: Attempt) -> Iterator[None]:
         over.set()
 
 
-def _serve_one() -> None:
-    """The subprocess of an isolated task: read the claim from standard input, and run its attempt."""
+def _serve_suspects() -> None:
+    """One of the `Subprocesses`: read claims from standard input, and run their attempts side by side."""
     settings = Settings.read()
     configure_logging(settings)
-    worker, graph, claim = json.load(sys.stdin)
+    worker, tasks = json.load(sys.stdin)
     supervision = Supervision(None, None)
     with closing(open_store(settings)) as store:
-        runner = TaskRunner(store, load_app(settings.app).plans, worker=worker, supervisor=supervision)
+        runner = TaskRunner(
+            store, load_app(settings.app).plans, worker=worker, supervisor=supervision, batched=True
+        )
         tracing.export("worker")
         with closing(runner):
             # Wait for Redis first. If this process exited during an outage, that would count as the task's
             # crash.
-            Attempt(store, Claim(*claim), TaskSpec()).retrying(store.graphs)
-            run_sync(runner.running_claim(graph, Claim(*claim)))
+            Attempt(store, Claim(*tasks[0][1]), TaskSpec()).retrying(store.graphs)
+            ended = threading.Semaphore(0)
+
+            def running(graph: str, claim: Claim) -> Routine[None]:
+                try:
+                    yield from runner.running_claim(graph, claim)
+                finally:
+                    ended.release()
+
+            for graph, claim in tasks:
+                run_detached(running(graph, Claim(*claim)))
+            for _ in tasks:
+                ended.acquire()
 
 
 if __name__ == "__main__":
-    _serve_one()
+    _serve_suspects()

@@ -37,12 +37,8 @@ class _Watched:
     def __str__(self) -> str:
         return f"the node {show_path(self.attempt.spec.path)!r} of the graph {self.graph!r}"
 
-    def fields(self) -> dict[str, str]:
-        return {
-            "graph": self.graph,
-            "node": show_path(self.attempt.spec.path),
-            "run": self.attempt.claim.run_id,
-        }
+    def fields(self) -> dict[str, str | int]:
+        return {"graph": self.graph, **self.attempt.log_fields()}
 
 
 _current: ContextVar[_Watched | None] = ContextVar("attempt", default=None)

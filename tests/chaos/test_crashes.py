@@ -202,7 +202,7 @@ def test_a_task_that_runs_alone_waits_for_redis_and_is_not_taken_for_a_crash():
     command = [sys.executable, "-m", "orchestrator.workers.supervision"]
     with RedisServer(*DURABLE) as server, closing(RedisStore(server.url)) as store:
         hand = ByHand(loop, 1, store=store)
-        order = json.dumps(["elsewhere", "loop", hand.claim("top")])
+        order = json.dumps(["elsewhere", [["loop", hand.claim("top")]]])
         server.kill()
         env = clean_environment(ORCHESTRATOR_APP="chaos.mixed_app", ORCHESTRATOR_REDIS_URL=server.url)
         with Popen(command, env=env, stdin=PIPE, stdout=PIPE, stderr=STDOUT, text=True) as child:

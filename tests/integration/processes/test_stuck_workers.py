@@ -1,6 +1,9 @@
 """Workers that users' code holds up, and workers whose slots or queues change."""
 
 import json
+import os
+import signal
+import subprocess
 
 import pytest
 from support.cluster import Cluster, wait_until
@@ -138,18 +141,23 @@ def test_the_fleet_follows_flowers_controls(cluster, tmp_path):
         assert len(run.result(timeout=60)) == 4
 
 
-def test_the_tasks_of_two_dead_workers_take_turns_at_a_few_subprocesses(cluster, tmp_path):
-    count = MOST_SUBPROCESSES + 2
+def test_the_tasks_of_two_dead_workers_share_a_few_subprocesses(cluster, tmp_path):
+    count = 3 * MOST_SUBPROCESSES
     worker = cluster.add_worker(slots=count)
     run = cluster.client().submit("all_awaiting", [str(tmp_path)] * count)
     for _ in range(2):
         wait_until(lambda pid=worker.pid: arrivals(tmp_path).count(pid) == count)
         worker.kill()
+        wait_until(lambda: cluster.store.backlog().get("default") == count)
         worker = cluster.add_worker(slots=count)
     wait_until(lambda: len(arrivals(tmp_path)) >= 2 * count + MOST_SUBPROCESSES)
-    assert [task.state for task in cluster.store.tasks(run.id)] == ["running"] * count
-    assert (
-        len(worker.logs("task outlived two workers, running it in a process of its own")) == MOST_SUBPROCESSES
-    )
+    listing = subprocess.check_output(["ps", "-A", "-o", "pid=,ppid="], text=True)
+    children = [int(pid) for pid, parent in map(str.split, listing.splitlines()) if int(parent) == worker.pid]
+    assert len(children) == MOST_SUBPROCESSES
+
+    # The tasks that a subprocess takes down with it run again.
+    wait_until(lambda: children[0] in arrivals(tmp_path))
+    os.kill(children[0], signal.SIGKILL)
     open_gate(tmp_path)
-    assert worker.pid not in run.result(timeout=100)
+    pids = run.result(timeout=100)
+    assert not {worker.pid, children[0]} & set(pids) and len(set(pids)) < count

@@ -4,7 +4,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from orchestrator.protocol.records import TAKEOVER_SEQ, Commit, InboxMessage, Status, TaskRecord, Value
+from orchestrator.protocol.records import (
+    TAKEOVER_SEQ,
+    Commit,
+    InboxMessage,
+    Report,
+    Status,
+    TaskRecord,
+    Value,
+)
 
 
 def ids(dispatches):
@@ -36,6 +44,20 @@ def test_a_task_is_sent_claimed_and_reported(bench):
     lease = bench.offered()
     assert list(lease.messages) == [InboxMessage("text", "result", "spec a", claim.token)]
     assert (lease.run.version, lease.running) == (1, 0)
+
+
+def test_claims_and_reports_in_a_batch_each_get_their_own_reply(bench):
+    bench.begin("a", "b")
+    a, absent, b, rival = claims = [bench.attempt(task_id) for task_id in ("a", "absent", "b", "b")]
+    assert bench.store.claims(claims, "w") == [("spec a", 1), None, ("spec b", 2), None]
+    reports = [
+        Report(a, 1, ["chunk"], None, None, False, False),
+        *(Report(claim, 1, [], {"v": Value("1")}, "result", True, False) for claim in (absent, rival, b)),
+    ]
+    assert bench.store.reports(reports) == [True, False, False, True]
+    assert bench.states() == {"a": "running", "b": "done"}
+    assert bench.texts() == ["started a", "started b", "chunk"]
+    assert bench.store.values("r", ["v"]) == {"v": Value("1")}
 
 
 def test_a_lease_counts_running_tasks(bench):
