@@ -27,7 +27,8 @@ class Rig:
         found = {"Redis": psutil.Process(self.redis.info("server")["process_id"])}
         for child in psutil.Process().children():
             if child.status() != psutil.STATUS_ZOMBIE and "orchestrator" in (command := child.cmdline()):
-                found[command[command.index("orchestrator") + 1]] = child
+                role = command[command.index("orchestrator") + 1]
+                found[role] = child.children()[0] if role == "coordinator" else child  # Not its supervisor.
         return found
 
     def stored_bytes(self, run_id: str) -> int:

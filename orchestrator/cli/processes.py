@@ -25,14 +25,12 @@ def exit_at_once(number: int, _frame: object) -> None:
 def coordinator(settings: Settings, name: Name = None) -> None:
     """Plan the steps of runs and send their tasks. Any number can run at once."""
     from ..coordinator.process import serve
-    from ..process import restart
 
     configure_logging(settings)
     stopping = threading.Event()
 
     def stop(number: int, _frame: object) -> None:
         signal.signal(number, exit_at_once)  # The same signal again ends the process at once.
-        restart.cancel()
         stopping.set()
 
     signal.signal(signal.SIGTERM, stop)

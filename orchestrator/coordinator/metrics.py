@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import json
+import socket
+import threading
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
+from typing import get_args
 
 from prometheus_client import Counter, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from ..errors import StoreUnavailable, UnreadableRecord
-from ..graph.plan import show_path
+from ..graph.plan import Plan, Work, show_path
 from ..process.membership import queue_loads
 from ..process.monitoring import BUCKETS
 from ..process.waiting import stranded_runs
 from ..protocol.format import read
-from ..protocol.messages import Outcome, TaskSpec
+from ..protocol.messages import Outcome, OutcomeKind, TaskSpec
 from ..protocol.records import Commit, Lease, Status
 from ..protocol.scopes import HistoryEntry
 from ..store.roles import RunReader, Store
@@ -29,34 +33,75 @@ LOST = Counter("orchestrator_lost_leases", "Tasks whose worker went silent.")
 RESENT = Counter("orchestrator_resent_tasks", "Tasks whose message was lost and sent again.")
 
 
-def observe_commit(store: RunReader, lease: Lease, commit: Commit) -> None:
-    """Count a commit that was applied. A transition that lost its race is never counted."""
-    if commit.status.finished and not lease.run.status.finished:
-        FINISHED.labels(lease.run.graph, commit.status.value).inc()
-    with suppress(StoreUnavailable, UnreadableRecord):  # The tasks must still be sent.
-        _count_attempts(lease)
-        _time_steps(store, lease, len(commit.history))
+_COUNTERS = {"finished": FINISHED, "attempts": ATTEMPTS, "retries": RETRIES}
 
 
-def _time_steps(store: RunReader, lease: Lease, steps: int) -> None:
-    if steps:
-        # The step may have begun on another coordinator.
-        times = [read(HistoryEntry, text).time for text in store.recent_history(lease.run.id, steps + 1)]
-        for began, ended in pairwise(times):
-            STEP.labels(lease.run.graph).observe(ended - began)
+class CommitMetrics:
+    """Counts the commits of all of a coordinator's processes, in the main one. Make it before they fork."""
 
+    def __init__(self) -> None:
+        self._sender, self._receiver = socket.socketpair(type=socket.SOCK_DGRAM)
+        self._sender.setblocking(False)
+        self._collecting = False
 
-def _count_attempts(lease: Lease) -> None:
-    for message in lease.messages:
-        if message.spec is None:
-            continue
-        outcome = read(Outcome, message.text).kind if message.kind == "text" else message.kind
-        if outcome != "opened":
-            spec = read(TaskSpec, message.spec)
-            where = lease.run.graph, show_path(spec.path)
-            ATTEMPTS.labels(*where, outcome).inc()
-            if spec.failures or spec.crashes:
-                RETRIES.labels(*where).inc()
+    def collect(self, plans: Mapping[str, Plan]) -> None:
+        """Keep the counts in this process. Each starts at 0, since `rate` cannot see a series being born."""
+        for graph, plan in plans.items():
+            STEP.labels(graph)
+            for status in Status:
+                if status.finished:
+                    FINISHED.labels(graph, status.value)
+            for path, node in plan.walk():
+                if isinstance(node.body, Work):
+                    RETRIES.labels(graph, show_path(path))
+                    for outcome in set(get_args(OutcomeKind)) - {"opened"}:
+                        ATTEMPTS.labels(graph, show_path(path), outcome)
+        self._collecting = True
+        threading.Thread(target=self._receive, name="metrics", daemon=True).start()
+
+    def stop_collecting(self) -> None:
+        """Leave all further counts to this process's successor."""
+        self._collecting = False
+
+    def observe(self, store: RunReader, lease: Lease, commit: Commit) -> None:
+        """Count a commit that was applied. A transition that lost its race is never counted."""
+        if commit.status.finished and not lease.run.status.finished:
+            self._record("finished", [lease.run.graph, commit.status.value])
+        with suppress(StoreUnavailable, UnreadableRecord):  # The tasks must still be sent.
+            self._count_attempts(lease)
+            self._time_steps(store, lease, len(commit.history))
+
+    def _time_steps(self, store: RunReader, lease: Lease, steps: int) -> None:
+        if steps:
+            # The step may have begun on another coordinator.
+            times = [read(HistoryEntry, text).time for text in store.recent_history(lease.run.id, steps + 1)]
+            for began, ended in pairwise(times):
+                self._record("step", [lease.run.graph], ended - began)
+
+    def _count_attempts(self, lease: Lease) -> None:
+        for message in lease.messages:
+            if message.spec is None:
+                continue
+            outcome = read(Outcome, message.text).kind if message.kind == "text" else message.kind
+            if outcome != "opened":
+                spec = read(TaskSpec, message.spec)
+                where = [lease.run.graph, show_path(spec.path)]
+                self._record("attempts", [*where, outcome])
+                if spec.failures or spec.crashes:
+                    self._record("retries", where)
+
+    def _record(self, metric: str, labels: Sequence[str], amount: float = 1) -> None:
+        if not self._collecting:
+            with suppress(OSError):  # The buffer fills if there is no main process for long.
+                self._sender.send(json.dumps([metric, labels, amount]).encode())
+        elif metric == "step":
+            STEP.labels(*labels).observe(amount)
+        else:
+            _COUNTERS[metric].labels(*labels).inc(amount)
+
+    def _receive(self) -> None:
+        while self._collecting:
+            self._record(*json.loads(self._receiver.recv(2**16)))
 
 
 class FleetCollector(Collector):

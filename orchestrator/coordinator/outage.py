@@ -5,10 +5,13 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TypeVar
 
 from ..errors import StoreFull, StoreUnavailable
 from ..logs import log
 from ..store.roles import RETRY_SECONDS, Scheduler
+
+T = TypeVar("T")
 
 
 class Outage:
@@ -20,10 +23,10 @@ class Outage:
         self.down = False
         """Whether Redis could not be reached. A full Redis is not down: it still renews leases."""
 
-    def retrying(self, action: Callable[[], None]) -> None:
-        """Do `action`. If it raises, pause so that the caller's loop can try again."""
+    def retrying(self, action: Callable[[], T]) -> T | None:
+        """Return `action()`. If it raises, pause so that the caller's loop can try again."""
         try:
-            action()
+            result = action()
         except StoreUnavailable as error:
             self.down = not isinstance(error, StoreFull)
             was_logged, self._logged = self._logged, True
@@ -38,6 +41,8 @@ class Outage:
             self.down = False
             if self._logged:
                 self._log_if_over()
+            return result
+        return None
 
     def _log_if_over(self) -> None:
         """An action that had nothing to write succeeds on a full Redis too."""

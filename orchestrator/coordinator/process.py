@@ -1,11 +1,14 @@
-"""The coordinator process."""
+"""The coordinator: a supervisor, and the child processes that do its work."""
 
 from __future__ import annotations
 
+import os
 import threading
+from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
+from wsgiref.simple_server import WSGIServer
 
 from prometheus_client import REGISTRY
 
@@ -15,57 +18,160 @@ from ..logs import log
 from ..process import restart
 from ..process.broker import Broker
 from ..process.connect import check_server, open_store
-from ..process.loading import load_app
+from ..process.loading import App, load_app
 from ..process.membership import Membership, member_id
-from ..process.monitoring import endpoints
+from ..process.monitoring import bind, endpoints
 from ..process.settings import Settings
 from ..protocol.records import Member
+from ..store.roles import Store
+from .guard import Guard
 from .inbox import InboxConsumer
-from .metrics import FleetCollector, observe_commit
+from .link import MAIN, Assign, Post, Quarantine, Ready, Recover, Recovered, Replace, Stop
+from .metrics import CommitMetrics, FleetCollector
+from .recovery import recover
 from .stranded import StrandedRunWatcher
+from .supervisor import Supervisor
 from .sweeper import Sweeper
 
 
 def serve(settings: Settings, stopping: threading.Event, name: str | None = None) -> None:
-    """Advance runs of the app's graphs until `stopping` is set.
+    """Advance runs of the app's graphs until `stopping` is set. Call it while the process has one thread.
 
-    Raises `StoreUnavailable` if Redis cannot be reached at the start, and outlasts any later outage.
+    It returns or raises in each child too. The first raises `StoreUnavailable` if Redis cannot be reached at
+    the start, and the coordinator outlasts any later outage.
     """
-    plans, waiting, placeholders = load_app(settings.app)
+    coordinator, server = member_id("coordinator", name), bind(settings)
+    metrics = CommitMetrics() if server else None
+    if (post := Supervisor(settings.callback_seconds, stopping).run()) is None:
+        log.info("coordinator stopped", coordinator=coordinator)
+        return
+    app = load_app(settings.app)
     tracing.export("coordinator")
-    member = Member(member_id("coordinator", name), "coordinator", list(plans))
-    check_server(settings)
-    with ExitStack() as stack:
-        store = stack.enter_context(closing(open_store(settings)))
-        broker = stack.enter_context(closing(Broker(settings)))
-        store.register(replace(member, graphs=[*plans, *waiting]))  # So that clients may submit to them all.
-        membership = Membership(store, member)
-        stack.callback(membership.leave)
-        REGISTRY.register(fleet := FleetCollector(store))
-        stack.callback(REGISTRY.unregister, fleet)
-        stack.enter_context(endpoints(settings, lambda: membership.listed and not stopping.is_set()))
-        for warning in store.warnings():
-            log.warning(warning)
+    if post.first:
+        check_server(settings)
+    with closing(open_store(settings)) as store, closing(Broker(settings)) as broker:
+        _Child(settings, post, app, store, broker, metrics, stopping).serve(coordinator, server)
 
+
+class _Child:
+    """The main process, or one that serves quarantined graphs and does nothing else."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        post: Post,
+        app: App,
+        store: Store,
+        broker: Broker,
+        metrics: CommitMetrics | None,
+        stopping: threading.Event,
+    ) -> None:
+        self._settings, self._post, self._app, self._stopping = settings, post, app, stopping
+        self._store, self._broker, self._metrics = store, broker, metrics
+        self._graphs = self._own_graphs(post.quarantined)
+        self._duties = ExitStack()
+        """Ends what only the main process does."""
+        self._ending = threading.Lock()
+        self._replaced = False
+
+    def serve(self, coordinator: str, server: WSGIServer | None) -> None:
+        settings, post, store = self._settings, self._post, self._store
+        member = Member(coordinator, "coordinator", list(self._app.plans))
         stepper = RunStepper(
             store,
-            plans,
+            self._app.plans,
             callback_seconds=settings.callback_seconds,
             retention_seconds=settings.retention_seconds,
         )
-        sweeper = Sweeper(store, broker, stopping)
+        guard = Guard(
+            store,
+            stepper,
+            post.board,
+            settings.callback_seconds,
+            main=post.number == MAIN,
+            quarantine=self._quarantine,
+            on_overrun=self._on_overrun,
+        )
+        on_commit = partial(self._metrics.observe, store) if self._metrics else None
+        inbox = InboxConsumer(
+            store, lambda: self._graphs, guard.plan, self._broker.send, self._stopping, post.board, on_commit
+        )
+        post.link.send(Ready())
+        try:
+            if post.number == MAIN:
+                self._begin_duties(member, server)
+            threading.Thread(target=self._obey, name="link", daemon=True).start()
+            restart.when_ready(self._app.placeholders, self._ask_for_successor)
+            inbox.serve()
+        finally:
+            self._end_duties()
+
+    def _begin_duties(self, member: Member, server: WSGIServer | None) -> None:
+        store, duties, stopping = self._store, self._duties, self._stopping
+        if self._post.first:
+            # Clients may submit to the graphs that wait, too.
+            store.register(replace(member, graphs=[*self._app.plans, *self._app.waiting]))
+            for warning in store.warnings():
+                log.warning(warning)
+        membership = Membership(store, member)
+        duties.callback(lambda: membership.leave(retire=not self._replaced))
+        if self._metrics:
+            self._metrics.collect(self._app.plans)
+        REGISTRY.register(FleetCollector(store))
+        sweeper = Sweeper(store, self._broker, stopping)
         store.watch_due(lambda: sweeper.sweep_within(0))
-        sweeping = threading.Thread(target=sweeper.serve, name="sweeper", daemon=True)
-        sweeping.start()
-        watcher = StrandedRunWatcher(store, plans, stopping)
-        watching = threading.Thread(target=watcher.serve, name="stranded", daemon=True)
-        watching.start()
-        log.info("coordinator ready", coordinator=member.id, graphs=list(plans))
-        restart.when_ready(placeholders, stopping.set)
-        on_commit = None if settings.metrics_port is None else partial(observe_commit, store)
-        InboxConsumer(store, member.graphs, stepper.plan, broker.send, stopping, on_commit).serve()
-        sweeper.sweep_within(0)
-        sweeping.join()
-        watching.join()
-    log.info("coordinator stopped", coordinator=member.id)
-    restart.perform_if_wanted()
+        for name, duty in (
+            ("sweeper", sweeper),
+            ("stranded", StrandedRunWatcher(store, self._app.plans, stopping)),
+        ):
+            thread = threading.Thread(target=duty.serve, name=name, daemon=True)
+            thread.start()
+            duties.callback(thread.join)
+        duties.callback(sweeper.sweep_within, 0)
+        duties.callback(stopping.set)
+
+        def ready() -> bool:
+            return membership.listed and (self._replaced or not stopping.is_set())
+
+        duties.enter_context(endpoints(self._settings, ready, server=server))
+        if self._post.first:
+            log.info("coordinator ready", coordinator=member.id, graphs=member.graphs)
+        else:
+            log.info("main process replaced", coordinator=member.id, pid=os.getpid())
+
+    def _end_duties(self) -> None:
+        with self._ending:
+            self._duties.close()
+
+    def _obey(self) -> None:
+        while (message := self._post.link.receive()) is not None:
+            match message:
+                case Assign(quarantined):
+                    self._graphs = self._own_graphs(quarantined)
+                case Recover():
+                    recover(self._store, self._broker, message)
+                    self._post.link.send(Recovered(message.holder))
+                case Stop(coordinator_goes_on):
+                    self._replaced = coordinator_goes_on
+                    self._stopping.set()
+                    if self._replaced:
+                        self._end_duties()
+        os._exit(1)  # The supervisor was killed.
+
+    def _own_graphs(self, quarantined: Mapping[str, int]) -> list[str]:
+        return [graph for graph in self._app.plans if quarantined.get(graph, MAIN) == self._post.number]
+
+    def _quarantine(self, graph: str) -> None:
+        self._post.link.send(Quarantine(graph))
+        if self._post.number == MAIN:
+            self._graphs = [each for each in self._graphs if each != graph]
+
+    def _on_overrun(self, graph: str) -> None:
+        """A thread cannot be stopped, so the process goes."""
+        self._quarantine(graph)
+        self._ask_for_successor()
+
+    def _ask_for_successor(self) -> None:
+        if self._metrics:
+            self._metrics.stop_collecting()
+        self._post.link.send(Replace())

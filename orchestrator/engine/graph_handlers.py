@@ -28,7 +28,8 @@ class GraphHandlerDispatcher:
                 declared_handlers(transition.plan, event.path), self._runtime.handlers
             ):
                 try:
-                    transition.reads.call(partial(self._call_hook, transition, event, handlers))
+                    name = f"The hook on_{event.hook} of {show_path(event.path) or transition.plan.name!r}"
+                    transition.reads.call(name, partial(self._call_hook, transition, event, handlers))
                 except StoreUnavailable:
                     raise
                 except Exception:

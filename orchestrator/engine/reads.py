@@ -3,19 +3,46 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future, wait
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from typing import TypeVar
 
+from ..errors import OrchestratorError
 from ..execution.runtime import Runtime
-from ..protocol.records import Lease
+from ..protocol.records import Lease, Value
 from ..store.cache import StoredValues, ValueCache
 from ..store.roles import Store
 from ..streams import background
 from ..streams.isolation import copy_context, isolated
 
 T = TypeVar("T")
+
+POLL_SECONDS = 0.05
+"""How often a call's deadline is checked."""
+
+LONGEST_GAP_SECONDS = 0.25
+"""The most that one check counts. A longer gap means that the process was frozen, and the call with it."""
+
+
+class CallWatch:
+    """Is told of a transition's calls to users' code, if they have a deadline. This base does nothing."""
+
+    def calling(self, name: str) -> AbstractContextManager[None]:
+        """Surrounds a call. It may raise in the call's stead."""
+        return nullcontext()
+
+    def clock(self) -> float:
+        """The time on which deadlines run. It may lag behind `time.monotonic`."""
+        return time.monotonic()
+
+    def overran(self, name: str) -> None:
+        """The call has passed its deadline, and is left running."""
+
+
+def timed_out(seconds: float) -> TimeoutError:
+    return TimeoutError(f"no result within {seconds:g} s. Move slow work into a node.")
 
 
 class StoreReads(StoredValues):
@@ -27,11 +54,20 @@ class StoreReads(StoredValues):
         owner: object,
         runtime: Runtime,
         deadline: float | None,
+        watch: CallWatch | None = None,
     ) -> None:
-        super().__init__(partial(store.values, lease.run.id), cache, owner)
+        super().__init__(self._values, cache, owner)
+        self._reading = False
         self._store, self._lease, self._run_id, self._deadline = store, lease, lease.run.id, deadline
         self._renew_at = time.monotonic() + store.lease_seconds / 3
-        self._runtime = runtime
+        self._runtime, self._watch = runtime, watch or CallWatch()
+
+    def _values(self, value_ids: Sequence[str], known: Collection[str]) -> Mapping[str, Value]:
+        self._reading = True
+        try:
+            return self._store.values(self._run_id, value_ids, known)
+        finally:
+            self._reading = False
 
     def records(self, names: Sequence[str] | None) -> dict[str, str]:
         self._renew()
@@ -55,7 +91,7 @@ class StoreReads(StoredValues):
     def resolve(self, result: object) -> object:
         return self._runtime.resolve(result)
 
-    def call(self, thunk: Callable[[], T]) -> T:
+    def call(self, name: str, thunk: Callable[[], T]) -> T:
         if self._deadline is None:
             return isolated(thunk)
         outcome: Future[T] = Future()
@@ -66,19 +102,29 @@ class StoreReads(StoredValues):
             except BaseException as error:
                 outcome.set_exception(error)
 
-        give_up_at = time.monotonic() + self._deadline
-        background.spawn(partial(copy_context().run, run))
-        while not outcome.done():
-            self._renew()
-            now = time.monotonic()
-            if now >= give_up_at:
-                raise TimeoutError(f"no result within {self._deadline:g} s. Move slow work into a node.")
-            wait([outcome], min(give_up_at, self._renew_at) - now)
+        self._renew()
+        with self._watch.calling(name):
+            left, counted_until = self._deadline, time.monotonic()
+            background.spawn(partial(copy_context().run, run))
+            while not wait([outcome], POLL_SECONDS).done:
+                self._renew()
+                now = max(self._watch.clock(), counted_until)
+                if not self._reading:  # A slow store is not the user's fault.
+                    left -= min(now - counted_until, LONGEST_GAP_SECONDS)
+                counted_until = now
+                if left <= 0 and not outcome.done():
+                    self._watch.overran(name)
+                    raise timed_out(self._deadline)
         if (raised := outcome.exception()) is not None:  # `result` would miss an exception that is falsy.
             raise raised
         return outcome.result()
 
     def _renew(self) -> None:
+        """Extend the lease on another thread, so that a call stays watched while the store is away."""
         if time.monotonic() >= self._renew_at:
-            self._store.extend(self._lease)
             self._renew_at = time.monotonic() + self._store.lease_seconds / 3
+            background.spawn(self._extend)
+
+    def _extend(self) -> None:
+        with suppress(OrchestratorError):  # The commit meets the same error.
+            self._store.extend(self._lease)

@@ -26,7 +26,7 @@ from ..protocol.records import DEFAULT_RETENTION_SECONDS, Commit, Dispatch, Leas
 from ..store.cache import ValueCache, owner_key
 from ..store.roles import Store
 from .graph_handlers import GraphHandlerDispatcher
-from .reads import StoreReads
+from .reads import CallWatch, StoreReads
 from .stranding import log_change, mark_stranded
 
 NEWER_WAIT_SECONDS = 2.0
@@ -60,11 +60,11 @@ class RunStepper:
             log.error("run cannot be written", run=lease.run.id, error=str(error))
             return []
 
-    def plan(self, lease: Lease) -> Commit | None:
+    def plan(self, lease: Lease, watch: CallWatch | None = None) -> Commit | None:
         """Return what to commit, or None if the lease was released. Raises only `StoreUnavailable`."""
         run, store, began = lease.run, self._store, time.time_ns()
         owner = owner_key(lease.connection_epoch, run.id, run.graph, run.thread)
-        reads = StoreReads(store, lease, self._cache, owner, self._runtime, self._callback_seconds)
+        reads = StoreReads(store, lease, self._cache, owner, self._runtime, self._callback_seconds, watch)
         try:
             transition = plan_transition(self._plans[run.graph], lease, reads, self._retention)
             commit = transition.commit
@@ -84,17 +84,17 @@ class RunStepper:
                     store.release(lease, NEWER_WAIT_SECONDS)
                 return None
             log.error("run cannot be read", run=run.id, error=str(error))
-            commit = self._give_up(lease, error)
+            commit = self.give_up(lease, error)
         except Exception as error:
             log.exception("run could not be advanced", run=run.id)
-            commit = self._give_up(lease, RunFailed(f"Orchestrator could not advance the run: {error!r}"))
+            commit = self.give_up(lease, RunFailed(f"Orchestrator could not advance the run: {error!r}"))
         if commit.stranded or run.stranded:
             log_change(run, commit.stranded)
         if commit.status is not Status.RUNNING and (run.thread is None or commit.status is Status.PAUSED):
             self._cache.forget(owner)
         return commit
 
-    def _give_up(self, lease: Lease, error: OrchestratorError) -> Commit:
+    def give_up(self, lease: Lease, error: OrchestratorError) -> Commit:
         """Answer every request with the error, and fail the run unless it is over. Its records stay."""
         commit = Commit(
             lease.run.status, retention=self._retention, hold_thread=False if lease.thread else None

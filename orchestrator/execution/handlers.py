@@ -42,7 +42,7 @@ class RunInfo:
     data: dict[str, Any] = field(default_factory=dict)
     """A dict in which this handler can keep things from the start hook until the end hook.
 
-    For a graph, it is empty again if another coordinator calls the end hook.
+    For a graph, it is empty again if another process calls the end hook.
     """
 
 

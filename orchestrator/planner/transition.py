@@ -52,8 +52,8 @@ class PlannerReads(Values, Protocol):
 
     def history(self) -> list[str]: ...
 
-    def call(self, thunk: Callable[[], T]) -> T:
-        """Run users' code. Raises `TimeoutError` if it overruns its deadline."""
+    def call(self, name: str, thunk: Callable[[], T]) -> T:
+        """Run the users' code that `name` describes. Raises `TimeoutError` if it overruns its deadline."""
 
     def resolve(self, result: Any) -> Any:
         """Inside `call`, await what a user's function returned, if that function was async."""
@@ -260,21 +260,22 @@ class Transition:
 
         The thunk must not change the transition, since it is left running if it overruns its deadline.
         """
+        node = show_path(path) or None
+        name = f"{label} at {node!r}" if node else label
         try:
-            return self.reads.call(thunk)
+            return self.reads.call(name, thunk)
         except (StoreUnavailable, UnreadableRecord, NeedsCommit):
             raise
         except BaseException as error:
-            node = show_path(path) or None
             # An error that extends only the root, such as `ToolError`, would lose its name on its way to the
             # client. So it is wrapped, like any error that is not ours.
             ours = issubclass(type(error), OrchestratorError)  # `isinstance` could run the error's own code.
             if ours and isinstance(error, OrchestratorError) and known_class(error) is not OrchestratorError:
                 if isinstance(error, InvalidInput) and node and not error.node:
-                    error.args = (f"{label} at {node!r}: {text_of(error)}",)
+                    error.args = (f"{name}: {text_of(error)}",)
                 error.node = error.node or node
                 raise
-            raise NodeFailed.wrap(error, f"{label} at {node!r}" if node else label, node=node) from error
+            raise NodeFailed.wrap(error, name, node=node) from error
 
     def finish(self) -> None:
         """Complete the commit with every record that this transition changed."""

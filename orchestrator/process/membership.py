@@ -56,11 +56,13 @@ class Membership:
             self._member = member
             self._register()
 
-    def leave(self) -> None:
+    def leave(self, *, retire: bool = True) -> None:
+        """Without `retire` the entry stays, for a successor that has the same id."""
         self._left.set()
         self._thread.join()
-        with suppress(StoreUnavailable):  # The entry runs out by itself.
-            self._store.retire(self._member.id)
+        if retire:
+            with suppress(StoreUnavailable):  # The entry runs out by itself.
+                self._store.retire(self._member.id)
 
     def _renew(self) -> None:
         while not self._left.wait(self._store.lease_seconds / 2):

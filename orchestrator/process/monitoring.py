@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import socket
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from socketserver import ThreadingMixIn
+from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 from wsgiref.types import StartResponse, WSGIEnvironment
 
-from prometheus_client import make_wsgi_app, start_http_server
+from prometheus_client import make_wsgi_app
 
 from ..errors import OrchestratorError
 from ..logs import log
@@ -16,15 +20,49 @@ BUCKETS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 60, 300, 1800)
 """Seconds, from a step that does nothing to a long call of a model."""
 
 
+class _Server(ThreadingMixIn, WSGIServer):
+    daemon_threads = True
+
+    def __init__(self, address: str, port: int) -> None:
+        self.address_family = socket.getaddrinfo(address or None, port, flags=socket.AI_PASSIVE)[0][0]
+        super().__init__((address, port), _QuietHandler)
+        self.socket.settimeout(0.1)  # Another process that shares the port may take a connection first.
+
+
+class _QuietHandler(WSGIRequestHandler):
+    def log_message(self, format: str, *args: object) -> None:
+        """Probes come every few seconds."""
+
+
+def bind(settings: Settings) -> WSGIServer | None:
+    """Open the port, if the settings give one. This starts no thread, so forked children can serve it."""
+    if settings.metrics_port is None:
+        return None
+    try:
+        server = _Server(settings.metrics_address, settings.metrics_port)
+    except OSError as error:
+        raise OrchestratorError(
+            f"Cannot serve metrics on {settings.metrics_address}, port {settings.metrics_port}: "
+            f"{error.strerror}. Give each process its own --metrics-port."
+        ) from None
+    log.info("serving metrics", address=settings.metrics_address, port=server.server_port)
+    return server
+
+
 @contextmanager
 def endpoints(
-    settings: Settings, ready: Callable[[], bool], fault: Callable[[], str | None] = lambda: None
+    settings: Settings,
+    ready: Callable[[], bool],
+    fault: Callable[[], str | None] = lambda: None,
+    *,
+    server: WSGIServer | None = None,
 ) -> Iterator[None]:
     """Serve the process's metrics, the user's own included, if the settings give a port.
 
     `fault` gives the reason, if there is one, why the process can do no work and should be restarted.
+    `server` is from `bind`, if the port is open already.
     """
-    if settings.metrics_port is None:
+    if (server := server or bind(settings)) is None:
         yield
         return
     metrics = make_wsgi_app()
@@ -43,15 +81,8 @@ def endpoints(
         respond(status, [("Content-Type", "text/plain; charset=utf-8")])
         return [f"{line}\n".encode(errors="replace") for line in (status, reason) if line]
 
-    try:
-        server, _ = start_http_server(settings.metrics_port, settings.metrics_address)
-    except OSError as error:
-        raise OrchestratorError(
-            f"Cannot serve metrics on {settings.metrics_address}, port {settings.metrics_port}: "
-            f"{error.strerror}. Give each process its own --metrics-port."
-        ) from None
     server.set_app(route)
-    log.info("serving metrics", address=settings.metrics_address, port=server.server_port)
+    threading.Thread(target=server.serve_forever, name="endpoints", daemon=True).start()
     try:
         yield
     finally:

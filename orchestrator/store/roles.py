@@ -162,11 +162,11 @@ class Scheduler(StoreBase, Protocol):
         thread or one of its inbox messages is newer than this release.
         """
 
-    def leases(self, graphs: Sequence[str], wait: float, most: int) -> list[Lease]:
+    def leases(self, graphs: Sequence[str], wait: float, most: int, holder: str = "") -> list[Lease]:
         """Like `lease`, for up to `most` runs (fewer than 256), those that have waited longest first.
 
         Graphs take turns within a batch, so no backlog hides another graph's run. A run whose lease is
-        `suspect` comes alone.
+        `suspect` comes alone. The tokens begin with `holder`.
         """
 
     def extend(self, lease: Lease) -> None:
@@ -186,6 +186,9 @@ class Scheduler(StoreBase, Protocol):
 
     def release(self, lease: Lease, delay: float) -> None:
         """Give a run back unchanged, to be offered again after `delay` seconds."""
+
+    def release_all(self, holder: str) -> None:
+        """Give back the runs that a dead process has leased, even if the replies never reached it."""
 
     def note(self, lease: Lease, text: str | None) -> None:
         """Set or remove this lease's one note, which the run's later leases get until there is a commit.

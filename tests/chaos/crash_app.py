@@ -1,6 +1,7 @@
 """The graphs of the crash tests. With OLD_RELEASE set, they lack a graph and a node."""
 
 import os
+import signal
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -25,9 +26,14 @@ def relay(chunks: Iterator[str]) -> Iterator[str]:
     yield from chunks
 
 
+def kill_the_coordinator():
+    os.kill(os.getppid(), signal.SIGKILL)  # Or the supervisor would replace this process.
+    os._exit(9)
+
+
 def dies_once(_: str) -> str:
     if probe.record("condition") == 1:
-        os._exit(9)
+        kill_the_coordinator()
     return END
 
 
@@ -80,7 +86,7 @@ _send = Broker.send
 
 def _die_before_sending(broker, dispatches):
     if any(task.graph == "routed" and task.step == 2 for task in dispatches) and probe.record("send") == 1:
-        os._exit(9)
+        kill_the_coordinator()
     _send(broker, dispatches)
 
 

@@ -135,7 +135,7 @@ def test_a_live_worker_runs_a_node_once_whatever_happens_around_it(namespace):
 def test_coordinators_may_all_die_within_a_turn_or_between_a_commit_and_its_send(cluster):
     *coordinators, _ = start(cluster, coordinators=2)
     run = cluster.client().submit("routed", "x")
-    assert [node.wait() for node in coordinators] == [9, 9]
+    assert [node.wait() for node in coordinators] == [-9, -9]
     assert run.status() is Status.RUNNING
     cluster.add_coordinator()
     assert run.result(timeout=30) == "xab"

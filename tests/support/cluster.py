@@ -12,7 +12,7 @@ import os
 import secrets
 import signal
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from orchestrator import Client
@@ -61,11 +61,25 @@ class Node:
         self.process.wait()
 
     def freeze(self):
-        """Stop the process, though not the children of a prefork pool."""
-        self.process.send_signal(signal.SIGSTOP)
+        """Stop the process, with a coordinator's children, though not those of a prefork pool."""
+        self._signal(signal.SIGSTOP)
 
     def thaw(self):
-        self.process.send_signal(signal.SIGCONT)
+        self._signal(signal.SIGCONT)
+
+    def children(self):
+        """The process ids of its children."""
+        with suppress(FileNotFoundError):
+            return [
+                int(pid) for pid in Path(f"/proc/{self.pid}/task/{self.pid}/children").read_text().split()
+            ]
+        return []
+
+    def _signal(self, number):
+        self.process.send_signal(number)
+        for pid in self.children() if self.id.startswith("coordinator") and self.alive else ():
+            with suppress(ProcessLookupError):
+                os.kill(pid, number)
 
     def terminate(self):
         """Ask it to drain. `wait` gives its exit code."""

@@ -25,7 +25,7 @@ def add_message(state: StoreState, run: RunEntity, message: MessageRow, *, quiet
         wake(state, run)
 
 
-def take(state: StoreState, graphs: Sequence[str], most: int) -> list[Lease]:
+def take(state: StoreState, graphs: Sequence[str], most: int, holder: str) -> list[Lease]:
     """Lease runs of each graph in turn, the oldest first."""
     leases: list[Lease] = []
     taken: dict[str, int] = {}
@@ -37,8 +37,8 @@ def take(state: StoreState, graphs: Sequence[str], most: int) -> list[Lease]:
         taken[graph] = taken.get(graph, 0) + 1
         run = state.runs[firsts[graph][0]]
         if _is_suspect(run):
-            return leases or [_lease(state, run)]
-        leases.append(_lease(state, run))
+            return leases or [_lease(state, run, holder)]
+        leases.append(_lease(state, run, holder))
     return leases
 
 
@@ -47,8 +47,8 @@ def _is_suspect(run: RunEntity) -> bool:
     return run.inbox[ONLY].token is not None or bool(run.head.notes)
 
 
-def _lease(state: StoreState, run: RunEntity) -> Lease:
-    token, suspect = state.token(), _is_suspect(run)
+def _lease(state: StoreState, run: RunEntity, holder: str) -> Lease:
+    token, suspect = holder + state.token(), _is_suspect(run)
     state.put(run, "inbox", ONLY, InboxRow(False, state.now + state.lease_seconds, token, state.owner))
 
     first, consumed = run.head.cleared, min(len(run.news), MAX_LEASE_MESSAGES)
@@ -90,6 +90,12 @@ def release(state: StoreState, run: RunEntity, lease: Lease, delay: float) -> No
     if holds(run, lease):
         until = state.now + delay if delay > 0 else None
         state.put(run, "inbox", ONLY, InboxRow(run.inbox[ONLY].woken, until))
+
+
+def release_all(state: StoreState, holder: str) -> None:
+    for run in list(state.runs.values()):
+        if (row := run.inbox.get(ONLY)) and row.until is not None and (row.token or "").startswith(holder):
+            state.put(run, "inbox", ONLY, InboxRow(row.woken, None))
 
 
 def note(state: StoreState, run: RunEntity, lease: Lease, text: str | None) -> None:

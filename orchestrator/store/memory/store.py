@@ -253,15 +253,18 @@ class MemoryStore(ForkAware):
     def lease(self, graphs: Sequence[str], wait: float) -> Lease | None:
         return next(iter(self.leases(graphs, wait, 1)), None)
 
-    def leases(self, graphs: Sequence[str], wait: float, most: int) -> list[Lease]:
+    def leases(self, graphs: Sequence[str], wait: float, most: int, holder: str = "") -> list[Lease]:
         if wait <= 0:
             with self._state as state:
-                return inbox.take(state, graphs, most)
+                return inbox.take(state, graphs, most, holder)
         deadline = time.monotonic() + wait
         woken = threading.Event()
         unsubscribe = self.watch_inbox(woken.set)
         try:
-            while not (leases := self.leases(graphs, 0, most)) and (left := deadline - time.monotonic()) > 0:
+            while (
+                not (leases := self.leases(graphs, 0, most, holder))
+                and (left := deadline - time.monotonic()) > 0
+            ):
                 woken.wait(min(left, self._look_every))
                 woken.clear()
             return leases
@@ -284,6 +287,10 @@ class MemoryStore(ForkAware):
         with self._state as state:
             if run := state.run(lease.run.id):
                 inbox.release(state, run, lease, delay)
+
+    def release_all(self, holder: str) -> None:
+        with self._state as state:
+            inbox.release_all(state, holder)
 
     def note(self, lease: Lease, text: str | None) -> None:
         with self._state as state:

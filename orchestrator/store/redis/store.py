@@ -45,7 +45,17 @@ from .subscriber import Subscriber
 from .transport import Command, Refused, TooFewReplicas, Transport, damaged, newer
 from .wire import Argument, counted, micros, optional
 
-UNREPLICATED = {"renew", "extend", "release", "resend", "register", "read_members", "commit_page"}
+UNREPLICATED = {
+    "renew",
+    "extend",
+    "release",
+    "release_all",
+    "note",
+    "resend",
+    "register",
+    "read_members",
+    "commit_page",
+}
 """Scripts that wait for no replica, like `lease`. If a failover loses one, no caller has been misled."""
 
 
@@ -315,11 +325,11 @@ class RedisStore(ForkAware):
     def lease(self, graphs: Sequence[str], wait: float) -> Lease | None:
         return next(iter(self.leases(graphs, wait, 1)), None)
 
-    def leases(self, graphs: Sequence[str], wait: float, most: int) -> list[Lease]:
+    def leases(self, graphs: Sequence[str], wait: float, most: int, holder: str = "") -> list[Lease]:
         if not graphs:
             time.sleep(max(wait, 0))
             return []
-        deadline, stem = time.monotonic() + wait, secrets.token_hex(7)
+        deadline, stem = time.monotonic() + wait, holder + secrets.token_hex(7)
         take = self._script("lease", stem, most, MAX_LEASE_MESSAGES, *counted(graphs), *counted(HOT_RECORDS))
         wakeup_lists = [self._keys.key("bell", graph) for graph in graphs]
         # Only the first trip signals, or a run that is left for others would end every wait at once.
@@ -382,6 +392,9 @@ class RedisStore(ForkAware):
 
     def release(self, lease: Lease, delay: float) -> None:
         self._call_on(lease.run.id, "release", lease.token, micros(delay))
+
+    def release_all(self, holder: str) -> None:
+        self._call("release_all", holder)
 
     def note(self, lease: Lease, text: str | None) -> None:
         self._call_on(lease.run.id, "note", lease.token, optional(text))

@@ -1,9 +1,10 @@
 """Finished runs expire. Paused runs and threads stay, and cost an idle coordinator nothing."""
 
 import itertools
-import subprocess
+import re
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 import redis
@@ -91,7 +92,8 @@ def idle_cost(cluster, raw):
     before = raw.info("stats")
     time.sleep(cluster.settings.lease_seconds)
     after = raw.info("stats")
-    kilobytes = subprocess.check_output(["ps", "-o", "rss=", "-p", str(cluster.nodes[0].pid)])
+    [main] = cluster.nodes[0].children()
+    kilobytes = re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{main}/status").read_text())[1]
     traffic = (after[name] - before[name] for name in ("total_commands_processed", "total_net_output_bytes"))
     return *traffic, int(kilobytes) / 1024
 

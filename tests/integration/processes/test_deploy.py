@@ -113,7 +113,7 @@ import os, pathlib
 from support.cluster import wait_until
 from support.process_graphs import letters
 
-print("pid", os.getpid(), flush=True)
+print("pid", os.getppid() or os.getpid(), flush=True)  # A coordinator imports the app in a child.
 wait_until(pathlib.Path(__file__).with_suffix(".go").exists)
 """
 

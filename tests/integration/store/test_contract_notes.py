@@ -54,3 +54,12 @@ def test_graphs_take_turns_in_a_batch(bench):
         bench.store.submit(Submission(run_id, graph, "digest", "input"))
     taken = [[lease.run.id for lease in bench.store.leases(["g", "h"], 0, 3)] for _ in range(2)]
     assert taken == [["a", "y", "b"], ["c", "z", "d"]]
+
+
+def test_all_the_leases_of_one_holder_are_released(bench):
+    for run_id in "abc":
+        bench.submit(run_id)
+    for holder in "dead", "live", "dead":
+        bench.store.leases(["g"], 0, 1, holder)
+    bench.store.release_all("dead")
+    assert [sorted(batch(bench)), batch(bench)] == [["a", "c"], []]

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import pytest
 from support.redis_store import opened, task, until
 
+from orchestrator.coordinator.board import Board
 from orchestrator.coordinator.inbox import InboxConsumer
 from orchestrator.errors import UnreadableRecord
 from orchestrator.protocol.records import Commit, Member, Status, Submission
@@ -31,7 +32,12 @@ def serving(store, plan):
     """Gives the ids of the runs whose tasks are sent."""
     sent, stopping = [], threading.Event()
     inbox = InboxConsumer(
-        store, ["g"], plan, lambda tasks: sent.extend(task.run_id for task in tasks), stopping
+        store,
+        lambda: ["g"],
+        plan,
+        lambda tasks: sent.extend(task.run_id for task in tasks),
+        stopping,
+        Board(),
     )
     thread = threading.Thread(target=inbox.serve)
     thread.start()
