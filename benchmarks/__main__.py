@@ -8,7 +8,7 @@ from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
 
-from . import agent_turns, replicas, report, scale, startup, steps, streams
+from . import agent_turns, replicas, report, scale, slots, startup, steps, streams
 from .figures import Figure
 
 PARTS = {
@@ -17,6 +17,7 @@ PARTS = {
         *(steps.celery, steps.temporal, steps.events, steps.in_process, streams.streams, startup.startup),
         agent_turns.agent_turns,
         replicas.replicas,
+        *(slots.async_nodes, slots.distance, slots.streaming_agents),
         *(scale.workers, scale.growth, scale.storage, scale.capacity, scale.idle, scale.soak),
     )
 }

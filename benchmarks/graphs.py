@@ -1,5 +1,6 @@
 """The graphs that the benchmarks run."""
 
+import asyncio
 import base64
 import gc
 import os
@@ -52,6 +53,16 @@ def nap(number: int) -> int:
     return number + 1
 
 
+_crowds: dict[str, asyncio.Barrier] = {}
+
+
+async def wait_in_crowd(shape: list[int], ctx: Context) -> int:
+    """Wait until that many nodes of the run are here, and then for that many seconds."""
+    await _crowds.setdefault(ctx.run_id, asyncio.Barrier(shape[0])).wait()
+    await asyncio.sleep(shape[1])
+    return ctx.attempt
+
+
 def append(left: int, ctx: Context) -> int:
     ctx.state.lines.append(random_text(1000))
     return left - 1
@@ -94,6 +105,8 @@ def count_blocks(_: None) -> int:
 steps_100 = line("steps_100", *[increment] * 100)
 steps_10 = line("steps_10", *[increment] * 10)
 fan_out = line("fan_out", Each(increment), total)
+map_only = line("map_only", Each(increment))
+crowd = line("crowd", Each(wait_in_crowd), total)
 naps = line("naps", Each(nap), total)
 loop = countdown("loop", lambda left: left - 1)
 appends = countdown("appends", append, Notes)

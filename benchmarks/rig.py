@@ -45,7 +45,9 @@ def megabytes(process: psutil.Process) -> float:
 
 
 @contextmanager
-def rig(workers: int = 1, slots: int = SLOTS, **settings: Any) -> Iterator[Rig]:
+def rig(
+    workers: int = 1, slots: int = SLOTS, app: str = "benchmarks.graphs", **settings: Any
+) -> Iterator[Rig]:
     """A new Redis with an append-only file, a coordinator and workers."""
     if not redis_program():
         raise SystemExit("The benchmarks need redis-server on PATH.")
@@ -53,7 +55,7 @@ def rig(workers: int = 1, slots: int = SLOTS, **settings: Any) -> Iterator[Rig]:
         del os.environ[name]
     settings = {"task_events": False, "log_level": "error", **settings}
     with (
-        LocalCluster("benchmarks.graphs", workers, concurrency=slots, **settings) as cluster,
+        LocalCluster(app, workers, concurrency=slots, **settings) as cluster,
         redis.Redis.from_url(cluster.url) as connection,
     ):
         yield Rig(cluster, cluster.client(), connection)
