@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack
 from typing import Any
 
@@ -11,6 +11,7 @@ from .errors import GraphError
 from .execution.answers import Answers
 from .execution.context import Asked, Context
 from .execution.runtime import Runtime
+from .protocol.events import EventRecord
 from .protocol.expressions import Inline, ValueExpr
 from .protocol.ids import ChildId, TaskId
 from .protocol.messages import TaskSpec
@@ -54,6 +55,9 @@ class _FakeBackend:
 
     def emit(self, tree: Tree) -> None:
         self.emitted.append(self._codec.decode(tree))
+
+    def turn_log(self, run_id: str) -> Iterator[EventRecord]:
+        return iter(())
 
     def load_value(self, value_id: str) -> Tree | None:
         return self._values.get(value_id)

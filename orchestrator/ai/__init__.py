@@ -31,6 +31,7 @@ from .blocks import (
 from .chunks import concat_messages
 from .documents import Document, Embedder, Indexer, Loader, Retriever, Transformer
 from .errors import (
+    ContextOverflow,
     InvalidOutput,
     ModelError,
     ModelUnavailable,
@@ -63,6 +64,7 @@ __all__ = [
     "Block",
     "ChatModel",
     "ChatTemplate",
+    "ContextOverflow",
     "DeepAgent",
     "Document",
     "Embedder",

@@ -10,6 +10,8 @@ class ModelError(OrchestratorError):
 
     status: int | None = None
     code: str | None = None
+    denied: bool = False
+    """Whether the key is missing or refused, or its quota is spent. Only a person can mend that."""
 
 
 class ModelUnavailable(ModelError):
@@ -23,6 +25,10 @@ class ModelUnavailable(ModelError):
 
 class RateLimited(ModelUnavailable):
     """The provider refused the call because of a rate limit, as with the HTTP status 429."""
+
+
+class ContextOverflow(ModelError):
+    """The request is larger than the model's context window, or than the server takes."""
 
 
 class InvalidOutput(ModelError):

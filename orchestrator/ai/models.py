@@ -8,13 +8,15 @@ import random
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Self, TypedDict, TypeVar, Unpack, cast
+from typing import Any, Self, TypedDict, TypeVar, Unpack, cast, get_args
 
 from orchestrator import Context, RetryTask, Stream
 
+from .blocks import MediaKind
 from .chunks import concat_messages
 from .errors import RateLimited
 from .messages import Message, as_messages
+from .shortening import with_notes
 from .tools import Tool, ToolSpec, allowed_names, tool
 from .unlisted import is_marker, wait_if_unlisted, with_markers
 
@@ -58,6 +60,8 @@ class ModelOptions(TypedDict, total=False):
     """A type, or a JSON Schema, that the reply's text must fit."""
     extra_body: Mapping[str, Any] | None
     """Further fields of the request. They are merged with those of earlier layers, not replacing them."""
+    accepted_media: Sequence[MediaKind] | None
+    """The kinds of media that the model takes, such as `["image"]`. Any other is sent as a note."""
     rate_limit_retries: int | None
     """How many times to repeat a request that met a rate limit, 5 unless set."""
 
@@ -146,6 +150,8 @@ class ChatModel(ABC):
             chunks = self.generate(messages, options, stream)
             return next(chunks, None), chunks
 
+        if (accepted := options.pop("accepted_media", None)) is not None:
+            messages = [with_notes(each, lambda media: media.kind not in accepted) for each in messages]
         retries = options.pop("rate_limit_retries", RATE_LIMIT_RETRIES) or 0
         first, rest = within_rate_limit(begin, ctx, retries)
         if first is not None:
@@ -190,6 +196,10 @@ def _overlay(base: Mapping[str, Any], changes: Mapping[str, Any]) -> ModelOption
         # An agent gives specs, and has had its tools checked when it was made.
         tools = tools if tools and all(isinstance(each, ToolSpec) for each in tools) else with_markers(tools)
         options["tools"] = [each if is_marker(each) else _spec(each) for each in tools]
+    if not set(accepted := changes.get("accepted_media") or ()) <= set(get_args(MediaKind)):
+        raise ValueError(
+            f"accepted_media takes a list of {', '.join(get_args(MediaKind))}, not {accepted!r}."
+        )
     if isinstance(changes.get("stop"), str):
         options["stop"] = [changes["stop"]]
     return cast(ModelOptions, {name: value for name, value in options.items() if value is not None})

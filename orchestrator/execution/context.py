@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 import math
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import AsyncExitStack, ExitStack, suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
@@ -14,6 +14,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from ..errors import GraphError, InvalidInput
 from ..graph.plan import show_path
+from ..protocol.events import EventRecord
 from ..protocol.expressions import ValueExpr
 from ..protocol.ids import ValueId
 from ..protocol.messages import InterruptRecord, TaskSpec
@@ -96,6 +97,9 @@ class ContextBackend(Protocol):
 
     def emit(self, tree: Tree) -> None:
         """Add a `progress` event to the run's log."""
+
+    def turn_log(self, run_id: str) -> Iterator[EventRecord]:
+        """The log of a run, if that is a turn of the task's own thread."""
 
     def load_value(self, value_id: str) -> Tree | None:
         """The value that an attempt stored under this id, or None if there is none."""
@@ -273,6 +277,17 @@ class Context:
             elif point and point.key == key and point.question:
                 trees.append(self._backend.evaluate(point.question))
         return [self._codec.decode(tree, lenient=True) for tree in trees]
+
+    def turn_events(self, run_id: str, kinds: Collection[str]) -> Iterator[dict[str, Any]]:
+        """The events of these `kinds` that the turn `run_id` of this run's thread has logged, oldest first.
+
+        Each has the `kind`, `node`, `task` and `data` of an `Event`. They tell how far a turn got that was
+        cancelled or failed. A run that has expired, or is no turn of this thread, gives none.
+        """
+        for record in self._backend.turn_log(run_id):
+            if record.kind in kinds:
+                data = self._codec.decode(record.data, lenient=True)
+                yield {"kind": record.kind, "node": record.node, "task": record.task, "data": data}
 
     def once(self, key: str, fn: Callable[[], T]) -> T:
         """Call `fn` and record its result, which later attempts of this task get without the call.

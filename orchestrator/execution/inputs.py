@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from ..errors import NodeFailed, StreamRetracted
@@ -83,3 +83,13 @@ def logged_questions(attempt: Attempt) -> dict[int, Tree]:
             if record.kind == "interrupt_opened" and record.data["id"] in ordinals:
                 questions[ordinals[record.data["id"]]] = record.data["info"]
     return questions
+
+
+def turn_log(attempt: Attempt, graph: str | None, run_id: str) -> Iterator[EventRecord]:
+    """The log of a run, if that is a turn of the attempt's own thread."""
+    run, seq = attempt.retrying(partial(attempt.store.run, run_id)), 0
+    if run is None or run.thread is None or (run.graph, run.thread) != (graph, attempt.spec.thread):
+        return
+    while page := attempt.retrying(partial(attempt.store.log, run_id, seq, PAGE)):
+        seq = page[-1].seq
+        yield from EventRecord.read_all([each.text for each in page])

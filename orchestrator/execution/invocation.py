@@ -14,7 +14,7 @@ from ..errors import GraphError, LimitExceeded
 from ..graph.lookups import chosen
 from ..graph.plan import show_path
 from ..protocol.evaluation import Evaluator
-from ..protocol.events import attempt_event
+from ..protocol.events import EventRecord, attempt_event
 from ..protocol.expressions import INLINE_BYTES, Chunks, Inline, Stored, ValueExpr, value_ids
 from ..protocol.ids import ValueId, interrupt_id
 from ..protocol.messages import Outcome
@@ -32,7 +32,7 @@ from .answers import Answers
 from .attempt import Attempt, Stopped
 from .context import Context
 from .handlers import HandlerGroup, RunInfo, all_handlers
-from .inputs import chunks_of, logged_questions
+from .inputs import chunks_of, logged_questions, turn_log
 from .resolved_node import ResolvedNode
 from .runtime import LoopCall, Runtime
 
@@ -407,6 +407,9 @@ class NodeInvocation:
     def emit(self, tree: Tree) -> None:
         if not self.stopped:
             self._attempt.post(self._counted(attempt_event("progress", self._attempt.spec, tree)))
+
+    def turn_log(self, run_id: str) -> Iterator[EventRecord]:
+        return turn_log(self._attempt, self._ctx.graph, run_id)
 
     def load_value(self, value_id: str) -> Tree | None:
         self._attempt.check()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any, Literal, TypedDict, Union, Unpack
@@ -12,6 +13,7 @@ from ..blocks import ToolCall
 from ..errors import ModelUnavailable
 from ..messages import Message
 from ..models import ChatModel
+from ..shortening import MAX_RESULT_CHARS
 from ..tools import Tool, as_tools
 from ..tools_node import ToolsNode
 from ..unlisted import is_marker
@@ -35,6 +37,8 @@ class AgentOptions(TypedDict, total=False):
     """What another agent is told about this one."""
     max_iterations: int
     """The most model calls in a run, 20 unless set. Retries do not count."""
+    max_result_chars: int | None
+    """The most characters of a tool's result that the model is sent, 100,000 unless set. None sends all."""
     return_directly: Sequence[str]
     """The names of the tools whose result is the answer."""
     output: Any
@@ -69,12 +73,13 @@ class Agent(BaseAgent):
     `{key}` stands for the session value of that name.
 
     The options are `description` (what another agent is told about this one), `max_iterations` (the most
-    model calls in a run, 20 by default), `return_directly` (the names of tools whose result is the answer),
-    `output` (the answer's type, if not `Message`), `output_mode` (`tool`, `native` or `prompt`: how the model
-    is asked for that type), `output_key` (the session value that gets the answer),
-    `retry` (a `ModelRetry` or a list of them), `failover` (a `Failover`), `middleware` (objects with hooks),
-    `queue` (where the tasks run) and `limits` (limits on the model calls). `on_tool_error`,
-    `sequential_tools` and `unknown_tool` are the `on_error`, `sequential` and `fallback` of `ToolsNode`.
+    model calls in a run, 20 by default), `max_result_chars` (how much of a tool's result the model is sent),
+    `return_directly` (the names of tools whose result is the answer), `output` (the answer's type, if not
+    `Message`), `output_mode` (how the model is asked for that type), `output_key` (the session value that
+    gets the answer), `retry` (a `ModelRetry` or a list of them), `failover` (a `Failover`), `middleware`
+    (objects with hooks), `queue` (where the tasks run) and `limits` (limits on the model calls).
+    `on_tool_error`, `sequential_tools` and `unknown_tool` are the `on_error`, `sequential` and `fallback` of
+    `ToolsNode`.
     """
 
     def __init__(
@@ -149,6 +154,8 @@ class Agent(BaseAgent):
     def _build(self, placement: AgentPlacement) -> CompiledGraph[Any, Any]:
         options, hooks = self._options, self._hooks
         limit = check_count(options.get("max_iterations", 20), "max_iterations")
+        cap = options.get("max_result_chars", MAX_RESULT_CHARS)
+        cap = sys.maxsize if cap is None else check_count(cap, "max_result_chars")
         output, queue = options.get("output"), options.get("queue")
         actions = {each.name: action for each in self.tools if (action := action_of(each))}
         view = AgentStateView(
@@ -169,6 +176,7 @@ class Agent(BaseAgent):
             self._policies,
             self._default_policies(),
             failover,
+            cap,
         )
         tools = ToolsNode(
             self.tools,

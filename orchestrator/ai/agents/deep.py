@@ -19,7 +19,16 @@ _TASKS = (
     "Hand a part that is long and stands alone to a sub-agent with `task`. "
     "Parts that do not depend on each other can go out in one reply."
 )
-_INHERITED = ("middleware", "max_iterations", "retry", "failover", "on_tool_error", "queue", "limits")
+_INHERITED = (
+    "middleware",
+    "max_iterations",
+    "max_result_chars",
+    "retry",
+    "failover",
+    "on_tool_error",
+    "queue",
+    "limits",
+)
 
 
 @tool

@@ -127,7 +127,7 @@ class EventTranslator:
             prefix, _ = _split(event.node)
             self._paths[prefix] = (*self._enclosing(prefix), *data)
             self._uncommitted.setdefault(event.task, []).append((kind, None))
-        else:
+        elif kind != "held_result":
             model = Message if kind == "message" else ToolResult
             self._uncommitted.setdefault(event.task, []).append((kind, model.model_validate(data)))
 

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import starmap
 
-from ..blocks import Media, ToolCall
+from ..blocks import ToolCall
 from ..messages import Message
+from ..shortening import media_in
 
 AUTHOR = "agent"
 """The key in `Message.extra` of the name of the agent that wrote a message or called its tool."""
 
 _NO_RESULT = "This call has no result: the run was stopped first. The tool may or may not have acted."
+_AGAIN = "It is your turn again. Go on with the task."
 
 
 def with_pending_results(messages: Sequence[Message]) -> list[Message]:
@@ -44,14 +46,24 @@ def _pending_result(call: ToolCall, reply: Message) -> Message:
 def conversation_for(name: str, messages: Sequence[Message]) -> list[Message]:
     """The conversation as the model of the agent `name` sees it.
 
-    Other agents' messages become reports from the user, so the model does not take them for its own.
+    Other agents' messages become reports from the user, so the model does not take them for its own. A
+    message from the user follows each of its answers. Servers would take a conversation that ends in an
+    answer, as in a loop of one agent, for the beginning of the reply.
     """
-    seen = []
+    seen: list[Message] = []
+
+    def ask_again() -> None:
+        if seen and seen[-1].role == "assistant" and AUTHOR in seen[-1].extra and not seen[-1].tool_calls:
+            seen.append(Message.user(_AGAIN))
+
     for message in messages:
         if message.extra.get(AUTHOR, name) == name:
+            if message.role == "assistant":
+                ask_again()
             seen.append(message)
         elif report := as_plain_text(message):
-            seen.append(Message.user(f"For context: {report}", *_media(message)))
+            seen.append(Message.user(f"For context: {report}", *media_in(message)))
+    ask_again()
     return with_pending_results(seen)
 
 
@@ -62,8 +74,3 @@ def as_plain_text(message: Message) -> str:
     lines += [f"{who} called {call.name} with {call.arguments}" for call in message.tool_calls]
     lines += [f"{who} got from {result.name}: {result.text}" for result in message.tool_results]
     return "\n".join(lines)
-
-
-def _media(message: Message) -> Iterator[Media]:
-    parts = [*message.blocks, *(part for result in message.tool_results for part in result.content)]
-    return (part for part in parts if isinstance(part, Media))

@@ -16,7 +16,15 @@ from ..models import ChatModel, ModelOptions
 from ..tool_tasks import HOOKS as TOOL_HOOKS
 from ..tools import await_if_needed
 
-_HOOKS = ("before_agent", "before_model", "wrap_model", "after_model", *TOOL_HOOKS, "after_agent")
+_HOOKS = (
+    "before_agent",
+    "before_model",
+    "wrap_model",
+    "on_overflow",
+    "after_model",
+    *TOOL_HOOKS,
+    "after_agent",
+)
 
 
 @dataclass(slots=True)

@@ -12,12 +12,14 @@ from orchestrator import Context, RetryTask
 from orchestrator.error_text import message_of
 
 from ..chunks import concat_messages
-from ..errors import InvalidOutput, ModelError, RetriesExhausted
+from ..errors import ContextOverflow, InvalidOutput, ModelError, RetriesExhausted
 from ..messages import Message, as_messages
 from ..models import ChatModel, ModelOptions, run_options
+from ..shortening import with_short_results
 from ..tools import Tool, allowed_names, await_if_needed
-from .history import conversation_for
+from .history import AUTHOR, conversation_for
 from .middleware import AgentTurn, Hooks, ModelRequest
+from .omissions import Omissions
 from .output import TypedOutput
 from .progress_events import emit_progress
 from .retry import Failover, ModelAttempt, ModelRetry, TryAgain
@@ -29,8 +31,14 @@ Carry = dict[str, Any]
 `failovers` counts the models given up on, `retries` counts the retries by policy, and `options` override the
 model's. `input` and `history` are diffs of the conversation (see `_diff`): the first is only sent, and the
 second also replaces the history once an attempt succeeds. `invalid` says what was wrong with the last
-answer that went back to the model, and `reminders` counts those that were not calls.
+answer that went back to the model, and `reminders` counts those that were not calls. `omissions` has the
+fields of `Omissions`.
 """
+
+_OVERFLOW_ADVICE = (
+    "Send less at once, lower the agent's max_result_chars, or give it Summarization. "
+    "thread.update(state, replace=True) edits a thread's conversation."
+)
 
 
 @dataclass(frozen=True)
@@ -50,6 +58,7 @@ class ModelNode:
     default_policies: Sequence[ModelRetry]
     """Asked if none of `policies` wants a retry. Once these are spent, the attempt's own error is raised."""
     failover: Failover
+    max_result_chars: int
 
     def invoke(self, iteration: int, ctx: Context) -> Message:
         return concat_messages(self._attempt(ctx, False))
@@ -68,6 +77,8 @@ class ModelNode:
             # What a callback changes in place must not reach the state.
             history, edit = self.view.history(ctx.copy_state()), copy.deepcopy(edit)
         messages = _apply_diff(history, edit)
+        known = self._last_reply(turn).extra if turn.iteration > 1 and place == progress.model else {}
+        omissions = Omissions(**(carry.get("omissions") or known.get("omissions", {})))
         options = self._options(models[place], turn, carry, ctx)
         instruction = fill_session_values(turn.instruction, ctx.state.values)
         if self.typed and self.typed.instruction:
@@ -77,7 +88,9 @@ class ModelNode:
         chunks: list[Message] = []
         output = error = correction = None
         try:
-            for chunk in self.hooks.around_model(partial(self._request, ctx, stream), ctx)(request):
+            for chunk in self.hooks.around_model(partial(self._request, ctx, stream, omissions), ctx)(
+                request
+            ):
                 chunks.append(chunk)
                 yield chunk
             output = concat_messages(chunks)
@@ -89,6 +102,11 @@ class ModelNode:
                 correction = self.typed.correction(concat_messages(chunks), error)
             output = output or (concat_messages(chunks) if chunks else None)
 
+        if error is not None:
+            try:
+                self._retry_with_less(error, replace(turn, messages=messages), omissions, carry, ctx)
+            except Exception as raised:  # An `on_overflow` hook may call a model too.
+                error = raised
         settings = cast(ModelOptions, {**models[place].options, **run_options(ctx), **options})
         attempt = ModelAttempt(sum(carry.get("retries", {}).values()) + 1, messages, settings, output, error)
         try:
@@ -98,11 +116,17 @@ class ModelNode:
                 emit_progress(ctx, "rejected", None)
             self._fail_over(replace(attempt, error=failure), carry, turn.messages, ctx)
             raise
-        if not chunks:
+        if noted := omissions.model_dump(exclude_defaults=True):
+            yield Message(role="assistant", extra={"omissions": noted})
+        elif not chunks:
             yield Message.assistant()
         progress.model = place
         if "history" in carry:
             self.view.rewrite(ctx.state, _apply_diff(turn.messages, carry["history"]))
+
+    def _last_reply(self, turn: AgentTurn) -> Message:
+        replies = (each for each in reversed(turn.messages) if each.role == "assistant")
+        return next((each for each in replies if each.extra.get(AUTHOR) == turn.agent), Message.assistant())
 
     def _options(self, model: ChatModel, turn: AgentTurn, carry: Carry, ctx: Context) -> dict[str, Any]:
         """The options that the agent lays over those of the model and of the run."""
@@ -119,9 +143,14 @@ class ModelNode:
             options["tool_choice"] = "auto"
         return options | {"tools": options["tools"] or None} | dict(carry.get("options", {}))
 
-    def _request(self, ctx: Context, stream: bool, request: ModelRequest) -> Iterator[Message]:
+    def _request(
+        self, ctx: Context, stream: bool, omissions: Omissions, request: ModelRequest
+    ) -> Iterator[Message]:
         system = [Message.system(request.instruction)] if request.instruction else []
-        messages = [*system, *conversation_for(self.view.name, as_messages(request.messages))]
+        messages = [
+            *system,
+            *conversation_for(self.view.name, omissions.apply(self._capped(request.messages))),
+        ]
         model, options, counted = request.model, request.options, []
         try:
             for chunk in (
@@ -133,6 +162,26 @@ class ModelNode:
         finally:
             if counted:
                 emit_progress(ctx, "usage", concat_messages(counted).usage)
+
+    def _capped(self, messages: list[Message]) -> list[Message]:
+        return [with_short_results(message, self.max_result_chars) for message in as_messages(messages)]
+
+    def _retry_with_less(
+        self, error: Exception, turn: AgentTurn, omissions: Omissions, carry: Carry, ctx: Context
+    ) -> None:
+        """Raise `RetryTask` if the model refused something that can be left out. This spends no retry."""
+        if isinstance(error, ContextOverflow) and self.hooks.given("on_overflow"):
+            edited = copy.deepcopy(turn)
+            self.hooks.call("on_overflow", edited, ctx)
+            if _size(shorter := as_messages(edited.messages)) < _size(turn.messages):
+                edit = _diff(self.view.history(ctx.state), shorter)
+                emit_progress(ctx, "retry", f"The conversation is shortened. {_describe_failure(error)}")
+                raise RetryTask(0, carry | {"input" if carry.get("input") else "history": edit})
+        if more := omissions.after(error, self._capped(turn.messages)):
+            emit_progress(ctx, "retry", f"{more[1]} {_describe_failure(error)}")
+            raise RetryTask(0, carry | {"omissions": more[0].model_dump()})
+        if isinstance(error, ContextOverflow):
+            error.args = (f"{error} {_OVERFLOW_ADVICE}",)
 
     def _retry_if_rejected(
         self,
@@ -204,6 +253,10 @@ def _decide(policy: ModelRetry, attempt: ModelAttempt, ctx: Context) -> TryAgain
     if not isinstance(verdict, TryAgain | bool | None):
         raise TypeError(f"decide returned a {type(verdict).__name__}. Return TryAgain(...) or None.")
     return TryAgain() if verdict is True else verdict or None
+
+
+def _size(messages: list[Message]) -> int:
+    return sum(len(str(message.model_dump(include={"blocks"}))) for message in messages)
 
 
 def _describe_failure(error: Exception | None) -> str:

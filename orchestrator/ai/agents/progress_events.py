@@ -12,7 +12,7 @@ from orchestrator import Context
 
 KEY = "agent_note"
 """Marks a progress event as an agent's own, and holds its kind. Stored logs have this key and these kinds."""
-Kind = Literal["started", "message", "tool_result", "usage", "rejected", "retry"]
+Kind = Literal["started", "message", "tool_result", "held_result", "usage", "rejected", "retry"]
 
 
 def emit_progress(ctx: Context, kind: Kind, data: Any) -> None:

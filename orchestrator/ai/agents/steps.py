@@ -8,14 +8,16 @@ iteration.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from orchestrator import Context
+from orchestrator.error_text import message_of
 
 from ..blocks import ToolCall, ToolResult
 from ..chunks import concat_messages
+from ..errors import ToolError
 from ..messages import Message
 from ..tool_tasks import as_answer_to, unknown_tool
 from .actions import Action, action_of
@@ -26,6 +28,7 @@ from .output import TypedOutput
 from .progress_events import emit_progress
 from .state import Progress
 from .state_view import AgentStateView
+from .stopped_calls import RUN, settle_stopped_calls
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class Steps:
         """Reset the agent's progress, call the `before_agent` hooks, and start iteration 1."""
         emit_progress(ctx, "started", list(self.placement.path))
         ctx.state.progress[self.view.name] = Progress(iteration=1)
+        settle_stopped_calls(ctx.state.messages, ctx)
         with self.view.edit_turn(ctx.state) as turn:
             self.hooks.call("before_agent", turn, ctx)
         return 1
@@ -71,6 +75,9 @@ class Steps:
             if reply_kept := last is not None and last is not earlier and last.role == "assistant":
                 reply = turn.messages[-1] = self._with_author(concat_messages(turn.messages[-1:]))
             turn.messages = with_pending_results(turn.messages)
+            if reply_kept and reply.tool_calls and ctx.thread is not None:
+                for pending in turn.messages[-len(reply.tool_calls) :]:
+                    pending.extra[RUN] = ctx.run_id
         if not reply_kept:  # A hook has answered the model itself, or removed the reply.
             emit_progress(ctx, "message", self._with_author(reply))
             return self._next(ctx)
@@ -139,15 +146,27 @@ class ToolGuard:
     the tool ends, so that readers need not wait for the slowest call of the reply. `review` passes it what it
     needs in the call's `extra`: `offered` on a call to a hidden tool, and `direct` if the tool returns
     directly.
+
+    A `held_result` is one that readers get later. It is in the log in case the run stops before `record`.
     """
 
     def before_tool(self, call: ToolCall, ctx: Context) -> None:
         if "offered" in call.extra:
             raise unknown_tool(call, call.extra["offered"])
 
+    def wrap_tool(
+        self, call: ToolCall, ctx: Context, proceed: Callable[[ToolCall], ToolResult]
+    ) -> ToolResult:
+        try:
+            return proceed(call)
+        except ToolError as error:  # It skips `after_tool`.
+            emit_progress(ctx, "held_result", ToolResult.error(message_of(error)))
+            raise
+
     def after_tool(self, call: ToolCall, result: ToolResult, ctx: Context) -> ToolResult:
         """Emit the result, and mark it `announced` so that `record` does not emit it again."""
         if "direct" in call.extra:  # `record` emits this result, since the answer must come last.
+            emit_progress(ctx, "held_result", result)
             return result
         emit_progress(ctx, "tool_result", as_answer_to(result, call))
         return result.model_copy(update={"extra": {**result.extra, "announced": True}})

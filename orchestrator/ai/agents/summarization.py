@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from orchestrator import Context, GraphError
 
-from ..errors import InvalidOutput
+from ..blocks import Text
+from ..errors import ContextOverflow, InvalidOutput
 from ..messages import Message
 from ..models import ChatModel, run_options
+from ..shortening import MAX_RESULT_CHARS, SHORTEST, shortened, with_short_results
 from .base import check_count
 from .history import as_plain_text
 from .middleware import AgentTurn
@@ -36,6 +40,9 @@ class Summarization:
 
     Leading system messages stay. So do the last `keep` messages, as far as they fit in half of `max_tokens`.
     A tool call is never parted from its results.
+
+    If the model refuses a conversation as too long all the same, it is summarized then, or its latest tool
+    results are cut.
     """
 
     def __init__(
@@ -54,24 +61,58 @@ class Summarization:
 
     def before_model(self, turn: AgentTurn, ctx: Context) -> None:
         """Summarize the older messages of `turn` if the conversation is too long."""
+        if self._count(turn.messages) > self._max_tokens:
+            self._replace_older(turn, self._max_tokens // 2, "summary", ctx)
+
+    def on_overflow(self, turn: AgentTurn, ctx: Context) -> None:
+        """Shorten a conversation that the model has refused as too long, whatever `count` makes of it."""
+        messages, total = turn.messages, self._count(turn.messages)
+        latest = max((n for n, message in enumerate(messages) if message.role != "tool"), default=0)
+        results = [result for message in messages[latest:] for result in message.tool_results]
+        longest = max((len(result.text) for result in results), default=0)
+        mostly_results = longest > SHORTEST and self._count(messages[latest:]) > total // 2
+        if mostly_results or not self._replace_older(turn, total // 4, f"overflow {total}", ctx):
+            limit = max(min(longest, MAX_RESULT_CHARS) // 2, SHORTEST)
+            turn.messages = [with_short_results(message, limit) for message in messages]
+
+    def _replace_older(self, turn: AgentTurn, room: int, key: str, ctx: Context) -> bool:
+        """Summarize all but the last messages that fit in `room` tokens. False if there is nothing to do."""
         messages = turn.messages
-        if self._count(messages) <= self._max_tokens:
-            return
         first = next((n for n, message in enumerate(messages) if message.role != "system"), len(messages))
         cuts = [n for n in range(first, len(messages)) if messages[n].role != "tool"]
         near = [n for n in cuts if n >= len(messages) - self._keep]
-        fitting = [n for n in near if self._count(messages[n:]) <= self._max_tokens // 2]
+        fitting = [n for n in near if self._count(messages[n:]) <= room]
         cut = fitting[0] if fitting else max(cuts, default=first)
         older = messages[first:cut]
         if all(message.extra.get("summary") for message in older):
-            return
+            return False
+        texts = [shortened(Text(text=as_plain_text(message)), MAX_RESULT_CHARS) for message in older]
         # If a later hook interrupts, this hook runs again on resuming. `once` saves a second summary.
-        summary = Message.user(ctx.once(f"summary {first} {cut}", lambda: self._summarize(older, ctx)))
+        summary = Message.user(ctx.once(f"{key} {first} {cut}", lambda: self._summarize(texts, ctx)))
         summary.extra["summary"] = True
         turn.messages = [*messages[:first], summary, *messages[cut:]]
+        return True
 
-    def _summarize(self, messages: list[Message], ctx: Context) -> str:
-        request = [Message.system(self._prompt), Message.user("\n".join(map(as_plain_text, messages)))]
+    def _summarize(self, texts: list[Text], ctx: Context) -> str:
+        """The summary. If the texts overflow the model, a dominant one is cut, or else they go in halves."""
+        while True:
+            try:
+                return self._ask("\n".join(each.text for each in texts), ctx)
+            except ContextOverflow:
+                lengths = [len(each.text) for each in texts]
+                if max(lengths) > SHORTEST and 2 * max(lengths) >= sum(lengths):
+                    texts = [shortened(each, max(max(lengths) // 2, SHORTEST)) for each in texts]
+                    continue
+                if len(texts) < 3:
+                    raise
+            middle = (len(texts) + 1) // 2
+            # A rate limit makes the task run again, and a half that is done should not be paid for twice.
+            key = hashlib.sha256(repr(texts[:middle]).encode()).hexdigest()
+            summary = ctx.once(f"part {key}", partial(self._summarize, texts[:middle], ctx))
+            texts = [Text(text=summary), *texts[middle:]]
+
+    def _ask(self, conversation: str, ctx: Context) -> str:
+        request = [Message.system(self._prompt), Message.user(conversation)]
         # The run's options are meant for the agent's model. Here they could select another model, or cut the
         # summary short.
         unset = dict.fromkeys(run_options(ctx))

@@ -48,8 +48,8 @@ class HostedModel(ChatModel):
         extra = {"provider": self.provider, "model": answer.get("model"), "response_id": answer.get("id")}
         return Message(role="assistant", usage=usage, finish_reason=finish_reason, extra=without_none(extra))
 
-    def _refuse(self, what: str) -> ModelError:
-        return ModelError(f"{type(self).__name__} cannot send {what}.")
+    def _refuse(self, what: str, code: str | None = None) -> ModelError:
+        return ModelError(f"{type(self).__name__} cannot send {what}.", code=code)
 
 
 def chunk(*blocks: Block) -> Message:

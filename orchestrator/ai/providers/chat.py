@@ -44,8 +44,7 @@ class OpenAIChat(HostedModel):
         usage, finish, asks = None, None, False
         for answer in self._endpoint.post("/chat/completions", self._body(messages, options, stream)):
             if answer.get("error"):
-                said = answer["error"]
-                raise self._endpoint.failure(said if isinstance(said, dict) else {"message": said})
+                raise self._endpoint.failure(answer["error"])
             last = answer if answer.get("id") else last
             usage = read_usage(answer.get("usage"), "prompt", "completion") or usage
             for choice in (answer.get("choices") or [])[:1]:
@@ -140,7 +139,9 @@ class OpenAIChat(HostedModel):
             return part.data
         if part.kind == "file":
             if part.url:
-                raise self._refuse("a file by its URL. Use Media.from_file or Media.from_bytes")
+                raise self._refuse(
+                    "a file by its URL. Use Media.from_file or Media.from_bytes", "unsupported_media"
+                )
             return {"type": "file", "file": {"filename": part.name or "file", "file_data": part.as_url()}}
         if part.kind == "audio" and part.data:
             format = "mp3" if part.mime_type in ("audio/mpeg", "audio/mp3") else "wav"

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
-import math
 import os
 import threading
-import time
 import weakref
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from ..errors import ModelError, ModelUnavailable, RateLimited
+from ..errors import ModelError, ModelUnavailable
 from ..extras import require
+from .failures import classify, error_object, retry_after
 
 if TYPE_CHECKING:
     from openai import OpenAI
@@ -24,7 +21,6 @@ Json = dict[str, Any]
 
 _NO_KEY = "no-key"
 """The SDK wants a key even for a local server that takes none."""
-_TRANSIENT_CODES = ("server_error", "rate_limit_exceeded", "server_is_overloaded", "InternalServiceError")
 
 
 @dataclass(frozen=True)
@@ -71,8 +67,7 @@ class Endpoint:
                     yield _checked(event)
             return
         except openai.APIStatusError as error:
-            error_body = error.body if isinstance(error.body, dict) else {"message": error.body}
-            failure = self.failure(error_body, error.status_code, _retry_after(error.response.headers))
+            failure = self.failure(error.body, error.status_code, retry_after(error.response.headers))
         except openai.APITimeoutError:
             failure = ModelUnavailable(f"{self.host} was silent for {self.timeout:g} s.")
         except openai.APIConnectionError as error:
@@ -80,33 +75,27 @@ class Endpoint:
                 self._masked(f"The connection to {self.host} failed: {error.__cause__}")
             )
         except openai.APIError as error:
-            failure = self.failure(error.body if isinstance(error.body, dict) else {"message": error.body})
+            failure = self.failure(error.body)
         except ValueError as error:
             failure = ModelUnavailable(self._masked(f"{self.host} sent something unreadable: {error}"))
         # Raised outside the `except` blocks, the error is not chained to the SDK's, which may quote the key.
         raise failure
 
-    def failure(
-        self, error_body: Json, status: int | None = None, retry_after: float | None = None
-    ) -> ModelError:
-        """The exception for a provider's error object, from an HTTP response or from inside a reply."""
-        code = error_body.get("code") or error_body.get("type")
-        kind = code if status is None and isinstance(code, int) else status
+    def failure(self, body: Any, status: int | None = None, wait: float | None = None) -> ModelError:
+        """The exception for a provider's error, from an HTTP response or from inside a reply."""
+        error = error_object(body)
+        code = error.get("code") or error.get("type")
         what = "reported an error" if status is None else f"answered {status}"
         text = self._masked(
-            f"{self.host} {what}{f' ({code})' if code else ''}: {error_body.get('message') or error_body}"
+            f"{self.host} {what}{f' ({code})' if code else ''}: {error.get('message') or error}"
         )
-        details = {"status": status, "code": None if code is None else self._masked(str(code))}
-        if kind == 401:
+        if 401 in (status, code):
             text += (
                 f" Check {self._key_variable} on the worker." if self.api_key is None else " Check api_key."
             )
-        if code != "insufficient_quota":
-            if kind == 429 or code == "rate_limit_exceeded":
-                return RateLimited(text, retry_after=retry_after, **details)
-            if kind in (408, 409) or (kind or 0) >= 500 or code in _TRANSIENT_CODES:
-                return ModelUnavailable(text, retry_after=retry_after, **details)
-        return ModelError(text, **details)
+        failure = classify(error, text, status, wait)
+        failure.code = failure.code and self._masked(failure.code)
+        return failure
 
     @property
     def host(self) -> str:
@@ -131,9 +120,13 @@ class Endpoint:
         if not url.startswith(("http://", "https://")):
             raise ModelError("A model's base URL must begin with http:// or https://, as in http://host/v1.")
         if not key and (self.api_key_env or url.rstrip("/") == self.service.url):
-            raise ModelError(f"There is no key for {self.host}. Set {self._key_variable} on the worker.")
+            raise ModelError(
+                f"There is no key for {self.host}. Set {self._key_variable} on the worker.", denied=True
+            )
         if not (key.isascii() and key.isprintable()):
-            raise ModelError(f"The key for {self.host} has a character that no HTTP header can hold.")
+            raise ModelError(
+                f"The key for {self.host} has a character that no HTTP header can hold.", denied=True
+            )
         return url, key or _NO_KEY
 
     def _client(self, url: str, key: str) -> OpenAI:
@@ -178,16 +171,3 @@ def _checked(answer: Any) -> Json:
     if not isinstance(answer, dict):
         raise ValueError("it is not a JSON object. Check the base URL, which usually ends in /v1.")
     return answer
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    readers: list[tuple[str, Any]] = [
-        ("retry-after-ms", lambda text: float(text) / 1000),
-        ("retry-after", float),
-        ("retry-after", lambda text: parsedate_to_datetime(text).timestamp() - time.time()),
-    ]
-    for name, read in readers:
-        with contextlib.suppress(KeyError, ValueError):
-            if math.isfinite(seconds := read(headers[name])):
-                return max(float(seconds), 0)
-    return None

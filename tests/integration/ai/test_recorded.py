@@ -11,10 +11,14 @@ from support.recording import recording
 from orchestrator import Context
 from orchestrator.ai import (
     Agent,
+    ContextOverflow,
+    LoopAgent,
+    Media,
     Message,
     OpenAIChat,
     OpenAIResponses,
     Runner,
+    Summarization,
     ToolCall,
     concat_messages,
 )
@@ -97,3 +101,57 @@ def test_lists_and_unions_are_answers(llama):
     model = PROTOCOLS["chat"](llama, temperature=0, max_tokens=48)
     assert Agent("a", model, output=list[str]).invoke("Repeat these two words: red, blue.") == ["red", "blue"]
     assert isinstance(Agent("a", model, output=Yes | No).invoke("Is snow white?"), Yes | No)
+
+
+class CallsFirst:
+    """Makes the call to `fetch` for the model, which is too small to be trusted with it."""
+
+    def wrap_model(self, request, ctx, proceed):
+        call = ToolCall(id="c", name="fetch", arguments="{}")
+        return Message.assistant(call) if request.messages[-1].text == "Fetch it." else proceed(request)
+
+
+def fetch() -> str:
+    """Fetch a page."""
+    return "lorem ipsum dolor " * 2000
+
+
+def test_summarization_recovers_from_an_oversized_result(llama):
+    model = PROTOCOLS["chat"](llama, temperature=0, max_tokens=8)
+    summaries = Summarization(
+        model.bind(max_tokens=80), max_tokens=1000, prompt="Summarize the conversation in five words."
+    )
+    with Runner(Agent("a", model, [fetch], middleware=[CallsFirst(), summaries])) as runner:
+        first = runner.run("Fetch it.", thread="t")
+        assert "ContextOverflow" in next(event.data for event in first if event.kind == "retry")
+        assert first.result().blocks
+        assert "it has 36,000 characters" in str(llama.requests[-1].body)
+        assert runner.run("Never mind. Say hi.", thread="t").result().blocks
+
+
+def test_an_overflow_has_its_own_class(model):
+    with pytest.raises(ContextOverflow, match="exceeds the available context size"):
+        model.invoke(fetch())
+
+
+@pytest.mark.parametrize("mime_type", ["image/png", "text/plain"])
+def test_a_text_only_model_goes_on_after_media(llama, model, mime_type):
+    def fetch() -> Media:
+        """Fetch a file."""
+        return Media.from_bytes(b"Some words.", mime_type)
+
+    with Runner(Agent("a", model.bind(max_tokens=4), [fetch], middleware=[CallsFirst()])) as runner:
+        for text in "Fetch it.", "Never mind. Say hi.":
+            assert runner.run(text, thread="t").result().role == "assistant"
+    assert ("is left out" if mime_type == "image/png" else "Some words.") in str(llama.requests[-1].body)
+    assert len(llama.requests) == (4 if mime_type == "image/png" else 2)
+
+
+def test_a_loop_of_one_agent_gets_a_fresh_reply_each_round(llama):
+    poet = Agent(
+        "poet", PROTOCOLS["chat"](llama, temperature=0, max_tokens=6), [], "Write or improve a poem."
+    )
+    with Runner(LoopAgent("loop", [poet], max_iterations=3)) as runner:
+        assert [event.kind for event in runner.stream("Rain.")].count("message") == 3
+    roles = [message["role"] for message in llama.requests[-1].body["messages"]]
+    assert roles == ["system", "user", "assistant", "user", "assistant", "user"]
