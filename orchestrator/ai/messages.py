@@ -50,7 +50,7 @@ class Message(BaseModel):
     finish_reason: str | None = None
     """Why a reply ended: `stop`, `tool_calls`, `length`, `content_filter`, or a provider's own word."""
     extra: dict[str, Any] = Field(default_factory=dict, repr=False)
-    """The `provider`, `model` and `response_id` of a reply, and whatever you add. It is never sent."""
+    """The `provider`, `host`, `model` and `response_id` of a reply, and what you add. It is never sent."""
 
     @model_validator(mode="before")
     @classmethod

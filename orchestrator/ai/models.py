@@ -7,7 +7,7 @@ import copy
 import random
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, Self, TypedDict, TypeVar, Unpack, cast, get_args
 
 from orchestrator import Context, RetryTask, Stream
@@ -183,6 +183,17 @@ def run_options(ctx: Context) -> dict[str, Any]:
     return {name: value for name, value in ctx.options.items() if name in ModelOptions.__annotations__}
 
 
+def own_options(model: ChatModel, ctx: Context, but: Collection[str] = ()) -> dict[str, Any]:
+    """A call's options that undo the run's, except those named in `but`, so that the model's own apply."""
+    bound: Mapping[str, Any] = model.options
+    own: dict[str, Any] = {name: bound.get(name) for name in run_options(ctx) if name not in but}
+    return own | ({"extra_body": _WholeBody(own["extra_body"])} if own.get("extra_body") else {})
+
+
+class _WholeBody(dict[str, Any]):
+    """An `extra_body` that replaces that of earlier layers, and is not merged with it."""
+
+
 def _overlay(base: Mapping[str, Any], changes: Mapping[str, Any]) -> ModelOptions:
     if unknown := [name for name in changes if name not in ModelOptions.__annotations__]:
         raise TypeError(
@@ -190,7 +201,7 @@ def _overlay(base: Mapping[str, Any], changes: Mapping[str, Any]) -> ModelOption
             "extra_body takes any other field of the request."
         )
     options = {**base, **changes}
-    if changes.get("extra_body"):
+    if changes.get("extra_body") and not isinstance(changes["extra_body"], _WholeBody):
         options["extra_body"] = {**base.get("extra_body", {}), **changes["extra_body"]}
     if (tools := changes.get("tools")) is not None:
         # An agent gives specs, and has had its tools checked when it was made.

@@ -12,7 +12,6 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, TypedDict, Unpack, overload
 
 from pydantic import BaseModel, Field, PydanticUserError, ValidationError
-from pydantic_core import to_jsonable_python
 
 from orchestrator import Context, GraphError, Limit, Retry, Stream, register_type
 from orchestrator.callables import name_of, unwrapped, wraps_async
@@ -21,6 +20,7 @@ from .awaiting import as_async
 from .blocks import Media, Text, ToolCall, ToolResult
 from .chunks import join_blocks
 from .errors import ToolError
+from .json_text import json_text
 from .messages import Message, explain
 from .schemas import parameters_model, read_docstring, schema_of
 from .unlisted import with_markers
@@ -180,10 +180,7 @@ def as_result(value: Any) -> ToolResult:
 def _parts(value: Any) -> list[Text | Media]:
     if isinstance(value, Text | Media):
         return [value]
-    if not isinstance(value, str):
-        # Pydantic's own writer refuses the lone surrogates in a file name that is not UTF-8.
-        value = json.dumps(to_jsonable_python(value, fallback=str), ensure_ascii=False, separators=(",", ":"))
-    return [Text(text=value)]
+    return [Text(text=value if isinstance(value, str) else json_text(value))]
 
 
 def await_if_needed(result: Any, ctx: Context) -> Any:

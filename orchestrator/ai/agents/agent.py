@@ -22,7 +22,7 @@ from .base import AgentPlacement, BaseAgent, check_count
 from .middleware import Hooks
 from .model_node import ModelNode
 from .output import OutputMode, TypedOutput
-from .retry import CORRECT_ANSWERS, Failover, ModelRetry
+from .retry import CORRECT_ANSWERS, RETRY_OUTAGES, Failover, ModelRetry
 from .state import add_input
 from .state_view import AgentStateView
 from .steps import Steps, ToolGuard
@@ -48,7 +48,10 @@ class AgentOptions(TypedDict, total=False):
     output_key: str | None
     """The session value that gets the answer's text, or its typed form."""
     retry: ModelRetry | Sequence[ModelRetry] | None
-    """When to repeat a model call. Of several policies, the first that asks for a retry gets it."""
+    """When to repeat a model call. Of several policies, the first that asks for a retry gets it.
+
+    Without this and `failover`, an outage is retried three times, and an invalid answer twice.
+    """
     failover: Failover | None
     """The models to try once a call has failed and its retries are spent."""
     middleware: Sequence[Any]
@@ -136,9 +139,10 @@ class Agent(BaseAgent):
         return Agent(self.name, self.model, [*self._given, extra], self.instruction, **self._options)
 
     def _default_policies(self) -> list[ModelRetry]:
-        unset = self._options.get("retry") is None and self._options.get("failover") is None
+        if self._options.get("retry") is None and self._options.get("failover") is None:
+            return [CORRECT_ANSWERS, RETRY_OUTAGES] if self._typed else [RETRY_OUTAGES]
         # Outside the native mode nothing holds the model to the type, so asking again is part of the mode.
-        return [CORRECT_ANSWERS] if self._typed and (unset or self._typed.mode != "native") else []
+        return [CORRECT_ANSWERS] if self._typed and self._typed.mode != "native" else []
 
     def _hook_retry(self) -> Retry | None:
         """The retry policy of the `prepare` node, taken from the agent's most generous `ModelRetry`.
@@ -146,9 +150,10 @@ class Agent(BaseAgent):
         A `before_model` hook may call a model itself, as for a summary, and one outage should not end a long
         run.
         """
-        if not self._policies:
+        policies = self._policies or [each for each in self._default_policies() if each is RETRY_OUTAGES]
+        if not policies:
             return None
-        most = max(self._policies, key=lambda policy: policy.max_retries)
+        most = max(policies, key=lambda policy: policy.max_retries)
         return Retry(most.max_retries + 1, most.delay, max_delay=most.max_delay, on=ModelUnavailable)
 
     def _build(self, placement: AgentPlacement) -> CompiledGraph[Any, Any]:

@@ -14,7 +14,7 @@ from orchestrator.error_text import message_of
 from ..chunks import concat_messages
 from ..errors import ContextOverflow, InvalidOutput, ModelError, RetriesExhausted
 from ..messages import Message, as_messages
-from ..models import ChatModel, ModelOptions, run_options
+from ..models import ChatModel, ModelOptions, own_options, run_options
 from ..shortening import with_short_results
 from ..tools import Tool, allowed_names, await_if_needed
 from .history import AUTHOR, conversation_for
@@ -22,7 +22,7 @@ from .middleware import AgentTurn, Hooks, ModelRequest
 from .omissions import Omissions
 from .output import TypedOutput
 from .progress_events import emit_progress
-from .retry import Failover, ModelAttempt, ModelRetry, TryAgain
+from .retry import Failover, ModelAttempt, ModelRetry, TryAgain, is_worth_retrying
 from .state_view import AgentStateView, fill_session_values
 
 Carry = dict[str, Any]
@@ -35,6 +35,7 @@ answer that went back to the model, and `reminders` counts those that were not c
 fields of `Omissions`.
 """
 
+_PORTABLE = ("temperature", "top_p", "max_tokens", "tool_choice", "parallel_tool_calls", "rate_limit_retries")
 _OVERFLOW_ADVICE = (
     "Send less at once, lower the agent's max_result_chars, or give it Summarization. "
     "thread.update(state, replace=True) edits a thread's conversation."
@@ -130,7 +131,10 @@ class ModelNode:
 
     def _options(self, model: ChatModel, turn: AgentTurn, carry: Carry, ctx: Context) -> dict[str, Any]:
         """The options that the agent lays over those of the model and of the run."""
-        given: dict[str, Any] = {**model.options, **run_options(ctx)}
+        # A run's options were chosen for the agent's own model. To another they only add what suits any.
+        kept = ["allowed_tools", "output_schema", *(name for name in _PORTABLE if name not in model.options)]
+        own = {} if model is self.model else own_options(model, ctx, but=kept)
+        given: dict[str, Any] = {**model.options, **run_options(ctx), **own}
         options: dict[str, Any] = {"tools": [each.spec for each in self.tools if each.name in turn.tools]}
         if self.typed:
             options = self.typed.options(options["tools"], turn.iteration > 1, carry.get("reminders", 0))
@@ -141,7 +145,7 @@ class ModelNode:
         ends_by_call = turn.return_directly if choice == "required" else choice in turn.return_directly
         if turn.iteration > 1 and choice not in (None, "auto", "none") and not ends_by_call:
             options["tool_choice"] = "auto"
-        return options | {"tools": options["tools"] or None} | dict(carry.get("options", {}))
+        return own | options | {"tools": options["tools"] or None} | dict(carry.get("options", {}))
 
     def _request(
         self, ctx: Context, stream: bool, omissions: Omissions, request: ModelRequest
@@ -249,7 +253,7 @@ ModelNode.__name__ = "ModelCall"
 
 
 def _decide(policy: ModelRetry, attempt: ModelAttempt, ctx: Context) -> TryAgain | None:
-    verdict = await_if_needed(policy.decide(attempt), ctx) if policy.decide else attempt.error is not None
+    verdict = await_if_needed((policy.decide or is_worth_retrying)(attempt), ctx)
     if not isinstance(verdict, TryAgain | bool | None):
         raise TypeError(f"decide returned a {type(verdict).__name__}. Return TryAgain(...) or None.")
     return TryAgain() if verdict is True else verdict or None

@@ -9,7 +9,7 @@ from typing import Any
 
 from orchestrator import GraphError
 
-from ..errors import InvalidOutput, OutputTruncated
+from ..errors import InvalidOutput, ModelError, ModelUnavailable, OutputTruncated, RateLimited
 from ..messages import Message
 from ..models import ChatModel, ModelOptions
 
@@ -48,7 +48,9 @@ class TryAgain:
 
 @dataclass(frozen=True)
 class ModelRetry:
-    """Makes up to `max_retries` further attempts at a model call: by default, after any error.
+    """Makes up to `max_retries` further attempts at a model call.
+
+    By default it retries any error, except that of a refused key or a spent quota.
 
     `decide(attempt)` sees every `ModelAttempt`, the last included. It returns `TryAgain` or True to retry,
     returns None or False to accept the attempt's reply or error, or raises to fail the call. The wait between
@@ -102,6 +104,20 @@ def _is_invalid(attempt: ModelAttempt) -> bool:
     return isinstance(attempt.error, InvalidOutput) and not isinstance(attempt.error, OutputTruncated)
 
 
+def _is_transient(attempt: ModelAttempt) -> bool:
+    """A rate limit is left out, since the model has waited for it as often as it was told to."""
+    return isinstance(attempt.error, ModelUnavailable) and not isinstance(attempt.error, RateLimited)
+
+
+def is_worth_retrying(attempt: ModelAttempt) -> bool:
+    """What a policy without `decide` decides."""
+    error = attempt.error
+    denied = isinstance(error, ModelError) and (error.denied or error.status in (401, 402, 403))
+    return error is not None and not denied
+
+
+RETRY_OUTAGES = ModelRetry(3, _is_transient, delay=0.5)
+"""The default policy for errors that may pass."""
 CORRECT_ANSWERS = ModelRetry(2, _is_invalid, delay=0)
 """The default policy for an answer that does not fit the agent's `output` type."""
 

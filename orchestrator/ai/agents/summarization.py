@@ -12,7 +12,7 @@ from orchestrator import Context, GraphError
 from ..blocks import Text
 from ..errors import ContextOverflow, InvalidOutput
 from ..messages import Message
-from ..models import ChatModel, run_options
+from ..models import ChatModel, own_options
 from ..shortening import MAX_RESULT_CHARS, SHORTEST, shortened, with_short_results
 from .base import check_count
 from .history import as_plain_text
@@ -115,8 +115,7 @@ class Summarization:
         request = [Message.system(self._prompt), Message.user(conversation)]
         # The run's options are meant for the agent's model. Here they could select another model, or cut the
         # summary short.
-        unset = dict.fromkeys(run_options(ctx))
-        options: Any = {**unset, **self._model.options, "tools": None, "tool_choice": None}
+        options: Any = {**own_options(self._model, ctx), "tools": None, "tool_choice": None}
         reply = self._model.invoke(request, ctx, **options)
         if reply.usage:
             emit_progress(ctx, "usage", reply.usage)

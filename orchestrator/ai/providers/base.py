@@ -41,11 +41,15 @@ class HostedModel(ChatModel):
         return f"{type(self).__name__}({self.options.get('model')!r})"
 
     def _is_own(self, message: Message) -> bool:
-        """Whether this provider made `message`. A message that no provider made also counts."""
-        return bool(message.extra.get("provider", self.provider) == self.provider)
+        """Whether this protocol and host made `message`. A message that names neither also counts."""
+        return all(message.extra.get(name, own) == own for name, own in self._origin.items())
+
+    @property
+    def _origin(self) -> dict[str, str]:
+        return {"provider": self.provider, "host": self._endpoint.host}
 
     def _last_chunk(self, answer: Json, usage: Usage | None, finish_reason: str) -> Message:
-        extra = {"provider": self.provider, "model": answer.get("model"), "response_id": answer.get("id")}
+        extra = {**self._origin, "model": answer.get("model"), "response_id": answer.get("id")}
         return Message(role="assistant", usage=usage, finish_reason=finish_reason, extra=without_none(extra))
 
     def _refuse(self, what: str, code: str | None = None) -> ModelError:

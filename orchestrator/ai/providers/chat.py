@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeGuard
 
 from ..blocks import Block, Media, Reasoning, Text, ToolCall, UnknownBlock
 from ..errors import ModelUnavailable
 from ..messages import Message
 from ..models import ModelOptions
+from ..shortening import as_note, as_text
 from .base import (
     CHOICES,
     HostedModel,
@@ -24,6 +25,15 @@ from .endpoint import Json
 from .output_format import output_format
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
+_THINKING_PARTS = ("thinking", "thinking_list")
+"""The `field` of reasoning that came as a part of `content`: as text, or as a list of text parts."""
+_OPENAI_HOSTS = (
+    "api.openai.com",
+    ".openai.azure.com",
+    ".cognitiveservices.azure.com",
+    ".services.ai.azure.com",
+)
+_AUDIO_FORMATS = {"mpeg": "mp3", "wave": "wav", "vnd.wave": "wav", "mp4": "m4a", "": "wav"}
 _FINISH = {"max_tokens": "length", "function_call": "tool_calls"}
 
 
@@ -41,6 +51,7 @@ class OpenAIChat(HostedModel):
     def generate(self, messages: list[Message], options: ModelOptions, stream: bool) -> Iterator[Message]:
         """Make one request to `/chat/completions`, and yield the reply's chunks."""
         last: Json = {}
+        details: list[Json] = []
         usage, finish, asks = None, None, False
         for answer in self._endpoint.post("/chat/completions", self._body(messages, options, stream)):
             if answer.get("error"):
@@ -51,13 +62,17 @@ class OpenAIChat(HostedModel):
                 if choice.get("index"):
                     continue
                 finish = choice.get("finish_reason") or finish or (None if stream else "stop")
-                if blocks := list(_read(choice.get("delta") or choice.get("message") or {}, stream)):
+                said = choice.get("delta") or choice.get("message") or {}
+                details += said.get("reasoning_details") or []
+                if blocks := list(_read(said, stream)):
                     asks = asks or any(isinstance(block, ToolCall) for block in blocks)
                     yield chunk(*blocks)
         if finish in (None, "error", "abort", "insufficient_system_resource"):
             why = f" ({finish})" if finish else ""
             raise ModelUnavailable(f"The reply from {self._endpoint.host} ended before it was complete{why}.")
         finish = "tool_calls" if asks and finish == "stop" else _FINISH.get(finish, finish)
+        if details and finish != "length":
+            yield chunk(Reasoning(index=0, extra={"details": _joined_details(details)}))
         yield self._last_chunk(last, usage, finish)
 
     def _body(self, messages: list[Message], options: ModelOptions, stream: bool) -> Json:
@@ -68,7 +83,7 @@ class OpenAIChat(HostedModel):
         }
         body["messages"] = self._conversation(messages)
         # OpenAI's reasoning models refuse `max_tokens`, and many other servers ignore its newer name.
-        official = self._endpoint.host.endswith(("api.openai.com", ".openai.azure.com"))
+        official = self._endpoint.host.endswith(_OPENAI_HOSTS)
         body["max_completion_tokens" if official else "max_tokens"] = options.get("max_tokens")
         if tools := options.get("tools"):
             choice = options.get("tool_choice")
@@ -90,8 +105,12 @@ class OpenAIChat(HostedModel):
         media: list[Block] = []
         for message, following in zip(messages, [*messages[1:], None], strict=False):
             for result in message.tool_results:
-                sent.append({"role": "tool", "tool_call_id": result.call_id, "content": result.text})
-                if found := [part for part in result.content if isinstance(part, Media)]:
+                parts = [as_note(part) if _is_unsendable(part) else part for part in result.content]
+                texts = [part for part in parts if isinstance(part, Text)]
+                marked = any("cache_control" in part.extra for part in texts)
+                said = self._content(texts) if marked else "".join(part.text for part in texts)
+                sent.append({"role": "tool", "tool_call_id": result.call_id, "content": said})
+                if found := [part for part in parts if isinstance(part, Media)]:
                     media += [Text(text=f"From the tool call {result.call_id}:"), *found]
             # A tool message holds only text, and nothing may come between the answers to one reply.
             if media and not (following and following.tool_results):
@@ -107,14 +126,23 @@ class OpenAIChat(HostedModel):
 
     def _reply(self, message: Message) -> Json:
         own = self._is_own(message)
-        said = [b for b in message.blocks if isinstance(b, Text) or (own and isinstance(b, UnknownBlock))]
-        reply: Json = {"role": "assistant", "content": self._content(said)}
+        said: list[Block] = []
+        reply: Json = {"role": "assistant"}
         for block in message.blocks:
-            if own and isinstance(block, Reasoning) and block.text:
+            if isinstance(block, Text) or (own and isinstance(block, UnknownBlock)):
+                said.append(block)
+            elif own and isinstance(block, Reasoning):
                 name = block.extra.get("field", _REASONING_FIELDS[0])
-                reply[name] = reply.get(name, "") + block.text
+                if name in _THINKING_PARTS:
+                    said.append(_thinking_part(block))
+                elif block.text:
+                    reply[name] = reply.get(name, "") + block.text
+                reply |= without_none({"reasoning_details": block.extra.get("details")})
+        reply["content"] = self._content(said)
         if not message.tool_calls:
             return reply | {"content": reply["content"] or ""}
+        if self._endpoint.host == "api.deepseek.com":  # It wants the field even on another model's calls.
+            reply.setdefault("reasoning_content", "")
         reply["tool_calls"] = [
             (call.extra if own else {})
             | {
@@ -128,15 +156,19 @@ class OpenAIChat(HostedModel):
 
     def _content(self, blocks: list[Any]) -> str | list[Json] | None:
         parts = [block for block in blocks if isinstance(block, Text | Media | UnknownBlock)]
-        if len(parts) == 1 and isinstance(parts[0], Text):
+        if len(parts) == 1 and isinstance(parts[0], Text) and "cache_control" not in parts[0].extra:
             return parts[0].text
         return [self._part(part) for part in parts] or None
 
     def _part(self, part: Text | Media | UnknownBlock) -> Json:
         if isinstance(part, Text):
-            return {"type": "text", "text": part.text}
+            return without_none(
+                {"type": "text", "text": part.text, "cache_control": part.extra.get("cache_control")}
+            )
         if isinstance(part, UnknownBlock):
             return part.data
+        if text := as_text(part):  # The protocol takes no file but a PDF.
+            return self._part(text)
         if part.kind == "file":
             if part.url:
                 raise self._refuse(
@@ -144,7 +176,8 @@ class OpenAIChat(HostedModel):
                 )
             return {"type": "file", "file": {"filename": part.name or "file", "file_data": part.as_url()}}
         if part.kind == "audio" and part.data:
-            format = "mp3" if part.mime_type in ("audio/mpeg", "audio/mp3") else "wav"
+            subtype = part.mime_type.partition("/")[2].partition(";")[0].strip().removeprefix("x-")
+            format = _AUDIO_FORMATS.get(subtype, subtype)
             return {"type": "input_audio", "input_audio": {"data": part.data, "format": format}}
         return {"type": f"{part.kind}_url", f"{part.kind}_url": {"url": part.as_url(), **part.extra}}
 
@@ -156,7 +189,10 @@ def _read(said: Json, stream: bool) -> Iterator[Block]:
         yield Reasoning(index=0, text=said[name], extra={"field": name})
     content = said.get("content") or []
     for part in [{"type": "text", "text": content}] if isinstance(content, str) else content:
-        yield Text(index=0, text=part["text"]) if part.get("type") == "text" else UnknownBlock(data=part)
+        if part.get("type") == "text":
+            yield Text(index=0, text=part["text"])
+        else:
+            yield _thinking(part) or UnknownBlock(data=part)
     if said.get("annotations"):
         yield Text(index=0, annotations=said["annotations"])
     if said.get("refusal"):
@@ -171,3 +207,49 @@ def _read(said: Json, stream: bool) -> Iterator[Block]:
             arguments=arguments if isinstance(arguments, str) else json.dumps(arguments),
             extra=without(call, "index", "id", "type", "function"),
         )
+
+
+def _is_unsendable(part: Text | Media) -> TypeGuard[Media]:
+    return (
+        isinstance(part, Media)
+        and part.kind == "file"
+        and (bool(part.url) or part.mime_type != "application/pdf")
+    )
+
+
+def _thinking(part: Json) -> Reasoning | None:
+    """Reasoning that came as a part of `content`, as from Mistral. A stream has a part for each word."""
+    thought = part.get("thinking") or ""
+    pieces = thought if isinstance(thought, list) else [{"type": "text", "text": thought}]
+    if part.get("type") != "thinking" or any(piece.get("type") != "text" for piece in pieces):
+        return None
+    return Reasoning(
+        index=1,
+        text="".join(piece["text"] for piece in pieces),
+        signature=part.get("signature") or "",
+        extra={"field": _THINKING_PARTS[isinstance(part.get("thinking"), list)]}
+        if "thinking" in part
+        else {},
+    )
+
+
+def _thinking_part(block: Reasoning) -> UnknownBlock:
+    thought = block.text if block.extra["field"] == "thinking" else [{"type": "text", "text": block.text}]
+    return UnknownBlock(
+        data=without_none({"type": "thinking", "thinking": thought, "signature": block.signature or None})
+    )
+
+
+def _joined_details(fragments: list[Json]) -> list[Json]:
+    """OpenRouter's `reasoning_details`, in which a stream has an entry for each word."""
+    joined: list[Json] = []
+    for fragment in fragments:
+        last, name = joined[-1] if joined else {}, str(fragment.get("type")).removeprefix("reasoning.")
+        if name in ("text", "summary") and all(
+            last.get(key) == fragment.get(key) for key in ("type", "index")
+        ):
+            text = (last.get(name) or "") + (fragment.get(name) or "")
+            last |= {key: value for key, value in fragment.items() if value} | {name: text}
+        else:
+            joined.append(dict(fragment))
+    return joined

@@ -13,12 +13,17 @@ from ..models import RATE_LIMIT_RETRIES, within_rate_limit
 from .base import without_none
 from .endpoint import OPENAI, Endpoint
 
+_MOST_TEXTS = {"generativelanguage.googleapis.com": 100}
+_MOST_BYTES = 300_000
+"""OpenAI takes 300,000 tokens in one request, and no token is shorter than a byte."""
+
 
 class OpenAIEmbedder:
     """A node from texts to their vectors, on OpenAI or a compatible server.
 
     `model` is the provider's name for the model, and `dimensions` asks for vectors of that length. One
-    request carries at most `batch_size` texts. The other parameters say how to connect, as in `OpenAIChat`.
+    request carries at most `batch_size` texts, and fewer if they are long or the server refuses so many. The
+    other parameters say how to connect, as in `OpenAIChat`.
     """
 
     def __init__(
@@ -47,9 +52,7 @@ class OpenAIEmbedder:
         """
         if isinstance(texts, str):
             raise TypeError("An embedder takes a list of texts. Put the one text in a list.")
-        batches = [
-            texts[start : start + self._batch_size] for start in range(0, len(texts), self._batch_size)
-        ]
+        batches = self._batches(texts)
         vectors: list[list[float]] = []
         for batch in batches:
             request = partial(self._embed, batch)
@@ -61,8 +64,27 @@ class OpenAIEmbedder:
             vectors += within_rate_limit(request, ctx, RATE_LIMIT_RETRIES * len(batches))
         return vectors
 
+    def _batches(self, texts: list[str]) -> list[list[str]]:
+        most = min(self._batch_size, _MOST_TEXTS.get(self._endpoint.host, self._batch_size))
+        batches: list[list[str]] = []
+        room = 0
+        for text in texts:
+            size = len(text.encode(errors="replace"))
+            if not batches or len(batches[-1]) == most or size > room:
+                batches.append([])
+                room = _MOST_BYTES
+            batches[-1].append(text)
+            room -= size
+        return batches
+
     def _embed(self, texts: list[str]) -> list[list[float]]:
-        (answer,) = self._endpoint.post("/embeddings", {**self._fields, "input": texts})
+        try:
+            (answer,) = self._endpoint.post("/embeddings", {**self._fields, "input": texts})
+        except ModelError as error:
+            if len(texts) == 1 or error.denied or error.status not in (400, 413, 422):
+                raise
+            # Other servers have lower limits, and each words its refusal in its own way.
+            return self._embed(texts[: len(texts) // 2]) + self._embed(texts[len(texts) // 2 :])
         rows = sorted(answer.get("data") or [], key=lambda row: row.get("index") or 0)
         if len(rows) != len(texts):
             raise ModelError(f"{self._endpoint.host} gave {len(rows)} vectors for {len(texts)} texts.")

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 Json = dict[str, Any]
 
+_CONNECT_SECONDS = 5
 _NO_KEY = "no-key"
 """The SDK wants a key even for a local server that takes none."""
 
@@ -68,8 +69,13 @@ class Endpoint:
             return
         except openai.APIStatusError as error:
             failure = self.failure(error.body, error.status_code, retry_after(error.response.headers))
-        except openai.APITimeoutError:
-            failure = ModelUnavailable(f"{self.host} was silent for {self.timeout:g} s.")
+        except openai.APITimeoutError as error:
+            connecting = type(error.__cause__).__name__ == "ConnectTimeout"
+            failure = ModelUnavailable(
+                f"The connection to {self.host} was not made within {self._connect_timeout:g} s."
+                if connecting
+                else f"{self.host} was silent for {self.timeout:g} s."
+            )
         except openai.APIConnectionError as error:
             failure = ModelUnavailable(
                 self._masked(f"The connection to {self.host} failed: {error.__cause__}")
@@ -99,7 +105,7 @@ class Endpoint:
 
     @property
     def host(self) -> str:
-        return urlsplit(self._url).netloc.rpartition("@")[2]
+        return _host_of(self._url)
 
     @property
     def _url(self) -> str:
@@ -131,7 +137,7 @@ class Endpoint:
 
     def _client(self, url: str, key: str) -> OpenAI:
         require("openai", "Calling a model or an embedder")
-        from openai import OpenAI
+        from openai import OpenAI, Timeout
 
         # A forked process must not share its parent's sockets, or wait for its parent's lock.
         with self._locks.setdefault(os.getpid(), threading.Lock()):
@@ -139,18 +145,39 @@ class Endpoint:
                 client = self._clients[name] = OpenAI(
                     base_url=url,
                     api_key=key,
-                    timeout=self.timeout,
+                    timeout=Timeout(self.timeout, connect=self._connect_timeout),
                     max_retries=0,
-                    default_headers=self.headers,
+                    default_headers={**self._without_foreign_headers(key), **(self.headers or {})},
                 )
                 weakref.finalize(self, client.close)
             return self._clients[name]
+
+    @property
+    def _connect_timeout(self) -> float:
+        return min(self.timeout or _CONNECT_SECONDS, _CONNECT_SECONDS)
+
+    def _without_foreign_headers(self, key: str) -> dict[str, Any]:
+        """Undo the headers that the SDK reads from `OPENAI_*` variables, unless this is their host."""
+        from openai import Omit
+
+        urls = (OPENAI.url, os.environ.get("OPENAI_BASE_URL", "").strip())
+        if self.service is OPENAI and self.host in map(_host_of, urls):
+            return {}
+        custom = [
+            line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").split("\n")
+        ]
+        names = ["OpenAI-Organization", "OpenAI-Project", *filter(None, custom)]
+        return {name: f"Bearer {key}" if name.lower() == "authorization" else Omit() for name in names}
 
     def _masked(self, text: str) -> str:
         # A short secret is a placeholder such as `x`, and masking it would garble the text.
         for secret in (self._key, urlsplit(self._url).password or "", *(self.headers or {}).values()):
             text = text.replace(secret, "***") if len(secret) >= 8 else text
         return text[:2000]
+
+
+def _host_of(url: str) -> str:
+    return urlsplit(url).netloc.rpartition("@")[2]
 
 
 def _encodable(value: Any) -> Any:

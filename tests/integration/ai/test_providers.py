@@ -227,3 +227,32 @@ def test_a_file_name_that_is_not_utf_8_does_not_fail_the_request(provider, make)
     provider.script("Seen.")
     assert make().invoke("caf\udce9.txt, thé").text == "Seen."
     assert "caf\ufffd.txt, thé" in str(provider.requests[0].body)
+
+
+@pytest.mark.parametrize("kind", [OpenAIChat, ArkResponses])
+@pytest.mark.parametrize("named", [False, True])
+def test_the_headers_in_openais_variables_go_only_to_its_host(provider, monkeypatch, kind, named):
+    monkeypatch.setenv("OPENAI_ORG_ID", "org")
+    monkeypatch.setenv("OPENAI_PROJECT_ID", "project")
+    monkeypatch.setenv(
+        "OPENAI_CUSTOM_HEADERS", "X-Gateway: secret\nauthorization: Basic secret\nX-Mine: theirs"
+    )
+    if named:
+        monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
+    provider.script("Hello.")
+    kind("m", base_url=provider.url, api_key=KEY, headers={"x-mine": "mine"}).invoke("Hi")
+    sent, theirs = provider.requests[0].headers, {"openai-organization", "openai-project", "x-gateway"}
+    if named and kind is OpenAIChat:
+        assert theirs <= sent.keys()
+    else:
+        assert (theirs & sent.keys(), sent["authorization"], sent["x-mine"]) == (
+            set(),
+            f"Bearer {KEY}",
+            "mine",
+        )
+
+
+def test_connecting_has_a_short_timeout_of_its_own(make):
+    endpoint = make()._endpoint
+    timeout = endpoint._client(*endpoint._address()).timeout
+    assert (timeout.connect, timeout.read) == (5, 600)

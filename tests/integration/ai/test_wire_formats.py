@@ -10,7 +10,7 @@ import pytest
 from openai.types.chat.completion_create_params import CompletionCreateParamsNonStreaming
 from openai.types.responses import ResponseInputItemParam
 from pydantic import BaseModel, Field, HttpUrl, TypeAdapter
-from support.provider import Raw, Reply, Status, embed
+from support.provider import Provider, Raw, Reply, Status, embed
 from support.provider_wire import SOURCE
 
 from orchestrator import Chain
@@ -25,6 +25,7 @@ from orchestrator.ai import (
     OpenAIResponses,
     ServerToolCall,
     ServerToolResult,
+    Text,
     ToolCall,
     UnknownBlock,
     WebSearch,
@@ -97,7 +98,7 @@ def test_chat_sends_back_what_a_server_added(provider):
     provider.script(Raw([{"choices": []}, *chunks, {"choices": [{"finish_reason": "stop"}]}]))
     model = OpenAIChat("m", base_url=provider.url)
     reply = streamed(model)
-    assert (reply.reasoning, reply.text, reply.finish_reason) == ("Hm.", "Yes.", "tool_calls")
+    assert (reply.reasoning, reply.text, reply.finish_reason) == ("Hm.x", "Yes.", "tool_calls")
     assert second_turn(provider, model, reply, "messages")[0] == {
         "role": "assistant",
         "reasoning": "Hm.",
@@ -347,3 +348,91 @@ def test_the_embedder_keeps_order_and_its_finished_batches_through_a_429(provide
     provider.script(Raw({"data": []}))
     with pytest.raises(ModelError, match="0 vectors for 1 texts"):
         embedder.invoke(["a"])
+
+
+def chat_stream(*deltas):
+    return Raw(
+        [*({"choices": [{"delta": delta}]} for delta in deltas), {"choices": [{"finish_reason": "stop"}]}]
+    )
+
+
+def test_thinking_that_streams_as_parts_goes_back_as_one(provider):
+    def thinking(text):
+        return {"type": "thinking", "thinking": [{"type": "text", "text": text}]}
+
+    provider.script(chat_stream(*({"content": [thinking(word)]} for word in "abc"), {"content": "Four."}))
+    reply = streamed(model := OpenAIChat("m", base_url=provider.url))
+    assert (reply.reasoning, reply.text) == ("abc", "Four.")
+    assert second_turn(provider, model, reply, "messages")[0]["content"] == [
+        thinking("abc"),
+        {"type": "text", "text": "Four."},
+    ]
+
+
+def test_reasoning_goes_back_to_its_own_host_and_to_no_other(provider):
+    text, sealed = {"type": "reasoning.text", "index": 0}, {"type": "reasoning.encrypted", "data": "x"}
+    call = {"id": "c", "type": "function", "function": {"name": "add", "arguments": "{}"}}
+    provider.script(
+        chat_stream(
+            {"reasoning": "H", "reasoning_details": [{**text, "text": "H", "signature": None}]},
+            {"reasoning": "m.", "reasoning_details": [{**text, "text": "m.", "signature": "s"}]},
+            {"reasoning_details": [sealed], "tool_calls": [{**call, "extra_content": "signed"}]},
+        )
+    )
+    reply = streamed(model := OpenAIChat("m", base_url=provider.url))
+    plain = {"role": "assistant", "content": None, "tool_calls": [call]}
+    assert second_turn(provider, model, reply, "messages")[0] == plain | {
+        "reasoning": "Hm.",
+        "reasoning_details": [{**text, "text": "Hm.", "signature": "s"}, sealed],
+        "tool_calls": [{**call, "extra_content": "signed"}],
+    }
+    with Provider() as other:
+        assert second_turn(other, OpenAIChat("m", base_url=other.url), reply, "messages")[0] == plain
+        provider.script(RESEARCH)
+        searched = streamed(OpenAIResponses("m", base_url=provider.url))
+        assert "sealed" not in str(second_turn(other, OpenAIResponses("m", base_url=other.url), searched))
+    assert body_for("api.deepseek.com", [reply])["messages"] == [plain | {"reasoning_content": ""}]
+
+
+def body_for(host, messages, **options):
+    """The body is only built, and never sent."""
+    return OpenAIChat("m", base_url=f"https://{host}/v1")._body(messages, options, False)
+
+
+@pytest.mark.parametrize("domain", ["openai", "cognitiveservices", "services.ai"])
+def test_each_of_azures_hosts_gets_the_newer_name_of_the_limit(domain):
+    assert body_for(f"r.{domain}.azure.com", [], max_tokens=5)["max_completion_tokens"] == 5
+
+
+def test_chat_labels_audio_truly_and_sends_no_file_that_it_cannot_carry(provider):
+    call = ToolCall(id="x", name="get")
+    kinds = ["audio/ogg", "audio/x-wav", "audio/mpeg", "application/pdf", "text/csv", "application/zip"]
+    provider.script("Done.")
+    OpenAIChat("m", base_url=provider.url).invoke(
+        [Message.assistant(call), Message.tool(call, *(Media.from_bytes(b"a,b", kind) for kind in kinds))]
+    )
+    _, result, media = provider.requests[0].body["messages"]
+    assert result["content"].startswith("a,b[The file (application/zip) is left out")
+    assert [part["input_audio"]["format"] for part in media["content"][1:4]] == ["ogg", "wav", "mp3"]
+    assert [part["type"] for part in media["content"][4:]] == ["file"]
+
+
+def test_chat_sends_a_cache_mark(provider):
+    mark, call = {"cache_control": {"type": "ephemeral"}}, ToolCall(id="x", name="get")
+    text = Text(text="Long.", extra={**mark, "mine": 1})
+    provider.script("Done.")
+    OpenAIChat("m", base_url=provider.url).invoke([Message.user(text), Message.tool(call, text)])
+    sent = [message["content"] for message in provider.requests[0].body["messages"]]
+    assert sent == [[{"type": "text", "text": "Long.", **mark}]] * 2
+
+
+def test_the_embedder_keeps_within_a_servers_limits(provider):
+    embedder = OpenAIEmbedder("e", base_url=provider.url)
+    assert len(embedder.invoke(["x" * 15_000] * 30)) == 30
+    assert [len(request.body["input"]) for request in provider.requests] == [20, 10]
+    texts = [f"text {n}" for n in range(128)]
+    provider.script(Status(400, "At most 100 requests can be in one batch."))
+    assert embedder.invoke(texts) == list(map(embed, texts))
+    assert [len(request.body["input"]) for request in provider.requests] == [128, 64, 64]
+    gemini = OpenAIEmbedder("e", base_url="https://generativelanguage.googleapis.com/v1beta/openai")
+    assert list(map(len, gemini._batches(texts))) == [100, 28]

@@ -11,6 +11,7 @@ from orchestrator.ai import (
     ModelRetry,
     ModelUnavailable,
     RateLimited,
+    Summarization,
     TryAgain,
     Usage,
 )
@@ -166,3 +167,44 @@ def test_mistakes_are_named():
         Failover(ScriptedModel([]))
     with pytest.raises(NodeFailed, match="decide returned a str"):
         Agent("a", ScriptedModel(["Hi."]), retry=ModelRetry(1, lambda _: "again")).invoke("Go")
+
+
+@pytest.mark.parametrize(
+    ("error", "options", "requests", "raised"),
+    [
+        (ModelUnavailable("503"), {}, 4, "ModelUnavailable"),
+        (ModelError("400", status=400), {}, 1, "ModelError"),
+        (RateLimited("429", retry_after=0), {}, 6, "RateLimited"),
+        (ModelUnavailable("503"), {"retry": []}, 1, "ModelUnavailable"),
+        (ModelUnavailable("503"), {"retry": ModelRetry.on_truncation()}, 1, "ModelUnavailable"),
+        (ModelUnavailable("503"), {"failover": Failover([])}, 1, "ModelUnavailable"),
+        (ModelError("400", status=400), {"retry": ModelRetry(3)}, 4, "RetriesExhausted"),
+        (ModelError("401", status=401), {"retry": ModelRetry(3)}, 1, "ModelError"),
+        (ModelError("Spent.", denied=True), {"retry": ModelRetry(3)}, 1, "ModelError"),
+        (ModelError("401", status=401), {"retry": ModelRetry(3, lambda _: True)}, 4, "RetriesExhausted"),
+    ],
+)
+def test_how_often_each_error_is_tried(monkeypatch, error, options, requests, raised):
+    monkeypatch.setattr(ModelRetry, "backoff", lambda *_: 0)
+    model = ScriptedModel(lambda *_: error)
+    with pytest.raises(NodeFailed) as caught:
+        Agent("a", model, **options).invoke("Go")
+    assert (len(model.calls), caught.value.type.rpartition(".")[2]) == (requests, raised)
+
+
+def test_by_default_a_summary_outlasts_an_outage_and_keeps_its_own_settings():
+    summarizer = ScriptedModel([ModelUnavailable("Down."), "Summary."], extra_body={"own": 1})
+    agent = Agent("a", ScriptedModel(["Hi."]), middleware=[Summarization(summarizer, max_tokens=1)])
+    agent.invoke([Message.user("Long ago."), Message.user("Now.")], options={"extra_body": {"run": 1}})
+    assert [call.options for call in summarizer.calls] == [{"extra_body": {"own": 1}}] * 2
+
+
+def test_a_failover_model_has_its_own_settings():
+    first = ScriptedModel([ModelUnavailable("Down.")])
+    spare = ScriptedModel([tool_call("ping"), "Hi."], model="spare", max_tokens=9, extra_body={"own": 1})
+    given = {"model": "big", "max_tokens": 5000, "temperature": 0, "reasoning_effort": "low"}
+    options = {**given, "extra_body": {"run": 1}, "allowed_tools": []}
+    Agent("a", first, [ping], failover=Failover([spare])).invoke("Go", options=options)
+    assert first.calls[0].options.items() >= given.items()
+    own = {"model": "spare", "max_tokens": 9, "extra_body": {"own": 1}, "temperature": 0, "tools": []}
+    assert [call.options for call in spare.calls] == [own] * 2
