@@ -228,7 +228,9 @@ class NodeInvocation:
         if node.call.takes_stream and spec.stream and not spec.on_state:
             self._input = stream_of(self._input_chunks(spec.input), background.soon).map(self._admit)
             return self._input
-        self._values.load([*value_ids(spec.input), *([spec.state] if spec.on_state and spec.state else [])])
+        # `ctx.state` cannot be awaited, so a fetch there would hold up the event loop for a round trip.
+        needs_state = spec.on_state or (node.reads_state_on_loop and not spec.provisional)
+        self._values.load([*value_ids(spec.input), *([spec.state] if needs_state and spec.state else [])])
         if spec.on_state:
             tree, value = self._state_tree(), self._ctx.state
         else:
@@ -397,6 +399,7 @@ class NodeInvocation:
         attempt = self._attempt
         if attempt.spec.layer is None:
             raise GraphError("ctx.state was used in a graph that has none. Pass state= to its builder.")
+        self._node.reads_state_on_loop |= self._is_async
         state = self._copier.decode(self._state_tree(version))
         return self._node.cloner(state) if self._node.cloner else state
 

@@ -13,7 +13,7 @@ from ..values.codec import Codec
 from .handlers import declared_handlers
 
 
-@dataclass(frozen=True)
+@dataclass
 class ResolvedNode:
     call: Call
     label: str
@@ -32,6 +32,8 @@ class ResolvedNode:
     """Set if the task evaluates a stream condition."""
     output_type: Any = Any
     """The declared type of the output, or of one chunk of it, whose serializers store it."""
+    reads_state_on_loop: bool = False
+    """Whether an attempt in this process has read the state from async code."""
 
 
 def resolve_node(plan: Plan, spec: TaskSpec) -> ResolvedNode | None:

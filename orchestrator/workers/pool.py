@@ -85,7 +85,7 @@ def _reporting(task: Routine[None], done: Callback) -> Routine[None]:
     began = time.monotonic()
     try:
         yield from task
-    except Exception as error:
+    except BaseException as error:  # Whatever it is, the slot must come free.
         if not isinstance(error, NodeFailed):
             log.exception("task could not be run")
         failure = ExceptionInfo()

@@ -122,7 +122,9 @@ class Worker(worker.Worker):  # type: ignore[misc]
 
     def start(self) -> None:
         restart.when_ready(
-            self._placeholders, lambda: setattr(state, "should_stop", 0), lambda: not state.active_requests
+            self._placeholders,
+            lambda: setattr(state, "should_stop", 0),
+            lambda: len(state.active_requests) <= self.watchdog.held_slots,
         )
         try:
             with endpoints(self.app.settings, self._ready, self._fault):
