@@ -16,6 +16,7 @@ from ..logs import log
 from .board import Board, Entry, Stage
 from .link import MAIN, Assign, Link, Post, Quarantine, Ready, Recover, Recovered, Replace, Stop
 from .notes import Note
+from .starvation import StarvationMeter
 
 TICK_SECONDS = 0.1
 
@@ -42,6 +43,7 @@ class _Child:
     pid: int
     post: Post
     """With the supervisor's end of the link."""
+    starvation: StarvationMeter
     ready: bool = False
     frozen: bool = False
     wants_successor: bool = False
@@ -98,7 +100,7 @@ class Supervisor:
         post = Post(number, dict(self._quarantined), first, Link(theirs), Board())
         if pid := os.fork():
             theirs.close()
-            self._children.append(_Child(pid, post._replace(link=Link(ours))))
+            self._children.append(_Child(pid, post._replace(link=Link(ours)), StarvationMeter(pid)))
             return None
         for connection in (ours, *(child.post.link.connection for child in self._children)):
             connection.close()
@@ -141,8 +143,12 @@ class Supervisor:
         entries, pulse = child.post.board.entries(), child.post.board.pulse
         before = child.silences if pulse == child.pulse else {}
         child.pulse = pulse
+        if any(entry in before for entry in entries):
+            seconds -= child.starvation.read()  # A machine that is overloaded is no fault of the call.
+        else:
+            child.starvation.reset()
         child.silences = {
-            each: before[each] + seconds if each in before else 0 for each in entries if each.call
+            each: max(before[each] + seconds, 0) if each in before else 0 for each in entries if each.call
         }
         limit = STALL_SECONDS if child.post.number == MAIN else self._patience
         for entry, silence in child.silences.items():

@@ -2,8 +2,10 @@
 
 import os
 import signal
+import subprocess
 import sys
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -14,6 +16,7 @@ from support.commands import http
 
 from orchestrator import Failure, NodeFailed, RunFailed
 from orchestrator.coordinator.inbox import LEASES_PER_GRAPH
+from orchestrator.coordinator.starvation import StarvationMeter
 
 APP = "support.hostile_app"
 TIMED_OUT, KILLED = r"TimeoutError: no result within 0\.5 s", "ChildProcessError: it killed its process"
@@ -196,3 +199,20 @@ def test_a_quarantine_ends(redis_url, namespace):
         wait_until(lambda: len(coordinator.children()) == 1)
         cluster.client().submit("items", ["fine"])
         assert wait_until(lambda: probe.values("fine")) == coordinator.children()
+
+
+@pytest.mark.skipif(not Path("/proc/self/schedstat").exists(), reason="The kernel does not measure waiting")
+def test_waiting_for_a_core_is_measured_and_sleeping_is_not():
+    programs = ["while True: pass"] * 2 + ["import time; print(flush=True); time.sleep(60)"]
+    processes = [subprocess.Popen([sys.executable, "-c", each], stdout=subprocess.PIPE) for each in programs]
+    with ExitStack() as stack:
+        for process in processes:
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            os.sched_setaffinity(process.pid, [min(os.sched_getaffinity(0))])
+        processes[2].stdout.readline()
+        starved, asleep = StarvationMeter(processes[0].pid), StarvationMeter(processes[2].pid)
+        assert starved.read() == 0
+        wait_until(lambda: starved.read() > 0)
+        asleep.read()
+        wait_until(lambda: asleep.read() == 0)
