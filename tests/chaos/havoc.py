@@ -2,8 +2,11 @@
 
 import asyncio
 import json
+import os
+import signal
 import time
 from collections import defaultdict
+from contextlib import suppress
 from functools import wraps
 
 from orchestrator.process.broker import queue_key
@@ -53,6 +56,7 @@ class Havoc:
         self._lease = cluster.settings.lease_seconds
         self._well = {"coordinator": [], "worker": []}
         self._redis_fault = asyncio.Lock()
+        self._killed_children = set()
         first, *others = map(self._alone, server.faults)
         self.faults = [
             self.freeze_a_worker,
@@ -66,6 +70,7 @@ class Havoc:
             self.kill_every_coordinator,
             self.freeze_a_worker,
             self.drain_a_worker,
+            self.kill_a_coordinators_child,
         ]
 
     async def add(self, role):
@@ -81,13 +86,21 @@ class Havoc:
             assert "Cannot use Redis" in node.output(), f"{node.id} did not start:\n{node.output()}"
 
     def complaints(self):
-        """Processes that ended unasked, and errors in any log."""
+        """Processes that ended unasked, and errors in any log that no fault or hostile graph explains."""
         dead = [f"{node.id} died" for nodes in self._well.values() for node in nodes if not node.alive]
-        return dead + [
-            f"{node.id} logged {record}"
+        errors = [
+            (node, record)
             for node in self._cluster.nodes
             for record in node.logs()
             if record["level"] in ("error", "critical") and "Cannot use Redis" not in record["event"]
+        ]
+        hostile = [record for _, record in errors if record.get("graph", "").startswith("hostile")]
+        # Every run that was being planned is logged when a process dies.
+        explained = self._killed_children | {record["pid"] for record in hostile if "pid" in record}
+        return dead + [
+            f"{node.id} logged {record}"
+            for node, record in errors
+            if record not in hostile and record.get("pid") not in explained
         ]
 
     async def kill_a_worker(self):
@@ -116,6 +129,13 @@ class Havoc:
     async def kill_a_coordinator(self):
         (await self._victim("coordinator")).kill()
         await self.add("coordinator")
+
+    async def kill_a_coordinators_child(self):
+        node = await self._victim("coordinator")
+        self._killed_children.add(pid := self._rng.choice(await until(node.children, 120)))
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+        self._well["coordinator"].append(node)
 
     async def kill_every_coordinator(self):
         nodes = [await self._victim("coordinator"), *self._well["coordinator"]]

@@ -8,6 +8,7 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
+from chaos.hostile_app import async_condition, async_node, condition, node  # noqa: F401 (served too)
 from pydantic import BaseModel
 from support.promise import without_fencing
 from support.sketch import sketch

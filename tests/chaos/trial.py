@@ -1,6 +1,7 @@
 """Mixed runs on a fleet that keeps failing, each compared with the same run in this process."""
 
 import asyncio
+import itertools
 import random
 import tempfile
 from collections import Counter
@@ -8,6 +9,7 @@ from contextlib import suppress
 
 from chaos import servers
 from chaos.havoc import Havoc, Ledger, until
+from chaos.hostile_app import DEEDS
 from chaos.mixed_app import GRAPHS
 from support.cluster import Cluster
 from support.promise import audit
@@ -27,14 +29,18 @@ class Trial:
 
     def __init__(self, runs, seed, *, redis="single", batch=20, workers=3, lease=3, fencing=True, say=print):
         self.tally, self.problems = Counter(), []
-        self._events, self._redis = {}, redis
+        self._events, self._redis, self._hostile_numbers = {}, redis, itertools.count(seed)
         self._runs, self._batch, self._workers, self._lease = runs, batch, workers, lease
         self._rng, self._fencing, self._say = random.Random(seed), fencing, say
 
     def play(self):
         with servers.started(self._redis, self._rng) as server, tempfile.NamedTemporaryFile("r") as file:
             env = {"CHAOS_LEDGER": file.name, "CHAOS_FENCING": self._fencing}
-            settings = {"lease_seconds": self._lease, "min_replicas": server.min_replicas}
+            settings = {
+                "lease_seconds": self._lease,
+                "callback_seconds": 2,
+                "min_replicas": server.min_replicas,
+            }
             with Cluster("chaos.mixed_app", server.url, servers.NAMESPACE, env=env, **settings) as cluster:
                 self._ledger = Ledger(file)
                 asyncio.run(self._play(cluster, Havoc(cluster, server, self._ledger, self._rng)))
@@ -49,6 +55,7 @@ class Trial:
             o.AsyncClient.local(*GRAPHS) as self._local,
             asyncio.TaskGroup() as tasks,
         ):
+            self._tasks = tasks
             for first, fault in zip(range(0, self._runs, self._batch), self._faults(havoc), strict=False):
                 await fault_room.acquire()
                 for number in range(first, min(first + self._batch, self._runs)):
@@ -68,9 +75,30 @@ class Trial:
             self.problems.append(f"Tasks were left over: {left}")
 
     def _faults(self, havoc):
-        yield from havoc.faults
+        faults = [*havoc.faults, self.submit_hostile_runs, self.submit_hostile_runs]
+        yield from faults
         while True:
-            yield from self._rng.sample(havoc.faults, len(havoc.faults))
+            yield from self._rng.sample(faults, len(faults))
+
+    async def submit_hostile_runs(self):
+        """They stay under way through later faults, and meanwhile healthy runs come and go."""
+        for _ in range(2):
+            graph, how = DEEDS[(number := next(self._hostile_numbers)) % len(DEEDS)]
+            for place, given in enumerate(["fine", how, "fine"]):
+                self._tasks.create_task(self._check_hostile(graph, given, f"hostile-{number}-{place}"))
+
+    async def _check_hostile(self, graph, how, run_id):
+        """A run that misbehaves fails, and its graph's other runs succeed."""
+        try:
+            async with asyncio.timeout(PATIENCE):
+                run = await insist(self._remote.submit, graph, how, run_id=run_id)
+                outcome = await insist(run.result)
+        except Exception as error:
+            outcome = error
+        if not (outcome == how if how == "fine" else isinstance(outcome, o.RunFailed)):
+            self.problems.append(f"{run_id} of {graph.name}, given {how!r}: {outcome!r}")
+            self._say(self.problems[-1])
+        self.tally["healthy runs of hostile graphs" if how == "fine" else "hostile runs"] += 1
 
     async def _strike(self, fault, run_id):
         await until(lambda: self._ledger.calls(run_id), PATIENCE)
