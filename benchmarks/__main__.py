@@ -8,7 +8,7 @@ from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
 
-from . import agent_turns, replicas, report, scale, slots, startup, steps, streams
+from . import agent_turns, redis_cost, replicas, report, scale, slots, startup, steps, streams
 from .figures import Figure
 
 PARTS = {
@@ -16,8 +16,8 @@ PARTS = {
     for part in (
         *(steps.celery, steps.temporal, steps.events, steps.in_process, streams.streams, startup.startup),
         agent_turns.agent_turns,
-        replicas.replicas,
         *(slots.async_nodes, slots.distance, slots.streaming_agents),
+        *(redis_cost.redis_cost, replicas.replicas),
         *(scale.workers, scale.growth, scale.storage, scale.capacity, scale.idle, scale.soak),
     )
 }

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from .agent_turns import AGENT_TURN
 from .figures import Figure, shown
+from .redis_cost import MEASURES
 from .steps import FAN_OUT, IN_A_ROW, MANY_RUNS
 
 WORKS = (IN_A_ROW, FAN_OUT, MANY_RUNS)
@@ -15,11 +16,12 @@ def ratios(figures: Sequence[Figure]) -> Iterator[str]:
     ours = {figure.work: figure for figure in figures if figure.system == "Orchestrator"}
     for figure in figures:
         if (
-            figure.work.startswith((*WORKS, AGENT_TURN))
+            figure.work.startswith((*WORKS, AGENT_TURN, *MEASURES))
             and figure.system != "Orchestrator"
             and figure.work in ours
         ):
             what = "throughput" if figure.unit.endswith("/s") else "time"
+            what = "cost" if figure.work.startswith(tuple(MEASURES)) else what
             ratio = ours[figure.work].median / figure.median
             yield f"| {figure.work} | {figure.system} | {ratio:.2f} x its {what} |"
 

@@ -58,6 +58,7 @@ class StoreReads(StoredValues):
     ) -> None:
         super().__init__(self._values, cache, owner)
         self._reading = False
+        self._raw.update(lease.values)
         self._store, self._lease, self._run_id, self._deadline = store, lease, lease.run.id, deadline
         self._renew_at = time.monotonic() + store.lease_seconds / 3
         self._runtime, self._watch = runtime, watch or CallWatch()

@@ -225,6 +225,8 @@ class Lease:
     """The run may be what ended an earlier lease's process: that lease ran out, or left a note."""
     notes: Sequence[str] = ()
     """What earlier leases have left with `Scheduler.note` since the run's last commit, oldest first."""
+    values: Mapping[str, Value] = field(default_factory=dict)
+    """Stored values that the planner is likely to read next. A store hands them over to save a round trip."""
 
 
 HOT_RECORDS = ("head", "scope:")
@@ -290,7 +292,7 @@ class Cancellation(NamedTuple):
 
 class Sweep(NamedTuple):
     next_due: float | None
-    """Seconds until the next timer, lease or limit needs a sweep."""
+    """Seconds until a timer, a lease or a limit may need a sweep, give or take a tenth of a lease."""
     stale_queues: Sequence[str]
     """Queues that have a task which is overdue for a claim."""
     lost: int = 0

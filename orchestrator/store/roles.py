@@ -209,6 +209,7 @@ class Scheduler(StoreBase, Protocol):
         """The queue's tasks that are overdue for a claim and were last sent before `sent_before`, if given.
 
         A task is overdue one lease after it was sent, and each re-send doubles that wait, up to a cap.
+        A task may be left out until a sweep has found it overdue.
         """
 
     def check_room(self) -> None:

@@ -20,4 +20,5 @@ class ClockedRedisStore(RedisStore):
         self.watch_log = self.watch_run = self.watch_claims = self.watch_due = lambda *_: lambda: None
 
     def _script(self, name, *arguments):
-        return super()._script(name, *arguments, micros(self._clock()))
+        command = super()._script(name, *arguments)
+        return (*command, micros(self._clock())) if "table.remove(ARGV)" in command[0].source else command

@@ -9,6 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
 from orchestrator import END, START, Context, Each, Graph, Retry, RetryTask, resource
 
 
@@ -138,6 +140,20 @@ branching = _branching.compile(name="branching")
 _countdown = Graph(int, int).add_node("step", lambda left: left - 1).add_edge(START, "step")
 _countdown.add_branch("step", lambda left: "step" if left else END, targets=["step", END])
 countdown = _countdown.compile(name="countdown", max_steps=1000)
+
+
+class Left(BaseModel):
+    steps: int = 0
+
+
+def note_left(left: int, ctx: Context) -> int:
+    ctx.state.steps = left - 1
+    return left - 1
+
+
+_noting = Graph(int, int, state=Left).add_node("step", note_left).add_edge(START, "step")
+_noting.add_branch("step", lambda _, state: "step" if state.steps else END, targets=["step", END])
+state_countdown = _noting.compile(name="state_countdown", max_steps=1000)
 
 echo = single("echo", lambda value: value)
 elsewhere = single("elsewhere", lambda value: value, queue="gpu")

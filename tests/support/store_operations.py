@@ -7,12 +7,16 @@ def task(task_id, **fields):
     return TaskStart(task_id, "spec", "q", ["node"], 1, "started", **fields)
 
 
+def by_id(tasks):
+    return sorted(tasks, key=lambda task: task.id)
+
+
 def contents(store):
     """All that a client can read."""
     runs = [
         (
             run,
-            sorted(store.tasks(run.id), key=lambda task: task.id),
+            by_id(store.tasks(run.id)),
             store.log(run.id, 0, 10_000),
             store.records(run.id),
             store.interrupts(run.id),
@@ -47,6 +51,20 @@ def random_commit(rng, step, limited):
         hold_thread=rng.choice([None, None, False, True]),
         retention=rng.choice([None, None, None, 4]),
         stranded="stuck" if step % 5 == 0 and not status.finished else None,
+    )
+
+
+def plain_commit(rng, step, drop):
+    """What follows most steps: the tasks so far are dropped, and one starts."""
+    return Commit(
+        Status.RUNNING,
+        f"summary {step}",
+        records={"head": rng.choice([None, str(step)])},
+        start=[task(rng.choice("abcd"), group=rng.choice([None, "x"]), urgent=rng.random() < 0.2)],
+        drop=drop,
+        log=[str(step)] * rng.randrange(2),
+        history=[str(step)],
+        thread_state=rng.choice([None, f"~{step}"]),
     )
 
 

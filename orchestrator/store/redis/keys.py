@@ -7,7 +7,18 @@ from collections.abc import Callable
 from .wire import encode
 
 KINDS: dict[tuple[str, ...], tuple[str, ...]] = {
-    (): ("graphs", "members", "alive", "inboxes", "queues", "due", "expiry", "asking", "committing"),
+    (): (
+        "graphs",
+        "members",
+        "alive",
+        "inboxes",
+        "queues",
+        "due",
+        "expiry",
+        "asking",
+        "committing",
+        "inline",
+    ),
     ("run",): (
         *("run", "news", "records", "values", "log", "history", "questions", "requests", "replies"),
         *("timers", "tasks", "specs", "running", "groups", "window", "lanes", "staged"),

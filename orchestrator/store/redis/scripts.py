@@ -1,4 +1,9 @@
-"""The Lua scripts, each joined to the parts of lua/lib that its header names under `Uses`."""
+"""The Lua scripts, each joined to what it needs of the parts of lua/lib that its header names under `Uses`.
+
+Redis keeps nothing from one call of a script to the next, so each call builds every function that it passes.
+That took a quarter of Redis's time. So a definition from lua/lib is put just before the first paragraph of
+the script that needs it, and a script that returns early never builds the rest.
+"""
 
 from __future__ import annotations
 
@@ -32,25 +37,61 @@ class LuaScript(NamedTuple):
 
 @cache
 def script(name: str) -> LuaScript:
-    parts: dict[str, str] = {}
+    constants = [f"local {constant} = {value!r}\n" for constant, value in _CONSTANTS.items()]
+    libraries = "".join(_code(f"lib/{library}") for library in _libraries(name))
+    unplaced = constants + re.findall(r"(?ms)^local .*?(?=^local |\Z)", libraries)
+    body = _code(name)
+    assert not _declared(body) & _declared("".join(unplaced)), f"{name}.lua hides a name from lua/lib"
 
-    def add(path: str) -> None:
-        if path not in parts:
-            text = files(__package__).joinpath(f"lua/{path}.lua").read_text("utf-8")
-            for library in " ".join(re.findall(r"(?m)^-- Uses: (.*)", text)).split():
-                add(f"lib/{library}")
-            parts[path] = text
+    def definitions_for(code: str) -> str:
+        wanted, placed = _used(code), []
+        for definition in unplaced[::-1]:  # A definition can use only those before it.
+            if wanted & _declared(definition):
+                wanted |= _used(definition)
+                unplaced.remove(definition)
+                placed.append(definition)
+        return "".join(placed[::-1])
 
-    add("lib/base")
-    add(name)
-    constants = [f"local {constant} = {value!r}" for constant, value in _CONSTANTS.items()]
-    return lua_script("\n".join([*constants, *parts.values()]))
+    start = definitions_for("save_runs")
+    code = "".join(
+        f"{definitions_for(paragraph)}{paragraph}\n" for paragraph in re.split(r"\n\n(?=\S)", body)
+    )
+    return lua_script(f"{start}local reply = (function()\n{code}end)()\nsave_runs()\nreturn reply")
+
+
+def _libraries(path: str) -> list[str]:
+    """All that a file needs, each after those that it needs itself."""
+    found = ["base"]
+    for library in " ".join(re.findall(r"(?m)^-- Uses: (.*)", _text(path))).split():
+        found += [*_libraries(f"lib/{library}"), library]
+    return list(dict.fromkeys(found))
+
+
+@cache
+def _text(path: str) -> str:
+    return files(__package__).joinpath(f"lua/{path}.lua").read_text("utf-8")
+
+
+def _code(path: str) -> str:
+    return re.sub(r"(?m)^ *--.*\n| -- .*", "", _text(path))
+
+
+@cache
+def _declared(code: str) -> frozenset[str]:
+    """The names that the code declares at its top level."""
+    lists = re.findall(r"(?m)^local (?:function )?(\w+(?:, \w+)*)", code)
+    return frozenset(name for names in lists for name in names.split(", "))
+
+
+def _used(code: str) -> set[str]:
+    """Every word that may be a variable."""
+    return set(re.findall(r"(?<![\w.])[A-Za-z_]\w*", re.sub(r"'[^'\n]*'|\.\.", " ", code)))
 
 
 @cache
 def standalone_script(name: str) -> LuaScript:
     """A script that needs nothing from lua/lib, and takes none of the common arguments."""
-    return lua_script(files(__package__).joinpath(f"lua/{name}.lua").read_text("utf-8"))
+    return lua_script(_text(name))
 
 
 def lua_script(source: str) -> LuaScript:

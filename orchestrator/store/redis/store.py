@@ -5,6 +5,7 @@ from __future__ import annotations
 import secrets
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
@@ -81,7 +82,7 @@ class RedisStore(ForkAware):
             raise ValueError(f"window must be at least 1, not {window!r}.")
         self.lease_seconds = lease_seconds
         self._primary, self._min_replicas = primary_of(url, namespace), min_replicas
-        self._window = window
+        self._window, self._just_leased = window, False
         self._open()
         self._watch_forks()
 
@@ -332,8 +333,9 @@ class RedisStore(ForkAware):
         deadline, stem = time.monotonic() + wait, holder + secrets.token_hex(7)
         take = self._script("lease", stem, most, MAX_LEASE_MESSAGES, *counted(graphs), *counted(HOT_RECORDS))
         wakeup_lists = [self._keys.key("bell", graph) for graph in graphs]
-        # Only the first trip signals, or a run that is left for others would end every wait at once.
-        signal = [self._script("signal_ready")]
+        # Only the first trip signals, or a run that is left for others would end every wait at once. And
+        # the script that gave the previous leases has just signalled for all that it left.
+        signal = [] if self._just_leased else [self._script("signal_ready")]
         while True:
             # Redis reads a timeout below a millisecond as for ever.
             block = (
@@ -343,6 +345,7 @@ class RedisStore(ForkAware):
             )
             reply = self._transport.send(*([*signal, block] if wait > 0 else []), take, replicated=False)[-1]
             signal, wait = [], deadline - time.monotonic()
+            self._just_leased = bool(reply)
             if reply or wait <= 0:
                 return [wire.unpack_lease(lease, self.connection_epoch) for lease in reply]
 
@@ -378,7 +381,7 @@ class RedisStore(ForkAware):
 
     def _stage(self, lease: Lease, commit: Commit) -> list[Argument]:
         """Gives the arguments of the script `commit`, having sent the changes ahead if they are too many."""
-        call_id, staged = secrets.token_hex(8), 0
+        call_id, staged = secrets.token_hex(4), 0
         for page in pages.split_commit(commit):
             changes = counted(wire.pack_changes(page))
             self._transport.send(
@@ -503,7 +506,11 @@ class RedisStore(ForkAware):
         return sorted(self._transport.send(("SMEMBERS", self._keys.key("graphs")))[0])
 
     def backlog(self) -> dict[str, int]:
-        return dict(self._call("read_backlog"))
+        counts, inline, cursor = self._call("read_backlog", 0)
+        while cursor is not None:
+            _, page, cursor = self._call("read_backlog", cursor)
+            inline += page
+        return dict(Counter(dict(counts)) + Counter(dict(inline).values()))
 
     def stranded(self, examples: int) -> list[StrandedRuns]:
         return unpack_stranded(self._call("read_stranded", examples), self._call("read_members"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 from ...protocol.format import FORMAT
@@ -27,6 +28,16 @@ Argument = str | bytes | int | float
 _GAP, _NONE = b"\xff", b"\xfe"
 _CENTURY = 100 * 365 * 24 * 3600
 """Lua counts microseconds exactly only up to the year 2255."""
+
+MAX_INLINE_SPEC = 2048
+"""Every script on a run reads its inline task's spec, so a longer one is not inline."""
+
+_UNUSUAL = [
+    (name, default)
+    for name, default in asdict(Commit(Status.RUNNING)).items()
+    if name not in ("summary", "drop", "start", "records", "history", "values", "log", "thread_state")
+]
+"""The fields that a plain commit leaves at their defaults. A field that is added later is among them."""
 
 
 def encode(text: str) -> bytes:
@@ -88,28 +99,38 @@ def pack_commit(lease: Lease, commit: Commit, call_id: str, staged: int) -> list
         _NONE if commit.hold_thread is None else int(commit.hold_thread),
         _NONE if commit.retention is None else micros(commit.retention),
         optional(commit.stranded),
+        int(not staged and is_plain(commit)),
         staged,
         *(() if staged else pack_changes(commit)),
     ]
 
 
+def is_plain(commit: Commit) -> bool:
+    """Whether the commit only goes on to one task, which could be inline. See lua/lib/inline.lua."""
+    if len(commit.start) != 1 or commit.status is not Status.RUNNING:
+        return False
+    [task] = commit.start
+    return (
+        task.queue is not None
+        and not task.limits
+        and len(task.spec) <= MAX_INLINE_SPEC
+        and all(getattr(commit, name) == default for name, default in _UNUSUAL)
+    )
+
+
 def pack_changes(commit: Commit) -> list[Argument]:
-    arguments: list[Argument] = [
-        *_fields(commit.records),
-        *_fields(commit.interrupts),
-        *_fields(commit.replies),
-        len(commit.timers),
-    ]
-    for name, timer in commit.timers.items():
-        arguments += (name, _NONE, "") if timer is None else (name, micros(timer.delay), timer.text)
+    arguments = [*counted(commit.drop), len(commit.start)]
+    for task in commit.start:
+        arguments += (task.id, task.spec, _pack_definition(task))
+    arguments += _fields(commit.records)
     arguments += counted(commit.history)
     arguments += pack_values(commit.values)
     arguments += counted(commit.log)
-    arguments += counted(commit.drop)
-    arguments.append(len(commit.start))
-    for task in commit.start:
-        arguments += (task.id, task.spec, _pack_definition(task))
-    return arguments + _fields(commit.amend)
+    arguments += (*_fields(commit.amend), *_fields(commit.interrupts), *_fields(commit.replies))
+    arguments.append(len(commit.timers))
+    for name, timer in commit.timers.items():
+        arguments += (name, _NONE, "") if timer is None else (name, micros(timer.delay), timer.text)
+    return arguments
 
 
 def pack_member(member: Member) -> str:
@@ -160,7 +181,7 @@ def unpack_thread(reply: Sequence[Any]) -> ThreadRecord:
 
 
 def unpack_lease(reply: Sequence[Any], connection_epoch: int) -> Lease:
-    token, run, now, messages, consumed, records, running, thread, suspect, notes = reply
+    token, run, now, messages, consumed, records, running, thread, suspect, notes, values = reply
     return Lease(
         unpack_run(run),
         token,
@@ -173,6 +194,7 @@ def unpack_lease(reply: Sequence[Any], connection_epoch: int) -> Lease:
         connection_epoch,
         bool(suspect),
         [text for _, text in notes],
+        unpack_values(values),
     )
 
 

@@ -1,5 +1,8 @@
 """What a step asks of Redis, counted by Redis itself."""
 
+from functools import cache
+
+import pytest
 import redis
 from support.cluster import Cluster
 from support.commands import APP
@@ -8,22 +11,39 @@ from support.redis_server import RedisServer
 STEPS = 300
 
 
-def test_a_step_takes_six_round_trips():
-    """A coordinator leases, commits and sends. A worker pops, claims and reports."""
+@pytest.fixture(scope="module")
+def cost():
+    """Gives what one step of a graph adds to a figure of INFO."""
     with (
-        RedisServer() as server,
-        Cluster(APP, server.url, "trips", lease_seconds=60, task_events=False) as cluster,
+        RedisServer("--appendonly", "yes") as server,
+        Cluster(APP, server.url, "orchestrator", lease_seconds=60, task_events=False) as cluster,
         redis.Redis.from_url(server.url) as connection,
     ):
         cluster.add_coordinator(wait=False)
         cluster.add_worker()
         client = cluster.client()
 
-        def trips(steps):
-            before = connection.info("stats")["total_reads_processed"]
-            assert client.submit("countdown", steps).result(timeout=100) == 0
-            return connection.info("stats")["total_reads_processed"] - before
+        @cache
+        def around(graph):
+            assert client.submit(graph, 2).result(timeout=100) == 0  # Connects, and loads the scripts.
+            before = connection.info()
+            assert client.submit(graph, STEPS).result(timeout=100) == 0
+            return before, connection.info()
 
-        trips(1)  # Connects, and loads the scripts.
-        # Rounding takes out the run's own few, and the heartbeats.
-        assert round(trips(STEPS) / STEPS) == 6
+        yield lambda graph, figure: (around(graph)[1][figure] - around(graph)[0][figure]) / STEPS
+
+
+@pytest.mark.parametrize("graph", ["countdown", "state_countdown"])
+def test_a_step_takes_six_round_trips(cost, graph):
+    """A coordinator leases, commits and sends. A worker pops, claims and reports.
+
+    A condition on the state adds none, because the lease brings the node's patch.
+    """
+    # Rounding takes out the run's own few, and the heartbeats.
+    assert round(cost(graph, "total_reads_processed")) == 6
+
+
+def test_a_step_takes_few_commands_and_bytes(cost):
+    assert cost("countdown", "total_commands_processed") <= 46
+    assert cost("state_countdown", "total_commands_processed") <= 48
+    assert cost("countdown", "aof_current_size") <= 2800

@@ -1,5 +1,6 @@
 """A cancel or a timeout ends a run on every store, without a coordinator and without users' code."""
 
+import math
 import queue
 from concurrent.futures import ThreadPoolExecutor
 
@@ -193,7 +194,7 @@ def test_a_timeout_is_taken_before_a_result_that_leads_to_a_condition(bench):
     hand = ByHand(numbers(), 1, bench.store, timeout=1)
     if "a" in hand.sent:  # A stalled machine may have let the time pass already.
         hand.work("a")
-        bench.sweep_until(lambda: bench.store.sweep().next_due is None)
+        bench.sweep_until(lambda: (bench.store.sweep().next_due or math.inf) > 1)
         hand.advance()
     with pytest.raises(RunTimedOut):
         hand.run.result(0)

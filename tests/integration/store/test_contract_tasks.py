@@ -340,7 +340,7 @@ def test_each_resend_doubles_the_wait(open_bench):
     bench.submit()
     (last,) = bench.commit(start=[bench.task("a")])
     for wait in (0.04, 0.08, 0.16):
-        (sent,) = bench.until(lambda: bench.store.resend("q", None))
+        (sent,) = bench.sweep_until(lambda: bench.store.resend("q", None))
         assert sent.sent_at >= last.sent_at + wait - 0.001
         last = sent
 
@@ -349,7 +349,7 @@ def test_the_wait_before_a_resend_has_a_cap(open_bench):
     bench = open_bench(lease_seconds=0.001)
     bench.begin("a")
     for _ in range(10):
-        (sent,) = bench.until(lambda: bench.store.resend("q", None))
+        (sent,) = bench.sweep_until(lambda: bench.store.resend("q", None))
     bench.reach(sent.sent_at + 0.033)  # 32 leases. Ten doublings would make it 1,024.
     assert ids(bench.store.resend("q", None)) == ["a"]
 

@@ -1,6 +1,7 @@
 """Runs and threads of an older format, and stored things that a newer release wrote.
 
-The keys and rows of format 1 are those of format 2, so a test makes an older run by changing its number.
+Format 1 has the keys and rows of format 2, and no inline task. So a test makes an older run by changing the
+number of a run that has none.
 """
 
 import json
@@ -95,7 +96,7 @@ def test_reading_older_runs_in_redis_changes_nothing(redis_url, namespace, serve
 @pytest.mark.parametrize("write", ["post", "commit", "report"])
 def test_a_write_upgrades_an_older_run_and_the_thread_that_it_holds(server, write):
     store = server.store
-    begin(store, "r", task("a"), thread="t", again=write == "commit")
+    begin(store, "r", task("a"), task("b"), thread="t", again=write == "commit")
     assert (server.format("run:r"), server.format(THREAD)) == (FORMAT, FORMAT)
     server.make_older("r")
     if write == "post":
@@ -205,6 +206,7 @@ def test_longer_rows_are_newer_and_their_entries_stay(hasty_server):
     claimed(store, "r", "running")
     for name, field in [("tasks:r", "sent"), ("tasks:r", "running"), ("values:r", "v")]:
         server.client.hset(server.key(name), field, server.client.hget(server.key(name), field) + b"\xffmore")
+    store.sweep()  # Unlists the empty inbox.
     before = server.contents()
     assert_newer(lambda: store.tasks("r"), lambda: store.values("r", ["v"]))
     until(lambda: (sweep := store.sweep()).stale_queues and sweep.next_due is None)
@@ -231,7 +233,7 @@ def test_the_wait_before_a_resend_does_not_grow_while_an_older_worker_serves_the
     store, client = server.store, server.client
     store.register(Member("old", "worker", ["g"]))
     client.hset(server.key("members"), "old", json.dumps(["old", "worker", ["g"], [queue], 4]))
-    begin(store, "r", task("a"))
+    begin(store, "r", task("a"), task("b"))
     for _ in range(3):
         client.zadd(server.key("overdue:q"), {b"r\xffa": 0})
         (sent,) = store.resend("q", None)

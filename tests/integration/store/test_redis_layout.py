@@ -78,7 +78,7 @@ def test_a_run_that_used_every_kind_of_key_leaves_none(request, namespace, serve
             store.extend(lease)
             assert store.commit(lease, Commit(Status.CANCELLED, hold_thread=False, retention=retention)) == []
         unseen = {kind for kinds in KINDS.values() for kind in kinds} - seen - kinds_in(client, namespace)
-        assert unseen == {"staging", "staged", "committing"}  # These are test_redis_pages.py's.
+        assert unseen == {"staging", "staged", "committing", "inline"}  # These have test files of their own.
         assert store.lease(["g"], 0.01) is None
 
         store.retire("w")

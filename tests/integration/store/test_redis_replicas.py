@@ -86,7 +86,7 @@ def test_a_reader_gets_nothing_that_another_has_written_and_no_replica_has(pair,
 
 def test_a_claim_keeps_its_lease_and_waits_until_a_replica_has_it(pair, monkeypatch):
     store, _, client, _, replica = pair
-    begin(store, "r", task("a"))
+    begin(store, "r", task("a"), task("b"))
     with ThreadPoolExecutor(1) as pool:
         with frozen(replica, monkeypatch):
             claiming = pool.submit(store.claim, Claim("r", "a", "token"), "w")

@@ -10,7 +10,7 @@ from dataclasses import replace
 import pytest
 from support.clocked_store import ClockedRedisStore, clocked_lua
 from support.promise import small_pages
-from support.store_operations import contents, random_commit, unordered
+from support.store_operations import by_id, contents, plain_commit, random_commit, unordered
 
 from orchestrator.protocol.records import TAKEOVER_SEQ, Cancellation, Claim, Member, Submission, Value
 from orchestrator.store.memory import MemoryStore
@@ -39,14 +39,22 @@ class Pair:
     def post(self, step):
         self.both("post", self.rng.choice("xyz"), str(step // 4), f"request {step}")
 
+    def sweep(self):
+        memory, redis = (store.sweep() for store in self.stores)
+        assert memory[1:] == redis[1:]
+        # Redis may ask for a sweep that finds nothing to do.
+        assert memory.next_due is None or redis.next_due <= memory.next_due + 0.3
+
     def lease(self, step):
-        self.both("sweep")  # Redis offers a run whose lease ran out at once, and memory after a sweep.
+        self.sweep()  # Redis offers a run whose lease ran out at once, and memory after a sweep.
         # Runs that were woken at the same moment may come in either order, so all of them are leased.
         taken = [
             sorted(iter(lambda store=store: store.lease(["g"], 0), None), key=lambda lease: lease.run.id)
             for store in self.stores
         ]
-        memory, redis = ([replace(lease, token="", connection_epoch=0) for lease in each] for each in taken)
+        memory, redis = (
+            [replace(lease, token="", connection_epoch=0, values={}) for lease in each] for each in taken
+        )
         assert memory == redis
         self.leases += zip(*taken, strict=True)
 
@@ -71,6 +79,26 @@ class Pair:
         assert replies[0] == replies[1], (method, arguments)
         self.seen.add((method, replies[0] is not None))
         self.both("run", twins[0].run.id)  # Redis leaves the last pages of a halt to whoever needs the run.
+
+    def plain_step(self, step):
+        """A run's only task goes on as far as chance lets it, to the commit that starts the next."""
+        rng, run_id = self.rng, self.rng.choice("xyz")
+        tasks = [each.id for each in self.both("tasks", run_id, shown=by_id)]
+        claim = Claim(run_id, (tasks or "a")[0], f"token {step}")
+        if self.both("claim", claim, "w"):
+            self.claims = [*self.claims[-3:], [claim, 0]]
+            if rng.random() < 0.3:
+                return
+            self.claims[-1][1] = 1
+            self.both("report", claim, 1, values={"patch": Value(str(step), "v")}, message="done", final=True)
+        self.lease(step)
+        for twins in [twins for twins in self.leases if twins[0].run.id == run_id and rng.random() < 0.8]:
+            commit = plain_commit(rng, step, tasks)
+            memory, redis = (
+                store.commit(lease, commit) for store, lease in zip(self.stores, twins, strict=True)
+            )
+            assert unordered(memory) == unordered(redis)
+            self.leases.remove(twins)
 
     def cancel(self, step):
         """Some cancels go by a record that was read several operations ago."""
@@ -104,7 +132,7 @@ class Pair:
         self.rng.choice(
             [
                 lambda: self.both("renew", [claim for claim, _ in self.claims]),
-                lambda: self.both("resend", "q", None, shown=unordered),
+                lambda: self.sweep() or self.both("resend", "q", None, shown=unordered),
                 lambda: self.both("delete", self.rng.choice("xyz"), off_thread=self.rng.random() < 0.3),
                 lambda: self.both("sizes", self.rng.choice("xyz"), ["v", "absent", "~v"]),
                 lambda: self.both("delete_thread", "g", "t"),
@@ -112,8 +140,10 @@ class Pair:
         )()
 
 
-@pytest.mark.parametrize(("seed", "page"), [(0, 500), (1, 500), (2, 500), (3, 1), (4, 1)])
-def test_memory_and_redis_reply_alike_to_random_operations(redis_url, namespace, seed, page):
+@pytest.mark.parametrize(
+    ("seed", "page", "plain"), [(0, 500, 0), (1, 500, 8), (2, 500, 25), (3, 1, 0), (4, 1, 8)]
+)
+def test_memory_and_redis_reply_alike_to_random_operations(redis_url, namespace, seed, page, plain):
     rng, now = random.Random(seed), [100.0]
     options = {"clock": lambda: now[0], "lease_seconds": 3, "window": 2}
     redis = ClockedRedisStore(redis_url, namespace=namespace, **options)
@@ -123,7 +153,7 @@ def test_memory_and_redis_reply_alike_to_random_operations(redis_url, namespace,
         operations = [pair.submit, pair.post, *[pair.lease, pair.end_lease, pair.report, pair.housekeep] * 2]
         for step in range(600):
             now[0] += 0.125
-            rng.choice(operations + [pair.claim] * 5 + [pair.cancel])(step)
+            rng.choice(operations + [pair.claim] * 5 + [pair.cancel] + [pair.plain_step] * plain)(step)
             if step % 10 == 9:
                 assert contents(memory) == contents(redis), step
     writes = "commit", "claim", "report", "cancel"

@@ -9,7 +9,9 @@ local run, created, version = open_committed_run(take()), take(), take()
 if not run or run.created ~= created or run.version ~= version or FINISHED[run.status] then return 0 end
 if run.thread then check_thread(run.graph, run.thread) end
 
-call('HDEL', run.key, 'lease')
+go_on_if_full()
+set(run, 'lease', '')
+move_to_indexes(run)
 advance(run, 'cancelled', take(), false)
 set_stranded(run, false)
 append_log(run, false, {take()})

@@ -1,12 +1,23 @@
 -- Start an attempt of a sent task.
--- Uses: log limits
+-- Uses: log limits inline
 -- Keys: the run's, the queue's, the task's limits', the inbox.
 -- Arguments: run, task, token, worker, whether to log the start and use limits.
 -- Replies: the spec and the log's length, or nil if the task cannot be claimed.
 -- A repeat: changes nothing, and succeeds for as long as the claim is current.
 
 local run, id, token, worker, log_start = open_committed_run(take()), take(), take(), take(), take_flag()
-local task = run and find_task(run, id)
+if not run then return false end
+
+if run.claim == '' and is_inline(run, id) then
+  local f = split(run.task)
+  if #f == 8 then -- Otherwise the general way says what is wrong with it.
+    claim_inline(run, token, worker)
+    return {run.spec, log_start and f[6] and append_log(run, worker, {f[6]}) or call('XLEN', key('log', run.id))}
+  end
+end
+
+if is_inline(run, id) then move_to_indexes(run) end
+local task = find_task(run, id)
 if not task then return false end
 
 local function claimed() return {call('HGET', key('specs', run.id), id), call('XLEN', key('log', run.id))} end
@@ -14,7 +25,7 @@ local function claimed() return {call('HGET', key('specs', run.id), id), call('X
 if task.state == 'running' and task.token == token then return claimed() end
 if task.state ~= 'sent' then return false end
 
-refuse_if_full(run)
+refuse_if_full()
 local used_up = log_start and used_up_limit(task)
 unindex(run, task)
 withdraw_from_limits(task)
@@ -26,8 +37,7 @@ elseif used_up then
 else
   task.state, task.token, task.worker = 'running', token, worker
   save_task(run, task)
-  call('SADD', key('running', run.id), id)
-  call('ZADD', key('due'), digits(now + LEASE), lease_entry(task))
+  index_as_running(run, task, digits(now + LEASE))
   for _, limit in ipairs(log_start and task.limits or {}) do use_limit(limit, task) end
   if log_start and task.started then append_log(run, worker, {task.started}) end
 end

@@ -5,7 +5,7 @@
 -- A repeat: renews it again.
 
 local run = open_run(take())
-if run and call('HGET', run.key, 'lease') == take() then
+if run and run.lease == take() then
   call('ZREM', key('inbox', run.graph), run.id)
   call('ZADD', key('inbox', run.graph), digits(now + LEASE), run.id)
 end

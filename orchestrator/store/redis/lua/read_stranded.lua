@@ -28,5 +28,6 @@ local inboxes = call('SMEMBERS', key('inboxes'))
 for _, graph in ipairs(inboxes) do
   add_overdue(key('inbox', graph), math.ceil(PAGE / #inboxes), function(id) return id end)
 end
+add_overdue(key('inline'), PAGE, function(id) return id end)
 add_overdue(key('due'), PAGE, function(entry) return split(entry)[2] end)
 return {marked, overdue}

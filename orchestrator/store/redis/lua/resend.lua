@@ -14,8 +14,7 @@ local sent, overdue = key('sent', queue), key('overdue', queue)
 local refs = sent_before and call('ZRANGEBYSCORE', sent, '-inf', '(' .. sent_before, 'LIMIT', passed, PAGE)
   or call('ZRANGEBYSCORE', overdue, '-inf', NOW, 'LIMIT', passed, PAGE)
 
--- This changes nothing, and only a full Redis refuses it.
-call('ZADD', overdue, 'XX', 0, '')
+refuse_if_full()
 
 local dispatches = {}
 for _, ref in ipairs(refs) do

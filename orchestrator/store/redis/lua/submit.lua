@@ -20,11 +20,11 @@ end
 -- No two runs have the same time of creation, so that time alone is a place in a listing.
 local newest = tonumber(call('ZRANGE', run_index('any'), -1, -1, 'WITHSCORES')[2]) or 0
 local created = digits(math.max(now, newest + 1))
-local run = {id = id, key = key('run', id), graph = graph, thread = thread, created = created}
 call(
-  'HSET', run.key, 'format', FORMAT, 'graph', graph, 'digest', digest, 'status', 'pending',
-  'created', created, 'updated', created, 'version', 0
+  'HSET', key('run', id), 'format', FORMAT, 'graph', graph, 'digest', digest, 'status', 'pending',
+  'created', created, 'updated', created, 'version', '0', unpack(thread and {'thread', thread} or {})
 )
+local run = open_run(id)
 list_run(run, 'any')
 list_run(run, 'pending')
 take_values(run)
@@ -36,7 +36,6 @@ if thread then
     message_turn(holder, graph, 'superseded')
     for _, queued in ipairs(call('LRANGE', turns, 0, -1)) do message_turn(queued, graph, 'superseded') end
   end
-  call('HSET', run.key, 'thread', thread)
   call('ZADD', key('threads', graph), 0, thread)
   call('RPUSH', turns, id)
   admit_next(graph, thread)

@@ -34,6 +34,19 @@ end)
 
 drain(key('expiry'), RUNS_PER_PAGE, halt_and_forget)
 
+-- This comes first, so that a task whose deadline has passed is found below, in the indexes.
+drain(key('inline'), RUNS_PER_PAGE, function(id)
+  local run = open_run(id)
+  local task = run and inline_task(run)
+  call('ZREM', key('inline'), id)
+  if not task or task.state == 'done' then return end
+  if tonumber(task.deadline) > now then
+    call('ZADD', key('inline'), task.deadline, id)
+  else
+    move_to_indexes(run)
+  end
+end)
+
 -- How many fields each kind of entry in `due` has.
 local DUE_FIELDS = {quota = 2, timer = 3, task = 3}
 
@@ -65,10 +78,14 @@ drain(key('alive'), PAGE, function(id)
   call('HDEL', key('members'), id)
 end)
 
-local due = next_time(key('due'))
+-- Most entries of `inline` come due for nothing, so they get at most ten sweeps in a lease.
+local inline_due = next_time(key('inline'))
+local due = earlier(next_time(key('due')), inline_due and math.max(inline_due, now + LEASE / 10))
 for _, graph in ipairs(call('SMEMBERS', key('inboxes'))) do
-  signal_if_ready(graph)
-  due = earlier(due, next_time(key('inbox', graph)))
+  if not unlist_empty_inbox(graph) then
+    signal_if_ready(graph)
+    due = earlier(due, next_time(key('inbox', graph)))
+  end
 end
 
 local stale = {}

@@ -1,4 +1,4 @@
--- Starts every script: arguments, the clock, rows, key names and the run's own hash.
+-- What every script may use: arguments, the clock, rows, key names and the run's own hash.
 --
 -- The first four arguments are always the key prefix, the channel prefix, the length of a lease and the
 -- window. Headers list the rest. `name?` may be NONE, and `[a, b]` is a count followed by that many groups.
@@ -7,6 +7,8 @@
 --
 -- A full Redis refuses a script at its first write, if that write can add data, and never later. So a
 -- script that must be refused starts with such a write, and one that must go through starts with a removal.
+--
+-- At its top level, a file in this folder has only `local` definitions. scripts.py says where they end up.
 
 local call = redis.call
 local PREFIX, CHANNELS, LEASE, WINDOW = ARGV[1], ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4])
@@ -80,12 +82,42 @@ local FINISHED = {
 -- Takes the `format` field of a run's or a thread's hash.
 local function is_newer(format) return (tonumber(format or '') or 0) > FORMAT end
 
+-- A run's hash is read once in a script. `set` changes the table that stands for it, and `save_runs`, which
+-- ends every script, writes the changes. These are the tables, by the runs' ids.
+local open_runs = {}
+
+-- False removes the field. A field that comes and goes with each step is set to '', which saves a command.
+local function set(run, field, value)
+  if run[field] == value then return end
+  run[field], run.changed = value, run.changed or {}
+  run.changed[field] = true
+end
+
+local function save_runs()
+  for _, run in pairs(open_runs) do
+    if run.changed then
+      local words, count = {}, 0
+      for field in pairs(run.changed) do
+        if run[field] then
+          words[count + 1], words[count + 2], count = field, run[field], count + 2
+        else
+          call('HDEL', run.key, field)
+        end
+      end
+      if count > 0 then call('HSET', run.key, unpack(words)) end
+    end
+  end
+end
+
 -- Gives the run. Or nil and, unless the run is absent, 'newer' or 'damaged'.
 local function find_run(id)
+  local run = open_runs[id]
+  if run then return run end
   local hash = key('run', id)
   local f = redis.pcall(
     'HMGET', hash, 'format', 'graph', 'thread', 'status', 'created', 'updated', 'version', 'frozen',
-    'committing', 'stranded'
+    'committing', 'stranded', 'summary', 'lease', 'leases', 'woken', 'notes', 'started', 'task', 'spec',
+    'claim', 'report'
   )
   if f.err then return nil, 'damaged' end
   if is_newer(f[1]) then return nil, 'newer' end
@@ -94,10 +126,15 @@ local function find_run(id)
   if format < OLDEST_FORMAT or not f[2] or FINISHED[f[4]] == nil or not numbers then
     return nil, call('EXISTS', hash) == 1 and 'damaged' or nil
   end
-  return {
-    id = id, key = hash, graph = f[2], thread = f[3], status = f[4], created = f[5], updated = f[6],
-    version = f[7], suspended = f[8] == '1', format = format, committing = f[9], stranded = f[10],
+  run = {
+    id = id, key = hash, format = format, graph = f[2], thread = f[3], status = f[4], created = f[5],
+    updated = f[6], version = f[7], frozen = f[8] or '0', suspended = f[8] == '1', committing = f[9],
+    stranded = f[10], summary = f[11], lease = f[12] or '', leases = f[13] or '', woken = f[14] or '0',
+    notes = f[15], started = f[16], task = f[17] or '', spec = f[18], claim = f[19] or '',
+    report = f[20] or '', changed = false,
   }
+  open_runs[id] = run
+  return run
 end
 
 -- These end the script. The Python side turns their texts into `UnreadableRecord`.
@@ -130,13 +167,13 @@ local function open_committed_run(id)
   return run
 end
 
--- A write that changes nothing, for a script that a full Redis must refuse.
-local function refuse_if_full(run) call('HSET', run.key, 'format', run.format) end
+-- Two writes that change nothing. A script's first write decides whether a full Redis runs it.
+local function refuse_if_full() call('ZADD', KEYS[1], 'XX', '0', '') end
+local function go_on_if_full() call('DEL', KEYS[1]) end
 
 local function run_reply(run)
-  local summary, length = call('HGET', run.key, 'summary'), call('XLEN', key('log', run.id))
   return {
-    run.id, run.graph, run.thread, run.status, run.created, run.updated, run.version, summary, length,
-    not FINISHED[run.status] and run.stranded,
+    run.id, run.graph, run.thread, run.status, run.created, run.updated, run.version, run.summary,
+    call('XLEN', key('log', run.id)), not FINISHED[run.status] and run.stranded,
   }
 end

@@ -1,5 +1,5 @@
 -- The steps of a commit, which `commit` and `cancel` begin.
--- Uses: log values limits threads listing
+-- Uses: log values limits threads listing inline
 --
 -- Nearly every commit fits in one script. One that does not is decided by its first script, and leaves the
 -- run `committing`. Its remaining pages are then applied by whoever next needs the run, or else by a sweep.
@@ -22,19 +22,21 @@ local function list_if_asking(run)
   end
 end
 
+local function next_version(run, summary)
+  set(run, 'version', tostring(run.version + 1))
+  if now > tonumber(run.updated) then set(run, 'updated', NOW) end
+  if summary then set(run, 'summary', summary) end
+end
+
 -- Gives the run its next version. True if the status changed.
 local function advance(run, status, summary, suspended)
-  local updated = digits(math.max(now, tonumber(run.updated)))
-  call(
-    'HSET', run.key, 'version', tonumber(run.version) + 1, 'status', status, 'updated', updated,
-    'frozen', suspended and 1 or 0
-  )
-  if summary then call('HSET', run.key, 'summary', summary) end
+  next_version(run, summary)
+  set(run, 'frozen', suspended and '1' or '0')
   run.suspended = suspended
   if status == run.status then return false end
   unlist_run(run, run.status)
   list_run(run, status)
-  run.status = status
+  set(run, 'status', status)
   list_if_asking(run)
   return true
 end
@@ -80,14 +82,30 @@ local function amend(run, id, spec)
   end
 end
 
--- Applies these arguments: [record, text?], [interrupt, text?], [request, reply], [timer, delay?, text],
--- [history], [value id, value], [log], [task to drop], [task to start, spec, definition],
--- [task to amend, spec].
-local function take_changes(run, commit)
+-- Applies these arguments: [record, text?], [history], [value id, value], [log].
+local function take_contents(run)
   take_fields(key('records', run.id))
+  for _ = 1, tonumber(take()) do call('RPUSH', key('history', run.id), take()) end
+  take_values(run)
+  append_log(run, false, take_list())
+end
+
+-- Applies these arguments: [task to drop], [task to start, spec, definition], those of `take_contents`,
+-- [task to amend, spec], [interrupt, text?], [request, reply], [timer, delay?, text].
+local function take_changes(run, commit)
+  for _, id in ipairs(take_list()) do drop(run, id) end
+  local starts, order = tonumber(take()), tonumber(run.started or 0)
+  if starts > 0 then set(run, 'started', tostring(order + starts)) end
+  if commit.plain and run.format == FORMAT and call('EXISTS', key('tasks', run.id)) == 0 then
+    commit.inline = start_inline(run, commit.call_id, take(), take(), take())
+  else
+    for i = 1, starts do start(run, take(), take(), take(), order + i) end
+  end
+  take_contents(run)
+  for _ = 1, tonumber(take()) do amend(run, take(), take()) end
+
   if take_fields(key('questions', run.id)) > 0 then list_if_asking(run) end
   if take_fields(key('replies', run.id)) > 0 then commit.announce = '1' end
-
   local timers = tonumber(take())
   for _ = 1, timers do
     local name, delay, text = take(), take(), take()
@@ -98,15 +116,6 @@ local function take_changes(run, commit)
       drop_timer(run, name)
     end
   end
-  for _, text in ipairs(take_list()) do call('RPUSH', key('history', run.id), text) end
-  take_values(run)
-  append_log(run, false, take_list())
-
-  for _, id in ipairs(take_list()) do drop(run, id) end
-  local starts = tonumber(take())
-  local order = starts > 0 and call('HINCRBY', run.key, 'started', starts) - starts
-  for i = 1, starts do start(run, take(), take(), take(), order + i) end
-  for _ = 1, tonumber(take()) do amend(run, take(), take()) end
 
   if FINISHED[run.status] and timers + starts > 0 then begin_halt(commit) end
 end
@@ -132,6 +141,8 @@ end
 
 -- Marks as sent what the windows have room for. Gives the dispatches.
 local function dispatch(run, commit)
+  if commit.inline then return {commit.inline} end
+  call('ZREM', key('inline'), run.id)
   local dispatches, last_commit = {}, {commit.call_id}
   local lanes = run.suspended and {} or call('SMEMBERS', key('lanes', run.id))
   table.sort(lanes)
@@ -150,8 +161,19 @@ local function dispatch(run, commit)
     end
     if not sent and #ids == PAGE then commit.again = '1' end
   end
-  call('HSET', run.key, 'last_commit', row(last_commit), 'leases', '')
+  set(run, 'last_commit', row(last_commit))
   return dispatches
+end
+
+-- After a commit no earlier lease can commit, and the run stays on offer only if there is more to do.
+local function end_leases(run, again)
+  set(run, 'lease', '')
+  set(run, 'leases', '')
+  if again or run.woken == '1' or call('EXISTS', key('news', run.id)) == 1 then
+    offer_run(run, now)
+  else
+    leave_inbox(run)
+  end
 end
 
 local function complete(run, commit)
@@ -164,17 +186,10 @@ local function complete(run, commit)
   else
     call('ZREM', key('expiry'), run.id)
   end
-  if commit.thread_state then
-    call('HSET', key('thread', run.graph, run.thread), 'state', commit.thread_state, 'updated', NOW)
-  end
+  if commit.thread_state then set_thread_state(run, commit.thread_state) end
   if run.thread and commit.hold_thread == '0' then leave_thread(run) end
 
-  if commit.again or call('HGET', run.key, 'woken') == '1' or call('EXISTS', key('news', run.id)) == 1 then
-    offer_run(run, now)
-  else
-    call('HDEL', run.key, 'lease')
-    leave_inbox(run)
-  end
+  end_leases(run, commit.again)
   if commit.announce then publish('run', run.id, '') end
   return dispatches
 end
@@ -182,8 +197,9 @@ end
 local function leave_for_next_page(run, commit)
   local fields = {}
   for i, name in ipairs(COMMIT_FIELDS) do fields[i] = commit[name] or false end
-  call('HSET', run.key, 'committing', 1, 'commit', row(fields))
-  call('HDEL', run.key, 'lease')
+  set(run, 'committing', '1')
+  set(run, 'commit', row(fields))
+  replace_lease(run, '')
   call('ZADD', key('inbox', run.graph), NEVER, run.id)
   call('SADD', key('inboxes'), run.graph)
   call('ZREM', key('expiry'), run.id)
@@ -200,7 +216,7 @@ end
 
 -- Applies the next page of a run that is `committing`. True if more are left. Works when Redis is full.
 local function apply_next_page(run)
-  local commit, fields = {}, split(call('HGET', run.key, 'commit'))
+  local commit, fields = {}, split(run.commit or call('HGET', run.key, 'commit'))
   if #fields > #COMMIT_FIELDS then refuse('newer') end
   for i, name in ipairs(COMMIT_FIELDS) do commit[name] = fields[i] end
   call('ZREM', key('committing'), run.id)
@@ -210,6 +226,7 @@ local function apply_next_page(run)
     return true
   end
   if not carry_on(run, commit) then return true end
-  call('HDEL', run.key, 'committing', 'commit')
+  set(run, 'committing', false)
+  set(run, 'commit', false)
   return false
 end

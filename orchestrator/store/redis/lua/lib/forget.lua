@@ -28,6 +28,8 @@ local function forget(id)
   end
   call('ZREM', key('asking'), id)
   call('ZREM', key('committing'), id)
+  call('ZREM', key('inline'), id)
+  open_runs[id] = nil
   for kind in string.gmatch(RUN_KINDS, '%S+') do call('UNLINK', key(kind, id)) end
   publish('run', id, '')
 end

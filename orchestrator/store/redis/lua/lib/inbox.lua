@@ -14,35 +14,57 @@ local function signal_if_ready(graph)
   if ready then signal_coordinators(graph) end
 end
 
-local function wake(run)
-  call('HSET', run.key, 'woken', '1')
+local function offer_unless_there(run)
   if call('ZADD', key('inbox', run.graph), 'NX', NOW, run.id) == 1 then
     call('SADD', key('inboxes'), run.graph)
     signal_coordinators(run.graph)
   end
 end
 
+-- `woken` tells a commit that something happened after its lease began, so only an open lease needs it.
+local function wake(run)
+  if run.lease ~= '' or run.leases ~= '' then set(run, 'woken', '1') end
+  offer_unless_there(run)
+end
+
+-- True if the inbox was empty, and is no longer listed.
+local function unlist_empty_inbox(graph)
+  if call('EXISTS', key('inbox', graph)) == 1 then return false end
+  call('SREM', key('inboxes'), graph)
+  call('DEL', key('bell', graph))
+  return true
+end
+
+-- A running run will soon be back, so an inbox that it leaves empty stays listed until a sweep.
 local function leave_inbox(run)
-  local inbox = key('inbox', run.graph)
-  call('ZREM', inbox, run.id)
-  if call('EXISTS', inbox) == 0 then
-    call('SREM', key('inboxes'), run.graph)
-    call('DEL', key('bell', run.graph))
-  end
+  call('ZREM', key('inbox', run.graph), run.id)
+  if run.status ~= 'running' then unlist_empty_inbox(run.graph) end
+end
+
+-- `lease` is the token of the run's current lease. `leases` has the earlier ones since the last commit, because
+-- a lease that has run out or was given back may still commit.
+local function can_commit(run, token) return run.lease == token or string.find(run.leases, token, 1, true) end
+
+local function replace_lease(run, token)
+  if run.lease ~= '' then set(run, 'leases', string.sub(run.leases .. run.lease, -1024)) end
+  set(run, 'lease', token)
 end
 
 -- Ends the run's lease, if any, and offers it from `time` on.
 local function offer_run(run, time)
-  call('HDEL', run.key, 'lease')
+  replace_lease(run, '')
   call('ZADD', key('inbox', run.graph), digits(time), run.id)
   call('SADD', key('inboxes'), run.graph)
   if time <= now then signal_coordinators(run.graph) end
 end
 
+local function message_row(kind, text, task)
+  return row(task and {kind, text, task.id, task.order, task.token} or {kind, text})
+end
+
 -- Adds an inbox message without waking the run.
 local function store_message(run, kind, text, task)
-  local message = task and {kind, text, task.id, task.order, task.token} or {kind, text}
-  call('RPUSH', key('news', run.id), row(message))
+  call('RPUSH', key('news', run.id), message_row(kind, text, task))
 end
 
 local function add_message(run, kind, text, task)

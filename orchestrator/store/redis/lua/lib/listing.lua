@@ -22,10 +22,9 @@ end
 local function set_stranded(run, reason)
   if reason == run.stranded then return end
   if reason then
-    call('HSET', run.key, 'stranded', reason)
     call('ZADD', key('stranded', run.graph), run.created, run.id)
   else
-    call('HDEL', run.key, 'stranded')
     call('ZREM', key('stranded', run.graph), run.id)
   end
+  set(run, 'stranded', reason)
 end

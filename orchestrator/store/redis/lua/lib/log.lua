@@ -1,5 +1,6 @@
 -- An entry's stream id is its number and its time, which Redis stores as two small differences.
 
+-- Gives the log's new length, unless there is nothing to append.
 local function append_log(run, worker, texts)
   if #texts == 0 then return end
   local log = key('log', run.id)
@@ -8,4 +9,5 @@ local function append_log(run, worker, texts)
     call('XADD', log, (length + i) .. '-' .. NOW, 'worker', worker or '', 'text', text)
   end
   publish('log', run.id, row{length + 1, NOW, worker or '', table.concat(texts, GAP)})
+  return length + #texts
 end

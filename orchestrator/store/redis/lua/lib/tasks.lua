@@ -97,14 +97,22 @@ local function make_waiting(run, task)
   save_task(run, task)
 end
 
+local function index_as_sent(run, task, sent_at, overdue)
+  call('ZADD', key('sent', task.queue), sent_at, task.ref)
+  call('ZADD', key('overdue', task.queue), overdue, task.ref)
+  call('SADD', key('queues'), task.queue)
+  add_to_count(key('window', run.id), task.queue, 1)
+end
+
+local function index_as_running(run, task, deadline)
+  call('SADD', key('running', run.id), task.id)
+  call('ZADD', key('due'), deadline, lease_entry(task))
+end
+
 local function make_sent(run, task)
   task.state = 'sent'
   if task.queue then
-    local overdue = now + LEASE * 2 ^ math.min(task.resends, MAX_DOUBLINGS)
-    call('ZADD', key('sent', task.queue), NOW, task.ref)
-    call('ZADD', key('overdue', task.queue), digits(overdue), task.ref)
-    call('SADD', key('queues'), task.queue)
-    add_to_count(key('window', run.id), task.queue, 1)
+    index_as_sent(run, task, NOW, digits(now + LEASE * 2 ^ math.min(task.resends, MAX_DOUBLINGS)))
   else
     call('ZADD', key('due'), digits(now + LEASE), lease_entry(task))
   end

@@ -17,10 +17,20 @@ local function holder_of(graph, thread)
   return f[1] and call('EXISTS', key('run', f[1])) == 1 and f[1]
 end
 
+local function set_thread_state(run, state)
+  call('HSET', key('thread', run.graph, run.thread), 'state', state, 'updated', NOW)
+end
+
 -- Sends an inbox message to a turn of any format, so that a thread's queue can mix formats.
 local function message_turn(id, graph, kind)
-  local run = {id = id, key = key('run', id), graph = graph}
-  if redis.pcall('HGET', run.key, 'graph') == graph then add_message(run, kind, '') end
+  local run, hash = find_run(id), key('run', id)
+  if run then
+    if run.graph == graph then add_message(run, kind, '') end
+  elseif redis.pcall('HGET', hash, 'graph') == graph then
+    store_message({id = id}, kind, '')
+    call('HSET', hash, 'woken', '1')
+    offer_unless_there({id = id, graph = graph})
+  end
 end
 
 -- Gives a free thread to the first run in its queue.

@@ -29,12 +29,10 @@ end
 -- any task is claimed, or while a coordinator other than the caller has the lease.
 local function upgrade(run, lease_token)
   if run.format == FORMAT or call('EXISTS', key('running', run.id)) == 1 then return end
-  local lease = call('HGET', run.key, 'lease')
-  if lease and lease ~= lease_token then return end
+  if run.lease ~= '' and run.lease ~= lease_token then return end
 
-  call('HSET', run.key, 'format', FORMAT)
   for from = run.format, FORMAT - 1 do RUN_STEPS[from](run) end
-  run.format = FORMAT
+  set(run, 'format', FORMAT)
   if run.thread and call('HGET', key('thread', run.graph, run.thread), 'turn') == run.id then
     upgrade_thread(run.graph, run.thread)
   end

@@ -8,11 +8,18 @@ local function values_key(run, id)
   return run.id and key('values', run.id)
 end
 
+-- A larger patch is not worth sending to a coordinator that may not need it.
+local MAX_HANDED_BYTES = 32768
+
+-- Gives the id of a small patch among the values, if there is one.
 local function take_values(run)
+  local patch = false
   for _ = 1, tonumber(take()) do
-    local id = take()
-    call('HSET', values_key(run, id), id, take())
+    local id, stored = take(), take()
+    call('HSET', values_key(run, id), id, stored)
+    if #stored <= MAX_HANDED_BYTES and string.find(stored, GAP, 1, true) then patch = id end
   end
+  return patch
 end
 
 -- Reads a page of the wanted values and of the bases under them. Gives id, text and base of each in one flat
