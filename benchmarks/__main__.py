@@ -8,14 +8,14 @@ from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
 
-from . import agent_turns, redis_cost, replicas, report, scale, slots, startup, steps, streams
+from . import agent_turns, redis_cost, replicas, report, scale, slots, startup, steps, streams, tenfold
 from .figures import Figure
 
 PARTS = {
     part.__name__: part
     for part in (
         *(steps.celery, steps.temporal, steps.events, steps.in_process, streams.streams, startup.startup),
-        agent_turns.agent_turns,
+        *(agent_turns.agent_turns, tenfold.tenfold),
         *(slots.async_nodes, slots.distance, slots.streaming_agents),
         *(redis_cost.redis_cost, replicas.replicas),
         *(scale.workers, scale.growth, scale.storage, scale.capacity, scale.idle, scale.soak),

@@ -21,7 +21,7 @@ from ..protocol.evaluation import shape_chunk, source_chunks
 from ..protocol.events import EventRecord, OutputChange
 from ..protocol.expressions import Chunks, ValueExpr, sources
 from ..protocol.format import from_json, read
-from ..protocol.ids import stream_start
+from ..protocol.ids import ValueId, stream_start
 from ..protocol.messages import Summary
 from ..protocol.records import LogEntry, RunRecord, Status
 from ..store.cache import StoredValues
@@ -168,17 +168,40 @@ class Follower:
             change: OutputChange = from_json(OutputChange, record.data)
             yield self._retractions(entry, change.void)
             self._bind(entry, change)
-            for name, single in change.added.items():
-                source = next(sources(single))
-                if isinstance(source, Chunks) and (start := stream_start(source.id)) is not None:
-                    for after in range(start, entry.seq, PAGE):
-                        yield partial(self._earlier, source.id, {name: single}, after, entry.seq)
-                else:
-                    yield partial(self._stored, entry, name, single)
+            yield from self._added_pages(entry, change.added)
         elif record.kind in STOP_KINDS:
             if record.kind == "run_succeeded" and not self._bound_at:
                 yield partial(self._result, entry)
             yield [OutputEvent(entry, record)]
+
+    def _added_pages(self, entry: LogEntry, added: dict[str, ValueExpr]) -> Iterator[Page]:
+        """The chunks that the new parts of the output have had so far, one part after another."""
+        streams = {name: _stream_of(name, single) for name, single in added.items()}
+        starts = {
+            stream: start
+            for stream in streams.values()
+            if (start := stream_start(ValueId(stream))) is not None
+        }
+        spans = {stream: (start, entry.seq) for stream, start in starts.items()}
+        if len(spans) > 2:  # One pass finds where each stream is, so that no other pass covers the whole log.
+            spans = {}
+            for after in range(min(starts.values()), entry.seq, PAGE):
+                yield partial(self._locate, spans, after, entry.seq)
+        for name, single in added.items():
+            if streams[name] in starts:
+                start, end = spans.get(streams[name], (0, 0))
+                for after in range(start, end, PAGE):
+                    yield partial(self._earlier, streams[name], {name: single}, after, end)
+            else:
+                yield partial(self._stored, entry, name, single)
+
+    def _locate(self, spans: dict[str, tuple[int, int]], after: int, end: int) -> list[OutputEvent]:
+        """Widen each stream's span to cover its chunks in a page of the log. Gives no events."""
+        page = self._store.log(self._run_id, after, min(PAGE, end - after))
+        for entry, record in zip(page, EventRecord.read_all([entry.text for entry in page]), strict=True):
+            if record.kind == "chunk" and record.stream:
+                spans[record.stream] = spans.get(record.stream, (entry.seq - 1, 0))[0], entry.seq
+        return []
 
     def _shaped(
         self, entry: LogEntry, record: EventRecord, singles: dict[str, ValueExpr]

@@ -236,11 +236,11 @@ class Handle:
             "resume",
             value=[] if value is UNSET else [encode(value)],
             answers={name: encode(answer) for name, answer in (answers or {}).items()},
-            seen=self._seen,
+            seen=[] if answers else self._seen,
             state=self._encode_state(state),
             by=by,
         )
-        settled = (yield from self.request(request)).settled
+        settled = set((yield from self.request(request)).settled)
         self._seen = [name for name in self._seen if name not in settled] or self._seen
         self._answered = True
 

@@ -17,6 +17,7 @@ from ..protocol.expressions import INLINE_BYTES, Inline, Stored, ValueExpr
 from ..protocol.format import write
 from ..protocol.ids import ValueId
 from ..protocol.messages import Request, RunSpec
+from ..protocol.options import INLINE_OPTIONS_BYTES
 from ..protocol.records import Submission, Value
 from ..values.codec import Codec, Tree, dumps, plain
 from .handle import Handle, new_run_id
@@ -96,16 +97,23 @@ def submit(
             encoded, values = Stored(ValueId(uid)), {uid: Value(text)}
         if chosen_id is not None:
             digest = _digest(name, thread, tree)
+    options = _options(given.get("options"), "options", codec)
+    node_options = {
+        path: _options(each, f"node_options[{path!r}]", codec)
+        for path, each in (given.get("node_options") or {}).items()
+    }
+    stored_options = None
+    if (options or node_options) and len(text := dumps([options, node_options])) > INLINE_OPTIONS_BYTES:
+        stored_options, options, node_options = ValueId(f"{uid}o"), None, {}
+        values[stored_options] = Value(text)
     spec = RunSpec(
         uid=uid,
         input=encoded,
         stream=bool(given.get("stream")),
         chunks_only=chunks_only,
-        options=_options(given.get("options"), "options", codec),
-        node_options={
-            path: _options(options, f"node_options[{path!r}]", codec)
-            for path, options in (given.get("node_options") or {}).items()
-        },
+        options=options,
+        node_options=node_options,
+        stored_options=stored_options,
         max_steps=given.get("max_steps"),
         timeout=given.get("timeout"),
         update=update,

@@ -83,8 +83,8 @@ class StoreReads(StoredValues):
     def specs(self, task_ids: Sequence[str] | None) -> dict[str, str]:
         return {task.id: task.spec for task in self._store.tasks(self._run_id, task_ids)}
 
-    def interrupts(self) -> dict[str, str]:
-        return self._store.interrupts(self._run_id)
+    def interrupts(self, ids: Sequence[str] | None) -> dict[str, str]:
+        return self._store.interrupts(self._run_id, ids)
 
     def history(self) -> list[str]:
         return self._store.history(self._run_id)

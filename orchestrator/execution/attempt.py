@@ -43,6 +43,8 @@ class Attempt:
     ) -> None:
         self.store, self.claim, self.spec, self._reports = store, claim, spec, reports
         self.stopped = False
+        self.log_start = 0
+        """The length of the run's log when the attempt began."""
         self.time_limit: TimeLimit | None = None
         self._lock = threading.Lock()
         self._writers: list[Wakeup] = []

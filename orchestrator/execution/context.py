@@ -15,9 +15,10 @@ from pydantic.json_schema import GenerateJsonSchema
 from ..errors import GraphError, InvalidInput
 from ..graph.plan import show_path
 from ..protocol.events import EventRecord
-from ..protocol.expressions import ValueExpr
+from ..protocol.expressions import Stored, ValueExpr
 from ..protocol.ids import ValueId
 from ..protocol.messages import InterruptRecord, TaskSpec
+from ..protocol.options import options_at
 from ..streams.iterators import running_loop
 from ..values.codec import Codec, Tree
 from ..values.serializers import adapter_of
@@ -162,7 +163,10 @@ class Context:
     @cached_property
     def options(self) -> dict[str, Any]:
         """The run's options, overlaid with the `node_options` of this node and of those that enclose it."""
-        return dict(self._codec.decode(self._spec.options, lenient=True) or {})
+        spec, tree = self._spec, self._spec.options
+        if spec.stored_options:
+            tree = options_at(spec.path, *self._backend.evaluate(Stored(spec.stored_options)))
+        return dict(self._codec.decode(tree, lenient=True) or {})
 
     @cached_property
     def carry(self) -> Any:

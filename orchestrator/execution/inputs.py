@@ -38,7 +38,8 @@ def chunks_of(
         return
     wakeup = Wakeup()
     attempt.on_stop(wakeup.set)
-    start = min(stream_start(ValueId(stream)) or 0 for stream in live)
+    # A stream's id tells only when its task was made, which may be long before the task started.
+    start = max(attempt.spec.log_start, min(stream_start(ValueId(stream)) or 0 for stream in live))
     with Tail(attempt.store, attempt.claim.run_id, start, wakeup) as tail:
         while live:
             # The log is read once more after a stop, since it may hold the failure that caused the stop.

@@ -140,7 +140,7 @@ class NodeInvocation:
         argument = self._given = self._argument()
         attempt.check()
         if attempt.spec.reports_open:
-            attempt.post(outcome=Outcome("opened"))
+            attempt.post(outcome=Outcome("opened", log_start=attempt.log_start))
         if self.handlers and call.gives_stream:
             self.handlers.open("on_end_stream")
         start = partial(call.fn, argument, ctx=self._ctx) if call.takes_ctx else partial(call.fn, argument)

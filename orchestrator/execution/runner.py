@@ -152,6 +152,7 @@ class TaskRunner:
             outcome = Outcome("unknown") if error.newer else Outcome("failed", error=error_to_json(error))
             yield from Attempt(self._store, claim, TaskSpec()).end(outcome)
             return None
+        attempt.log_start = claimed[1]
         self._renewer.add(attempt)
         return attempt
 

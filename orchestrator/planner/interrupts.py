@@ -22,11 +22,13 @@ from .transition import NeedsCommit, Transition
 T = TypeVar("T")
 
 
-def all_open(transition: Transition) -> dict[str, InterruptRecord]:
-    """The run's open interrupts, by id."""
+def all_open(transition: Transition, ids: Sequence[str] | None = None) -> dict[str, InterruptRecord]:
+    """The run's open interrupts, or those of them that have these ids."""
     if not transition.head.open_interrupts:
         return {}
-    texts = {**transition.reads.interrupts(), **transition.commit.interrupts}
+    changed = transition.commit.interrupts
+    changed = changed if ids is None else {name: changed[name] for name in ids if name in changed}
+    texts = {**transition.reads.interrupts(ids), **changed}
     return {name: read(InterruptRecord, text) for name, text in sorted(texts.items()) if text}
 
 

@@ -134,9 +134,13 @@ def _check_options(transition: Transition) -> None:
     run = transition.run_spec
     if run.max_steps is not None and transition.plan.dag:
         raise InvalidInput("A DAG runs each node at most once, so it takes no max_steps.")
-    if run.node_options:
+    if (
+        node_options := transition.reads.tree(run.stored_options)[1]
+        if run.stored_options
+        else run.node_options
+    ):
         paths = {show_path(path) for path, _ in transition.plan.walk()}
-        if unknown := sorted(set(run.node_options) - paths):
+        if unknown := sorted(set(node_options) - paths):
             raise InvalidInput(
                 f"node_options names {', '.join(map(repr, unknown))}, which the graph does not have. "
                 f"Its nodes are {', '.join(map(repr, sorted(paths)[:30]))}."

@@ -31,7 +31,8 @@ def apply(transition: Transition, action: ApplyOutcome) -> None:
         transition.dirty_domains[spec.domain] = None
     if outcome.kind == "opened":
         assert spec.attempt_id
-        transition.streams(spec.domain).producing[spec.task] = spec.attempt_id
+        streams = transition.streams(spec.domain)
+        streams.producing[spec.task], streams.log_starts[spec.attempt_id] = spec.attempt_id, outcome.log_start
     elif spec.provisional:
         final_failure = outcome.kind == "failed" and not _will_retry(transition, spec, outcome)
         provisional.keep_outcome(transition, spec, outcome, final_failure)
@@ -52,7 +53,7 @@ def _done(transition: Transition, spec: TaskSpec, outcome: Outcome) -> None:
     tasks.remove(transition, spec.task)
     transition.head.live_tasks -= 1
     if spec.reports_open:
-        transition.streams(spec.domain).producing.pop(spec.task, None)
+        provisional.close_stream(transition.streams(spec.domain), spec.task)
     if spec.task != INPUT_TASK:
         scopes.deliver(transition, spec.task, Result(outcome.output, spec.state, outcome.state))
         return

@@ -34,7 +34,7 @@ def look_ahead(transition: Transition) -> None:
             if task in streams.provisional and streams.provisional[task].input != spec.input:
                 provisional.discard(transition, streams, task)
             if task not in streams.provisional:
-                spec.provisional = True
+                spec.provisional, spec.log_start = True, provisional.log_start(streams, spec.input)
                 provisional.count_discarded(streams, spec)
                 tasks.dispatch(transition, spec, urgent=True)
                 streams.provisional[task] = copy(spec)

@@ -8,7 +8,7 @@ from ..protocol.actions import ApplyOutcome, DropConditionTask
 from ..protocol.checkpoint import OpenStreams
 from ..protocol.events import attempt_event
 from ..protocol.expressions import Inline, ValueExpr, value_ids
-from ..protocol.ids import ChildId, TaskId
+from ..protocol.ids import AttemptId, ChildId, TaskId, stream_start
 from ..protocol.messages import Outcome, TaskSpec
 from ..protocol.scopes import Scope
 from . import output, tasks
@@ -60,13 +60,28 @@ def keep_outcome(transition: Transition, spec: TaskSpec, outcome: Outcome, final
         streams.provisional[spec.task] = copy(spec)
 
 
+def close_stream(streams: OpenStreams, task: TaskId) -> bool:
+    """Forget a task's open stream. False if it had none."""
+    if attempt_id := streams.producing.pop(task, None):
+        streams.log_starts.pop(attempt_id, None)
+    return attempt_id is not None
+
+
+def log_start(streams: OpenStreams, input: ValueExpr | None) -> int:
+    """A position in the log before the chunks of each stream that `input` reads."""
+    names = value_ids(input) if input else []
+    return min(
+        (streams.log_starts.get(AttemptId(name)) or stream_start(name) or 0 for name in names), default=0
+    )
+
+
 def retract(transition: Transition, spec: TaskSpec) -> None:
     """End an attempt that will not count: make its chunks void, and stop the tasks that read them."""
     attempt_id = spec.attempt_id
     if spec.stream and attempt_id:
         streams = transition.streams(spec.domain)
         finished = (outcome := streams.outcomes.get(spec.task)) and outcome.kind == "done"
-        opened = streams.producing.pop(spec.task, None) or (spec.logs_chunks and not spec.reports_open)
+        opened = close_stream(streams, spec.task) or (spec.logs_chunks and not spec.reports_open)
         if spec.branch is None and (opened or finished):
             transition.commit.log.append(attempt_event("attempt_retracted", spec))
         output.unbind(transition, attempt_id)

@@ -75,8 +75,9 @@ def handle(transition: Transition, request: Request, incompatible: IncompatibleG
 
 def _resume(transition: Transition, request: Request) -> list[InterruptId]:
     _refuse_if_finished(transition)
-    waiting, name = interrupts.all_open(transition), repr(transition.lease.run.id)
-    if not waiting and not transition.head.suspended:
+    waiting = interrupts.all_open(transition, list(request.answers) or None)
+    name = repr(transition.lease.run.id)
+    if not transition.head.open_interrupts and not transition.head.suspended:
         raise NotPaused(f"Run {name} is {transition.status}, and has no open interrupt.")
     if request.state and transition.status != Status.PAUSED:
         raise NotPaused(f"Run {name} still has running tasks. Its state can be replaced once it is paused.")
@@ -198,7 +199,7 @@ def _task_due(transition: Transition, request: Request) -> None:
 
 
 def _interrupt_expired(transition: Transition, request: Request) -> None:
-    if interrupt := interrupts.all_open(transition).get(request.target):
+    if interrupt := interrupts.all_open(transition, [request.target]).get(request.target):
         if not transition.head.suspended:
             _set_running(transition)
         interrupts.settle(transition, [(interrupt, interrupt.default)], expired=True)

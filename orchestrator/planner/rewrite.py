@@ -144,7 +144,8 @@ def fork(transition: Transition, request: Request, scope: Scope) -> Submission:
         inputs.update({sender: sent and expressions.renamed(sent, copied) for sender, sent in inputs.items()})
     for node in scope.done.values():
         node.output = node.output and expressions.renamed(node.output, copied)
-    spec = replace(transition.run_spec, uid=uid, input=None, update=None, fork=scope)
+    options = copied(stored) if (stored := transition.run_spec.stored_options) else None
+    spec = replace(transition.run_spec, uid=uid, input=None, update=None, fork=scope, stored_options=options)
     return Submission(
         request.target, transition.lease.run.graph, uid, write(Request("submit", spec=spec)), values
     )

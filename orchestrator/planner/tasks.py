@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from ..graph.lookups import policy_of
-from ..graph.plan import show_path
 from ..protocol.events import attempt_event
 from ..protocol.expressions import ValueExpr
 from ..protocol.format import write
 from ..protocol.ids import INPUT_TASK, TaskId, new_attempt_id
-from ..protocol.messages import Request, RunSpec, TaskSpec
+from ..protocol.messages import Request, TaskSpec
+from ..protocol.options import options_at
 from ..protocol.records import LimitSpec, TaskStart, Timer
 from ..protocol.scopes import Scope
-from ..values.codec import Tree
 from .transition import Transition
 
 
@@ -29,7 +28,8 @@ def new_spec(
         layer=scope.layer,
         stream=run.stream,
         domain=scope.domain,
-        options=_options(run, path),
+        options=options_at(path, run.options, run.node_options),
+        stored_options=run.stored_options,
         trace=run.trace,
     )
 
@@ -77,13 +77,3 @@ def remove(transition: Transition, task: TaskId) -> None:
     transition.starts.pop(task, None)
     transition.commit.amend.pop(task, None)
     transition.commit.drop.append(task)
-
-
-def _options(run: RunSpec, path: list[str]) -> Tree:
-    """The run's options, overridden by those of each enclosing node and then by the node's own."""
-    options = run.options
-    if run.node_options:
-        for depth in range(1, len(path) + 1):
-            if extra := run.node_options.get(show_path(path[:depth])):
-                options = {**(options or {}), **extra}
-    return options

@@ -55,6 +55,8 @@ class OpenStreams:
 
     producing: dict[TaskId, AttemptId] = stored_as("open", {})
     """For each task that is producing a stream, the attempt that does it."""
+    log_starts: dict[AttemptId, int] = field(default_factory=dict)
+    """The `Outcome.log_start` of the streams in `producing`."""
     provisional: dict[TaskId, TaskSpec] = stored_as("early", {})
     outcomes: dict[TaskId, Outcome] = field(default_factory=dict)
     """How provisional tasks ended. An outcome is applied once its task is confirmed."""

@@ -28,6 +28,8 @@ class RunSpec:
     """The caller reads chunks, so they are joined into a result only if some client asks for one."""
     options: Tree = None
     node_options: dict[str, Tree] = field(default_factory=dict)
+    stored_options: ValueId | None = None
+    """If the options are large, the value that holds `[options, node_options]` in place of those fields."""
     max_steps: int | None = None
     timeout: float | None = None
     update: Literal["merge", "replace"] | None = None
@@ -91,6 +93,10 @@ class TaskSpec:
     group: str | None = None
     """See `TaskStart.group`."""
     options: Tree = None
+    stored_options: ValueId | None = None
+    """See `RunSpec.stored_options`."""
+    log_start: int = 0
+    """For a provisional task, a position in the log before all the chunks that it will read."""
     trace: dict[str, str] = field(default_factory=dict)
     branch: int | None = None
     """If set, the task evaluates this branch condition of the node at `path`, and not the node."""
@@ -183,6 +189,8 @@ class Outcome:
     interrupt: InterruptRecord | None = stored_as("question", None)
     recorded: list[ValueId] = field(default_factory=list)
     """See `TaskSpec.recorded`."""
+    log_start: int = 0
+    """For a stream that has opened, a position in the log just before its chunks."""
 
 
 @dataclass

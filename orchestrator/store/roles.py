@@ -104,7 +104,8 @@ class RunReader(StoreBase, Protocol):
     def tasks(self, run_id: str, ids: Sequence[str] | None = None) -> list[TaskRecord]:
         """Those of the named tasks that exist, or all of them."""
 
-    def interrupts(self, run_id: str) -> dict[str, str]: ...
+    def interrupts(self, run_id: str, ids: Sequence[str] | None = None) -> dict[str, str]:
+        """Those of these interrupts that are open, or all."""
 
     def interrupted_runs(self, *, after: str | None = None, limit: int = 100) -> list[str]:
         """The ids of unfinished runs that have open interrupts, in order."""

@@ -26,8 +26,9 @@ def test_a_node_has_no_options_unless_the_run_does(backend):
     assert backend.invoke(tuned) == {"a": {}, "sub": {"a": {}, "b": {}}, "all": [{}]}
 
 
-def test_the_nearest_options_win(backend):
-    run = {"tone": "dry", "since": date(2020, 1, 2)}
+@pytest.mark.parametrize("prompt", ["Short", "Long " * 1000], ids=["small", "large"])
+def test_the_nearest_options_win(backend, prompt):
+    run = {"tone": "dry", "since": date(2020, 1, 2), "prompt": prompt}
     by_node = {
         "sub/b": {"tone": "warm"},
         "sub": {"tone": "brief", "top": 3},
@@ -41,10 +42,19 @@ def test_the_nearest_options_win(backend):
     }
 
 
+def test_a_fork_has_its_own_copy_of_large_options(backend):
+    run = backend.submit(tuned, "x", options=(options := {"prompt": "Long " * 1000}))
+    assert run.result()["a"] == options
+    fork = run.fork(0)
+    run.delete()
+    assert fork.result()["a"] == options
+
+
+@pytest.mark.parametrize("top", [1, "Long " * 1000], ids=["small", "large"])
 @pytest.mark.parametrize("path", ["b", "", "a/b", "sub/c", "sub/"])
-def test_options_for_an_unknown_path_are_refused(backend, path):
+def test_options_for_an_unknown_path_are_refused(backend, path, top):
     with pytest.raises(InvalidInput, match=f"node_options names '{path}'"):
-        backend.invoke(tuned, node_options={path: {"top": 1}})
+        backend.invoke(tuned, node_options={path: {"top": top}})
 
 
 @pytest.mark.parametrize(

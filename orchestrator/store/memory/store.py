@@ -202,9 +202,10 @@ class MemoryStore(ForkAware):
             for task_id, task in found.items()
         ]
 
-    def interrupts(self, run_id: str) -> dict[str, str]:
+    def interrupts(self, run_id: str, ids: Sequence[str] | None = None) -> dict[str, str]:
         with self._state as state:
-            return dict(run.questions) if (run := state.run(run_id)) else {}
+            texts = run.questions if (run := state.run(run_id)) else {}
+            return {name: texts[name] for name in (texts if ids is None else ids) if name in texts}
 
     def interrupted_runs(self, *, after: str | None = None, limit: int = 100) -> list[str]:
         with self._state as state:

@@ -146,7 +146,10 @@ class RedisStore(ForkAware):
                 return reply
             self._complete_commit(run_id)
 
-    def _read_hash(self, run_id: str, kind: str) -> dict[str, str]:
+    def _read_hash(self, run_id: str, kind: str, names: Sequence[str] | None = None) -> dict[str, str]:
+        if names is not None:
+            texts = [text for page in pages.paged(names) for text in self._read(run_id, "HMGET", kind, *page)]
+            return {name: text for name, text in zip(names, texts, strict=True) if text is not None}
         found: dict[str, str] = {}
         cursor = None
         while cursor != "0":
@@ -254,12 +257,7 @@ class RedisStore(ForkAware):
         return [size for page in pages.paged(ids) for size in read(*counted(page))]
 
     def records(self, run_id: str, names: Sequence[str] | None = None) -> dict[str, str]:
-        if names is None:
-            return self._read_hash(run_id, "records")
-        texts = [
-            text for page in pages.paged(names) for text in self._read(run_id, "HMGET", "records", *page)
-        ]
-        return {name: text for name, text in zip(names, texts, strict=True) if text is not None}
+        return self._read_hash(run_id, "records", names)
 
     def tasks(self, run_id: str, ids: Sequence[str] | None = None) -> list[TaskRecord]:
         read, rows = partial(self._call_on, run_id, "read_tasks"), []
@@ -273,8 +271,8 @@ class RedisStore(ForkAware):
             rows.sort(key=lambda row: row[0])  # By the order of their start.
         return list({row[1]: TaskRecord(*row[1:]) for row in rows}.values())
 
-    def interrupts(self, run_id: str) -> dict[str, str]:
-        return self._read_hash(run_id, "questions")
+    def interrupts(self, run_id: str, ids: Sequence[str] | None = None) -> dict[str, str]:
+        return self._read_hash(run_id, "questions", ids)
 
     def interrupted_runs(self, *, after: str | None = None, limit: int = 100) -> list[str]:
         return self._page(self._keys.key("asking"), after, limit)

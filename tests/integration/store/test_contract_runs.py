@@ -87,7 +87,8 @@ def test_a_commit_writes_and_none_deletes(bench):
     assert store.records("r") == {"head": "h2", "scope:": "s", "scope:a": "a"}
     assert store.records("r", ["scope:a", "old"]) == {"scope:a": "a"}
     assert store.records("r", []) == {}
-    assert store.interrupts("r") == {"q2": "??"}
+    assert store.interrupts("r") == store.interrupts("r", ["q1", "q2"]) == {"q2": "??"}
+    assert store.interrupts("r", ["q1"]) == store.interrupts("r", []) == {}
     assert store.history("r") == ["h1", "h2", "h3"]
     assert bench.lease().records == {"head": "h2", "scope:": "s"}
 

@@ -1,0 +1,23 @@
+"""Ten times the job costs at most fifteen times the work. These are counts, so no machine is too slow."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+SCENARIOS = [
+    *("dag_row_sum", "dag_diamonds_list", "loop_stream", "pregel_wide_stream"),
+    *("each_sum", "each_max_concurrency", "each_pipeline"),
+    *("questions_at_once", "questions_one_by_one", "node_options", "turns"),
+]
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_cost_grows_no_faster_than_the_job(scenario):
+    command = [sys.executable, "-m", "support.growth", scenario, "--sizes", "40", "400", "--json"]
+    counts = json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[1]))
+    for kind in ("calls", "lines", "read", "written"):
+        small, large = counts[kind]
+        assert 3 * small < large <= 15 * small, kind
