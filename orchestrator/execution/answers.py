@@ -20,9 +20,9 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cached_property
 from typing import NamedTuple
 
+from ..lazy import cached_property
 from ..protocol.messages import TaskSpec, WaitPoint
 from ..values.codec import Tree, dumps
 from ..values.trees import digest

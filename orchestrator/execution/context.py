@@ -7,13 +7,14 @@ import inspect
 import math
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import AsyncExitStack, ExitStack, suppress
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 from pydantic.json_schema import GenerateJsonSchema
 
 from ..errors import GraphError, InvalidInput
 from ..graph.plan import show_path
+from ..lazy import cached_property
 from ..protocol.events import EventRecord
 from ..protocol.expressions import Stored, ValueExpr
 from ..protocol.ids import ValueId

@@ -6,13 +6,14 @@ import asyncio
 import inspect
 from collections.abc import AsyncIterable, Iterable, Iterator
 from contextlib import AbstractContextManager, AsyncExitStack, ExitStack
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, TypeVar
 
 from .. import limits
 from ..errors import GraphError, LimitExceeded
 from ..graph.lookups import chosen
 from ..graph.plan import show_path
+from ..lazy import cached_property
 from ..protocol.evaluation import Evaluator
 from ..protocol.events import EventRecord, attempt_event
 from ..protocol.expressions import INLINE_BYTES, Chunks, Inline, Stored, ValueExpr, value_ids

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any
 
+from ..lazy import cached_property
 from ..streams.stream import Stream
 from .mermaid import to_mermaid
 from .plan import Plan

@@ -7,12 +7,12 @@ import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import EnumMeta
-from functools import cached_property
 from typing import Any, Final, Literal
 
 from pydantic import BaseModel
 
 from ..errors import GraphError
+from ..lazy import cached_property
 from ..values.codec import Codec, Tree
 from ..values.hints import class_of, is_named_tuple, reachable, show_type, with_arguments, written_fields
 from ..values.namespaces import Namespace

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-import sys
 import threading
 import weakref
-from functools import cached_property, partial
+from functools import partial
 
 
 class ForkAware:
@@ -49,20 +48,8 @@ def _in_parent() -> None:
 
 def _in_child() -> None:
     _prepared.clear()
-    if sys.version_info < (3, 12):
-        _unlock_cached_properties()
     for each in _alive():
         each._after_fork_in_child()
-
-
-def _unlock_cached_properties() -> None:
-    """In Python 3.11 each `cached_property` has one lock, which all instances of its class share."""
-    package = __name__.partition(".")[0]
-    modules = [module for name, module in list(sys.modules.items()) if name.startswith(f"{package}.")]
-    for cls in {each for module in modules for each in vars(module).values() if issubclass(type(each), type)}:
-        for member in vars(cls).values():
-            if type(member) is cached_property:
-                member.lock = threading.RLock()  # type: ignore[attr-defined]
 
 
 if hasattr(os, "register_at_fork"):

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from types import NoneType
 from typing import Annotated, Any, get_args
 
@@ -25,6 +25,7 @@ from pydantic import (
     WrapValidator,
 )
 
+from ..lazy import cached_property
 from .builtin_types import BUILTIN_TYPES
 from .equality import equal
 from .hints import (

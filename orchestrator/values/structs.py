@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from ..lazy import cached_property
 from .equality import equal
 from .hints import fields_of
 

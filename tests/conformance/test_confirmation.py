@@ -59,6 +59,7 @@ NEEDS_NO_WAIT = {
     "are the same however the task started": "run_id graph thread node step attempt options",
     "are empty until a confirmed attempt has ended": "carry saved unread_questions",
     "ends the attempt, with an outcome that the planner keeps until the task is confirmed": "interrupt",
+    "reads a turn that is over": "turn_events",
     "are about this attempt alone": "cancelled emit log wait",
 }
 
@@ -141,6 +142,21 @@ def ask(chunks: Iterator[str], ctx: Context) -> list:
 
 
 asking = pipeline("asking", ask)
+
+
+def keyed_draft(text: str, ctx: Context) -> Iterator[str]:
+    yield text
+    probe.wait("stuck")
+    yield ctx.idempotency_key
+
+
+keyed_pipeline = pipeline("keyed", consume, keyed_draft)
+
+
+def test_a_consumer_that_waits_for_its_key_lets_its_producer_have_one(backend):
+    assert (
+        until_stuck(backend, keyed_pipeline, options={"use": "idempotency_key"}).result(probe.PATIENCE) == "x"
+    )
 
 
 def test_nobody_is_asked_about_void_chunks_and_their_attempt_does_not_count(backend):

@@ -67,23 +67,6 @@ def test_a_child_that_is_forked_while_other_threads_work_can_run_graphs(store):
                 thread.join()
 
 
-@pytest.mark.skipif(sys.version_info >= (3, 12), reason="cached_property has no lock")
-def test_a_child_does_not_wait_for_a_property_that_another_thread_was_computing():
-    held, forked = threading.Event(), threading.Event()
-
-    def hold():
-        with vars(Context)["options"].lock:
-            held.set()
-            forked.wait()
-
-    threading.Thread(target=hold).start()
-    held.wait()
-    try:
-        assert in_child(lambda: located.invoke("") == os.getpid())
-    finally:
-        forked.set()
-
-
 def test_a_child_neither_repeats_nor_ends_a_run_that_its_parent_is_running(store, tmp_path):
     started, go, calls = threading.Event(), threading.Event(), tmp_path / "calls"
 
