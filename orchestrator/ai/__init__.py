@@ -46,6 +46,7 @@ from .messages import Message, Usage
 from .models import ChatModel, ModelOptions
 from .providers.chat import OpenAIChat
 from .providers.embeddings import OpenAIEmbedder
+from .providers.pydantic_ai.model import PydanticAIModel
 from .providers.responses import ArkResponses, OpenAIResponses
 from .providers.search import WebSearch
 from .templates import ChatTemplate, Placeholder
@@ -92,6 +93,7 @@ __all__ = [
     "ParallelAgent",
     "Placeholder",
     "PlanExecuteAgent",
+    "PydanticAIModel",
     "RateLimited",
     "Reasoning",
     "RedisFiles",

@@ -6,7 +6,8 @@ with Provider(Reply(calls=[("add", {"a": 1})]), Status(429, retry_after=1), "Don
     provider.requests[0].body
 
 Replies are given in order, and `provider.script(...)` starts afresh. One function of the request's body
-instead answers every request, which suits a cluster. Under `provider.ark_url` it speaks ARK's dialect.
+instead answers every request, which suits a cluster. Under `provider.ark_url` it speaks ARK's dialect,
+and under `provider.root` Anthropic's protocol.
 """
 
 import json
@@ -21,7 +22,9 @@ from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from pydantic import TypeAdapter
-from support.provider_wire import chat_chunks, chat_completion, response_events
+from support.provider_wire import anthropic_events, chat_chunks, chat_completion, response_events
+
+from orchestrator.ai import PydanticAIModel
 
 
 @dataclass
@@ -178,6 +181,9 @@ class _Handler(BaseHTTPRequestHandler):
                 return self._send(_valid("ChatCompletion", chat_completion(reply, body, number)))
             events = [_valid("ChatCompletionChunk", each) for each in chat_chunks(reply, body, number)]
             return self._stream([*events, "[DONE]"], reply)
+        if self.path.startswith("/v1/messages"):
+            whole, events = anthropic_events(reply, body, number)
+            return self._stream(events, reply) if streams else self._send(whole)
         ark = self.path.startswith("/api/v3")
         events = response_events(reply, body, number, ark)
         events = events if ark else [_valid("ResponseStreamEvent", event) for event in events]
@@ -212,3 +218,15 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
         if reply.cut_after is None:
             self.wfile.write(b"0\r\n\r\n")
+
+
+def claude(root, name="m", api_key="none", **options):
+    """A `PydanticAIModel` that speaks Anthropic's protocol to the server at `root`."""
+
+    def make():
+        from pydantic_ai.models.anthropic import AnthropicModel
+        from pydantic_ai.providers.anthropic import AnthropicProvider
+
+        return AnthropicModel(name, provider=AnthropicProvider(base_url=root, api_key=api_key))
+
+    return PydanticAIModel(make, **options)

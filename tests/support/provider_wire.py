@@ -1,4 +1,4 @@
-"""A scripted `Reply` in the wire formats of Chat Completions and Responses."""
+"""A scripted `Reply` in the wire formats of Chat Completions, Responses and Anthropic's Messages."""
 
 import json
 import re
@@ -140,3 +140,49 @@ def response_events(reply, body, number, ark):
         response={**head, "status": status, "output": output, "usage": usage, "incomplete_details": why},
     )
     return events
+
+
+def anthropic_events(reply, body, number):
+    """The whole message, and its events."""
+    content, events = [], []
+
+    def block(whole, opening, *deltas):
+        at = {"index": len(content)}
+        content.append(whole)
+        events.append({"type": "content_block_start", "content_block": whole | opening, **at})
+        events.extend({"type": "content_block_delta", "delta": delta, **at} for delta in deltas)
+        events.append({"type": "content_block_stop", **at})
+
+    if reply.reasoning:
+        block(
+            {"type": "thinking", "thinking": reply.reasoning, "signature": "sealed"},
+            {"thinking": "", "signature": ""},
+            *({"type": "thinking_delta", "thinking": word} for word in _words(reply.reasoning)),
+            {"type": "signature_delta", "signature": "sealed"},
+        )
+        block({"type": "redacted_thinking", "data": "hidden"}, {})
+    if reply.text:
+        words = ({"type": "text_delta", "text": word} for word in _words(reply.text))
+        block({"type": "text", "text": reply.text}, {"text": ""}, *words)
+    for id, name, arguments in _calls(reply, number):
+        words = ({"type": "input_json_delta", "partial_json": word} for word in _words(arguments))
+        block(
+            {"type": "tool_use", "id": id, "name": name, "input": json.loads(arguments or "{}")},
+            {"input": {}},
+            *words,
+        )
+    usage = {"input_tokens": 6, "cache_read_input_tokens": 4, "output_tokens": 5}
+    stop = {"stop_reason": "max_tokens" if reply.truncated else "tool_use" if reply.calls else "end_turn"}
+    head = {
+        "id": f"reply_{number}",
+        "type": "message",
+        "role": "assistant",
+        "model": body["model"],
+        "usage": usage,
+    }
+    return {**head, **stop, "content": content}, [
+        {"type": "message_start", "message": {**head, "content": []}},
+        *events,
+        {"type": "message_delta", "delta": stop, "usage": {"output_tokens": 5}},
+        {"type": "message_stop"},
+    ]

@@ -53,7 +53,7 @@ class Endpoint:
     def post(self, path: str, body: Json) -> Iterator[Json]:
         """The answer to one request, or its events if the body asks for a stream. Nothing is retried."""
         url, key = self._address()
-        client, body = self._client(url, key), _encodable(body)
+        client, body = self._client(url, key), encodable(body)
         import openai
 
         try:
@@ -180,15 +180,15 @@ def _host_of(url: str) -> str:
     return urlsplit(url).netloc.rpartition("@")[2]
 
 
-def _encodable(value: Any) -> Any:
+def encodable(value: Any) -> Any:
     """`value` with its lone surrogates replaced.
 
     A file name that is not UTF-8 has them, and in a conversation they would make every later request fail.
     """
     if isinstance(value, dict):
-        return {key: _encodable(item) for key, item in value.items()}
+        return {key: encodable(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_encodable(item) for item in value]
+        return [encodable(item) for item in value]
     if isinstance(value, str) and not value.isascii():
         return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     return value

@@ -14,15 +14,20 @@ _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4"
 _LOOKAROUND = re.compile(r"\(\?<?[=!]")
 
 
-def output_format(wanted: Any) -> Json:
-    """The name and schema of a structured output. It is strict wherever the subset can express it."""
+def output_schema(wanted: Any) -> tuple[str, Json]:
+    """The name and the schema of the object that the option `output_schema` asks for."""
     schema = with_root_inlined(wanted) if isinstance(wanted, Mapping) else object_schema(wanted)
     if schema.get("type") != "object":
         raise ModelError(
             f"A JSON Schema for output_schema must describe an object, and {wanted!r:.80} does not. "
             "Wrap it in one, or pass a type."
         )
-    name = re.sub(r"[^A-Za-z0-9_-]", "_", schema.get("title", "output"))[:64]
+    return re.sub(r"[^A-Za-z0-9_-]", "_", schema.get("title", "output"))[:64], schema
+
+
+def output_format(wanted: Any) -> Json:
+    """A structured output as OpenAI takes it. It is strict wherever the subset can express it."""
+    name, schema = output_schema(wanted)
     try:
         return {"name": name, "schema": _strict(schema), "strict": True}
     except _NotStrict:

@@ -7,7 +7,7 @@ from support.provider import Provider
 @pytest.fixture(autouse=True)
 def no_real_provider(monkeypatch):
     for name in list(os.environ):
-        if name.startswith(("OPENAI_", "ARK_")):
+        if name.startswith(("OPENAI_", "ARK_", "ANTHROPIC_")):
             monkeypatch.delenv(name)
 
 

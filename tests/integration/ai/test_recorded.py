@@ -6,6 +6,7 @@ from typing import Literal
 
 import pytest
 from pydantic import BaseModel
+from support.provider import claude
 from support.recording import recording
 
 from orchestrator import Context
@@ -26,6 +27,7 @@ from orchestrator.ai import (
 PROTOCOLS = {
     "chat": lambda server, **options: OpenAIChat("m", base_url=server.url, **options),
     "responses": lambda server, **options: OpenAIResponses("m", base_url=server.url, **options),
+    "anthropic": lambda server, **options: claude(server.root, **options),
 }
 
 
@@ -38,7 +40,9 @@ def llama(request):
 
 @pytest.fixture(params=PROTOCOLS)
 def model(request, llama):
-    return PROTOCOLS[request.param](llama, temperature=0, max_tokens=64)
+    if request.param == "anthropic":
+        pytest.importorskip("pydantic_ai")
+    return PROTOCOLS[request.param](llama, max_tokens=64)
 
 
 @pytest.fixture
@@ -135,6 +139,7 @@ def test_an_overflow_has_its_own_class(model):
 
 
 @pytest.mark.parametrize("mime_type", ["image/png", "text/plain"])
+@pytest.mark.parametrize("model", ["chat", "responses"], indirect=True)  # The third drops media unasked.
 def test_a_text_only_model_goes_on_after_media(llama, model, mime_type):
     def fetch() -> Media:
         """Fetch a file."""

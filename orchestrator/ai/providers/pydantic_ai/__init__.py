@@ -1,0 +1,1 @@
+"""`PydanticAIModel`. Only `model` may be imported without the package `pydantic_ai`."""

@@ -1,0 +1,102 @@
+"""Makes one request through Pydantic AI's direct API, and says what its failures become."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import queue
+import threading
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any
+from urllib.parse import urlsplit
+
+from pydantic_ai import exceptions
+from pydantic_ai.direct import model_request, model_request_stream
+from pydantic_ai.models import Model
+
+from ...errors import ContextOverflow, ModelError, ModelUnavailable, RateLimited
+from ...messages import Message
+from ...models import ModelOptions
+from ..failures import classify, error_object
+from .replies import ReplyReader
+from .requests import conversation, parameters, settings
+
+_PASSING = (
+    exceptions.ModelConnectionError,
+    exceptions.ModelEmptyResponseError,
+    exceptions.ModelInvalidResponseError,
+    exceptions.ModelRequestTimeout,
+    exceptions.ModelServerError,
+    exceptions.ModelUnavailableError,
+)
+_loop_lock = threading.Lock()
+
+
+def call(
+    model: Model, messages: list[Message], options: ModelOptions, given: Mapping[str, Any], stream: bool
+) -> Iterator[Message]:
+    """The chunks of the reply. Closing the iterator cancels the request."""
+    host = urlsplit(model.base_url or "").netloc.rpartition("@")[2]
+    origin = {"provider": f"pydantic-ai:{model.system}", "host": host}
+    sent, reader = conversation(messages, origin), ReplyReader(origin)
+    arguments: dict[str, Any] = {
+        "model_settings": settings(model, options, given),
+        "model_request_parameters": parameters(model, options),
+    }
+    chunks: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
+
+    async def request() -> Message:
+        if not stream:
+            return reader.finish(await model_request(model, sent, **arguments))
+        async with model_request_stream(model, sent, **arguments) as events:
+            async for event in events:
+                if chunk := reader.event(event):
+                    chunks.put(chunk)
+            return reader.finish(events.get())
+
+    with _loop_lock:
+        future = asyncio.run_coroutine_threadsafe(request(), _loop(os.getpid()))
+    future.add_done_callback(lambda _: chunks.put(None))
+    try:
+        yield from iter(chunks.get, None)
+        error = future.exception()
+    finally:
+        future.cancel()
+    if isinstance(error, exceptions.AgentRunError | exceptions.UserError):
+        raise _failure(error, model, host)  # Not chained to the SDK's error, which may quote the key.
+    yield future.result()
+
+
+@cache
+def _loop(pid: int) -> asyncio.AbstractEventLoop:
+    """The loop of all requests in this process, since a connection works only on the loop that opened it.
+
+    It is not the loop of async nodes, which a sync call from such a node would block.
+    """
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="orchestrator-pydantic-ai", daemon=True).start()
+    return loop
+
+
+def _failure(error: Exception, model: Model, host: str) -> ModelError:
+    status, wait = getattr(error, "status_code", None), getattr(error, "retry_after", None)
+    text = f"{host or model.model_name}: {error}"
+    key = getattr(getattr(model, "client", None), "api_key", None)
+    for secret in (key, *(value for name, value in os.environ.items() if name.endswith("_API_KEY"))):
+        text = text.replace(secret, "***") if isinstance(secret, str) and len(secret) >= 8 else text
+    found = classify(error_object(getattr(error, "body", None)), text := text[:2000], status, wait)
+    details: dict[str, Any] = {"status": status, "code": found.code}
+    if isinstance(error, exceptions.ModelAuthenticationError | exceptions.ModelQuotaExceededError):
+        return ModelError(text, denied=True, **details)
+    if isinstance(error, exceptions.ModelContextWindowExceededError):
+        return ContextOverflow(text, **details)
+    if type(found) is not ModelError or found.denied or found.code == "unsupported_media":
+        return found
+    if isinstance(error, exceptions.ModelRateLimitError):
+        return RateLimited(text, retry_after=wait, **details)
+    if isinstance(error, _PASSING):
+        return ModelUnavailable(text, retry_after=wait, **details)
+    if str(getattr(error, "feature", "")).endswith("_input"):
+        return ModelError(text, code="unsupported_media")
+    return found
