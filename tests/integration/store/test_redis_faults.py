@@ -11,7 +11,17 @@ from support.redis_store import begin, claimed, opened, run_to_the_end, task, un
 
 from orchestrator.errors import StoreFull, StoreUnavailable, UnreadableRecord
 from orchestrator.protocol.format import FORMAT
-from orchestrator.protocol.records import Claim, Commit, LimitSpec, Member, Status, Submission, Timer, Value
+from orchestrator.protocol.records import (
+    Cancellation,
+    Claim,
+    Commit,
+    LimitSpec,
+    Member,
+    Status,
+    Submission,
+    Timer,
+    Value,
+)
 from orchestrator.store.redis import transport
 
 
@@ -285,3 +295,14 @@ def test_a_full_redis_does_not_lengthen_the_wait_for_a_lost_message(own):
         client.config_set("maxmemory", 0)
         until(lambda: store.resend("q", None))
         assert wait() == 2
+
+
+@pytest.mark.parametrize(("width", "kind", "field"), [(1, "run", "task"), (2, "tasks", "a")])
+def test_a_run_with_a_damaged_task_can_be_ended_and_deleted(own, width, kind, field):
+    store, client, _ = own
+    begin(store, "r", *map(task, "ab"[:width]))
+    client.hset(store._keys.key(kind, "r"), field, "cut")
+    with pytest.raises(UnreadableRecord, match="damaged"):
+        store.cancel(store.run("r"), Cancellation("summary", "entry", "rest", None))
+    assert [run.status for run in store.runs(status=Status.CANCELLED)] == [Status.CANCELLED]
+    assert store.delete("r") and store.run("r") is None

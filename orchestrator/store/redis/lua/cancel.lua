@@ -11,9 +11,9 @@ if run.thread then check_thread(run.graph, run.thread) end
 
 go_on_if_full()
 set(run, 'lease', '')
-move_to_indexes(run)
 advance(run, 'cancelled', take(), false)
 set_stranded(run, false)
+move_to_indexes(run)
 append_log(run, false, {take()})
 store_message(run, 'text', take())
 

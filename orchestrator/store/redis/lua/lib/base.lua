@@ -105,6 +105,7 @@ local function save_runs()
         end
       end
       if count > 0 then call('HSET', run.key, unpack(words)) end
+      run.changed = false
     end
   end
 end

@@ -38,6 +38,7 @@ local function advance(run, status, summary, suspended)
   list_run(run, status)
   set(run, 'status', status)
   list_if_asking(run)
+  save_runs() -- A damaged key may yet end this script, and must not keep a run from ending and being deleted.
   return true
 end
 

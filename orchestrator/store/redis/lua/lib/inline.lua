@@ -10,10 +10,10 @@
 --
 -- A run with an inline task has no other task, and has had no commit since the one that sent it. The task's
 -- message is the run's first. `claim`, `report` and `commit` begin with the cases that keep all that true. In
--- any other case they call `move_to_indexes`, so the rest of the code never meets an inline task.
+-- any other case they call `move_to_indexes`, as `cancel` does, so no other writer meets an inline task.
 --
 -- The sorted set `inline` has the run at or before the task's deadline. The entry stays for the run's later
--- steps, which so need not write to any index. A sweep moves the task to the indexes if it is late.
+-- steps, so they write to no index. A sweep moves the task to the indexes if it is late.
 
 local function watch_inline(run, deadline) call('ZADD', key('inline'), 'LT', deadline, run.id) end
 
@@ -28,10 +28,9 @@ local function start_inline(run, call_id, id, spec, definition)
   return {run.id, id, run.graph, f[2], f[3], f[1], NOW, f[6] == '1' and 1 or 0}
 end
 
--- Takes a task's id, or false.
 local function is_inline(run, id)
   local at = string.find(run.task, GAP, 1, true)
-  return at and id and string.sub(run.task, at + 1, at + #id + 1) == id .. GAP
+  return at and string.sub(run.task, at + 1, at + #id + 1) == id .. GAP
 end
 
 local function has_final_report(run) return string.find(run.report, GAP, 1, true) ~= nil end
