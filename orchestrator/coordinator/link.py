@@ -13,9 +13,14 @@ from .board import Board, Entry
 MAIN = 0
 """The number of the process that serves every graph that is not quarantined."""
 
+SPARE = -1
+"""The number of a process that imports the app ahead of need, and then waits for `Begin`."""
+
 
 class Ready(NamedTuple):
     """From a child: it has imported the app."""
+
+    worth_a_spare: bool
 
 
 class Quarantine(NamedTuple):
@@ -32,6 +37,13 @@ class Recovered(NamedTuple):
     """From the main process: it has done what `Recover` asked."""
 
     holder: str
+
+
+class Begin(NamedTuple):
+    """To the spare: take this number."""
+
+    number: int
+    quarantined: Mapping[str, int]
 
 
 class Assign(NamedTuple):
@@ -56,7 +68,7 @@ class Stop(NamedTuple):
     coordinator_goes_on: bool
 
 
-Message = Ready | Quarantine | Replace | Recovered | Assign | Recover | Stop
+Message = Ready | Quarantine | Replace | Recovered | Begin | Assign | Recover | Stop
 
 
 class Link:

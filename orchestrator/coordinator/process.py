@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import os
+import resource
+import sys
 import threading
+import time
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -26,12 +29,17 @@ from ..protocol.records import Member
 from ..store.roles import Store
 from .guard import Guard
 from .inbox import InboxConsumer
-from .link import MAIN, Assign, Post, Quarantine, Ready, Recover, Recovered, Replace, Stop
+from .link import MAIN, SPARE, Assign, Begin, Post, Quarantine, Ready, Recover, Recovered, Replace, Stop
 from .metrics import CommitMetrics, FleetCollector
 from .recovery import recover
+from .starvation import StarvationMeter
 from .stranded import StrandedRunWatcher
 from .supervisor import Supervisor
 from .sweeper import Sweeper
+
+SLOW_IMPORT_SECONDS = 0.3
+LARGEST_SPARE_BYTES = 300 * 2**20
+"""A copy of a larger app, such as one that loads a model, might not fit in the coordinator's memory."""
 
 
 def serve(settings: Settings, stopping: threading.Event, name: str | None = None) -> None:
@@ -45,12 +53,28 @@ def serve(settings: Settings, stopping: threading.Event, name: str | None = None
     if (post := Supervisor(settings.callback_seconds, stopping).run()) is None:
         log.info("coordinator stopped", coordinator=coordinator)
         return
-    app = load_app(settings.app)
+    app, worth_a_spare = _load(settings)
     tracing.export("coordinator")
     if post.first:
         check_server(settings)
+    post.link.send(Ready(worth_a_spare))
+    if post.number == SPARE:
+        if not isinstance(begin := post.link.receive(), Begin):
+            return
+        post = post._replace(number=begin.number, quarantined=begin.quarantined)
     with closing(open_store(settings)) as store, closing(Broker(settings)) as broker:
         _Child(settings, post, app, store, broker, metrics, stopping).serve(coordinator, server)
+
+
+def _load(settings: Settings) -> tuple[App, bool]:
+    """Import the app. Also says whether that is too slow to wait for, and small enough to keep twice."""
+    starvation = StarvationMeter(os.getpid())
+    starvation.read()
+    began = time.monotonic()
+    app = load_app(settings.app)
+    seconds = time.monotonic() - began - starvation.read()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return app, seconds > SLOW_IMPORT_SECONDS and peak < LARGEST_SPARE_BYTES
 
 
 class _Child:
@@ -96,7 +120,6 @@ class _Child:
         inbox = InboxConsumer(
             store, lambda: self._graphs, guard.plan, self._broker.send, self._stopping, post.board, on_commit
         )
-        post.link.send(Ready())
         try:
             if post.number == MAIN:
                 self._begin_duties(member, server)

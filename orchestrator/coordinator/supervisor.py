@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 import multiprocessing.connection
 import os
 import signal
@@ -14,13 +15,14 @@ from dataclasses import dataclass, field
 
 from ..logs import log
 from .board import Board, Entry, Stage
-from .link import MAIN, Assign, Link, Post, Quarantine, Ready, Recover, Recovered, Replace, Stop
+from .link import MAIN, SPARE, Assign, Begin, Link, Post, Quarantine, Ready, Recover, Recovered, Replace, Stop
 from .notes import Note
 from .starvation import StarvationMeter
 
-TICK_SECONDS = 0.1
+TICK_SECONDS, URGENT_TICK_SECONDS = 0.1, 0.01
+"""The second is for the moments in which runs wait for a dead child's successor."""
 
-STALL_SECONDS = 0.4
+STALL_SECONDS = 0.3
 """How long a call may leave the main process without a pulse."""
 
 QUARANTINE_SECONDS = 600.0
@@ -71,6 +73,7 @@ class Supervisor:
         self._deaths: list[Recover] = []
         """Each stays until it is answered, since the main process may die of another run meanwhile."""
         self._start_at = 0.0
+        self._keeps_spare = False
 
     def run(self) -> Post | None:
         """Like `os.fork`, this returns in each child, with its post. Here it gives None once all have ended.
@@ -92,12 +95,21 @@ class Supervisor:
             if stopping and not self._children:
                 break
             if not self._stopping.is_set() and (number := self._vacancy()) is not None:
-                post = self._fork(number)
+                post = self._fill(number)
         return post
+
+    def _fill(self, number: int) -> Post | None:
+        for spare in self._staying(SPARE):
+            if spare.ready and not spare.frozen:
+                spare.post = spare.post._replace(number=number, quarantined=dict(self._quarantined))
+                spare.post.link.send(Begin(number, self._quarantined))
+                return None
+        return self._fork(number)
 
     def _fork(self, number: int, first: bool = False) -> Post | None:
         ours, theirs = multiprocessing.Pipe()
         post = Post(number, dict(self._quarantined), first, Link(theirs), Board())
+        gc.freeze()  # Or the child's collector would write to, and so copy, every page that the two share.
         if pid := os.fork():
             theirs.close()
             self._children.append(_Child(pid, post._replace(link=Link(ours)), StarvationMeter(pid)))
@@ -111,12 +123,15 @@ class Supervisor:
     def _receive(self) -> None:
         """Wait for one tick at most, and act on the children's messages."""
         links = {child.post.link.connection: child for child in self._children}
-        multiprocessing.connection.wait([each for each in links if not each.closed], TICK_SECONDS)
+        still_open = [connection for connection in links if not connection.closed]
+        urgent = len(still_open) < len(links) or self._deaths
+        multiprocessing.connection.wait(still_open, URGENT_TICK_SECONDS if urgent else TICK_SECONDS)
         for connection, child in links.items():
             while not connection.closed and connection.poll():
                 match child.post.link.receive():
-                    case Ready():
+                    case Ready(worth_a_spare):
                         child.ready = True
+                        self._keeps_spare |= worth_a_spare
                     case Quarantine(graph):
                         self._quarantine(graph)
                     case Replace():
@@ -217,7 +232,7 @@ class Supervisor:
             else:
                 os.kill(child.pid, signal.SIGKILL)
             return
-        if child.ready and child.post.quarantined != self._quarantined:
+        if child.ready and number != SPARE and child.post.quarantined != self._quarantined:
             child.post = child.post._replace(quarantined=dict(self._quarantined))
             link.send(Assign(self._quarantined))
         if child.ready and number == MAIN and self._deaths and not child.recovering:
@@ -236,7 +251,7 @@ class Supervisor:
         return None
 
     def _numbers(self) -> list[int]:
-        return [MAIN, *self._quarantined.values()]
+        return [MAIN, *self._quarantined.values(), *([SPARE] if self._keeps_spare else [])]
 
     def _staying(self, number: int) -> list[_Child]:
         return [

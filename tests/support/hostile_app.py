@@ -13,6 +13,10 @@ from support import probe
 from orchestrator import END, START, Chain, Each, Graph, StateGraph
 from orchestrator.process.broker import Broker
 
+if os.environ.get("SLOW_IMPORT"):
+    time.sleep(0.5)
+    probe.record("imported", os.getpid())
+
 
 def act(how):
     probe.record(how, os.getpid())

@@ -92,7 +92,7 @@ def idle_cost(cluster, raw):
     before = raw.info("stats")
     time.sleep(cluster.settings.lease_seconds)
     after = raw.info("stats")
-    [main] = cluster.nodes[0].children()
+    main = cluster.nodes[0].children()[0]
     kilobytes = re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{main}/status").read_text())[1]
     traffic = (after[name] - before[name] for name in ("total_commands_processed", "total_net_output_bytes"))
     return *traffic, int(kilobytes) / 1024

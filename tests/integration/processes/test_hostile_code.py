@@ -183,6 +183,18 @@ def test_a_main_process_that_is_killed_is_replaced_and_fails_no_run(fleet):
     assert http(f"{coordinator.monitor}/readyz")[0] == 200
 
 
+def test_a_spare_saves_the_wait_for_a_slow_import(fleet):
+    coordinator, client = fleet(env={"SLOW_IMPORT": "yes"})
+    main, spare = wait_until(lambda: len(pids := probe.values("imported")) == 2 and pids)
+    assert client.submit("bystander", "before").result(timeout=60) == "before"
+    os.kill(main, signal.SIGKILL)
+    assert client.submit("bystander", "after").result(timeout=60) == "after"
+    assert (probe.values("before"), probe.values("after")[-1]) == ([main], spare)
+    wait_until(lambda: len(probe.values("imported")) == 3)
+    coordinator.terminate()
+    assert coordinator.wait() == 0
+
+
 def test_the_tasks_that_a_dead_process_did_not_send_wait_for_no_sweep(fleet):
     _, client = fleet()
     assert (client.submit("unsent", "x").result(timeout=60), probe.calls()) == ("x", ["send", "send"])
