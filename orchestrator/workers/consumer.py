@@ -29,19 +29,29 @@ MOST_EVENTS = 1000
 MOST_BACKLOG = 256
 """A worker takes no messages while more steps of its tasks than this are waiting for the processor."""
 
+TRICKLE_SECONDS = 0.2
+"""The time between two messages that a worker takes while its event loop is overloaded."""
+
 RECONNECT_SECONDS = 1.0
 """The least time between two fresh starts of the consumer."""
 
 
 class Consumer(consumer.Consumer):  # type: ignore[misc]
-    _restart_at = 0.0
+    _restart_at = _taken_at = 0.0
 
     def room(self) -> int:
         """How many more tasks the worker can start now."""
-        if self.controller.watchdog.loop_is_blocked or background.backlog() > MOST_BACKLOG:
+        watchdog = self.controller.watchdog
+        if watchdog.loop_is_blocked or background.backlog() > MOST_BACKLOG:
             return 0
         slots: int = self.controller.max_concurrency or self.pool.num_processes
-        return slots - len(state.reserved_requests)
+        free = slots - len(state.reserved_requests)
+        if watchdog.loop_is_overloaded():  # A few still get in, in case there is no other worker.
+            return min(free, int(time.monotonic() > self._taken_at + TRICKLE_SECONDS))
+        return free
+
+    def note_taken(self, _request: object) -> None:
+        self._taken_at = time.monotonic()
 
     def ensure_connected(self, conn: Any) -> Any:
         """Try to connect about once a second, without end. Celery's own waits grow to half a minute."""
@@ -97,6 +107,7 @@ class Batching(bootsteps.StartStopStep):  # type: ignore[misc]
         if parent.event_dispatcher:
             parent.event_dispatcher.buffer_limit = MOST_EVENTS
         parent.task_consumer.channel.take_up_to(parent.room)
+        parent.on_task_message.add(parent.note_taken)
         # A task that outlives its connection is still running, so its message must not go back in the queue.
         parent.task_consumer.channel.qos.restore_at_shutdown = False
 

@@ -24,6 +24,9 @@ from ..streams.routines import run_detached
 CHECKS_PER_LEASE = 4
 _MOST_NAMES = 3
 
+MOST_LAG_SECONDS, MANY_CALLS = 0.25, 64
+"""An event loop is overloaded if a callback waits longer than this, and more calls than this are on it."""
+
 
 @dataclass(eq=False)
 class _Watched:
@@ -74,6 +77,11 @@ class Watchdog:
     def held_slots(self) -> int:
         """How many attempts were stopped over a lease ago, and have still not returned."""
         return sum(not each.over for each in self._held)
+
+    def loop_is_overloaded(self) -> bool:
+        """Whether more async nodes would only slow the others, until their own timeouts strike."""
+        probe = self._probe
+        return probe is not None and len(self._runtime.calls) > MANY_CALLS and probe.lag() > MOST_LAG_SECONDS
 
     def trouble(self) -> str | None:
         if self.loop_is_blocked:
@@ -129,18 +137,28 @@ class _LoopProbe:
         self._loop, self._thread = loop, 0
         self._owners: weakref.WeakKeyDictionary[asyncio.Task[Any], _Watched] = weakref.WeakKeyDictionary()
         self._task: asyncio.Task[Any] | None = None
-        self._answered, self._stuck_checks = True, 0
+        self._asked_at: float | None = None
+        self._lag, self._answered, self._stuck_checks = 0.0, True, 0
         loop.call_soon_threadsafe(self._install)
 
     def check(self) -> int:
         """For how many checks in a row the loop has not moved. A loop that is only behind does move."""
         task = asyncio.current_task(self._loop)
         self._stuck_checks = 0 if self._answered or task is not self._task else self._stuck_checks + 1
-        self._task = task
-        if self._answered:
-            self._answered = False
-            self._loop.call_soon_threadsafe(setattr, self, "_answered", True)
+        self._task, self._answered = task, False
+        self.lag()
         return self._stuck_checks
+
+    def lag(self) -> float:
+        """How long a callback has lately had to wait. Each call starts a new measurement, if none is on."""
+        now = time.monotonic()
+        if (asked_at := self._asked_at) is None:
+            asked_at = self._asked_at = now
+            self._loop.call_soon_threadsafe(self._answer, now)
+        return max(self._lag, now - asked_at)
+
+    def _answer(self, asked_at: float) -> None:
+        self._lag, self._asked_at, self._answered = time.monotonic() - asked_at, None, True
 
     def running_attempt(self) -> _Watched | None:
         return self._owners.get(self._task) if self._task else None

@@ -2,8 +2,10 @@
 
 import asyncio
 import functools
+import itertools
 import os
 import threading
+import time
 from collections.abc import AsyncIterator
 
 from celery import signals
@@ -36,6 +38,16 @@ async def meet_on_threads(count: int, ctx: Context) -> int:
     return await asyncio.to_thread(_barriers.setdefault(ctx.run_id, threading.Barrier(count)).wait)
 
 
+async def hog(count: int, ctx: Context) -> int:
+    """Once `count` items are here, one of them keeps the event loop behind until it is cancelled."""
+    if await _barriers.setdefault(ctx.run_id, asyncio.Barrier(count)).wait():
+        await asyncio.Event().wait()
+    for turn in itertools.count():
+        time.sleep(0.3)
+        ctx.emit(turn)
+        await asyncio.sleep(0)
+
+
 def each(name, node):
     return Chain(list[int], list).append(Each(node)).compile(name=name)
 
@@ -44,6 +56,7 @@ coroutines = each("coroutines", meet)
 generators = each("generators", meet_and_yield)
 decorated = each("decorated", meet_behind_a_decorator)
 threaded = each("threaded", meet_on_threads)
+hogging = each("hogging", hog)
 plain = each("plain", lambda number: number)
 signalled = each("signalled", lambda _: vars(_thread).pop("task"))
 

@@ -1,5 +1,7 @@
 """What a worker with many slots spends on its tasks, in threads and in round trips."""
 
+from itertools import islice
+
 import pytest
 import redis
 from support.cluster import Cluster, wait_until
@@ -36,6 +38,19 @@ def crowd(redis_url):
 def test_calls_that_hang_in_to_thread_keep_no_other_from_running(crowd):
     """Each call returns only once all have begun, and asyncio's own executor has at most 32 threads."""
     assert sorted(crowd.client().submit("threaded", [40] * 40).result(timeout=100)) == list(range(40))
+
+
+def test_a_worker_whose_loop_is_overloaded_leaves_most_messages_in_the_queue(crowd):
+    client = crowd.client()
+    hog = client.submit("hogging", [100] * 100)
+    with hog.events(kinds=["progress"]) as turns:
+        next(turn for turn in turns if turn.data == 1)
+    run = client.submit("plain", list(range(200)))
+    with run.events(kinds=["node_finished"]) as finished:
+        assert len(list(islice(finished, 3))) == 3
+    assert crowd.store.backlog()["default"] > 100
+    hog.cancel()
+    assert run.result(timeout=60) == list(range(200))
 
 
 def test_a_distant_worker_takes_a_map_in_few_round_trips(server):
