@@ -15,7 +15,7 @@ override FOLDER := $(value FOLDER)
 override QUESTION := $(value QUESTION)
 export FOLDER QUESTION
 
-.PHONY: demo test test-lowest simulate chaos bench docs lint check check-deploy pins
+.PHONY: demo test test-live record test-lowest simulate chaos bench docs lint check check-deploy pins
 
 ## Answer a question on a local cluster: make demo [FOLDER=notes] [QUESTION="..."]
 demo: $(VENV)/.installed
@@ -25,6 +25,17 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	@.ci/get-redis "$(VENV)/redis"
 	$(WITH_REDIS) $(BIN)/python -m pytest $(PYTEST_ARGS)
+
+## Run agents on a real model and real MCP servers, on loopback. The first run downloads them into build/live.
+test-live: $(VENV)/.installed-dev
+	@.ci/get-redis "$(VENV)/redis"
+	@PYTHON=$(PYTHON) tests/live/set-up build/live
+	$(WITH_REDIS) $(BIN)/python -m pytest tests/live --timeout=900 $(ARGS)
+
+## Record anew the real model's responses that the tests replay: make record [ARGS="-k typed"]
+record: $(VENV)/.installed-dev
+	@PYTHON=$(PYTHON) tests/live/set-up build/live
+	PYTHONPATH=tests $(BIN)/python -m live.servers $(ARGS)
 
 ## Run the tests on the lowest versions that pyproject.toml allows: with the extras, and then without.
 test-lowest:

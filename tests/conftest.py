@@ -3,6 +3,8 @@ import uuid
 import pytest
 from support.redis_server import RedisServer
 
+collect_ignore = ["live"]  # `make test-live` names that folder.
+
 
 @pytest.fixture(scope="session")
 def redis_url():

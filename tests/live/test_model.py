@@ -1,23 +1,11 @@
-"""Opt-in: a real model on a server of yours. docs/reference/models.md says how to start one."""
-
-import os
-
-import pytest
+"""A real model, in this process."""
 
 from orchestrator import Chain
 from orchestrator.ai import Agent, ChatTemplate, Message, ModelRetry, OpenAIChat, Runner, concat_messages
 
-URL = os.environ.get("LIVE_MODEL_URL")
-MODEL = os.environ.get("LIVE_MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")
 
-pytestmark = [
-    pytest.mark.skipif(not URL, reason="Set LIVE_MODEL_URL to a Chat Completions server."),
-    pytest.mark.timeout(600),
-]
-
-
-def test_a_real_model_streams_and_is_truncated():
-    model = OpenAIChat(MODEL, base_url=URL, temperature=0, max_tokens=60)
+def test_a_real_model_streams_and_is_truncated(llama):
+    model = OpenAIChat("m", base_url=f"{llama}/v1", api_key="none", temperature=0, max_tokens=60)
     graph = Chain(dict, Message).append(ChatTemplate(("user", "{question}"))).append(model).compile()
 
     chunks = list(graph.stream({"question": "What is the capital of France? Answer in one sentence."}))
@@ -33,8 +21,8 @@ def test_a_real_model_streams_and_is_truncated():
     assert whole.text and whole.usage.output_tokens == 5
 
 
-def test_an_agent_retracts_a_truncated_reply_and_tries_again():
-    model = OpenAIChat(MODEL, base_url=URL, temperature=0, max_tokens=2)
+def test_an_agent_retracts_a_truncated_reply_and_tries_again(llama):
+    model = OpenAIChat("m", base_url=f"{llama}/v1", api_key="none", temperature=0, max_tokens=2)
     with Runner(Agent("a", model, retry=ModelRetry.on_truncation([100]))) as runner:
         run = runner.stream("What is the capital of France? Answer in one sentence.")
         kinds = [event.kind for event in run if event.kind != "chunk"]
