@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 
+from ..values import syntax
 from ..values.trees import digest
 
 _INSTALLED = {"site-packages", "dist-packages"}
@@ -43,7 +44,7 @@ def _of_app(name: str, path: str, package: str) -> bool:
 @lru_cache(maxsize=4096)
 def _parse(path: str, package: str | None, _modified: int) -> tuple[str, list[str]]:
     with open(path, "rb") as file:
-        tree = ast.parse(file.read())
+        tree = syntax.parse(file.read())
     return digest(ast.dump(tree)), list(_imports(tree.body, package))
 
 

@@ -14,6 +14,7 @@ from types import CodeType, FrameType, NoneType, UnionType
 from typing import Annotated, Any, ForwardRef, Literal, Union, get_args, get_origin
 
 from ..streams.stream import Stream
+from . import syntax
 
 Names = Mapping[str, Any]
 
@@ -74,7 +75,7 @@ class Namespace:
         except Exception:
             # Keep the parts that do resolve: `Iterator[Unknown]` is still a stream.
             self.incomplete = True
-            match ast.parse(text.strip(), mode="eval").body:
+            match syntax.parse(text.strip(), mode="eval").body:
                 case ast.Subscript(value=outer, slice=inner):
                     parts = inner.elts if isinstance(inner, ast.Tuple) else [inner]
                     origin, *args = (self._evaluate(ast.unparse(part)) for part in (outer, *parts))
