@@ -44,7 +44,13 @@ def with_short_results(message: Message, limit: int) -> Message:
             content = [shortened(whole, limit), *(part for part in content if isinstance(part, Media))]
         return _with(block, "content", content)
 
-    return with_blocks(message, shorten) if message.role != "assistant" else message
+    # This runs on every message of every request, and nearly all are left as they are.
+    for block in message.blocks:
+        if type(block) is ToolResult:
+            parts = block.content
+            if len(parts) != 1 or type(parts[0]) is not Text or len(parts[0].text) > limit:
+                return with_blocks(message, shorten)
+    return message
 
 
 def with_notes(message: Message, refused: Callable[[Media], bool]) -> Message:

@@ -29,7 +29,7 @@ def node_for(tool: Tool, middleware: Sequence[Any], strict: bool) -> Any:
     if tool.then is not None:
         return _graph_for(tool, middleware, strict)
     answer = _run_then(tool, lambda call, value: as_result(value))
-    return _task(tool.name, _guarded(middleware, HOOKS, answer), strict)
+    return _task(tool.name, _guarded(middleware, HOOKS, answer), middleware, strict)
 
 
 def as_answer_to(result: Any, call: ToolCall) -> Any:
@@ -69,9 +69,11 @@ def _graph_for(tool: Tool, middleware: Sequence[Any], strict: bool) -> Any:
         call.extra["result"] = as_result(parts["output"])
         return call
 
-    first = _task(tool.name, _guarded(middleware, ["before_tool"], start), strict, Any)
+    first = _task(tool.name, _guarded(middleware, ["before_tool"], start), middleware, strict, Any)
     # An edit is reported even if the `ToolApproval` that asked is gone.
-    last = _task(tool.name, _with_hooks([EditRemarks(), *middleware], ["after_tool"], end), strict)
+    last = _task(
+        tool.name, _with_hooks([EditRemarks(), *middleware], ["after_tool"], end), middleware, strict
+    )
     graph = Graph(ToolCall, ToolResult)
     graph.add_node("begin", first)
     graph.add_node("run", tool.then, input_key="input", output_key="output")
@@ -90,22 +92,31 @@ def _run_then(tool: Tool, finish: Callable[[ToolCall, Any], Any]) -> AnswerFunct
     return run if tool.is_async else lambda call, ctx: finish(call, tool.run(call, ctx))
 
 
-def _task(name: str, answer: AnswerFunction, strict: bool, gives: Any = ToolResult) -> Callable[..., Any]:
+def _task(
+    name: str, answer: AnswerFunction, middleware: Sequence[Any], strict: bool, gives: Any = ToolResult
+) -> Callable[..., Any]:
     caught = () if strict else ToolError
+
+    def failed(error: Exception, call: ToolCall, ctx: Context) -> Any:
+        result = as_answer_to(ToolResult.error(message_of(error)), call)
+        for each in middleware:  # An error skips `after_tool`, and an agent's `ToolGuard` must hear of it.
+            if notify := getattr(each, "_on_error_result", None):
+                notify(result, ctx)
+        return result
 
     def run(call: ToolCall, ctx: Context) -> Any:
         try:
             _check_allowed(call, ctx)
             return as_answer_to(answer(call, ctx), call)
         except caught as error:
-            return as_answer_to(ToolResult.error(message_of(error)), call)
+            return failed(error, call, ctx)
 
     async def arun(call: ToolCall, ctx: Context) -> Any:
         try:
             _check_allowed(call, ctx)
             return as_answer_to(await answer(call, ctx), call)
         except caught as error:
-            return as_answer_to(ToolResult.error(message_of(error)), call)
+            return failed(error, call, ctx)
 
     task = arun if is_async(answer) else run
     task.__name__, task.__annotations__["return"] = name, gives

@@ -22,6 +22,7 @@ from .base import AgentPlacement, BaseAgent, check_count
 from .middleware import Hooks
 from .model_node import ModelNode
 from .output import OutputMode, TypedOutput
+from .recovery import Recovery
 from .retry import CORRECT_ANSWERS, RETRY_OUTAGES, Failover, ModelRetry
 from .state import add_input
 from .state_view import AgentStateView
@@ -172,17 +173,8 @@ class Agent(BaseAgent):
         )
         steps = Steps(view, placement, hooks, actions, output, self._typed, options.get("output_key"))
         failover = options.get("failover") or Failover(())
-        model = ModelNode(
-            view,
-            self.model,
-            self.tools,
-            self._typed,
-            hooks,
-            self._policies,
-            self._default_policies(),
-            failover,
-            cap,
-        )
+        recovery = Recovery(view, hooks, self._policies, self._default_policies(), failover, cap)
+        model = ModelNode(view, self.model, self.tools, self._typed, hooks, recovery)
         tools = ToolsNode(
             self.tools,
             on_error=options.get("on_tool_error", "result"),

@@ -8,6 +8,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from orchestrator import GraphError
+from orchestrator.error_text import message_of
 
 from ..errors import InvalidOutput, ModelError, ModelUnavailable, OutputTruncated, RateLimited
 from ..messages import Message
@@ -111,9 +112,12 @@ def _is_transient(attempt: ModelAttempt) -> bool:
 
 def is_worth_retrying(attempt: ModelAttempt) -> bool:
     """What a policy without `decide` decides."""
-    error = attempt.error
-    denied = isinstance(error, ModelError) and (error.denied or error.status in (401, 402, 403))
-    return error is not None and not denied
+    if (error := attempt.error) is None:
+        return False
+    # A model of the user's own may give the status as an SDK does, or only at the start of the message.
+    status = getattr(error, "status", None) or getattr(error, "status_code", None)
+    status = status or message_of(error).partition(" ")[0]
+    return not (isinstance(error, ModelError) and error.denied) and str(status) not in ("401", "402", "403")
 
 
 RETRY_OUTAGES = ModelRetry(3, _is_transient, delay=0.5)

@@ -8,16 +8,14 @@ iteration.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from orchestrator import Context
-from orchestrator.error_text import message_of
 
 from ..blocks import ToolCall, ToolResult
 from ..chunks import concat_messages
-from ..errors import ToolError
 from ..messages import Message
 from ..tool_tasks import as_answer_to, unknown_tool
 from .actions import Action, action_of
@@ -154,14 +152,8 @@ class ToolGuard:
         if "offered" in call.extra:
             raise unknown_tool(call, call.extra["offered"])
 
-    def wrap_tool(
-        self, call: ToolCall, ctx: Context, proceed: Callable[[ToolCall], ToolResult]
-    ) -> ToolResult:
-        try:
-            return proceed(call)
-        except ToolError as error:  # It skips `after_tool`.
-            emit_progress(ctx, "held_result", ToolResult.error(message_of(error)))
-            raise
+    def _on_error_result(self, result: ToolResult, ctx: Context) -> None:
+        emit_progress(ctx, "held_result", result)
 
     def after_tool(self, call: ToolCall, result: ToolResult, ctx: Context) -> ToolResult:
         """Emit the result, and mark it `announced` so that `record` does not emit it again."""

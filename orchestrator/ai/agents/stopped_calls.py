@@ -62,7 +62,9 @@ def _read_fates(events: Iterable[Mapping[str, Any]]) -> dict[str, _Fate]:
         elif node == _CALLS and kind == "scope_started":
             first, following = following, following + data["items"]
         elif node.startswith(f"{_CALLS}/") and (item := _ITEM.search(event["task"] or "")):
-            fate = list(fates.values())[first + int(item[1])]
+            if (place := first + int(item[1])) >= len(fates):
+                return {}  # The log is not that of this agent as it is now, so it shows nothing for certain.
+            fate = list(fates.values())[place]
             # A tool with `then` has the nodes `begin`, `run` and `finish`, and `run` may be another agent.
             own = node.count("/") == 2 or (node.count("/") == 3 and not node.endswith("/run"))
             if kind == "node_started":

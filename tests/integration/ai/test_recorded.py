@@ -130,7 +130,8 @@ def test_summarization_recovers_from_an_oversized_result(llama):
         assert "ContextOverflow" in next(event.data for event in first if event.kind == "retry")
         assert first.result().blocks
         assert "it has 36,000 characters" in str(llama.requests[-1].body)
-        assert runner.run("Never mind. Say hi.", thread="t").result().blocks
+        for text in "Never mind. Say hi.", "Hello?", "Anyone?":
+            assert runner.run(text, thread="t").result().blocks
 
 
 def test_an_overflow_has_its_own_class(model):

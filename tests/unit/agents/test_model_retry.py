@@ -180,6 +180,7 @@ def test_mistakes_are_named():
         (ModelUnavailable("503"), {"failover": Failover([])}, 1, "ModelUnavailable"),
         (ModelError("400", status=400), {"retry": ModelRetry(3)}, 4, "RetriesExhausted"),
         (ModelError("401", status=401), {"retry": ModelRetry(3)}, 1, "ModelError"),
+        (OSError("401 Client Error: Unauthorized"), {"retry": ModelRetry(3)}, 1, "OSError"),
         (ModelError("Spent.", denied=True), {"retry": ModelRetry(3)}, 1, "ModelError"),
         (ModelError("401", status=401), {"retry": ModelRetry(3, lambda _: True)}, 4, "RetriesExhausted"),
     ],
