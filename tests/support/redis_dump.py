@@ -19,6 +19,11 @@ def dump(url, pattern, age):
     return _MICROSECONDS.sub(lambda time: str(int(time[0]) - int(age * 1e6)), "\n".join(lines) + "\n")
 
 
+def contents(client, pattern="*"):
+    """For comparisons. DUMP would not do, because reading a large hash can change the order of its fields."""
+    return {key: list(_commands(client, key)) for key in client.keys(pattern)}
+
+
 def load(url, text):
     with redis.Redis.from_url(url) as client:
         for line in text.splitlines():

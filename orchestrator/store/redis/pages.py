@@ -12,7 +12,7 @@ from . import wire
 T = TypeVar("T")
 
 PAGE = 500
-"""About how many tasks, records or values one script handles, which takes Redis some 10 ms."""
+"""About how many tasks, records or values one script handles, which takes Redis 10 to 30 ms."""
 
 PAGE_BYTES = 2**20
 """A page ends with the entry that takes it past this size."""

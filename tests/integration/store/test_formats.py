@@ -67,7 +67,7 @@ class Server:
         self.client.hdel(self.key(THREAD), "format")
 
     def contents(self):
-        return {key: self.client.dump(key) for key in self.client.keys(self.key("*"))}
+        return redis_dump.contents(self.client, self.key("*"))
 
 
 THREAD = "thread:1:g:t"

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import redis
+from support.redis_dump import contents
 from support.redis_server import RedisServer
 from support.redis_store import begin, claimed, opened, run_to_the_end, task, until
 
@@ -140,10 +141,7 @@ def test_a_full_redis_refuses_whole_writes_and_lets_room_be_made(own):
     lease = store.lease(["g"], 0)
     commit = Commit(Status.PAUSED, drop=["a"], log=["entry"], values={"v": Value("1")})
 
-    def contents():
-        return {key: client.dump(key) for key in client.scan_iter()}
-
-    before = contents()
+    before = contents(client)
     client.config_set("maxmemory", 1)
     for write in (
         lambda: store.submit(Submission("new", "g", "digest", "input")),
@@ -154,7 +152,7 @@ def test_a_full_redis_refuses_whole_writes_and_lets_room_be_made(own):
     ):
         with pytest.raises(StoreFull, match="maxmemory"):
             write()
-        assert contents() == before
+        assert contents(client) == before
     assert store.renew([claim]) == []
     assert "no run can advance" in store.warnings()[0]
     store.register(Member("w", "worker", ["g"]))

@@ -2,6 +2,7 @@
 
 import pytest
 from support.promise import small_pages
+from support.redis_dump import contents
 from support.redis_server import RedisServer
 from support.redis_store import begin, claimed, opened, task, until
 
@@ -128,11 +129,11 @@ def test_a_full_redis_refuses_each_part_of_a_plain_step_whole(own):
     claim = Claim("r", "a", "token")
 
     def when_there_is_room(write):
-        before = {key: client.dump(key) for key in client.scan_iter()}
+        before = contents(client)
         client.config_set("maxmemory", 1)
         with pytest.raises(StoreFull):
             write()
-        assert {key: client.dump(key) for key in client.scan_iter()} == before
+        assert contents(client) == before
         client.config_set("maxmemory", 0)
         return write()
 

@@ -143,7 +143,9 @@ local function halt(run, cursors)
   local tasks = key('tasks', run.id)
   cursors.tasks_cursor = cursors.tasks_cursor and scan(tasks, cursors.tasks_cursor, function(id)
     local task = find_task(run, id)
-    if task.state ~= 'done' then fence(run, task) end
+    if task.state == 'done' then return end
+    fence(run, task)
+    add_to_page('') -- Fencing costs as much again as reading.
   end)
   if cursors.tasks_cursor then return true end
   if not cursors.timers_cursor then return false end
