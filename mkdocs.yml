@@ -78,6 +78,7 @@ nav:
           - how-to/write-tools.md
           - how-to/build-an-agent.md
           - how-to/combine-agents.md
+          - how-to/limit-spending.md
           - how-to/add-middleware.md
       - Operate a cluster:
           - how-to/deploy.md

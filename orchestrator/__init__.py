@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from .errors import (
     AlreadyFinished,
+    BudgetExceeded,
     ClusterWarning,
     ConcatError,
     GraphError,
@@ -36,18 +37,20 @@ from .errors import (
 )
 from .execution.context import Context, RetryTask
 from .execution.handlers import RunInfo, add_global_handler
+from .execution.meter import Meter
 from .execution.resources import Resource, resource
 from .graph.chain import Chain
 from .graph.compiled import CompiledGraph
 from .graph.each import Each, Failure, Route
 from .graph.graph import Graph
+from .graph.missing_part import MissingPart
 from .graph.nodes import Passthrough
-from .graph.placeholder import Placeholder
 from .graph.plan import END, START
-from .graph.policies import Limit, Retry
+from .graph.policies import Budget, Limit, Retry
 from .graph.runnable import Runnable
 from .graph.state_graph import StateGraph
 from .graph.workflow import Workflow
+from .protocol.usage import RunUsage, Usage
 from .streams.stream import Stream, StreamWriter
 from .values.codec import register_type
 from .values.concat import register_concat
@@ -94,6 +97,8 @@ __all__ = [
     "AsyncClient",
     "AsyncRun",
     "AsyncThread",
+    "Budget",
+    "BudgetExceeded",
     "Chain",
     "Checkpoint",
     "Client",
@@ -119,11 +124,12 @@ __all__ = [
     "MemoryStore",
     "Merge",
     "MergeConflict",
+    "Meter",
+    "MissingPart",
     "NodeFailed",
     "NotPaused",
     "OrchestratorError",
     "Passthrough",
-    "Placeholder",
     "Replace",
     "Resource",
     "Retry",
@@ -136,6 +142,7 @@ __all__ = [
     "RunInfo",
     "RunSummary",
     "RunTimedOut",
+    "RunUsage",
     "Runnable",
     "Shared",
     "StateGraph",
@@ -153,6 +160,7 @@ __all__ = [
     "UnknownInterrupt",
     "UnknownRun",
     "UnreadableRecord",
+    "Usage",
     "Workflow",
     "add_global_handler",
     "register_concat",

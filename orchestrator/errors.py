@@ -164,6 +164,10 @@ class MaxStepsExceeded(RunFailed):
     """The graph needs more steps than its limit allows."""
 
 
+class BudgetExceeded(RunFailed):
+    """A model call or a tool call was refused, because a `Budget` is spent."""
+
+
 class RunTimedOut(RunFailed):
     """The run did not finish within the `timeout` that it was submitted with."""
 

@@ -1,5 +1,7 @@
 """Messages, prompts, models, tools and agents, built on the public graph API."""
 
+from orchestrator import Budget, BudgetExceeded
+
 from .agents.actions import break_loop_tool, exit_tool
 from .agents.agent import Agent
 from .agents.deep import DeepAgent
@@ -44,6 +46,7 @@ from .errors import (
 from .mcp.tools import mcp_tools
 from .messages import Message, Usage
 from .models import ChatModel, ModelOptions
+from .prices import register_price
 from .providers.chat import OpenAIChat
 from .providers.embeddings import OpenAIEmbedder
 from .providers.pydantic_ai.model import PydanticAIModel
@@ -63,6 +66,8 @@ __all__ = [
     "Approval",
     "ArkResponses",
     "Block",
+    "Budget",
+    "BudgetExceeded",
     "ChatModel",
     "ChatTemplate",
     "ContextOverflow",
@@ -125,5 +130,6 @@ __all__ = [
     "concat_messages",
     "exit_tool",
     "mcp_tools",
+    "register_price",
     "tool",
 ]

@@ -9,6 +9,8 @@ from typing import Annotated, Any, Literal, Self, TypeVar, cast, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
 
+from orchestrator import Usage as Usage
+
 from .blocks import Block, Media, Reasoning, Text, ToolCall, ToolResult, UnknownBlock, json_object
 from .errors import InvalidOutput, OutputTruncated
 from .schemas import is_wrapped, wrapper_for
@@ -18,22 +20,6 @@ Role = Literal["system", "user", "assistant", "tool"]
 
 _KINDS = [cls.model_fields["type"].default for cls in get_args(Block)]
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
-
-
-class Usage(BaseModel):
-    """Tokens spent. `cached_tokens` are part of the input, and `reasoning_tokens` of the output."""
-
-    input_tokens: int = 0
-    output_tokens: int = 0
-    total_tokens: int = 0
-    cached_tokens: int = 0
-    reasoning_tokens: int = 0
-
-    def __add__(self, other: Usage) -> Usage:
-        return Usage(**{name: count + getattr(other, name) for name, count in self})
-
-    def __sub__(self, other: Usage) -> Usage:
-        return Usage(**{name: count - getattr(other, name) for name, count in self})
 
 
 class Message(BaseModel):

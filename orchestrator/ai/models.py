@@ -16,6 +16,7 @@ from .blocks import MediaKind
 from .chunks import concat_messages
 from .errors import RateLimited
 from .messages import Message, as_messages
+from .metering import MeteredRequest
 from .shortening import with_notes
 from .tools import Tool, ToolSpec, allowed_names, tool
 from .unlisted import is_marker, wait_if_unlisted, with_markers
@@ -147,7 +148,8 @@ class ChatModel(ABC):
         self, messages: list[Message], options: ModelOptions, ctx: Context | None, stream: bool
     ) -> Iterator[Message]:
         def begin() -> tuple[Message | None, Iterator[Message]]:
-            chunks = self.generate(messages, options, stream)
+            request = MeteredRequest(ctx, type(self).__name__, messages, options)
+            chunks = request.chunks(lambda: self.generate(messages, options, stream))
             return next(chunks, None), chunks
 
         if (accepted := options.pop("accepted_media", None)) is not None:

@@ -6,10 +6,11 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from orchestrator import END, START, Context, Graph, Passthrough
+from orchestrator import END, START, Context, Graph, Meter, Passthrough
 from orchestrator.callables import is_async, wraps_async
 from orchestrator.error_text import message_of
 
+from . import spans
 from .approval import EditRemarks, following_answers, was_answered
 from .awaiting import as_async, off_loop
 from .blocks import ToolCall, ToolResult
@@ -87,9 +88,17 @@ def _run_then(tool: Tool, finish: Callable[[ToolCall, Any], Any]) -> AnswerFunct
     """An `AnswerFunction` that runs the tool, and gives `finish(call, what the tool returned)`."""
 
     async def run(call: ToolCall, ctx: Context) -> Any:
-        return finish(call, await tool.arun(call, ctx))
+        if (meter := Meter.of(ctx)).has_budget:
+            await asyncio.to_thread(meter.count_tool_call)
+        with spans.executing(call):
+            return finish(call, await tool.arun(call, ctx))
 
-    return run if tool.is_async else lambda call, ctx: finish(call, tool.run(call, ctx))
+    def run_sync(call: ToolCall, ctx: Context) -> Any:
+        Meter.of(ctx).count_tool_call()
+        with spans.executing(call):
+            return finish(call, tool.run(call, ctx))
+
+    return run if tool.is_async else run_sync
 
 
 def _task(

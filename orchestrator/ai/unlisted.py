@@ -1,6 +1,6 @@
 """Stand-ins for tools that cannot be listed yet, which keep a graph from running without those tools.
 
-A *marker* is a `Tool` whose `then` is a `Placeholder`, so a graph that has one is not served. A stand-in
+A *marker* is a `Tool` whose `then` is a `MissingPart`, so a graph that has one is not served. A stand-in
 turns into its marker in any list of tools. Code that looks at a stand-in may be choosing among the real
 tools, and may drop it. From then on the marker joins every new list of tools.
 """
@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from orchestrator import Context, Placeholder, RetryTask
+from orchestrator import Context, MissingPart, RetryTask
 
 if TYPE_CHECKING:
     from .tools import Tool
@@ -68,7 +68,7 @@ def with_markers(given: Iterable[Any]) -> list[Any]:
 
 
 def is_marker(tool: Any) -> bool:
-    return isinstance(getattr(tool, "then", None), Placeholder)
+    return isinstance(getattr(tool, "then", None), MissingPart)
 
 
 def wait_if_unlisted(tools: Iterable[Any], ctx: Context | None) -> None:

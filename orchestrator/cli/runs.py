@@ -92,11 +92,18 @@ def show(settings: Settings, run_id: RunId, limit: Limit = 100, json: Json = Fal
         attempts = timeline.attempts(store, record)
         waits = timeline.waits(store, record)
         run = client.run(run_id)
-        open_interrupts = run.interrupts()
+        open_interrupts, usage = run.interrupts(), run.usage()
         outcome = _outcome(run) if record.status.finished else {}
     if json:
         details = {"waiting_for": waits, "interrupts": [_interrupt_fields(each) for each in open_interrupts]}
-        say_json(_run_fields(record) | outcome | details | {"attempts": [asdict(each) for each in attempts]})
+        spent = {"usage": usage.model_dump()}
+        say_json(
+            _run_fields(record)
+            | outcome
+            | details
+            | spent
+            | {"attempts": [asdict(each) for each in attempts]}
+        )
         return
     thread = "" if record.thread is None else f", thread {record.thread}"
     say(
@@ -111,6 +118,14 @@ def show(settings: Settings, run_id: RunId, limit: Limit = 100, json: Json = Fal
             f"{len(attempts) - limit} earlier attempts need a higher --limit.\n"
             if len(attempts) > limit
             else ""
+        )
+    for model, used in usage.by_model.items():
+        cost = "cost unknown" if used.cost is None else f"${used.cost:.4f}"
+        tokens = f"{used.input_tokens:,} tokens in, {used.output_tokens:,} out"
+        say(
+            one_line(
+                f"Model {model}: {used.calls:,} {'call' if used.calls == 1 else 'calls'}, {tokens}, {cost}"
+            )
         )
     for wait in waits:
         say(one_line(f"Waiting for {wait}"))

@@ -30,6 +30,7 @@ from ..protocol.format import read, write
 from ..protocol.messages import InterruptRecord, Reply, Request, Summary
 from ..protocol.records import RunRecord, Status
 from ..protocol.scopes import HistoryEntry
+from ..protocol.usage import RunUsage, usage_of
 from ..store.cache import StoredValues
 from ..store.tail import RECHECK_SECONDS
 from ..streams.routines import Routine, Wakeup
@@ -84,6 +85,10 @@ class Handle:
         if found:
             self._seen, self._answered = [each.id for each in found], False
         return found
+
+    def usage(self) -> RunUsage:
+        self.record()
+        return usage_of(self._store.counters(self.id))
 
     def history(self) -> list[Checkpoint]:
         self.record()

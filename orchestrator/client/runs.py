@@ -7,6 +7,7 @@ from typing import Any, Generic, Self, TypeVar, cast
 
 from ..protocol.messages import Request
 from ..protocol.records import Status
+from ..protocol.usage import RunUsage
 from ..streams.routines import Routine, at_once, run_async, run_sync, stream_of
 from ..streams.stream import Stream
 from . import cancelling
@@ -90,6 +91,10 @@ class Run(_Run[Out]):
     def state(self, step: int | None = None) -> Any:
         """The latest committed state, or the state after a step of `history`. None if there is none."""
         return self._handle.state(step)
+
+    def usage(self) -> RunUsage:
+        """What the run's model calls have used so far, in every node and attempt, with their cost."""
+        return self._handle.usage()
 
     def history(self) -> list[Checkpoint]:
         """The finished steps of the run's top graph, oldest first."""
@@ -177,6 +182,10 @@ class AsyncRun(_Run[Out]):
     async def state(self, step: int | None = None) -> Any:
         """The latest committed state, or the state after a step of `history`. None if there is none."""
         return await self._finish(at_once(lambda: self._handle.state(step)))
+
+    async def usage(self) -> RunUsage:
+        """What the run's model calls have used so far, in every node and attempt, with their cost."""
+        return await self._finish(at_once(self._handle.usage))
 
     async def history(self) -> list[Checkpoint]:
         """The finished steps of the run's top graph, oldest first."""

@@ -1,4 +1,4 @@
-"""A coordinator's metrics. Every label's value is a fixed word or a name from the deployed code."""
+"""A coordinator's metrics. A label's value is a fixed word, or names a model or deployed code."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import get_args
 
 from prometheus_client import Counter, Histogram
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from ..errors import StoreUnavailable, UnreadableRecord
@@ -23,6 +23,7 @@ from ..protocol.format import read
 from ..protocol.messages import Outcome, OutcomeKind, TaskSpec
 from ..protocol.records import Commit, Lease, Status
 from ..protocol.scopes import HistoryEntry
+from ..protocol.usage import COST_UNIT
 from ..store.roles import RunReader, Store
 
 FINISHED = Counter("orchestrator_runs_finished", "Runs that ended.", ["graph", "status"])
@@ -110,9 +111,9 @@ class FleetCollector(Collector):
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    def collect(self) -> Iterator[GaugeMetricFamily]:
+    def collect(self) -> Iterator[Metric]:
         try:
-            gauges = list(self._read())
+            gauges = [*self._read(), *self._read_usage()]
         except StoreUnavailable:
             gauges = []
         yield GaugeMetricFamily("orchestrator_redis_up", "1 if Redis answered.", bool(gauges))
@@ -133,6 +134,24 @@ class FleetCollector(Collector):
         yield GaugeMetricFamily(
             "orchestrator_redis_warnings", "Ways in which Redis puts runs at risk.", warnings
         )
+
+    def _read_usage(self) -> Iterator[Metric]:
+        labels = ["graph", "model"]
+        calls = CounterMetricFamily(
+            "orchestrator_model_calls", "Requests that a model answered.", labels=labels
+        )
+        cost = CounterMetricFamily("orchestrator_model_cost_dollars", "Cost of priced calls.", labels=labels)
+        tokens = CounterMetricFamily("orchestrator_model_tokens", "Tokens spent.", labels=[*labels, "kind"])
+        for graph in self._store.graphs():
+            for name, amount in self._store.totals(graph).items():
+                _, quantity, model = name.split(" ", 2)
+                if quantity == "calls":
+                    calls.add_metric([graph, model], amount)
+                elif quantity == "cost":
+                    cost.add_metric([graph, model], amount * COST_UNIT)
+                elif quantity.endswith("_tokens") and quantity != "total_tokens":
+                    tokens.add_metric([graph, model, quantity.removesuffix("_tokens")], amount)
+        yield from (calls, cost, tokens)
 
 
 def _gauge(name: str, meaning: str, label: str, values: dict[str, int]) -> GaugeMetricFamily:

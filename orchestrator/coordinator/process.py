@@ -124,7 +124,7 @@ class _Child:
             if post.number == MAIN:
                 self._begin_duties(member, server)
             threading.Thread(target=self._obey, name="link", daemon=True).start()
-            restart.when_ready(self._app.placeholders, self._ask_for_successor)
+            restart.when_ready(self._app.missing_parts, self._ask_for_successor)
             inbox.serve()
         finally:
             self._end_duties()

@@ -11,7 +11,7 @@ from ..graph.plan import show_path
 from ..logs import log
 from ..protocol.format import read, write
 from ..protocol.messages import Outcome, TaskSpec
-from ..protocol.records import TAKEOVER_SEQ, Claim, Report, Value
+from ..protocol.records import TAKEOVER_SEQ, Charge, Claim, Report, Value
 from ..store.roles import RETRY_SECONDS, Store
 from ..streams.routines import Routine, Wait, Wakeup, at_once, run_detached, run_sync
 from .batching import Batcher
@@ -150,6 +150,10 @@ class Attempt:
         """Store values before returning. Raises `Stopped` if the attempt no longer counts."""
         run_sync(self._in_turn(self._write([], values)))
         self.check()
+
+    def charge(self, charge: Charge) -> str | None:
+        """See `TaskStore.charge`. A stopped attempt tries once."""
+        return self.retrying(lambda: self.store.charge(self.claim.run_id, charge))
 
     def end(
         self, outcome: Outcome, entries: Sequence[str] = (), values: Mapping[str, Value] | None = None

@@ -26,6 +26,7 @@ from ..values.serializers import adapter_of
 from ..values.trees import classes_in, digest, same
 from .answers import Answers
 from .fingerprint import Fingerprint, fingerprint
+from .meter import Meter
 from .resources import Resource
 
 if TYPE_CHECKING:
@@ -118,6 +119,8 @@ class Context:
 
     graph: str | None = None
     """The name of the run's top graph, to which its thread belongs."""
+
+    _meter: Meter | None = None
 
     def __init__(
         self, run_id: str, spec: TaskSpec, codec: Codec, runtime: Runtime, backend: ContextBackend

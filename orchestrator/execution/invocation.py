@@ -17,7 +17,7 @@ from ..lazy import cached_property
 from ..protocol.evaluation import Evaluator
 from ..protocol.events import EventRecord, attempt_event
 from ..protocol.expressions import INLINE_BYTES, Chunks, Inline, Stored, ValueExpr, value_ids
-from ..protocol.ids import ValueId, interrupt_id
+from ..protocol.ids import ValueId, ancestor_of, interrupt_id
 from ..protocol.messages import Outcome
 from ..protocol.records import THREAD_VALUE, Value
 from ..store.cache import StoredValues
@@ -29,6 +29,7 @@ from ..values.codec import Tree, dumps
 from ..values.concat import concat
 from ..values.patches import diff
 from ..values.reuse import Copier
+from . import meter
 from .answers import Answers
 from .attempt import Attempt, Stopped
 from .context import Context
@@ -70,6 +71,9 @@ class NodeInvocation:
         self._codec = node.codec
         self._ctx = Context(run_id, spec, node.codec, runtime, self)
         self._ctx.graph = node.plan.name if node.plan else None
+        if node.plan:
+            budgets = [(ancestor_of(spec.task, depth), budget) for depth, budget in node.budgets]
+            self._ctx._meter = meter.enter(spec.uid + spec.task, meter.Account(attempt.charge, budgets))
         self.entries: list[str] = []
         self.stored: dict[str, Value] = {}
         self.starved = False

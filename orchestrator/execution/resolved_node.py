@@ -8,6 +8,7 @@ from typing import Any
 
 from ..graph.lookups import Policy, layer_name, policy_of
 from ..graph.plan import Branch, Call, Plan, Work, show_path
+from ..graph.policies import Budget
 from ..protocol.messages import TaskSpec
 from ..values.codec import Codec
 from .handlers import declared_handlers
@@ -32,6 +33,8 @@ class ResolvedNode:
     """Set if the task evaluates a stream condition."""
     output_type: Any = Any
     """The declared type of the output, or of one chunk of it, whose serializers store it."""
+    budgets: Sequence[tuple[int, Budget]] = ()
+    """The budgets of the graphs around the node, each with the length of its graph's path."""
     reads_state_on_loop: bool = False
     """Whether an attempt in this process has read the state from async code."""
 
@@ -45,6 +48,12 @@ def resolve_node(plan: Plan, spec: TaskSpec) -> ResolvedNode | None:
     return node
 
 
+def _budgets(bodies: Sequence[object]) -> list[tuple[int, Budget]]:
+    return [
+        (depth, body.budget) for depth, body in enumerate(bodies) if isinstance(body, Plan) and body.budget
+    ]
+
+
 def _find(plan: Plan, spec: TaskSpec) -> ResolvedNode | None:
     trail, name = plan.trail(spec.path[:-1]), show_path(spec.path)
     if trail is None:
@@ -56,7 +65,15 @@ def _find(plan: Plan, spec: TaskSpec) -> ResolvedNode | None:
             return None
         branch = branches[spec.branch]
         call, label = branch.condition, f"The branch condition at {name!r}"
-        return ResolvedNode(call, label, plan.codec, plan, checked_type=call.expects, branch=branch)
+        return ResolvedNode(
+            call,
+            label,
+            plan.codec,
+            plan,
+            checked_type=call.expects,
+            branch=branch,
+            budgets=_budgets([plan, *(node.body for node in trail)]),
+        )
     trail = plan.trail(spec.path)
     if not trail or not isinstance(work := trail[-1].body, Work):
         return None
@@ -75,4 +92,5 @@ def _find(plan: Plan, spec: TaskSpec) -> ResolvedNode | None:
         owner.state_type if isinstance(owner, Plan) else None,
         owner.cloner if isinstance(owner, Plan) and plan.codec.opaque else None,
         output_type=trail[-1].output_type,
+        budgets=_budgets(bodies),
     )

@@ -32,6 +32,7 @@ from .runtime import Runtime
 from .time_limit import TimeLimit
 
 _VALUE_ERRORS = (
+    errors.BudgetExceeded,
     errors.ConcatError,
     errors.IncompatibleGraph,
     errors.InvalidBranch,
@@ -41,7 +42,7 @@ _VALUE_ERRORS = (
     errors.UnencodableValue,
     errors.UnreadableRecord,
 )
-"""Errors about a node's values. No retry would mend them, and they are not wrapped in `NodeFailed`."""
+"""Errors about a node's values or budget. No retry would mend them, and `NodeFailed` does not wrap them."""
 
 
 def run_attempt(

@@ -11,6 +11,7 @@ from ..values.namespaces import Namespace, is_type
 from .compiled import CompiledGraph
 from .compiler import compile_plan
 from .draft import BranchDraft, Draft, NodeDraft, NodeOptions, as_str, caller_names, label
+from .policies import Budget
 from .runnable import In, Out
 
 Trigger = Literal["any", "all"]
@@ -25,6 +26,7 @@ class CompileOptions(TypedDict, total=False):
     trigger: Trigger | None
     eager: bool
     max_steps: int | None
+    budget: Budget | None
     interrupt_before: Iterable[str]
     interrupt_after: Iterable[str]
     handlers: Sequence[Any]
@@ -55,7 +57,8 @@ class Builder(Generic[In, Out]):
         other builders `"any"`.
 
         `interrupt_before` and `interrupt_after` list the keys of nodes at which a run pauses until it is
-        resumed. `handlers` observe the graph and its nodes in every run.
+        resumed. `handlers` observe the graph and its nodes in every run. `budget` limits what the graph's
+        model calls and tools may spend.
         """
         return self._compile(name, None, **options)
 
@@ -75,6 +78,7 @@ class Builder(Generic[In, Out]):
         interrupt_before: Iterable[str] = (),
         interrupt_after: Iterable[str] = (),
         handlers: Sequence[Any] = (),
+        budget: Budget | None = None,
     ) -> CompiledGraph[In, Out]:
         if self in _compiling.get():
             raise GraphError("a graph cannot contain itself. Loop with an edge or a branch.")
@@ -91,6 +95,7 @@ class Builder(Generic[In, Out]):
                 dag=(trigger or self._triggers[0]) == "all",
                 eager=eager,
                 max_steps=max_steps,
+                budget=budget,
                 interrupt_before=interrupt_before,
                 interrupt_after=interrupt_after,
                 handlers=handlers,

@@ -17,6 +17,7 @@ from .each import Failure
 from .mappings import TypedEdge, assemble, build_edge, build_statics, check_overlaps
 from .nodes import build_node
 from .plan import END, Assembly, Branch, EachBody, Edge, Node, Parallel, Plan
+from .policies import Budget
 from .structure import check_structure
 from .wiring import Wiring
 
@@ -31,6 +32,7 @@ def compile_plan(
     dag: bool,
     eager: bool,
     max_steps: int | None,
+    budget: Budget | None,
     interrupt_before: Iterable[str],
     interrupt_after: Iterable[str],
     handlers: Sequence[Any],
@@ -43,6 +45,8 @@ def compile_plan(
     found.types.append(Failure)
     found.check_name(name, "The graph name")
     found.check_count(max_steps, 1, "max_steps")
+    if not isinstance(budget, Budget | None):
+        found.add(f"budget= takes a Budget, such as Budget(tokens=50_000), not {budget!r:.80}.")
     if dag and max_steps is not None:
         found.add("A DAG runs each node at most once, so it has no step limit. Remove max_steps.")
     check_structure(draft, dag, found)
@@ -73,6 +77,7 @@ def compile_plan(
         assemblies=_assemblies([*nodes, END] if draft.mapped else [], wiring, statics, codec, found),
         dag=dag,
         eager=eager,
+        budget=budget,
         max_steps=None if dag else max_steps or len(nodes) + EXTRA_STEPS,
         interrupt_before=_interrupts(interrupt_before, "interrupt_before", nodes, found),
         interrupt_after=_interrupts(interrupt_after, "interrupt_after", nodes, found),

@@ -16,7 +16,7 @@ from ..lazy import cached_property
 from ..values.codec import Codec, Tree
 from ..values.hints import class_of, is_named_tuple, reachable, show_type, with_arguments, written_fields
 from ..values.namespaces import Namespace
-from .policies import Limit, Retry
+from .policies import Budget, Limit, Retry
 
 START: Final = "start"
 """The source of the edges that carry a graph's input."""
@@ -195,6 +195,7 @@ class Plan:
     interrupt_before: frozenset[str] = frozenset()
     interrupt_after: frozenset[str] = frozenset()
     handlers: tuple[Any, ...] = ()
+    budget: Budget | None = None
     cloner: Callable[[Any], Any] | None = None
     state_uses: tuple[StateUse, ...] = ()
     """What needs the state of an enclosing graph, since this one has none."""

@@ -1,4 +1,4 @@
-"""What a node declares about how it is run: retries and fleet-wide limits."""
+"""What a node declares about how it is run: retries, fleet-wide limits and budgets."""
 
 from __future__ import annotations
 
@@ -56,6 +56,26 @@ class Limit:
         whole = given and all(isinstance(number, int) and number >= 1 for number in given)
         if not (isinstance(self.name, str) and self.name and whole and _at_least(0, self.per) and self.per):
             raise GraphError(f"{self} needs a name, a whole concurrency or rate of at least 1, and per > 0.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """The most that a graph or an agent may spend each time that it runs, with all that is inside it.
+
+    Once the `tokens`, the `cost` in US dollars or the `model_calls` are spent, the next model call raises
+    `BudgetExceeded`, and so does the next tool call after `tool_calls`. The counts of calls hold exactly, on
+    any number of workers. Calls that are under way finish, so tokens and cost can end above their limits.
+    """
+
+    tokens: int | None = None
+    cost: float | None = None
+    model_calls: int | None = None
+    tool_calls: int | None = None
+
+    def __post_init__(self) -> None:
+        counts = [each for each in (self.tokens, self.model_calls, self.tool_calls) if each is not None]
+        if not (all(type(each) is int for each in counts) and _at_least(0, *counts, self.cost or 0)):
+            raise GraphError(f"{self} needs whole counts and a finite cost, none of them below 0.")
 
 
 def _at_least(least: float, *numbers: object) -> bool:

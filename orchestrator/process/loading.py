@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from ..error_text import message_of
 from ..errors import OrchestratorError
 from ..graph.compiled import CompiledGraph
-from ..graph.placeholder import Placeholder, allowing_placeholders, placeholders_in
+from ..graph.missing_part import MissingPart, allowing_missing_parts, missing_parts_in
 from ..graph.plan import DEFAULT_QUEUE, Plan
 from ..logs import log
 
@@ -25,24 +25,24 @@ class App(NamedTuple):
     plans: dict[str, Plan]
     """The graphs that can run."""
     waiting: dict[str, Plan]
-    """The graphs that have a placeholder."""
-    placeholders: list[Placeholder]
+    """The graphs that have a missing part."""
+    missing_parts: list[MissingPart]
 
 
 def load_app(app: str | None) -> App:
     """Like `load_plans`, but a graph with a part that cannot be built yet is set aside and logged."""
-    with allowing_placeholders() as placeholders:
+    with allowing_missing_parts() as missing_parts:
         try:
             plans = load_plans(app)
         except OrchestratorError as error:
-            if not placeholders:
+            if not missing_parts:
                 raise
-            raise OrchestratorError(f"{error} Perhaps this is why: {placeholders[0].reason}") from error
-    waiting = {name: plan for name, plan in plans.items() if placeholders and placeholders_in(plan)}
-    for placeholder in placeholders:
-        graphs = [name for name, plan in waiting.items() if placeholder in placeholders_in(plan)]
-        log.warning("graphs wait for a missing part", graphs=graphs, reason=placeholder.reason)
-    return App({name: plan for name, plan in plans.items() if name not in waiting}, waiting, placeholders)
+            raise OrchestratorError(f"{error} Perhaps this is why: {missing_parts[0].reason}") from error
+    waiting = {name: plan for name, plan in plans.items() if missing_parts and missing_parts_in(plan)}
+    for part in missing_parts:
+        graphs = [name for name, plan in waiting.items() if part in missing_parts_in(plan)]
+        log.warning("graphs wait for a missing part", graphs=graphs, reason=part.reason)
+    return App({name: plan for name, plan in plans.items() if name not in waiting}, waiting, missing_parts)
 
 
 def load_graphs(app: str | None) -> dict[str, CompiledGraph[Any, Any]]:

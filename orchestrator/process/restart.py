@@ -1,4 +1,4 @@
-"""Restarts a process whose app has a `Placeholder`, once the missing part can be built.
+"""Restarts a process whose app has a `MissingPart`, once the missing part can be built.
 
 Importing an app twice in one process would define its classes twice, so the process replaces itself. It keeps
 its process id, and whatever supervises it notices nothing.
@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from ..execution import tracing
-from ..graph.placeholder import Placeholder
+from ..graph.missing_part import MissingPart
 from ..logs import log
 
 _LONGEST_PAUSE_SECONDS = 15
@@ -24,13 +24,13 @@ _wanted, _cancelled = threading.Event(), threading.Event()
 
 
 def when_ready(
-    placeholders: Sequence[Placeholder], stop: Callable[[], None], idle: Callable[[], bool] = lambda: True
+    missing_parts: Sequence[MissingPart], stop: Callable[[], None], idle: Callable[[], bool] = lambda: True
 ) -> None:
-    """Call `stop`, from another thread, once one of `placeholders` is ready."""
+    """Call `stop`, from another thread, once one of `missing_parts` is ready."""
 
     def watch() -> None:
         time.sleep(pause := 0.5)
-        while not any(map(_is_ready, placeholders)):
+        while not any(map(_is_ready, missing_parts)):
             time.sleep(pause := min(1.5 * pause, _LONGEST_PAUSE_SECONDS))
         deadline = time.monotonic() + _IDLE_WAIT_SECONDS
         while not idle() and time.monotonic() < deadline:
@@ -39,8 +39,8 @@ def when_ready(
         _wanted.set()
         stop()
 
-    if placeholders:
-        threading.Thread(target=watch, name="placeholders", daemon=True).start()
+    if missing_parts:
+        threading.Thread(target=watch, name="missing_parts", daemon=True).start()
 
 
 def cancel() -> None:
@@ -57,9 +57,9 @@ def perform_if_wanted() -> None:
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
 
-def _is_ready(placeholder: Placeholder) -> bool:
+def _is_ready(part: MissingPart) -> bool:
     try:
-        return placeholder.ready()
+        return part.ready()
     except Exception as error:
-        log.warning("a placeholder's ready() failed", error=type(error).__name__)
+        log.warning("a missing part's ready() failed", error=type(error).__name__)
         return False

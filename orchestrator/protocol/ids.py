@@ -37,6 +37,11 @@ def parent_of(child: ChildId) -> ScopeId:
     return ScopeId(ChildId(child.rpartition("/")[0]))
 
 
+def ancestor_of(child: ChildId, depth: int) -> ScopeId:
+    """The scope around a child whose path has this length."""
+    return ScopeId(ChildId("/".join(child.split("/")[: depth + 1])))
+
+
 def name_in_parent(child: ChildId) -> str:
     """A node's key, or an item's index."""
     tail = child.rpartition("/")[2]

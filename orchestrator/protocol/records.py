@@ -164,6 +164,20 @@ class Dispatch:
     urgent: bool = False
 
 
+MAX_TOTALS = 1000
+"""A graph's totals take no new counter once they have this many. A run's options can name any model."""
+
+
+class Charge(NamedTuple):
+    """An addition to a run's counters."""
+
+    id: str
+    """A charge counts once for each id."""
+    amounts: Mapping[str, int]
+    ceilings: Mapping[str, int] = {}
+    """The charge is refused if any of these counters has reached its ceiling."""
+
+
 class Claim(NamedTuple):
     """One attempt's right to write. The claimer makes up the token, which is unique."""
 

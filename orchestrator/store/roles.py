@@ -18,6 +18,7 @@ from ..errors import OrchestratorError
 from ..protocol.records import (
     Admission,
     Cancellation,
+    Charge,
     Claim,
     Commit,
     Dispatch,
@@ -109,6 +110,9 @@ class RunReader(StoreBase, Protocol):
 
     def interrupted_runs(self, *, after: str | None = None, limit: int = 100) -> list[str]:
         """The ids of unfinished runs that have open interrupts, in order."""
+
+    def counters(self, run_id: str) -> dict[str, int]:
+        """The sums of a run's charges."""
 
     def history(self, run_id: str) -> list[str]: ...
 
@@ -266,6 +270,12 @@ class TaskStore(StoreBase, Protocol):
     def reports(self, reports: Sequence[Report]) -> list[bool | OrchestratorError]:
         """To `report` what `claims` is to `claim`."""
 
+    def charge(self, run_id: str, charge: Charge) -> str | None:
+        """Add to a run's counters, or else give the name of a counter that is at its ceiling.
+
+        It needs no claim, because what an attempt has spent counts even if its result does not.
+        """
+
     def watch_claims(
         self, worker: str, callback: Callable[[str, Literal["fenced", "amended"]], None]
     ) -> Unsubscribe:
@@ -290,6 +300,9 @@ class Fleet(StoreBase, Protocol):
 
     def counts(self, graph: str | None = None) -> dict[Status, int]:
         """How many runs have each status, in all or of one graph."""
+
+    def totals(self, graph: str) -> dict[str, int]:
+        """The models' counters, summed over all runs of a graph. A store in files starts them anew."""
 
     def stranded(self, examples: int) -> list[StrandedRuns]:
         """The runs that have `RunRecord.stranded`, by graph, with the oldest as examples.

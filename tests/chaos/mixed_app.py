@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from support.promise import without_fencing
 from support.sketch import sketch
 
-from orchestrator import END, Chain, Context, Each, Limit, Retry, RetryTask
+from orchestrator import END, Chain, Context, Each, Limit, Meter, Retry, RetryTask
 
 LEDGER = os.environ.get("CHAOS_LEDGER")
 if os.environ.get("CHAOS_FENCING") == "False":
@@ -45,6 +45,7 @@ def mark(value: Any, ctx: Context) -> Any:
 
 def tally(value: Any, ctx: Context) -> Any:
     time.sleep(note(ctx))
+    Meter.of(ctx).end_model_call("tally", None)
     return [value, ctx.state.marks]
 
 

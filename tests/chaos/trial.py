@@ -113,6 +113,9 @@ class Trial:
             async with asyncio.timeout(PATIENCE):
                 run, outcome = await act_as_user(self._remote, graph, number, pauses=number % 7 == 0)
                 self._events[run_id] = [event async for event in run.events()]
+                counted = (await insist(run.usage)).calls
+            called = sum(task.endswith(":tally") for task, _ in self._ledger.calls(run_id))
+            assert min(called, 1) <= counted <= called, f"Its usage has {counted} of {called} calls"
             _, expected = await act_as_user(self._local, graph, number)
             assert outcome == expected, f"It gave {outcome}, and in this process {expected}"
         except Exception as error:

@@ -39,6 +39,8 @@ INTERNAL_CONSTRUCTORS = {
     *("AgentRun", "Asked", "AsyncRun", "AsyncThread", "CompiledGraph", "Context", "FakeContext"),
     *("Resource", "Run", "Runnable", "StreamWriter", "Thread"),
 }
+# These have since gained a name in an earlier module.
+FIRST_RELEASED_AS = ["orchestrator.ai.Usage"]
 # Users only construct and close a store. Its other members are the engine's.
 STORES = {"FileStore", "MemoryStore"}
 SPECIAL_METHODS = re.compile(r"__(a?(enter|exit|iter|next)|await|call|add|sub|or|len|getitem|contains)__")
@@ -46,8 +48,8 @@ SPECIAL_METHODS = re.compile(r"__(a?(enter|exit|iter|next)|await|call|add|sub|or
 
 def describe():
     """Every public name, with its kind and details."""
-    api, first_names = {}, {}
-    exported = dict(_exported())
+    api, exported = {}, dict(_exported())
+    first_names = {id(exported[name]): name for name in FIRST_RELEASED_AS}
     for name, value in exported.items():
         first_names.setdefault(id(value), name)
     for name, value in exported.items():

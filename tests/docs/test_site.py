@@ -15,6 +15,12 @@ def test_the_api_reference_has_every_public_name_once_and_no_other():
         f"{module}.{name}" for module in PUBLIC_MODULES for name in importlib.import_module(module).__all__
     ]
     public.append("orchestrator.cli.local_cluster.LocalCluster")
+    # These are the package's own, and `orchestrator.ai` repeats them.
+    public = [
+        name
+        for name in public
+        if name.removeprefix("orchestrator.ai.") not in ("Usage", "Budget", "BudgetExceeded")
+    ]
     pages = (ROOT / "docs" / "reference" / "api").glob("*.md")
     shown = [name for page in pages for name in re.findall(r"(?m)^::: (\S+)$", page.read_text("utf-8"))]
     assert set(shown) == set(public)

@@ -1,6 +1,7 @@
 """Real steppers, sweepers and task runners on one store, with a network and a broker that fail."""
 
 from collections import Counter, defaultdict
+from contextlib import suppress
 from functools import partial
 from types import SimpleNamespace
 
@@ -9,17 +10,29 @@ from simulation.scheduler import Process
 from orchestrator import StoreUnavailable
 from orchestrator.coordinator.sweeper import Sweeper
 from orchestrator.engine.stepper import RunStepper
-from orchestrator.execution.attempt import send_report
+from orchestrator.execution.attempt import Stopped, send_report
 from orchestrator.execution.runner import TaskRunner
 from orchestrator.protocol.format import read
 from orchestrator.protocol.messages import Outcome, TaskSpec
-from orchestrator.protocol.records import Member
+from orchestrator.protocol.records import Charge, Member
 
 LEASE = 2
 MAX_FAULTS = 11
 """One fewer than the crashes after which a task is given up."""
 
-WRITES = {"submit", "post", "cancel", "commit", "release", "claim", "report", "resend", "sweep", "renew"}
+WRITES = {
+    "charge",
+    "submit",
+    "post",
+    "cancel",
+    "commit",
+    "release",
+    "claim",
+    "report",
+    "resend",
+    "sweep",
+    "renew",
+}
 PROCESS_FAULTS = ["kill", "kill", "freeze", "freeze until overtaken", "cut off", "outage", "meddle", "meddle"]
 CALL_FAULTS = ["lost reply", "repeated write", "late write"]
 MESSAGE_FAULTS = ["lost message", "duplicated message", "late message", "reordered queue", "deleted queue"]
@@ -31,6 +44,7 @@ class Fleet:
     def __init__(self, scheduler, store, plans, meddle):
         self.scheduler, self.store, self.rng = scheduler, store, scheduler.rng
         self.tally, self.calls = Counter(), defaultdict(list)
+        self.charges_begun, self.charges_made = Counter(), Counter()
         self._plans, self._meddle = plans, meddle
         self._faults_left = self.rng.randint(2, MAX_FAULTS)
         self._fault_odds = self.rng.choice([0.01, 0.03, 0.08])
@@ -127,8 +141,16 @@ class Fleet:
         self.tally["provisional attempts"] += spec.provisional
         if spec.branch is None:
             self.calls[attempt.claim.run_id].append((spec.task, spec.attempt))
+        if self.rng.random() < 0.1:
+            self._charge(attempt)
         self.risk(self.scheduler.process, ["freeze until overtaken"], 2)
         return perform
+
+    def _charge(self, attempt):
+        self.charges_begun[attempt.claim.run_id] += 1
+        with suppress(Stopped):
+            attempt.charge(Charge(attempt.claim.token, {"attempts": 1}))
+            self.charges_made[attempt.claim.run_id] += 1
 
     # The store
 

@@ -75,6 +75,9 @@ class Schedule:
                 for run_id in self.streams:
                     self._client(self._submit_and_finish, run_id)
                 self._run_until_clients_finish()
+                for run_id in self.streams:
+                    counted = self.store.counters(run_id).get("attempts", 0)
+                    assert self.fleet.charges_made[run_id] <= counted <= self.fleet.charges_begun[run_id]
             for run_id, events in self.events.items():
                 audit(events, self.fleet.calls[run_id])
                 self.fleet.tally.update(event.kind for event in events)

@@ -7,7 +7,17 @@ from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any, Literal, TypedDict, Union, Unpack
 
-from orchestrator import END, START, CompiledGraph, Context, GraphError, Limit, MaxStepsExceeded, Retry
+from orchestrator import (
+    END,
+    START,
+    Budget,
+    CompiledGraph,
+    Context,
+    GraphError,
+    Limit,
+    MaxStepsExceeded,
+    Retry,
+)
 
 from ..blocks import ToolCall
 from ..errors import ModelUnavailable
@@ -67,6 +77,8 @@ class AgentOptions(TypedDict, total=False):
     """The queue of the agent's tasks. A tool may have a queue of its own."""
     limits: Sequence[Limit]
     """Fleet-wide limits on the agent's model calls."""
+    budget: Budget | None
+    """The most that the agent may spend in one run, with its tools and sub-agents."""
 
 
 class Agent(BaseAgent):
@@ -81,7 +93,7 @@ class Agent(BaseAgent):
     `return_directly` (the names of tools whose result is the answer), `output` (the answer's type, if not
     `Message`), `output_mode` (how the model is asked for that type), `output_key` (the session value that
     gets the answer), `retry` (a `ModelRetry` or a list of them), `failover` (a `Failover`), `middleware`
-    (objects with hooks), `queue` (where the tasks run) and `limits` (limits on the model calls).
+    (objects with hooks), `queue` (where the tasks run), `limits` (limits on the model calls) and `budget`.
     `on_tool_error`, `sequential_tools` and `unknown_tool` are the `on_error`, `sequential` and `fallback` of
     `ToolsNode`.
     """
@@ -125,7 +137,7 @@ class Agent(BaseAgent):
             self._typed = TypedOutput(output, mode, [each.name for each in self.tools])
         elif mode is not None:
             raise GraphError(f"The agent {name!r} has an output_mode, and no type for it. Pass output=.")
-        super().__init__(name, options.get("description", ""))
+        super().__init__(name, options.get("description", ""), options.get("budget"))
 
     def _check_names(self, name: str) -> None:
         """Refuse unknown tool names. A misspelt one would let a tool run unapproved, or not end the run."""
@@ -218,4 +230,4 @@ class Agent(BaseAgent):
         graph.add_edge(START, "begin").add_edge("begin", head).add_edge("model", "review")
         graph.add_branch("review", onward, [head, "tools", "finish"]).add_edge("tools", "record")
         graph.add_branch("record", onward, [head, "finish"]).add_edge("finish", END)
-        return placement.compile(graph, max_steps=2 + limit * (5 if preparers else 4))
+        return placement.compile(graph, 2 + limit * (5 if preparers else 4), self._budget)

@@ -9,7 +9,7 @@ from typing import Any, Unpack
 
 from pydantic import BaseModel, ValidationError
 
-from orchestrator import CompiledGraph, Graph, GraphError
+from orchestrator import Budget, CompiledGraph, Graph, GraphError
 
 from ..errors import ToolError
 from ..messages import Message, explain
@@ -41,17 +41,19 @@ class AgentPlacement:
         gives = output if self.standalone and output is not None else Message
         return Graph(takes, gives, state=AgentState if self.standalone else None)
 
-    def compile(self, graph: Graph[Any, Any], max_steps: int) -> CompiledGraph[Any, Any]:
-        return graph.compile(self.path[0] if self.standalone else None, max_steps=max_steps)
+    def compile(
+        self, graph: Graph[Any, Any], max_steps: int, budget: Budget | None
+    ) -> CompiledGraph[Any, Any]:
+        return graph.compile(self.path[0] if self.standalone else None, max_steps=max_steps, budget=budget)
 
 
 class BaseAgent(CompiledGraph[Input, Any]):
     """A compiled graph that takes text or messages, and can also be a tool or the member of a team."""
 
-    def __init__(self, name: str, description: str) -> None:
+    def __init__(self, name: str, description: str, budget: Budget | None = None) -> None:
         if not isinstance(name, str) or not name:
             raise GraphError(f"An agent needs a name, not {name!r}.")
-        self._name, self.description = name, description
+        self._name, self.description, self._budget = name, description, budget
         self._graph = self._build(AgentPlacement((name,)))
         super().__init__(self._graph.plan)
 

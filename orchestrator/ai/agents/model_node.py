@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
 
-from orchestrator import Context
+from orchestrator import BudgetExceeded, Context
 
 from ..chunks import concat_messages
 from ..errors import InvalidOutput
@@ -88,6 +88,8 @@ class ModelNode:
                 self.recovery.retry_with_less(error, replace(turn, messages=messages), omissions, carry, ctx)
             except Exception as raised:  # An `on_overflow` hook may call a model too.
                 error = raised
+        if isinstance(error, BudgetExceeded):  # No retry and no other model may get round it.
+            raise error
         settings = cast(ModelOptions, {**models[place].options, **run_options(ctx), **options})
         attempt = ModelAttempt(sum(carry.get("retries", {}).values()) + 1, messages, settings, output, error)
         try:

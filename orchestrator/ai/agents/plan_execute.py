@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from orchestrator import END, CompiledGraph, GraphError, MaxStepsExceeded, Passthrough
+from orchestrator import END, Budget, CompiledGraph, GraphError, MaxStepsExceeded, Passthrough
 
 from ..messages import Message
 from ..models import ChatModel
@@ -57,6 +57,7 @@ class PlanExecuteAgent(Team):
         retry: ModelRetry | None = None,
         queue: str | None = None,
         description: str = "",
+        budget: Budget | None = None,
     ) -> None:
         if not isinstance(model, ChatModel) or not isinstance(replanner, ChatModel | None):
             raise GraphError(f"{name!r} needs a chat model to plan with, such as OpenAIChat(...).")
@@ -76,7 +77,7 @@ class PlanExecuteAgent(Team):
             )
             for role, role_model in {"planner": model, "replanner": replanner or model}.items()
         )
-        super().__init__(name, [planner, executor, again], description)
+        super().__init__(name, [planner, executor, again], description, budget)
 
     def _build(self, placement: AgentPlacement) -> CompiledGraph[Any, Any]:
         planner, executor, replanner = (agent.name for agent in self.agents)
@@ -102,4 +103,6 @@ class PlanExecuteAgent(Team):
             graph.add_node(agent.name, self._member(agent, placement))
         graph.add_edge(BEGIN, planner).add_edge(ROUND, executor)
         graph.add_branch(planner, planned, [ROUND, END]).add_branch(replanner, planned, [ROUND, END])
-        return placement.compile(graph.add_branch(executor, executed, [replanner, END]), 3 + 3 * self._limit)
+        return placement.compile(
+            graph.add_branch(executor, executed, [replanner, END]), 3 + 3 * self._limit, self._budget
+        )

@@ -8,9 +8,9 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
-from orchestrator import Client, Event, GraphError, Interrupt, InvalidInput, Run, Status
+from orchestrator import Client, Event, GraphError, Interrupt, InvalidInput, Run, RunUsage, Status
 
-from ..messages import Message, Usage, explain
+from ..messages import Message, explain
 from .events import AgentEvent, EventTranslator, restore_message
 from .state import AgentInput, AgentState, Input
 
@@ -72,9 +72,11 @@ class AgentRun:
         """The conversation, the session values and the to-do list, as last committed."""
         return AgentState.model_validate(self.run.state() or {})
 
-    def usage(self) -> Usage:
-        """Wait until the run pauses or ends, and give the tokens of all its agents and attempts."""
-        return self._read("progress").usage
+    def usage(self) -> RunUsage:
+        """Wait until the run pauses or ends, and give what all its model calls have used."""
+        logged, counted = self._read("progress").usage, self.run.usage()
+        # A run that began in format 1 has only its agents' events to show for the earlier calls.
+        return counted if counted.total_tokens >= logged.total_tokens else RunUsage(**dict(logged), cost=None)
 
     def partial(self) -> list[Message]:
         """Wait until the run pauses or ends, and give the replies that never reached the conversation.

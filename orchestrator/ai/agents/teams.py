@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, Literal
 
-from orchestrator import END, START, CompiledGraph, Graph, GraphError, MaxStepsExceeded, Passthrough
+from orchestrator import END, START, Budget, CompiledGraph, Graph, GraphError, MaxStepsExceeded, Passthrough
 from orchestrator.callables import wraps_async
 
 from ..messages import Message
@@ -29,12 +29,14 @@ class Team(BaseAgent):
     user (see `history.conversation_for`).
     """
 
-    def __init__(self, name: str, agents: Sequence[BaseAgent], description: str) -> None:
+    def __init__(
+        self, name: str, agents: Sequence[BaseAgent], description: str, budget: Budget | None = None
+    ) -> None:
         check_agents(name, agents)
         self._name, self.agents = name, list(agents)
         if twice := repeated(self._names()):
             raise GraphError(f"Two agents in {name!r} are named {twice!r}. Rename one of them.")
-        super().__init__(name, description)
+        super().__init__(name, description, budget)
 
     def _names(self) -> list[str]:
         return [self.name, *(name for agent in self.agents for name in agent._names())]
@@ -83,13 +85,15 @@ class SequentialAgent(Team):
     is what another agent is told about the team.
     """
 
-    def __init__(self, name: str, agents: Sequence[BaseAgent], *, description: str = "") -> None:
-        super().__init__(name, agents, description)
+    def __init__(
+        self, name: str, agents: Sequence[BaseAgent], *, description: str = "", budget: Budget | None = None
+    ) -> None:
+        super().__init__(name, agents, description, budget)
 
     def _build(self, placement: AgentPlacement) -> CompiledGraph[Any, Any]:
         graph = self._start(placement)
         self._in_a_row(graph, placement, BEGIN, END)
-        return placement.compile(graph, 1 + len(self.agents))
+        return placement.compile(graph, 1 + len(self.agents), self._budget)
 
 
 class ParallelAgent(Team):
@@ -99,8 +103,10 @@ class ParallelAgent(Team):
     and `description` is what another agent is told about the team.
     """
 
-    def __init__(self, name: str, agents: Sequence[BaseAgent], *, description: str = "") -> None:
-        super().__init__(name, agents, description)
+    def __init__(
+        self, name: str, agents: Sequence[BaseAgent], *, description: str = "", budget: Budget | None = None
+    ) -> None:
+        super().__init__(name, agents, description, budget)
 
     def _build(self, placement: AgentPlacement) -> CompiledGraph[Any, Any]:
         def join(answers: dict[str, Message]) -> Message:
@@ -118,7 +124,7 @@ class ParallelAgent(Team):
                 agent.name, self._member(agent, placement, in_parallel=True), output_key=agent.name
             )
             graph.add_edge(BEGIN, agent.name).add_edge(agent.name, JOIN)
-        return placement.compile(graph, 3)
+        return placement.compile(graph, 3, self._budget)
 
 
 class LoopAgent(Team):
@@ -139,6 +145,7 @@ class LoopAgent(Team):
         max_iterations: int | None = 10,
         until: Callable[[Message, AgentState], bool] | None = None,
         description: str = "",
+        budget: Budget | None = None,
     ) -> None:
         self._limit = sys.maxsize if max_iterations is None else check_count(max_iterations, "max_iterations")
         if until and wraps_async(until):
@@ -146,7 +153,7 @@ class LoopAgent(Team):
                 f"until= of {name!r} is a condition, so it cannot be async. Use break_loop_tool."
             )
         self._until = until
-        super().__init__(name, agents, description)
+        super().__init__(name, agents, description, budget)
 
     def _build(self, placement: AgentPlacement) -> CompiledGraph[Any, Any]:
         def close_round(answer: Message, state: AgentState) -> Message:
@@ -164,7 +171,9 @@ class LoopAgent(Team):
         graph = self._start(placement).add_node(ROUND, Passthrough(), before=close_round)
         self._in_a_row(graph, placement, BEGIN, ROUND)
         return placement.compile(
-            graph.add_branch(ROUND, again, [first, END]), 1 + self._limit * (len(self.agents) + 1)
+            graph.add_branch(ROUND, again, [first, END]),
+            1 + self._limit * (len(self.agents) + 1),
+            self._budget,
         )
 
 
@@ -186,6 +195,7 @@ class SupervisorAgent(Team):
         *,
         max_transfers: int = 20,
         description: str = "",
+        budget: Budget | None = None,
     ) -> None:
         check_agents(name, agents)
         if not isinstance(supervisor, Agent):
@@ -200,7 +210,7 @@ class SupervisorAgent(Team):
             f"Hand the conversation to one agent. It comes back to you when that is done.\n{roster(agents)}"
         )
         transfer = action_tool("transfer", transfer_to_agent, description=about)
-        super().__init__(name, [supervisor._with_tool(transfer), *agents], description)
+        super().__init__(name, [supervisor._with_tool(transfer), *agents], description, budget)
 
     def _build(self, placement: AgentPlacement) -> CompiledGraph[Any, Any]:
         def count(answer: Message, state: AgentState) -> Message:
@@ -225,7 +235,7 @@ class SupervisorAgent(Team):
         graph.add_branch(supervisor, delegates, [ROUND, END]).add_branch(ROUND, chosen, workers)
         for worker in workers:
             graph.add_branch(worker, _unless_stopped, {"on": supervisor, "stop": END})
-        return placement.compile(graph, 3 + 3 * self._limit)
+        return placement.compile(graph, 3 + 3 * self._limit, self._budget)
 
 
 def check_agents(name: str, agents: Sequence[BaseAgent]) -> None:

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-from orchestrator import Context, GraphError, Limit, Placeholder, Retry, resource
+from orchestrator import Context, GraphError, Limit, MissingPart, Retry, resource
 
 from ..blocks import ToolResult
 from ..errors import ToolError
@@ -54,10 +54,8 @@ def mcp_tools(
     try:
         listed = _list(target)
     except ConnectionError as error:
-        placeholder = Placeholder(str(error), ready=partial(_answers, target))
-        marker = Tool(
-            f"unlisted_{id(placeholder)}", "", {"type": "object"}, dict, queue=queue, then=placeholder
-        )
+        part = MissingPart(str(error), ready=partial(_answers, target))
+        marker = Tool(f"unlisted_{id(part)}", "", {"type": "object"}, dict, queue=queue, then=part)
         return UnlistedTools(marker, None if only is None else [_safe_name(prefix + name) for name in only])
     if missing := [name for name in only or () if name not in listed]:
         raise GraphError(

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
+from typing import Any
 
 from orchestrator import Context
 
 from ..errors import ModelError
+from ..messages import Message, Usage
+from ..metering import MeteredRequest
 from ..models import RATE_LIMIT_RETRIES, within_rate_limit
 from .base import without_none
 from .endpoint import OPENAI, Endpoint
@@ -55,7 +58,7 @@ class OpenAIEmbedder:
         batches = self._batches(texts)
         vectors: list[list[float]] = []
         for batch in batches:
-            request = partial(self._embed, batch)
+            request = partial(self._embed, batch, ctx)
             if ctx and len(batches) > 1:
                 # A rate limit makes the task run again. Unless finished batches are stored, it would send
                 # them again and meet the same limit.
@@ -77,14 +80,25 @@ class OpenAIEmbedder:
             room -= size
         return batches
 
-    def _embed(self, texts: list[str]) -> list[list[float]]:
+    def _embed(self, texts: list[str], ctx: Context | None) -> list[list[float]]:
+        answer: dict[str, Any] = {}
+
+        def request() -> Iterator[Message]:
+            (reply,) = self._endpoint.post("/embeddings", {**self._fields, "input": texts})
+            answer.update(reply)
+            tokens = (answer.get("usage") or {}).get("prompt_tokens")
+            usage = None if tokens is None else Usage(input_tokens=tokens, total_tokens=tokens)
+            yield Message(
+                role="assistant", usage=usage, extra={"provider": "openai", "host": self._endpoint.host}
+            )
+
         try:
-            (answer,) = self._endpoint.post("/embeddings", {**self._fields, "input": texts})
+            list(MeteredRequest(ctx, type(self).__name__, (), self._fields, "embeddings").chunks(request))
         except ModelError as error:
             if len(texts) == 1 or error.denied or error.status not in (400, 413, 422):
                 raise
             # Other servers have lower limits, and each words its refusal in its own way.
-            return self._embed(texts[: len(texts) // 2]) + self._embed(texts[len(texts) // 2 :])
+            return self._embed(texts[: len(texts) // 2], ctx) + self._embed(texts[len(texts) // 2 :], ctx)
         rows = sorted(answer.get("data") or [], key=lambda row: row.get("index") or 0)
         if len(rows) != len(texts):
             raise ModelError(f"{self._endpoint.host} gave {len(rows)} vectors for {len(texts)} texts.")

@@ -126,7 +126,8 @@ _DECODERS: dict[str, Callable[[Any], object]] = {
     "values": lambda columns: _row(Value, columns),
     "log": lambda columns: _row(LogEntry, columns),
     **dict.fromkeys(("questions", "records", "history", "replies"), str),
-    **dict.fromkeys(("requests", "graphs"), bool),
+    **dict.fromkeys(("requests", "graphs", "charges"), bool),
+    "counters": int,
     # Every process needs the fleet's journal, so unknown columns in its rows are passed over.
     "uses": lambda columns: RateUseRow(*columns[: len(RateUseRow._fields)]),
     "members": lambda columns: MemberRow(Member(*columns[0][: len(fields(Member))]), columns[1]),

@@ -121,7 +121,7 @@ class RunEntity:
 
     TABLES: ClassVar = (
         *("heads", "tasks", "inbox", "timers", "questions", "news"),
-        *("values", "records", "log", "history", "requests", "replies"),
+        *("values", "records", "log", "history", "requests", "replies", "counters", "charges"),
     )
 
     def __init__(self, id: str, graph: str, thread: str | None, created: float) -> None:
@@ -143,6 +143,8 @@ class RunEntity:
         self.history: dict[int, str] = {}
         self.requests: dict[str, bool] = {}
         self.replies: dict[str, str] = {}
+        self.counters: dict[str, int] = {}
+        self.charges: dict[str, bool] = {}
 
         # Indexes of `tasks`. A dict without values is a set whose order does not depend on hashing.
         self.ready: dict[str | None, OrderedDict[str, None]] = {}

@@ -64,6 +64,8 @@ class StoreState:
         self.expiries: Deadlines[str] = Deadlines()
         self.unclaimed: dict[str, Deadlines[tuple[str, str]]] = {}
         """For each queue, when its sent tasks are overdue."""
+        self.totals: dict[str, dict[str, int]] = {}
+        """See `Fleet.totals`. They are no rows, so a file store does not record them."""
         self.limits: dict[str, LimitState] = {}
         self.touched_limits: dict[str, None] = {}
         """The limits that may have room, or new waiters, because of this operation."""

@@ -18,6 +18,7 @@ from ...protocol.records import (
     TAKEOVER_SEQ,
     Admission,
     Cancellation,
+    Charge,
     Claim,
     Commit,
     Dispatch,
@@ -36,7 +37,7 @@ from ...protocol.records import (
 )
 from ...streams.forking import ForkAware
 from ..roles import Claimed, Committed, Unsubscribe
-from . import inbox, limits, runs, tasks, threads
+from . import counters, inbox, limits, runs, tasks, threads
 from .forking import leave_work_to_parent
 from .rows import MemberRow, MessageRow
 from .state import StoreState
@@ -211,6 +212,10 @@ class MemoryStore(ForkAware):
         with self._state as state:
             return _page(state.interrupted, after, limit)
 
+    def counters(self, run_id: str) -> dict[str, int]:
+        with self._state as state:
+            return dict(run.counters) if (run := state.run(run_id)) else {}
+
     def history(self, run_id: str) -> list[str]:
         with self._state as state:
             return [run.history[at] for at in range(len(run.history))] if (run := state.run(run_id)) else []
@@ -331,6 +336,10 @@ class MemoryStore(ForkAware):
     def reports(self, reports: Sequence[Report]) -> list[bool | OrchestratorError]:
         return [_or_error(self.report, **report._asdict()) for report in reports]
 
+    def charge(self, run_id: str, charge: Charge) -> str | None:
+        with self._state as state:
+            return counters.charge(state, run, charge) if (run := state.run(run_id)) else None
+
     def renew(self, claims: Sequence[Claim]) -> list[Claim]:
         stale = []
         with self._state as state:
@@ -401,6 +410,10 @@ class MemoryStore(ForkAware):
     def backlog(self) -> dict[str, int]:
         with self._state as state:
             return {queue: len(unclaimed) for queue, unclaimed in state.unclaimed.items() if unclaimed}
+
+    def totals(self, graph: str) -> dict[str, int]:
+        with self._state as state:
+            return dict(state.totals.get(graph, {}))
 
     def stranded(self, examples: int) -> list[StrandedRuns]:
         with self._state as state:

@@ -14,7 +14,8 @@ from importlib.resources import files
 from typing import NamedTuple, get_args
 
 from ...protocol.format import FORMAT, OLDEST_FORMAT
-from ...protocol.records import TAKEOVER_SEQ, THREAD_VALUE, MessageKind
+from ...protocol.records import MAX_TOTALS, TAKEOVER_SEQ, THREAD_VALUE, MessageKind
+from ...protocol.usage import MODEL_COUNTER
 from .keys import KINDS
 from .pages import PAGE, PAGE_BYTES
 
@@ -23,6 +24,8 @@ _CONSTANTS = {
     "OLDEST_FORMAT": OLDEST_FORMAT,
     "THREAD_VALUE": THREAD_VALUE,
     "TAKEOVER_SEQ": TAKEOVER_SEQ,
+    "MAX_TOTALS": MAX_TOTALS,
+    "MODEL_COUNTER": MODEL_COUNTER,
     "PAGE": PAGE,
     "PAGE_BYTES": PAGE_BYTES,
     "RUN_KINDS": " ".join(KINDS["run",]),

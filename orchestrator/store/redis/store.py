@@ -17,6 +17,7 @@ from ...protocol.records import (
     MAX_LEASE_MESSAGES,
     Admission,
     Cancellation,
+    Charge,
     Claim,
     Commit,
     Dispatch,
@@ -277,6 +278,9 @@ class RedisStore(ForkAware):
     def interrupted_runs(self, *, after: str | None = None, limit: int = 100) -> list[str]:
         return self._page(self._keys.key("asking"), after, limit)
 
+    def counters(self, run_id: str) -> dict[str, int]:
+        return {name: int(count) for name, count in self._read_hash(run_id, "counters").items()}
+
     def history(self, run_id: str) -> list[str]:
         found: list[str] = []
         while True:
@@ -456,6 +460,11 @@ class RedisStore(ForkAware):
                 if len(self.renew(claims)) == len(claims):
                     return [None] * len(claims)
 
+    def charge(self, run_id: str, charge: Charge) -> str | None:
+        ceilings, amounts = (wire.pack_counters(each) for each in (charge.ceilings, charge.amounts))
+        full: str | None = self._call_on(run_id, "charge", charge.id, *ceilings, *amounts)
+        return full
+
     def renew(self, claims: Sequence[Claim]) -> list[Claim]:
         return [
             page[position]
@@ -509,6 +518,10 @@ class RedisStore(ForkAware):
             _, page, cursor = self._call("read_backlog", cursor)
             inline += page
         return dict(Counter(dict(counts)) + Counter(dict(inline).values()))
+
+    def totals(self, graph: str) -> dict[str, int]:
+        (flat,) = self._transport.send(("HGETALL", self._keys.key("totals", graph)))
+        return dict(zip(flat[::2], map(int, flat[1::2]), strict=True))
 
     def stranded(self, examples: int) -> list[StrandedRuns]:
         return unpack_stranded(self._call("read_stranded", examples), self._call("read_members"))

@@ -75,6 +75,10 @@ def _fields(mapping: Mapping[str, str | None]) -> list[Argument]:
     return arguments
 
 
+def pack_counters(counters: Mapping[str, int]) -> list[Argument]:
+    return _fields({name: str(count) for name, count in counters.items()})
+
+
 def pack_values(values: Mapping[str, Value]) -> list[Argument]:
     arguments: list[Argument] = [len(values)]
     for value_id, value in values.items():

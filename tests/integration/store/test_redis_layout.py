@@ -13,7 +13,17 @@ from support.redis_server import RedisServer
 from support.redis_store import begin, claimed, opened, run_to_the_end, task, until
 
 import orchestrator.store.redis
-from orchestrator.protocol.records import Claim, Commit, LimitSpec, Member, Status, Submission, Timer, Value
+from orchestrator.protocol.records import (
+    Charge,
+    Claim,
+    Commit,
+    LimitSpec,
+    Member,
+    Status,
+    Submission,
+    Timer,
+    Value,
+)
 from orchestrator.store.redis import transport
 from orchestrator.store.redis.keys import KINDS
 
@@ -56,6 +66,7 @@ def test_a_run_that_used_every_kind_of_key_leaves_none(request, namespace, serve
             stranded="why",
         )
         first = claimed(store, "r", "a")
+        store.charge("r", Charge("call", {"model calls m": 1}))
         for name in "bc":
             assert store.claim(Claim("r", name, name), "w") is None
         seen = kinds_in(client, namespace)
@@ -92,9 +103,10 @@ def test_a_run_that_used_every_kind_of_key_leaves_none(request, namespace, serve
                 "thread",
                 "threads",
                 "thread-values",
+                "totals",
             }
         assert store.delete_thread("g", "chat")
-        assert kinds_in(client, namespace) == {"graphs", "quota-uses"}
+        assert kinds_in(client, namespace) == {"graphs", "quota-uses", "totals"}
         assert client.ttl(f"{namespace}:store:quota-uses:api") > 0
 
 

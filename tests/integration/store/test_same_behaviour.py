@@ -12,7 +12,7 @@ from support.clocked_store import ClockedRedisStore, clocked_lua
 from support.promise import small_pages
 from support.store_operations import by_id, contents, plain_commit, random_commit, unordered
 
-from orchestrator.protocol.records import TAKEOVER_SEQ, Cancellation, Claim, Member, Submission, Value
+from orchestrator.protocol.records import TAKEOVER_SEQ, Cancellation, Charge, Claim, Member, Submission, Value
 from orchestrator.store.memory import MemoryStore
 
 
@@ -129,6 +129,8 @@ class Pair:
             )
 
     def housekeep(self, step):
+        self.both("charge", run_id := "xyz"[step % 3], Charge(str(step % 5), {"n": 1}, {"n": 2}))
+        self.both("counters", run_id)
         self.rng.choice(
             [
                 lambda: self.both("renew", [claim for claim, _ in self.claims]),

@@ -1,4 +1,4 @@
-"""`Placeholder`: lets an app's other graphs be served while a part of one cannot be built."""
+"""`MissingPart`: lets an app's other graphs be served while a part of one cannot be built."""
 
 from __future__ import annotations
 
@@ -10,16 +10,16 @@ from typing import Any
 from ..errors import GraphError
 from .plan import Plan, Work
 
-_made: ContextVar[list[Placeholder]] = ContextVar("placeholders")
+_made: ContextVar[list[MissingPart]] = ContextVar("missing_parts")
 
 
-class Placeholder:
+class MissingPart:
     """A node that stands for something that cannot be built yet, such as the tools of a server that is down.
 
-    A coordinator or a worker logs the `reason`, and does not serve a graph that has a placeholder, so that
+    A coordinator or a worker logs the `reason`, and does not serve a graph that has one, so that
     graph's runs wait. Once `ready()` is true, the process restarts, and imports the app again.
 
-    Anywhere else, nothing could take the placeholder's place, so making one raises `GraphError(reason)`.
+    Anywhere else, nothing could take its place, so making one raises `GraphError(reason)`.
     """
 
     def __init__(self, reason: str, ready: Callable[[], bool]) -> None:
@@ -32,14 +32,14 @@ class Placeholder:
         made.append(self)
 
     def invoke(self, value: Any) -> Any:
-        """Raises `GraphError`, since a placeholder cannot run."""
+        """Raises `GraphError`, since a missing part cannot run."""
         raise GraphError(self.reason)
 
 
 @contextmanager
-def allowing_placeholders() -> Iterator[list[Placeholder]]:
-    """Let the block make placeholders. Gives the list that collects them."""
-    made: list[Placeholder] = []
+def allowing_missing_parts() -> Iterator[list[MissingPart]]:
+    """Let the block make missing parts. Gives the list that collects them."""
+    made: list[MissingPart] = []
     token = _made.set(made)
     try:
         yield made
@@ -47,7 +47,7 @@ def allowing_placeholders() -> Iterator[list[Placeholder]]:
         _made.reset(token)
 
 
-def placeholders_in(plan: Plan) -> list[Placeholder]:
+def missing_parts_in(plan: Plan) -> list[MissingPart]:
     works = (node.body for _, node in plan.walk() if isinstance(node.body, Work))
     owners = (getattr(call.fn, "__self__", None) for work in works for call in work.forms.values())
-    return [owner for owner in owners if isinstance(owner, Placeholder)]
+    return [owner for owner in owners if isinstance(owner, MissingPart)]

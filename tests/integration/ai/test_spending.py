@@ -1,0 +1,85 @@
+"""Hosted models' calls in a run's usage, in `runs show`, in the metrics and in spans."""
+
+import json
+
+import pytest
+from support.cluster import Cluster
+from support.commands import http, in_process
+from support.provider import Reply, Status
+
+from orchestrator import Budget, BudgetExceeded, Chain, Client
+from orchestrator.ai import OpenAIChat, OpenAIEmbedder, OpenAIResponses
+
+
+@pytest.mark.parametrize("kind", [OpenAIChat, OpenAIResponses])
+def test_every_form_of_a_call_is_counted_priced_and_held_to_the_budget(provider, kind):
+    model = kind("gpt-4o", base_url=provider.url, api_key="k")
+
+    async def ask(text: str) -> str:
+        await model.ainvoke(text)
+        return "".join([chunk.text async for chunk in model.astream(text)])
+
+    chain = Chain(str, object).append(lambda text: model.invoke(text).text).append(ask).append(model)
+    graph = chain.compile("asking", budget=Budget(model_calls=3))
+    provider.script(Reply("a"), Status(429, retry_after=0), Reply("b"), Reply("c"))
+    with Client.local(graph) as client:
+        with pytest.raises(BudgetExceeded):
+            (run := client.submit(graph, "Hi")).result()
+        (usage,) = run.usage().by_model.values()
+    assert (usage.calls, len(provider.requests)) == (3, 4)
+    assert 0 < usage.cost < usage.total_tokens * 1e-4
+
+
+def test_embeddings_are_counted(provider):
+    embedder = OpenAIEmbedder("embedding", base_url=provider.url, api_key="k", batch_size=1)
+    with Client.local(graph := Chain(list[str], object).append(embedder).compile("embed")) as client:
+        (run := client.submit(graph, ["a", "b"])).result()
+        assert (run.usage().calls, run.usage().input_tokens, run.usage().cost) == (2, 2, None)
+
+
+APP = '''
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
+from orchestrator.ai import Agent, Message, Usage, register_price
+from orchestrator.ai.testing import ScriptedModel, tool_call
+
+trace.set_tracer_provider(provider := TracerProvider())
+exporter = ConsoleSpanExporter(out=open("spans", "a"), formatter=lambda span: span.to_json(None) + "\\n")
+provider.add_span_processor(SimpleSpanProcessor(exporter))
+register_price("tiny", input=1000, output=2000)
+
+def look(word: str) -> str:
+    """Look."""
+    return "private result"
+
+usage = {"usage": Usage(input_tokens=7, output_tokens=3, total_tokens=10)}
+parts = tool_call("look", word="private"), "ok"
+replies = [Message.assistant(part).model_copy(update=usage) for part in parts]
+agent = Agent("looker", ScriptedModel(replies, by="turn", model="tiny"), [look])
+'''
+
+
+@pytest.mark.parametrize("content", ["false", "true"])
+def test_usage_is_shown_measured_and_traced(redis_url, namespace, tmp_path, content):
+    (tmp_path / "looking.py").write_text(APP)
+    env = {"OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": content}
+    with Cluster("looking", redis_url, namespace, env=env, cwd=tmp_path, metrics_port=0) as cluster:
+        coordinator = cluster.add_coordinator()
+        cluster.add_worker()
+        cluster.client().submit("looker", "private question", run_id="r").result(60)
+        shown = in_process("runs", "show", "r", **cluster.settings.environment()).stdout
+        metrics = http(f"{coordinator.monitor}/metrics")[1]
+    assert "Model tiny: 2 calls, 14 tokens in, 6 out, $0.0260" in shown
+    assert 'orchestrator_model_tokens_total{graph="looker",kind="input",model="tiny"} 14.0' in metrics
+    assert 'orchestrator_model_calls_total{graph="looker",model="tiny"} 2.0' in metrics
+
+    lines = (tmp_path / "spans").read_text().splitlines()
+    spans = {span["name"]: span for span in map(json.loads, lines)}
+    chat, tool = spans["chat tiny"], spans["execute_tool look"]
+    assert chat["parent_id"] == spans["looker.model"]["context"]["span_id"]
+    assert (chat["attributes"]["gen_ai.usage.input_tokens"], tool["attributes"]["gen_ai.tool.name"]) == (
+        7,
+        "look",
+    )
+    assert sum("private" in line for line in lines) == (3 if content == "true" else 0)
