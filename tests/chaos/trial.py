@@ -1,7 +1,6 @@
 """Mixed runs on a fleet that keeps failing, each compared with the same run in this process."""
 
 import asyncio
-import itertools
 import random
 import tempfile
 from collections import Counter
@@ -19,7 +18,7 @@ import orchestrator as o
 PATIENCE = 180
 """Seconds after which a run is stuck."""
 
-RUNS_AT_ONCE, FAULTS_AT_ONCE = 60, 2
+RUNS_AT_ONCE, FAULTS_AT_ONCE, RUNS_PER_HOSTILE_RUN = 60, 2, 35
 TOO_LATE = (o.AlreadyFinished, o.NotPaused, o.UnknownInterrupt)
 """What a request meets if it was sent again after an outage, and the first got through."""
 
@@ -29,7 +28,7 @@ class Trial:
 
     def __init__(self, runs, seed, *, redis="single", batch=20, workers=3, lease=3, fencing=True, say=print):
         self.tally, self.problems = Counter(), []
-        self._events, self._redis, self._hostile_numbers = {}, redis, itertools.count(seed)
+        self._events, self._redis = {}, redis
         self._runs, self._batch, self._workers, self._lease = runs, batch, workers, lease
         self._rng, self._fencing, self._say = random.Random(seed), fencing, say
 
@@ -55,12 +54,15 @@ class Trial:
             o.AsyncClient.local(*GRAPHS) as self._local,
             asyncio.TaskGroup() as tasks,
         ):
-            self._tasks = tasks
             for first, fault in zip(range(0, self._runs, self._batch), self._faults(havoc), strict=False):
                 await fault_room.acquire()
                 for number in range(first, min(first + self._batch, self._runs)):
                     await run_room.acquire()
                     tasks.create_task(self._check(number)).add_done_callback(lambda _: run_room.release())
+                    if (number + 1) % RUNS_PER_HOSTILE_RUN == 0:
+                        graph, how = DEEDS[number // RUNS_PER_HOSTILE_RUN % len(DEEDS)]
+                        for place, given in enumerate(["fine", how, "fine"]):
+                            tasks.create_task(self._check_hostile(graph, given, f"hostile-{number}-{place}"))
                 strike = self._strike(fault, f"run-{number}")
                 tasks.create_task(strike).add_done_callback(lambda _: fault_room.release())
         for run_id, events in self._events.items():  # Only now has every frozen worker had its say.
@@ -75,17 +77,9 @@ class Trial:
             self.problems.append(f"Tasks were left over: {left}")
 
     def _faults(self, havoc):
-        faults = [*havoc.faults, self.submit_hostile_runs, self.submit_hostile_runs]
-        yield from faults
+        yield from havoc.faults
         while True:
-            yield from self._rng.sample(faults, len(faults))
-
-    async def submit_hostile_runs(self):
-        """They stay under way through later faults, and meanwhile healthy runs come and go."""
-        for _ in range(2):
-            graph, how = DEEDS[(number := next(self._hostile_numbers)) % len(DEEDS)]
-            for place, given in enumerate(["fine", how, "fine"]):
-                self._tasks.create_task(self._check_hostile(graph, given, f"hostile-{number}-{place}"))
+            yield from self._rng.sample(havoc.faults, len(havoc.faults))
 
     async def _check_hostile(self, graph, how, run_id):
         """A run that misbehaves fails, and its graph's other runs succeed."""
