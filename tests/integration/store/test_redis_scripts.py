@@ -26,7 +26,7 @@ def test_a_script_compiles_and_defines_each_library_function_before_its_first_ca
 
 @pytest.mark.parametrize(
     ("name", "inline_end", "most"),
-    [("claim", "run.spec, log_start", 22), ("report", "if final then wake", 27), ("commit", "{sent}", 38)],
+    [("claim", "run.spec, started", 22), ("report", "if final then wake", 27), ("commit", "{sent}", 38)],
 )
 def test_a_plain_step_builds_few_functions(name, inline_end, most):
     source = script(name).source

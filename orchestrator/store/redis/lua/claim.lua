@@ -12,7 +12,8 @@ if run.claim == '' and is_inline(run, id) then
   local f = split(run.task)
   if #f == 8 then -- Otherwise the general way says what is wrong with it.
     claim_inline(run, token, worker)
-    return {run.spec, log_start and f[6] and append_log(run, worker, {f[6]}) or call('XLEN', key('log', run.id))}
+    local started = log_start and f[6]
+    return {run.spec, started and append_log(run, worker, {started}) or call('XLEN', key('log', run.id))}
   end
 end
 

@@ -18,8 +18,8 @@ local function is_known(kind) return string.find(' ' .. MESSAGE_KINDS .. ' ', ' 
 local function step(cursor)
   cursor.at = cursor.at + 2
   if cursor.at > 2 * (most + 1) then
-    local inbox = key('inbox', cursor.graph)
-    cursor.page = call('ZRANGEBYSCORE', inbox, '-inf', NOW, 'WITHSCORES', 'LIMIT', cursor.skipped, most + 1)
+    local inbox, offset = key('inbox', cursor.graph), digits(cursor.skipped)
+    cursor.page = call('ZRANGEBYSCORE', inbox, '-inf', NOW, 'WITHSCORES', 'LIMIT', offset, digits(most + 1))
     cursor.at = 1
   end
   cursor.id, cursor.since = cursor.page[cursor.at], tonumber(cursor.page[cursor.at + 1] or '')
@@ -38,7 +38,7 @@ local function read(run, token, suspect, notes)
   end
 
   local room = most_messages - #messages
-  local stored = room > 0 and call('LRANGE', key('news', run.id), '0', room - 1) or {}
+  local stored = room > 0 and call('LRANGE', key('news', run.id), '0', digits(room - 1)) or {}
   local covered = #messages + #stored
   for _, text in ipairs(stored) do
     local f = split(text)

@@ -16,7 +16,7 @@ if claim and claim[2] == token and seq == (tonumber(run.report) or 0) + 1 and fi
   and not (final and call('EXISTS', key('news', run.id)) == 1) then
   append_log(run, claim[3], take_list())
   local patch = take_values(run)
-  set(run, 'report', final and seq .. GAP .. (patch or NONE) .. GAP .. message or tostring(seq))
+  call('HSET', run.key, 'report', digits(seq) .. (final and GAP .. (patch or NONE) .. GAP .. message or ''))
   if final then wake(run) end
   return 1
 end

@@ -19,8 +19,13 @@ local GAP, NONE = '\255', '\254'
 local clock = call('TIME')
 local now = tonumber(clock[1]) * 1000000 + tonumber(clock[2])
 
--- Lua's own conversion keeps only 14 digits.
-local function digits(number) return string.format('%.0f', number) end
+-- Lua's own conversion keeps only 14 digits, and is slow. `%d` takes only 32 bits on some machines.
+local function digits(number)
+  if number < 1e9 then return string.format('%d', number) end
+  local low = number % 1e9
+  return string.format('%d%09d', (number - low) / 1e9, low)
+end
+
 local NOW = digits(now)
 
 local taken = 4
@@ -121,8 +126,8 @@ local function find_run(id)
     'claim', 'report'
   )
   if f.err then return nil, 'damaged' end
-  if is_newer(f[1]) then return nil, 'newer' end
   local format = tonumber(string.match(f[1] or '', '^%d+$') or 0)
+  if format > FORMAT then return nil, 'newer' end
   local numbers = f[5] and f[6] and f[7] and string.find(f[5] .. ' ' .. f[6] .. ' ' .. f[7], '^%d+ %d+ %d+$')
   if format < OLDEST_FORMAT or not f[2] or FINISHED[f[4]] == nil or not numbers then
     return nil, call('EXISTS', hash) == 1 and 'damaged' or nil

@@ -23,7 +23,7 @@ local function list_if_asking(run)
 end
 
 local function next_version(run, summary)
-  set(run, 'version', tostring(run.version + 1))
+  set(run, 'version', digits(run.version + 1))
   if now > tonumber(run.updated) then set(run, 'updated', NOW) end
   if summary then set(run, 'summary', summary) end
 end

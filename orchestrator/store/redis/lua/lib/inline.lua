@@ -50,11 +50,11 @@ local function inline_task(run)
   }
 end
 
--- Begins or renews a claim. A full Redis refuses its first write.
+-- Begins or renews a claim, as the last thing that a script does to the run. A full Redis refuses it.
 local function claim_inline(run, token, worker)
   local deadline = digits(now + LEASE)
   watch_inline(run, deadline)
-  set(run, 'claim', deadline .. GAP .. token .. GAP .. worker)
+  call('HSET', run.key, 'claim', deadline .. GAP .. token .. GAP .. worker)
 end
 
 local function clear_inline(run)

@@ -6,8 +6,9 @@ local function append_log(run, worker, texts)
   local log = key('log', run.id)
   local length = call('XLEN', log)
   for i, text in ipairs(texts) do
-    call('XADD', log, (length + i) .. '-' .. NOW, 'worker', worker or '', 'text', text)
+    call('XADD', log, digits(length + i) .. '-' .. NOW, 'worker', worker or '', 'text', text)
   end
-  publish('log', run.id, row{length + 1, NOW, worker or '', table.concat(texts, GAP)})
+  local head = digits(length + 1) .. GAP .. NOW .. GAP .. (worker or '')
+  publish('log', run.id, head .. GAP .. table.concat(texts, GAP))
   return length + #texts
 end
