@@ -304,3 +304,18 @@ def test_a_run_with_a_damaged_task_can_be_ended_and_deleted(own, width, kind, fi
         store.cancel(store.run("r"), Cancellation("summary", "entry", "rest", None))
     assert [run.status for run in store.runs(status=Status.CANCELLED)] == [Status.CANCELLED]
     assert store.delete("r") and store.run("r") is None
+
+
+def test_leases_can_be_kept_noted_and_given_back_on_a_full_redis(own):
+    store, client, _ = own
+    for run_id in "ab":
+        store.submit(Submission(run_id, "g", "digest", "input"))
+    first, _ = store.leases(["g"], 0, 2, holder="dead")
+    client.config_set("maxmemory", 1)
+    store.extend(first)
+    store.note(first, "in a condition")
+    store.release(first, 0)
+    store.release_all("dead")
+    client.config_set("maxmemory", 0)
+    leases = [store.lease(["g"], 0) for _ in "ab"]
+    assert [(lease.run.id, lease.notes) for lease in leases] == [("a", ["in a condition"]), ("b", [])]

@@ -9,10 +9,12 @@
 local MOST = 1000
 
 local holder = take()
+go_on_if_full()
 for _, graph in ipairs(call('SMEMBERS', key('inboxes'))) do
-  local leased = call('ZREVRANGEBYSCORE', key('inbox', graph), digits(now + LEASE), '(' .. NOW, 'LIMIT', 0, MOST)
+  local inbox = key('inbox', graph)
+  local leased = call('ZREVRANGEBYSCORE', inbox, digits(now + LEASE), '(' .. NOW, 'LIMIT', 0, MOST)
   for i = #leased, 1, -1 do
     local run = find_run(leased[i])
-    if run and string.sub(call('HGET', run.key, 'lease') or '', 1, #holder) == holder then offer_run(run, now) end
+    if run and string.sub(run.lease, 1, #holder) == holder then offer_run(run, now) end
   end
 end
