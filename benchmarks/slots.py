@@ -19,9 +19,12 @@ from .figures import Figure, check, race
 from .rig import Rig, cpu_seconds, megabytes, rig
 
 NODES, WAIT_SECONDS = 10_000, 30
-AGENTS, AGENTS_PER_SECOND = 1000, 50
-TOKENS, TOKEN_SECONDS = 100, 0.3
-"""A reply lasts 30 s, so the first agents are still streaming when the last have begun."""
+AGENTS, AGENTS_PER_SECOND = 1000, 30
+TOKENS, TOKEN_SECONDS = 50, 0.8
+"""A reply lasts 40 s, so the first agents are still streaming when the last have begun.
+
+That is 1,250 tokens a second, which two cores can carry along with the provider and the client.
+"""
 
 
 def async_nodes() -> Iterator[Figure]:

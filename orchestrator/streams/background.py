@@ -153,14 +153,18 @@ class _JobQueue:
             if len(self._counted) >= self._size:
                 if not self._check_coming:
                     self._check_coming = True
-                    _shared().timer.after(self._patience, self._stop_counting_slow_jobs, urgent=True)
+                    check = partial(self._stop_counting_slow_jobs, time.monotonic() + self._patience)
+                    _shared().timer.after(self._patience, check, urgent=True)
                 return
             self._thread_coming = True
         spawn(self._serve)
 
-    def _stop_counting_slow_jobs(self) -> None:
+    def _stop_counting_slow_jobs(self, due: float) -> None:
+        # If this call is late, the jobs are waiting for the processor too, and more threads would not help.
+        now = time.monotonic()
+        since = now - self._patience - min(20 * (now - due), 2)
         with self._lock:
-            since, self._check_coming = time.monotonic() - self._patience, False
+            self._check_coming = False
             self._counted = {thread: began for thread, began in self._counted.items() if began > since}
         self._add_thread_if_needed()
 
