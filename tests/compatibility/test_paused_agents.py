@@ -26,7 +26,8 @@ ANSWERS = {
 def test_an_agent_that_a_release_paused_resumes(version, name, tmp_path):
     seen = json.loads((SAMPLES / version / "seen.json").read_text())[name]
     folder = shutil.copytree(SAMPLES / version / name, tmp_path / name)
-    assert AGENTS[name].plan.shape == seen["shape"]
+    # In 0.1.0 a team's first node was no task. Such a run goes on as after any change to its graph.
+    assert (AGENTS[name].plan.shape == seen["shape"]) == (name not in ("team", "loop", "plan"))
 
     with Runner(AGENTS[name], store=FileStore(folder)) as runner:
         run = runner.attach(name)

@@ -148,6 +148,10 @@ class Agent(BaseAgent):
                 f"The agent {name!r} has no tool {unknown[0]!r}. Its tools are: {', '.join(have) or 'none'}."
             )
 
+    @property
+    def _queue(self) -> str | None:
+        return self._options.get("queue")
+
     def _with_tool(self, extra: Tool) -> Agent:
         return Agent(self.name, self.model, [*self._given, extra], self.instruction, **self._options)
 

@@ -95,6 +95,11 @@ class BaseAgent(CompiledGraph[Input, Any]):
 
         return Tool(options["name"], "", schema_of(input), _ask, validate=validate).with_options(**options)
 
+    @property
+    @abstractmethod
+    def _queue(self) -> str | None:
+        """The queue of the agent's first task."""
+
     def _names(self) -> list[str]:
         """This agent's name, and the names of its members at any depth."""
         return [self.name]

@@ -36,7 +36,7 @@ class AgentEvent:
     data: Any
     """The details, whose type depends on `kind`."""
     usage: Usage
-    """The tokens that the whole run has spent so far, in all agents and all attempts."""
+    """The tokens of all agents' model calls and summaries so far. `AgentRun.usage` has those of tools too."""
     cursor: int
     """The event's position. Pass it to `Runner.attach` as `after` to get the events that follow."""
     node: str | None = None

@@ -12,7 +12,7 @@ from ..shortening import media_in
 AUTHOR = "agent"
 """The key in `Message.extra` of the name of the agent that wrote a message or called its tool."""
 
-_NO_RESULT = "This call has no result: the run was stopped first. The tool may or may not have acted."
+NO_RESULT = "This call has no result: the run was stopped first. The tool may or may not have acted."
 _AGAIN = "It is your turn again. Go on with the task."
 
 
@@ -38,7 +38,7 @@ def with_pending_results(messages: Sequence[Message]) -> list[Message]:
 
 
 def _pending_result(call: ToolCall, reply: Message) -> Message:
-    message = Message.tool(call, _NO_RESULT, is_error=True)
+    message = Message.tool(call, NO_RESULT, is_error=True)
     message.extra = {"pending": True} | ({AUTHOR: reply.extra[AUTHOR]} if AUTHOR in reply.extra else {})
     return message
 

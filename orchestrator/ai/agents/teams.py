@@ -7,7 +7,17 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, Literal
 
-from orchestrator import END, START, Budget, CompiledGraph, Graph, GraphError, MaxStepsExceeded, Passthrough
+from orchestrator import (
+    END,
+    START,
+    Budget,
+    CompiledGraph,
+    Context,
+    Graph,
+    GraphError,
+    MaxStepsExceeded,
+    Passthrough,
+)
 from orchestrator.callables import wraps_async
 
 from ..messages import Message
@@ -17,9 +27,16 @@ from .agent import Agent
 from .base import AgentPlacement, BaseAgent, check_count
 from .history import AUTHOR
 from .state import AgentState, Input, Progress, add_input
+from .stopped_calls import calls_of_stopped_members
 
 # The keys of a team's own nodes. The parentheses keep them apart from its members' names.
 BEGIN, ROUND, JOIN = "(begin)", "(round)", "(join)"
+
+_TURN = "(turn) "
+"""With a run's id, the key in `AgentState.progress` of the thread's last turn that got to the team's members.
+
+The next turn's input sets its `iteration` to the number of messages that the turn left.
+"""
 
 
 class Team(BaseAgent):
@@ -41,19 +58,31 @@ class Team(BaseAgent):
     def _names(self) -> list[str]:
         return [self.name, *(name for agent in self.agents for name in agent._names())]
 
+    @property
+    def _queue(self) -> str | None:
+        return self.agents[0]._queue
+
     def _start(self, placement: AgentPlacement) -> Graph[Any, Any]:
         """A new graph with the edge from `START` to `BEGIN`, the node that resets the team's progress."""
 
         def reset(_: Any, state: AgentState) -> Any:
             state.progress[self.name] = Progress()
 
-        def begin(given: Input, state: AgentState) -> Any:
+        def take_input(given: Input, state: AgentState) -> Any:
+            turns = {
+                key: Progress(iteration=each.iteration or len(state.messages))
+                for key, each in state.progress.items()
+                if key.startswith(_TURN)
+            }
             add_input(given, state)
+            state.progress |= turns
             reset(given, state)
 
-        graph = placement.graph().add_node(
-            BEGIN, Passthrough(), before=begin if placement.standalone else reset
-        )
+        graph = placement.graph()
+        if placement.standalone:
+            graph.add_node(BEGIN, _begin_turn, before=take_input, queue=self._queue)
+        else:
+            graph.add_node(BEGIN, Passthrough(), before=reset)
         return graph.add_edge(START, BEGIN)
 
     def _member(
@@ -256,6 +285,16 @@ def choice_of(agents: Sequence[BaseAgent]) -> Any:
 def roster(agents: Sequence[BaseAgent]) -> str:
     """The agents' names and descriptions, as a list for a model to choose from."""
     return "\n".join(f"- {agent.name}: {agent.description}".removesuffix(": ") for agent in agents)
+
+
+def _begin_turn(_: Any, ctx: Context) -> Any:
+    """Add the tool calls that a stopped turn has left out of the conversation, before this turn's input."""
+    if ctx.thread is not None:
+        progress = ctx.state.progress
+        for key in [key for key in progress if key.startswith(_TURN)]:
+            place = progress.pop(key).iteration
+            ctx.state.messages[place:place] = calls_of_stopped_members(key.removeprefix(_TURN), ctx)
+        progress[_TURN + ctx.run_id] = Progress()
 
 
 def _unless_stopped(answer: Message) -> str:
