@@ -13,7 +13,7 @@ from orchestrator import Context, Meter, Usage
 from . import spans
 from .chunks import concat_messages
 from .messages import Message
-from .prices import cost_of
+from .prices import WRITTEN, cost_of
 
 _END: Any = object()
 _outer: ContextVar[MeteredRequest | None] = ContextVar("request", default=None)
@@ -65,7 +65,8 @@ class MeteredRequest:
             failure = error
             raise
         finally:
-            await asyncio.to_thread(self._end, failure)
+            # A cancel must not take the job out of the pool's queue.
+            await asyncio.shield(asyncio.to_thread(self._end, failure))
 
     def _inside(self, call: Callable[[], Any]) -> Any:
         token = _outer.set(self)
@@ -100,18 +101,18 @@ class MeteredRequest:
 
     def _end(self, error: BaseException | None) -> None:
         reply = concat_messages(self._kept) if self._kept else Message.assistant()
-        answered, host = (reply.extra.get(key) for key in ("model", "host"))
         if self._span:
             spans.end(self._span, error, self._facts(reply))
         if self._passed_on:
             return
-        if not self._answered and error is not None:
+        # A provider works on a request, and bills it, even if its caller is cancelled before the answer.
+        if not self._answered and error is not None and not isinstance(error, asyncio.CancelledError):
             self._meter.cancel_model_call()
         elif self._meter.counts:
-            name = self._name or str(answered or self._unnamed)
+            name = self._name or str(reply.extra.get("model") or self._unnamed)
             # Most providers report tokens last. A reply that broke off before that must not end a budget.
             usage = reply.usage or (None if error is None else Usage())
-            cost = cost_of(usage, name, answered and str(answered), host and str(host)) if usage else None
+            cost = cost_of(usage, name, reply.extra) if usage else None
             self._meter.end_model_call(name, usage, cost)
 
     def _facts(self, reply: Message) -> dict[str, Any]:
@@ -125,6 +126,7 @@ class MeteredRequest:
             "usage.input_tokens": usage and usage.input_tokens,
             "usage.output_tokens": usage and usage.output_tokens,
             "usage.cache_read.input_tokens": usage and usage.cached_tokens,
+            "usage.cache_creation.input_tokens": extra.get(WRITTEN),
         }
         if self._keeps_content and self._messages:
             facts["input.messages"] = spans.as_content(self._messages)

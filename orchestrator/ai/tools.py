@@ -25,7 +25,7 @@ from .messages import Message, explain
 from .schemas import parameters_model, read_docstring, schema_of
 from .unlisted import with_markers
 
-_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
 @register_type
@@ -78,7 +78,7 @@ class Tool:
     """What an MCP server says about the tool, such as `destructiveHint`. The model is not told."""
 
     def __post_init__(self) -> None:
-        if not _NAME.fullmatch(self.name):
+        if not TOOL_NAME.fullmatch(self.name):
             raise GraphError(
                 f"A tool cannot be named {self.name!r}. Pass name= with 1 to 64 of A-Z, a-z, 0-9, _ and -."
             )

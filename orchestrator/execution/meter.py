@@ -68,12 +68,14 @@ class Meter:
 
         A budget cannot hold what is unknown, so one that limits it refuses all further calls.
         """
-        counters = model_counters(model[:_LONGEST_MODEL_NAME], usage, cost)
         tokens = max(usage.total_tokens, usage.input_tokens + usage.output_tokens) if usage else 0
+        usage = usage and usage.model_copy(update={"total_tokens": tokens})
+        amounts = [(cost or 0) / COST_UNIT, *(getattr(usage or Usage(), name) for name in Usage.model_fields)]
+        if not all(0 <= amount < _LARGEST_AMOUNT for amount in amounts):
+            raise ValueError(f"The model {model!r} cannot have used {usage!r} at a cost of {cost!r}.")
+        counters = model_counters(model[:_LONGEST_MODEL_NAME], usage, cost)
         spent = {"tokens": tokens, "cost": round((cost or 0) / COST_UNIT)}
         spent |= {"unknown_tokens": int(usage is None), "unknown_cost": int(cost is None)}
-        if not all(0 <= amount < _LARGEST_AMOUNT for amount in (*counters.values(), *spent.values())):
-            raise ValueError(f"The model {model!r} cannot have used {usage!r} at a cost of {cost!r}.")
         for account in self._accounts:
             _add(account, counters | _to_budgets(account, **spent))
 

@@ -38,7 +38,7 @@ class RunUsage(Usage):
     """What the model calls of a run have used. It equals a plain `Usage` that has the same tokens."""
 
     calls: int = 0
-    """The requests that a model answered, in whole or in part."""
+    """The requests that a model answered, in whole or in part, or that were cancelled while it worked."""
     cost: float | None = 0.0
     """In US dollars. None if a model has no known price, or did not report its tokens."""
     by_model: dict[str, RunUsage] = Field(default_factory=dict)

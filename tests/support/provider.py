@@ -37,6 +37,10 @@ class Reply:
     search: str = ""
     """The query of a web search by the server. The text then cites it."""
     truncated: bool = False
+    paused: bool = False
+    """End with Anthropic's `pause_turn`."""
+    usage: dict = field(default_factory=dict)
+    """Further counts, in Anthropic's protocol."""
     cut_after: int | None = None
     """Drop the connection after this many events of a stream. A negative number counts from its end."""
     on_event: Callable | None = None

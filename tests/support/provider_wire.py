@@ -171,8 +171,9 @@ def anthropic_events(reply, body, number):
             {"input": {}},
             *words,
         )
-    usage = {"input_tokens": 6, "cache_read_input_tokens": 4, "output_tokens": 5}
+    usage = {"input_tokens": 6, "cache_read_input_tokens": 4, "output_tokens": 5, **reply.usage}
     stop = {"stop_reason": "max_tokens" if reply.truncated else "tool_use" if reply.calls else "end_turn"}
+    stop = {"stop_reason": "pause_turn"} if reply.paused else stop
     head = {
         "id": f"reply_{number}",
         "type": "message",

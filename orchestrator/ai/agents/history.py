@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import starmap
 
-from ..blocks import ToolCall
+from ..blocks import Block, Reasoning, Text, ToolCall, ToolResult
 from ..messages import Message
-from ..shortening import media_in
+from ..shortening import media_in, with_blocks
+from ..tools import TOOL_NAME
 
 AUTHOR = "agent"
 """The key in `Message.extra` of the name of the agent that wrote a message or called its tool."""
 
 NO_RESULT = "This call has no result: the run was stopped first. The tool may or may not have acted."
+_EMPTY = "[No reply.]"
 _AGAIN = "It is your turn again. Go on with the task."
 
 
@@ -60,11 +62,35 @@ def conversation_for(name: str, messages: Sequence[Message]) -> list[Message]:
         if message.extra.get(AUTHOR, name) == name:
             if message.role == "assistant":
                 ask_again()
-            seen.append(message)
+            seen.append(_sendable(message))
         elif report := as_plain_text(message):
             seen.append(Message.user(f"For context: {report}", *media_in(message)))
     ask_again()
     return with_pending_results(seen)
+
+
+def _sendable(message: Message) -> Message:
+    """Some providers give replies that they refuse to get back: an empty one, or a call with a bad name."""
+    if message.role == "assistant" and all(
+        isinstance(block, Reasoning) or (isinstance(block, Text) and not block.text.strip())
+        for block in message.blocks
+    ):
+        extra = {key: value for key, value in message.extra.items() if key == AUTHOR}
+        return Message(role="assistant", blocks=[Text(text=_EMPTY)], extra=extra)
+    for block in message.blocks:
+        if isinstance(block, ToolCall | ToolResult) and _is_misnamed(block):
+            return with_blocks(message, _renamed)
+    return message
+
+
+def _is_misnamed(block: ToolCall | ToolResult) -> bool:
+    """A result may leave its name out."""
+    return not TOOL_NAME.fullmatch(block.name) and (isinstance(block, ToolCall) or block.name != "")
+
+
+def _renamed(block: Block) -> Block:
+    misnamed = isinstance(block, ToolCall | ToolResult) and _is_misnamed(block)
+    return block.model_copy(update={"name": "invalid_name"}) if misnamed else block
 
 
 def as_plain_text(message: Message) -> str:

@@ -6,13 +6,16 @@ A conversation only grows, so whatever a model refuses in one turn would fail ev
 from __future__ import annotations
 
 import hashlib
+import json
 from collections.abc import Sequence
+from functools import partial
 
 from pydantic import BaseModel
 
-from ..blocks import Block, Media, Text, ToolResult
+from ..blocks import Block, Media, Text, ToolCall, ToolResult
 from ..errors import ContextOverflow, ModelError
 from ..messages import Message
+from ..providers.failures import is_filtered
 from ..shortening import SHORTEST, media_in, shortened, with_blocks, with_notes, with_short_results
 
 
@@ -23,7 +26,9 @@ class Omissions(BaseModel):
     """
 
     earlier_chars: int | None = None
-    """The length to which each text and tool result of earlier turns is cut."""
+    """The length to which each text, tool call and tool result of earlier turns is cut."""
+    unanswered: bool = False
+    """Whether notes replace the inputs and tool results on which earlier turns ended."""
     media: list[str] = []
     """The digests of the media that become notes."""
 
@@ -32,23 +37,28 @@ class Omissions(BaseModel):
         sent = list(messages)
         if self.media:
             sent = [with_notes(message, lambda media: _digest(media) in self.media) for message in sent]
+        for place in _unanswered(sent) if self.unanswered else ():
+            sent[place] = _withheld(sent[place])
         if limit := self.earlier_chars:
             for place in _earlier_turns(sent):
-                sent[place] = with_blocks(
-                    with_short_results(sent[place], limit),
-                    lambda block: shortened(block, limit) if isinstance(block, Text) else block,
-                )
+                sent[place] = with_blocks(with_short_results(sent[place], limit), partial(_cut, limit))
         return sent
 
-    def after(self, error: Exception, messages: Sequence[Message]) -> tuple[Omissions, str] | None:
+    def after(
+        self, error: Exception, messages: Sequence[Message], on_thread: bool
+    ) -> tuple[Omissions, str] | None:
         """What more to leave out after this error, and a sentence that says so. None if nothing helps."""
         sent = self.apply(messages)
         if isinstance(error, ContextOverflow):
             blocks = [block for place in _earlier_turns(sent) for block in sent[place].blocks]
-            if (longest := max(map(_length, blocks), default=0)) > SHORTEST:
+            longest = max(map(_length, blocks), default=0)
+            # Arguments that were cut grow again when they are quoted as JSON.
+            if (longest := min(longest, self.earlier_chars or longest)) > SHORTEST:
                 limit = max(longest // 2, SHORTEST)
                 reason = f"Texts of earlier turns are cut to {limit:,} characters."
                 return self.model_copy(update={"earlier_chars": limit}), reason
+        elif on_thread and is_filtered(error) and not self.unanswered and _unanswered(sent):
+            return self.model_copy(update={"unanswered": True}), "Notes replace what was never answered."
         elif not _may_be_about_media(error):
             return None
         # The newest media goes last, so that one bad file does not hide all later ones from the model.
@@ -72,7 +82,36 @@ def _earlier_turns(messages: Sequence[Message]) -> list[int]:
     return [place for place in range(latest) if messages[place].role != "system"]
 
 
+def _unanswered(messages: Sequence[Message]) -> list[int]:
+    """The places of the inputs and tool results after which a turn ended, and which no model has accepted."""
+    places: list[int] = []
+    waiting: list[int] = []
+    for place, message in enumerate(messages):
+        if message.role in ("user", "assistant"):
+            places += waiting if message.role == "user" else []
+            waiting = []
+        if message.role in ("user", "tool") and not message.extra.get("summary"):
+            waiting.append(place)
+    return places
+
+
+def _withheld(message: Message) -> Message:
+    note = [Text(text="[This is left out, since the provider's content filter refused the conversation.]")]
+    results = [result.model_copy(update={"content": note}) for result in message.tool_results]
+    return message.model_copy(update={"blocks": results or note})
+
+
+def _cut(limit: int, block: Block) -> Block:
+    if isinstance(block, ToolCall) and len(block.arguments) > limit:
+        # Servers parse past calls, so the arguments must stay a JSON object.
+        arguments = {"cut_arguments": shortened(Text(text=block.arguments), limit).text}
+        return block.model_copy(update={"arguments": json.dumps(arguments, ensure_ascii=False)})
+    return shortened(block, limit) if isinstance(block, Text) else block
+
+
 def _length(block: Block) -> int:
+    if isinstance(block, ToolCall):
+        return len(block.arguments)
     return len(block.text) if isinstance(block, Text | ToolResult) else 0
 
 

@@ -62,7 +62,7 @@ class Recovery:
                 edit = _diff(self.view.history(ctx.state), shorter)
                 emit_progress(ctx, "retry", f"The conversation is shortened. {_describe_failure(error)}")
                 raise RetryTask(0, carry | {"input" if carry.get("input") else "history": edit})
-        if more := omissions.after(error, self.capped(turn.messages)):
+        if more := omissions.after(error, self.capped(turn.messages), ctx.thread is not None):
             emit_progress(ctx, "retry", f"{more[1]} {_describe_failure(error)}")
             raise RetryTask(0, carry | {"omissions": more[0].model_dump()})
         if isinstance(error, ContextOverflow):

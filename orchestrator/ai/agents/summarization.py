@@ -10,9 +10,10 @@ from typing import Any
 from orchestrator import Context, GraphError
 
 from ..blocks import Text
-from ..errors import ContextOverflow, InvalidOutput
+from ..errors import ContextOverflow, InvalidOutput, ModelError
 from ..messages import Message
 from ..models import ChatModel, own_options
+from ..providers.failures import is_filtered
 from ..shortening import MAX_RESULT_CHARS, SHORTEST, shortened, with_short_results
 from .base import check_count
 from .history import as_plain_text
@@ -76,7 +77,7 @@ class Summarization:
             turn.messages = [with_short_results(message, limit) for message in messages]
 
     def _replace_older(self, turn: AgentTurn, room: int, key: str, ctx: Context) -> bool:
-        """Summarize all but the last messages that fit in `room` tokens. False if there is nothing to do."""
+        """Summarize all but the last messages that fit in `room` tokens. False if nothing has changed."""
         messages = turn.messages
         first = next((n for n, message in enumerate(messages) if message.role != "system"), len(messages))
         cuts = [n for n in range(first, len(messages)) if messages[n].role != "tool"]
@@ -88,7 +89,14 @@ class Summarization:
             return False
         texts = [shortened(Text(text=as_plain_text(message)), MAX_RESULT_CHARS) for message in older]
         # If a later hook interrupts, this hook runs again on resuming. `once` saves a second summary.
-        summary = Message.user(ctx.once(f"{key} {first} {cut}", lambda: self._summarize(texts, ctx)))
+        try:
+            summary = Message.user(ctx.once(f"{key} {first} {cut}", lambda: self._summarize(texts, ctx)))
+        except ModelError as error:
+            # These would come again in every later turn, and the whole conversation may still fit.
+            if not isinstance(error, InvalidOutput) and not is_filtered(error):
+                raise
+            emit_progress(ctx, "retry", f"The conversation goes on without a summary. {error}")
+            return False
         summary.extra["summary"] = True
         turn.messages = [*messages[:first], summary, *messages[cut:]]
         return True
@@ -112,16 +120,23 @@ class Summarization:
             texts = [Text(text=summary), *texts[middle:]]
 
     def _ask(self, conversation: str, ctx: Context) -> str:
-        request = [Message.system(self._prompt), Message.user(conversation)]
+        reply = self._reply(self._prompt, conversation, ctx)
+        if reply.truncated and (words := len(reply.text.split())):
+            # Text without spaces has few words, so the characters are limited too.
+            limit = f"Use at most {words // 2 + 1} words and {len(reply.text) // 2 + 1} characters."
+            shorter = self._reply(f"{self._prompt}\n\n{limit}", conversation, ctx)
+            reply = shorter if shorter.text.strip() else reply
+        if not reply.text.strip():
+            raise InvalidOutput("The summary was empty. The summarizing model may need a higher max_tokens.")
+        ending = "\n[The summary was cut off here, and the rest is lost.]" if reply.truncated else ""
+        return f"A summary of the conversation so far:\n{reply.text}{ending}"
+
+    def _reply(self, prompt: str, conversation: str, ctx: Context) -> Message:
+        request = [Message.system(prompt), Message.user(conversation)]
         # The run's options are meant for the agent's model. Here they could select another model, or cut the
         # summary short.
         options: Any = {**own_options(self._model, ctx), "tools": None, "tool_choice": None}
         reply = self._model.invoke(request, ctx, **options)
         if reply.usage:
             emit_progress(ctx, "usage", reply.usage)
-        if reply.truncated or not reply.text.strip():
-            raise InvalidOutput(
-                "The summary of the conversation was empty or cut off, so the history is unchanged. "
-                "Give the summarizing model a higher max_tokens."
-            )
-        return f"A summary of the conversation so far:\n{reply.text}"
+        return reply

@@ -9,6 +9,7 @@ from ..blocks import Block, ToolCall
 from ..errors import ModelError
 from ..messages import Message, Usage
 from ..models import ChatModel, ModelOptions
+from ..prices import cache_writes
 from .endpoint import OPENAI, Endpoint, Json, Service
 
 CHOICES = ("auto", "none", "required")
@@ -50,6 +51,9 @@ class HostedModel(ChatModel):
 
     def _last_chunk(self, answer: Json, usage: Usage | None, finish_reason: str) -> Message:
         extra = {**self._origin, "model": answer.get("model"), "response_id": answer.get("id")}
+        counts = answer.get("usage") or {}
+        details = counts.get("prompt_tokens_details") or counts.get("input_tokens_details") or {}
+        extra |= cache_writes(details.get("cache_write_tokens"))
         return Message(role="assistant", usage=usage, finish_reason=finish_reason, extra=without_none(extra))
 
     def _refuse(self, what: str, code: str | None = None) -> ModelError:

@@ -31,6 +31,14 @@ _OVERFLOW_WORDS = re.compile(
 )
 _MEDIA_WORDS = re.compile("(image|audio|video) input is not supported|support (image|audio|video|file) input")
 
+_FILTER_CODES = re.compile("contentfilter|contentpolicy|invalidprompt|sensitivecontent|datainspection")
+
+
+def is_filtered(error: Exception) -> bool:
+    """Whether the provider's content filter refused the request."""
+    code = error.code if isinstance(error, ModelError) else None
+    return bool(_FILTER_CODES.search(str(code).lower().replace("_", "")))
+
 
 def classify(error: Mapping[str, Any], text: str, status: int | None, wait: float | None) -> ModelError:
     """The exception for a provider's `error` object, with `text` as its message.

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from support.cluster import wait_until
 from support.provider import Provider, Reply, Status, Verbatim, claude
 
-from orchestrator import Chain, FileStore
+from orchestrator import Chain, Client, FileStore, NodeFailed
 from orchestrator.ai import (
     Agent,
     ContextOverflow,
@@ -155,6 +155,39 @@ def test_options_media_and_structured_output(provider, model):
 def test_a_cut_off_reply_is_truncated(provider, model):
     provider.script(Reply("And so", truncated=True))
     assert concat_messages(model.stream("Hi")).truncated
+
+
+@pytest.mark.parametrize("streams", [False, True])
+def test_a_paused_reply_is_continued(provider, model, streams):
+    provider.script(Reply("One. ", "Hm.", paused=True), Reply("Two. ", paused=True), Reply("Three."))
+    reply = concat_messages(model.stream("Hi")) if streams else model.invoke("Hi")
+    assert (reply.text, reply.reasoning, reply.finish_reason) == ("One. Two. Three.", "Hm.", "stop")
+    assert (reply.usage.input_tokens, reply.usage.output_tokens) == (30, 15)
+    _, so_far = provider.requests[2].body["messages"]
+    assert [each["type"] for each in so_far["content"]] == ["thinking", "redacted_thinking", "text", "text"]
+
+
+def test_a_reply_that_pauses_without_end_fails_and_is_counted(provider, model):
+    provider.script(*[Reply("More. ", paused=True)] * 11)
+    with Client.local(agent := Agent("a", model)) as client:
+        with pytest.raises(NodeFailed, match="still paused after 11 requests"):
+            (run := client.submit(agent, "Hi")).result()
+        assert (run.usage().total_tokens, len(provider.requests)) == (11 * 15, 11)
+
+
+@pytest.mark.parametrize(("lifetime", "factor"), [("5m", 1.25), ("1h", 2)])
+def test_cache_writes_have_their_own_price(provider, model, lifetime, factor):
+    none = {"input_tokens": 0, "cache_read_input_tokens": 0}
+    kept = {"ephemeral_5m_input_tokens": 0, "ephemeral_1h_input_tokens": 0}
+    kept[f"ephemeral_{lifetime}_input_tokens"] = 1000
+    written = {"cache_creation_input_tokens": 1000, "cache_creation": kept}
+    costs = []
+    with Client.local(agent := Agent("a", model)) as client:
+        for usage in {}, {"input_tokens": 1000}, written:
+            provider.script(Reply("Hi.", usage=none | usage))
+            (run := client.submit(agent, "Hi")).result()
+            costs.append(run.usage().cost)
+    assert costs[2] - costs[0] == pytest.approx(factor * (costs[1] - costs[0])) and costs[1] > costs[0]
 
 
 def test_media_that_the_provider_lacks_becomes_a_note(provider, model):

@@ -5,10 +5,10 @@ import json
 import pytest
 from support.cluster import Cluster
 from support.commands import http, in_process
-from support.provider import Reply, Status
+from support.provider import Raw, Reply, Status
 
-from orchestrator import Budget, BudgetExceeded, Chain, Client
-from orchestrator.ai import OpenAIChat, OpenAIEmbedder, OpenAIResponses
+from orchestrator import Budget, BudgetExceeded, Chain, Client, Meter, NodeFailed, Usage
+from orchestrator.ai import OpenAIChat, OpenAIEmbedder, OpenAIResponses, register_price
 
 
 @pytest.mark.parametrize("kind", [OpenAIChat, OpenAIResponses])
@@ -28,6 +28,27 @@ def test_every_form_of_a_call_is_counted_priced_and_held_to_the_budget(provider,
         (usage,) = run.usage().by_model.values()
     assert (usage.calls, len(provider.requests)) == (3, 4)
     assert 0 < usage.cost < usage.total_tokens * 1e-4
+
+
+def usage_of(node):
+    with Client.local(graph := Chain(str, object).append(node).compile("spend")) as client:
+        (run := client.submit(graph, "Hi")).result()
+        return run.usage()
+
+
+def test_cache_reads_and_writes_have_the_users_prices(provider):
+    register_price("caching", input=1e3, output=0, cached_input=1e2, cache_write=1e4)
+    usage = {"prompt_tokens": 111, "prompt_tokens_details": {"cached_tokens": 100, "cache_write_tokens": 1}}
+    provider.script(Raw({"id": "1", "choices": [{"message": {"content": "Hi"}}], "usage": usage}))
+    model = OpenAIChat("caching", base_url=provider.url, api_key="k")
+    assert usage_of(lambda text: model.invoke(text).text).cost == pytest.approx(0.03)
+
+
+def test_a_call_that_is_counted_by_hand_gets_its_total_and_no_senseless_cost():
+    used = Usage(input_tokens=5, output_tokens=2)
+    assert usage_of(lambda _: Meter.of().end_model_call("own", used)).total_tokens == 7
+    with pytest.raises(NodeFailed, match=r"cannot have used .* at a cost of nan"):
+        usage_of(lambda _: Meter.of().end_model_call("own", used, float("nan")))
 
 
 def test_embeddings_are_counted(provider):

@@ -270,7 +270,7 @@ def test_a_summarizer_that_is_no_model_is_refused_before_the_history_is_long():
 def test_an_empty_summary_loses_no_history(runner):
     shorten = Summarization(ScriptedModel([" "]), max_tokens=10, keep=1)
     history = [Message.user("A long question. " * 9), Message.assistant("Yes."), Message.user("Sure?")]
-    run = runner(Agent("a", ScriptedModel([]), middleware=[shorten])).run(history)
-    with pytest.raises(NodeFailed, match="history is unchanged"):
-        run.result()
-    assert run.state().messages == history
+    run = runner(Agent("a", ScriptedModel(["Sure."]), middleware=[shorten])).run(history)
+    assert run.result().text == "Sure."
+    assert run.state().messages[:-1] == history
+    assert ["summary was empty" in event.data for event in run if event.kind == "retry"] == [True]

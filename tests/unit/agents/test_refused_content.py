@@ -15,6 +15,7 @@ from orchestrator.ai import (
     ModelRetry,
     ModelUnavailable,
     ParallelAgent,
+    Reasoning,
     Summarization,
 )
 from orchestrator.ai.testing import ScriptedModel, tool_call
@@ -116,6 +117,77 @@ def test_a_summarizers_outage_during_an_overflow_is_retried():
     summaries = Summarization(ScriptedModel([ModelUnavailable("Down."), "Summary."]))
     agent = Agent("a", small(5000), middleware=[summaries], retry=ModelRetry(1, delay=0))
     assert agent.invoke([Message.user(PAGE), Message.user("And?")]).text == "Done."
+
+
+@pytest.mark.parametrize("obeys", [True, False])
+def test_a_summary_that_is_cut_off_is_asked_for_again_and_then_stands(runner, obeys):
+    def summarize(messages, _):
+        if obeys and "at most 11 words" in messages[0].text:
+            return "Short."
+        return Message.assistant("word " * 20).model_copy(update={"finish_reason": "length"})
+
+    summaries = Summarization(ScriptedModel(summarize), max_tokens=200, keep=1)
+    agents = runner(Agent("a", small(5000), middleware=[summaries]))
+    for _ in range(3):
+        assert (run := agents.run("Hello. " * 70, thread="t")).result().text == "Done."
+    assert run.state().messages[0].text.endswith("Short." if obeys else "the rest is lost.]")
+
+
+@pytest.mark.parametrize("text", ["word ", '"\\'])
+def test_the_arguments_of_earlier_calls_are_cut_too(runner, text):
+    def reply(messages, _):
+        calls = [call for message in messages for call in message.tool_calls]
+        if sum(len(call.arguments) for call in calls if call.parse_arguments()) > 3000:
+            return ContextOverflow("Too long.")
+        return "Done." if calls else tool_call("fetch", text=text * 5000)
+
+    agents = runner(Agent("a", ScriptedModel(reply), [fetch]))
+    with pytest.raises(NodeFailed, match="ContextOverflow"):
+        agents.run("Write.", thread="t").result()
+    assert agents.run("Never mind.", thread="t").result().text == "Done."
+    with pytest.raises(NodeFailed, match="ContextOverflow"):  # Cutting comes to an end.
+        always = Agent("b", ScriptedModel(lambda *_: ContextOverflow("Too long.")))
+        always.invoke([Message.assistant(tool_call("fetch", text=text * 5000)), Message.user("Hi")])
+
+
+def filtering(messages, _):
+    if any("Head." in message.text for message in messages):
+        return ModelError("Filtered.", status=400, code="content_filter")
+    return tool_call("fetch") if messages[-1].text == "Fetch!" else "Done."
+
+
+@pytest.mark.parametrize("summaries", [[], [Summarization(ScriptedModel(filtering), max_tokens=9, keep=1)]])
+@pytest.mark.parametrize("first", ["Fetch!", PAGE], ids=["result", "input"])
+def test_a_content_filter_fails_its_own_turn_and_no_later_one(runner, first, summaries):
+    agents = runner(Agent("a", model := ScriptedModel(filtering), [fetch], middleware=summaries))
+    with pytest.raises(NodeFailed, match="Filtered"):
+        agents.run(first, thread="t").result()
+    for text in "Never mind.", "Hello?":
+        assert agents.run(text, thread="t").result().text == "Done."
+    told = [message.text for message in model.calls[-1].messages]
+    assert told[-3:] == ["Never mind.", "Done.", "Hello?"] and "content filter" in told[-4]
+
+
+def test_without_a_thread_nothing_is_kept_from_a_content_filter():
+    with pytest.raises(NodeFailed, match="Filtered"):
+        Agent("a", ScriptedModel(filtering)).invoke([Message.user(PAGE), Message.user("Translate it.")])
+
+
+@pytest.mark.parametrize("empty", [Message.assistant(), " ", Reasoning(text="Hm.")])
+def test_an_empty_reply_goes_back_as_a_note(runner, empty):
+    agents = runner(Agent("a", model := ScriptedModel([empty, "Yes."])))
+    assert [agents.run("Hi", thread="t").result().text.strip() for _ in range(2)] == ["", "Yes."]
+    assert [message.text for message in model.calls[1].messages] == ["Hi", "[No reply.]", "Hi"]
+
+
+@pytest.mark.parametrize("name", ["multi_tool_use.parallel", "", "x" * 65])
+def test_a_call_with_a_name_that_no_tool_can_have_goes_back_renamed(name):
+    Agent("a", model := ScriptedModel([[tool_call(name), tool_call("fetch")], "Sorry."]), [fetch]).invoke(
+        "Hi"
+    )
+    _, reply, result, _ = model.calls[1].messages
+    assert [call.name for call in reply.tool_calls] == ["invalid_name", "fetch"]
+    assert result.tool_results[0].name in ("invalid_name", "") and name in result.text
 
 
 def test_parallel_agents_recover_apart():

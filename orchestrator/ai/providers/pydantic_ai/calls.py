@@ -7,12 +7,14 @@ import os
 import queue
 import threading
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
 
 from pydantic_ai import exceptions
 from pydantic_ai.direct import model_request, model_request_stream
+from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.models import Model
 
 from ...errors import ContextOverflow, ModelError, ModelUnavailable, RateLimited
@@ -30,6 +32,7 @@ _PASSING = (
     exceptions.ModelServerError,
     exceptions.ModelUnavailableError,
 )
+_MOST_PAUSES = 10
 _loop_lock = threading.Lock()
 
 
@@ -46,14 +49,26 @@ def call(
     }
     chunks: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
 
-    async def request() -> Message:
+    async def ask(history: list[ModelMessage]) -> ModelResponse:
         if not stream:
-            return reader.finish(await model_request(model, sent, **arguments))
-        async with model_request_stream(model, sent, **arguments) as events:
+            return await model_request(model, history, **arguments)
+        async with model_request_stream(model, history, **arguments) as events:
             async for event in events:
                 if chunk := reader.event(event):
                     chunks.put(chunk)
-            return reader.finish(events.get())
+            return events.get()
+
+    async def request() -> Message:
+        """Anthropic pauses a long search, and goes on when it is sent the reply so far."""
+        reply, pauses = await ask(sent), 0
+        # A reply with a delay is a background job, which is not continued in this way.
+        while reply.state == "suspended" and model.continuation_delay(reply) is None:
+            chunks.put(reader.pause(reply))
+            if (pauses := pauses + 1) > _MOST_PAUSES:
+                raise ModelError(f"The reply of {reply.model_name} was still paused after {pauses} requests.")
+            more = await ask([*sent, reply])
+            reply = replace(more, parts=[*reply.parts, *more.parts], usage=reply.usage + more.usage)
+        return reader.finish(reply)
 
     with _loop_lock:
         future = asyncio.run_coroutine_threadsafe(request(), _loop(os.getpid()))

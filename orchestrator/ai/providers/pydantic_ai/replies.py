@@ -11,6 +11,7 @@ from pydantic_ai import messages as theirs
 from ...blocks import Block, Media, Reasoning, Text, ToolCall, UnknownBlock
 from ...errors import ModelUnavailable
 from ...messages import Message, Usage
+from ...prices import cache_writes
 from ..base import chunk, without, without_none
 
 PART = "part"
@@ -24,14 +25,16 @@ class ReplyReader:
         self._origin = origin
         self._sent: dict[int, list[str]] = {}
         self._named: set[int] = set()
+        self._earlier = 0
+        """How many parts came before the last pause. The events after it count from 0 again."""
 
     def event(self, event: theirs.ModelResponseStreamEvent) -> Message | None:
         """The chunk that one streamed event adds, if any."""
         if isinstance(event, theirs.PartStartEvent):
-            return chunk(self._caught_up(event.index, event.part))
+            return chunk(self._caught_up(self._earlier + event.index, event.part))
         if not isinstance(event, theirs.PartDeltaEvent):
             return None
-        index, delta = event.index, event.delta
+        index, delta = self._earlier + event.index, event.delta
         text = getattr(delta, "content_delta", None) or getattr(delta, "args_delta", None)
         if not text or not isinstance(text, str) or index not in self._sent:
             return None
@@ -40,6 +43,11 @@ class ReplyReader:
             return chunk(ToolCall(index=index, arguments=text))
         block = Text if isinstance(delta, theirs.TextPartDelta) else Reasoning
         return chunk(block(index=index, text=text))
+
+    def pause(self, response: theirs.ModelResponse) -> Message:
+        """A chunk with the tokens so far, which count even if the rest of the reply fails."""
+        self._earlier = len(response.parts)
+        return self._facts(response)
 
     def finish(self, response: theirs.ModelResponse) -> Message:
         """The chunk that completes the reply."""
@@ -51,6 +59,9 @@ class ReplyReader:
         finish: str = response.finish_reason or "stop"
         if finish in ("stop", "tool_call"):
             finish = "tool_calls" if any(isinstance(block, ToolCall) for block in blocks) else "stop"
+        return self._facts(response).model_copy(update={"blocks": blocks, "finish_reason": finish})
+
+    def _facts(self, response: theirs.ModelResponse) -> Message:
         counts = response.usage
         usage = Usage(
             input_tokens=counts.input_tokens,
@@ -61,7 +72,8 @@ class ReplyReader:
         )
         extra = {"model": response.model_name, "response_id": response.provider_response_id}
         extra = without_none({**self._origin, **extra, "provider_name": response.provider_name})
-        return Message(role="assistant", blocks=blocks, usage=usage, finish_reason=finish, extra=extra)
+        extra |= cache_writes(counts.cache_write_tokens, counts.cache_write_1h_tokens)
+        return Message(role="assistant", usage=usage, extra=extra)
 
     def _caught_up(self, index: int, part: theirs.ModelResponsePart, whole: bool = False) -> Block:
         """A fragment with the text of `part` that has not gone out yet."""
