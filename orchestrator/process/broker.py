@@ -9,7 +9,7 @@ import json
 import secrets
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from celery import Celery
@@ -38,6 +38,8 @@ CONTROL_PATTERN, EVENTS_PATTERN = ":celery:/{db}.celery.pidbox", ":celery:/{db}.
 # name, which autoscalers watch, so 0 is for the backlog.
 _URGENT, _NORMAL = -1, 0
 _SEPARATOR = "\x06\x16"
+
+_compact = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def queue_key(namespace: str, queue: str, *, urgent: bool = False) -> str:
@@ -118,10 +120,16 @@ class Broker:
     def send(self, dispatches: Sequence[Dispatch]) -> None:
         """Send one Celery task for each dispatch, in one batch. After an error, any of them may be sent."""
 
+        messages: dict[str, list[str]] = {}
+        for dispatch in dispatches:
+            name = dispatch.queue + (f"{_SEPARATOR}{_URGENT}" if dispatch.urgent else "")
+            messages.setdefault(name, []).append(_message(dispatch))
+
         def publish(producer: Producer) -> None:
-            with producer.batch() if dispatches[1:] else nullcontext():
-                for dispatch in dispatches:
-                    _publish(producer, dispatch)
+            with producer.channel.conn_or_acquire() as redis, redis.pipeline(transaction=False) as pipeline:
+                for name, texts in messages.items():
+                    pipeline.lpush(name, *texts)  # kombu's client adds the namespace.
+                pipeline.execute()
 
         if dispatches:
             self._use(publish)
@@ -156,7 +164,6 @@ class Broker:
             try:
                 self._connection = self._app.connection_for_write()
                 self._producer = Producer(self._connection.channel(), auto_declare=False)
-                self._producer.channel.min_priority = _URGENT
                 return action(self._producer)
             except (KombuError, RedisError, OSError) as error:
                 self._disconnect()
@@ -171,25 +178,23 @@ class Broker:
             connection.release()
 
 
-def _publish(producer: Producer, dispatch: Dispatch) -> None:
-    """Celery's message protocol 2, without the optional fields that `apply_async` spends its time on."""
+def _message(dispatch: Dispatch) -> str:
+    """Celery's message protocol 2 in kombu's envelope, without optional fields: Redis writes each to disk."""
     arguments = [dispatch.run_id, dispatch.task_id, dispatch.graph, dispatch.node, dispatch.step]
-    producer.publish(
-        json.dumps([arguments, {}, None]),
-        content_type="application/json",
-        content_encoding="utf-8",
-        routing_key=dispatch.queue,
-        priority=_URGENT if dispatch.urgent else _NORMAL,
-        headers={
-            "lang": "py",
-            "task": TASK_NAME,
-            # A revoke names only this id, and must lead to the run.
-            "id": f"{dispatch.run_id}.{secrets.token_hex(6)}",
-            "shadow": f"{dispatch.graph}.{show_path(dispatch.node)}",
-            "argsrepr": f"run {dispatch.run_id}, step {dispatch.step}",
-            "kwargsrepr": "{}",
-            "sent_at": dispatch.sent_at,
-        },
+    tag = secrets.token_hex(6)
+    headers = {
+        "task": TASK_NAME,
+        "id": f"{dispatch.run_id}.{tag}",  # A revoke names only this id, and must lead to the run.
+        "shadow": f"{dispatch.graph}.{show_path(dispatch.node)}",
+        "argsrepr": f"run {dispatch.run_id}, step {dispatch.step}",
+        "sent_at": dispatch.sent_at,
+    }
+    properties: dict[str, Any] = {"delivery_tag": tag, "delivery_info": {"routing_key": dispatch.queue}}
+    if dispatch.urgent:
+        properties["priority"] = _URGENT
+    body = _compact([arguments, {}, None])
+    return _compact(
+        {"body": body, "content-type": "application/json", "headers": headers, "properties": properties}
     )
 
 
