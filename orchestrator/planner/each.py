@@ -11,16 +11,20 @@ from ..graph.each import Failure
 from ..graph.plan import EachBody, show_path
 from ..limits import MAX_FAN_OUT
 from ..protocol.actions import AdvanceEach, StartItem
-from ..protocol.expressions import Inline, Stored, value_ids
-from ..protocol.ids import ChildId, item_id, name_in_parent, parent_of
+from ..protocol.expressions import Inline, Stored, ValueExpr, value_ids
+from ..protocol.format import from_json, to_json
+from ..protocol.ids import ChildId, ValueId, item_id, name_in_parent, parent_of
+from ..protocol.records import Value
 from ..protocol.scopes import Result, Scope
-from ..values.codec import Tree
+from ..values.codec import Tree, dumps
 from ..values.trees import to_bytes
 from . import scopes, sizes, state
 from .transition import Transition
 
 ITEMS_PER_TRANSITION = 500
 """A commit is one Redis script, during which Redis serves nobody else."""
+
+_LARGE_LIST_BYTES, _ITEMS_PER_PAGE = 2**18, 100
 
 
 def read_items(transition: Transition, scope: Scope) -> None:
@@ -40,8 +44,29 @@ def read_items(transition: Transition, scope: Scope) -> None:
     if not stored_as_list:
         scope.items = transition.put(items)
     scope.size = len(items)
+    at_once = min(_body(transition, scope).max_concurrency or scope.size, ITEMS_PER_TRANSITION)
+    stored = scope.items.id if isinstance(scope.items, Stored) else None
+    if scope.size > at_once and stored and transition.reads.weight(stored) > _LARGE_LIST_BYTES:
+        _store_pages(transition, scope, items)
     transition.log("scope_started", {"items": scope.size}, name, scope.step)
     transition.push(AdvanceEach(scope.id))
+
+
+def _store_pages(transition: Transition, scope: Scope, items: list[Tree]) -> None:
+    """Spare the transitions that start later items from reading the whole list."""
+    scope.pages = transition.new_id()
+    for page, first in enumerate(range(0, len(items), _ITEMS_PER_PAGE)):
+        inputs = [to_json(ValueExpr, transition.put(item)) for item in items[first : first + _ITEMS_PER_PAGE]]
+        transition.store_value(ValueId(f"{scope.pages}p{page}"), Value(dumps(inputs)))
+
+
+def _input_of(transition: Transition, scope: Scope, index: int) -> ValueExpr:
+    assert scope.items
+    if scope.pages is None:
+        return transition.put(transition.whole(scope.items, scope.path)[index])
+    page, place = divmod(index, _ITEMS_PER_PAGE)
+    input: ValueExpr = from_json(ValueExpr, transition.reads.tree(ValueId(f"{scope.pages}p{page}"))[place])
+    return input
 
 
 def advance(transition: Transition, scope: Scope) -> None:
@@ -62,9 +87,9 @@ def advance(transition: Transition, scope: Scope) -> None:
 def start_item(transition: Transition, item: ChildId) -> None:
     scope = transition.scope(parent_of(item))
     if scope is not None and scope.items:
-        tree = transition.whole(scope.items, scope.path)[int(name_in_parent(item))]
-        path = [*scope.path, _route(transition, scope, tree)]
-        child = scopes.Child(item, path, transition.put(tree), scope.state, scope.step)
+        input = _input_of(transition, scope, int(name_in_parent(item)))
+        path = [*scope.path, _route(transition, scope, input)]
+        child = scopes.Child(item, path, input, scope.state, scope.step)
         scopes.start_child(transition, scope, child)
 
 
@@ -143,12 +168,13 @@ def _body(transition: Transition, scope: Scope) -> EachBody:
     return body
 
 
-def _route(transition: Transition, scope: Scope, item: Tree) -> str:
+def _route(transition: Transition, scope: Scope, input: ValueExpr) -> str:
     """The key of the node that gets this item."""
     each = _body(transition, scope)
     route = each.route
     if route is None:
         return next(iter(each.routes))
+    item = transition.whole(input, scope.path)
 
     def run() -> Any:
         extra = [state.decoded(transition, scope, scope.state)] if route.takes_state else []

@@ -242,7 +242,9 @@ class Transition:
         return self._store("" if self.lease.run.thread is None else THREAD_VALUE, Value(dumps(tree), base))
 
     def _store(self, prefix: str, value: Value) -> ValueId:
-        value_id = ValueId(prefix + self.new_id())
+        return self.store_value(ValueId(prefix + self.new_id()), value)
+
+    def store_value(self, value_id: ValueId, value: Value) -> ValueId:
         self.reads.add(value_id, value)
         self.commit.values[value_id] = value
         return value_id

@@ -94,6 +94,8 @@ class Scope:
     # For an `Each`
 
     items: ValueExpr | None = None
+    pages: str | None = None
+    """For a large list, the start of the ids of the values that each hold the inputs of some of its items."""
     size: int = 0
     started: int = 0
     finished: int = 0

@@ -141,6 +141,16 @@ def test_a_route_picks_the_node_of_each_item(backend):
     assert backend.invoke(routed, ["a1", "w", "g", "a2"]) == ["a1a", "each/w", "each/g/in", "a2a"]
 
 
+paged = over(
+    "paged", Each({"a": appends("a"), "b": str.upper}, route=lambda text: text[0], max_concurrency=60)
+)
+
+
+def test_each_item_of_a_large_list_gets_its_own_input(backend):
+    texts = [f"{'ab'[index % 2]}{index}" * (1 if index % 3 else 3000) for index in range(110)]
+    assert backend.invoke(paged, texts) == [f"{text}a" if text[0] == "a" else text.upper() for text in texts]
+
+
 def test_a_route_must_name_one_of_its_nodes(backend):
     with pytest.raises(InvalidBranch, match="chose 'z', but its nodes are 'w', 'a', 'g'"):
         backend.invoke(routed, ["z"])

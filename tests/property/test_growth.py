@@ -9,7 +9,7 @@ import pytest
 
 SCENARIOS = [
     *("dag_row_sum", "dag_diamonds_list", "loop_stream", "pregel_wide_stream"),
-    *("each_sum", "each_max_concurrency", "each_pipeline"),
+    *("each_sum", "each_max_concurrency", "each_pipeline", "each_beyond_the_cache"),
     *("questions_at_once", "questions_one_by_one", "node_options", "turns"),
 ]
 

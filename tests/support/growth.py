@@ -53,13 +53,13 @@ class PacedStore(MemoryStore):
             self._quiet.add(claim.token)
         return super().report(claim, *arguments, quiet=quiet, **keywords)
 
-    def leases(self, graphs, wait, most):
+    def leases(self, graphs, wait, most, holder=""):
         with self._state as state:
             offered = [state.runs[next(iter(line))] for line in state.offered.values() if line]
             news = offered[0].news.values() if offered else ()
             quiet = sum(1 for _ in takewhile(lambda message: message.token in self._quiet, news))
             inbox.MAX_LEASE_MESSAGES = min(quiet + 1, MAX_LEASE_MESSAGES)  # The process is a fork.
-            return inbox.take(state, graphs, 1)
+            return inbox.take(state, graphs, 1, holder)
 
     def commit(self, lease, commit):
         sent = super().commit(lease, commit)

@@ -10,6 +10,7 @@ from typing import Annotated, Any, NamedTuple
 
 from orchestrator import END, START, Chain, Context, Each, Graph, Interrupted, Limit, Merge, Retry, Workflow
 from orchestrator.cli import timeline
+from orchestrator.store import cache
 
 SCENARIOS = {}
 
@@ -268,6 +269,14 @@ SCENARIOS["each_pipeline_at_once"] = lambda size: streamed_pairs(size, size)
 def each_failures(size):
     builder = Chain(list[int], int).append(Each(fails_once, on_error="collect")).append(lambda all: len(all))
     return one_run(builder, list(range(size)), size)
+
+
+@scenario
+def each_beyond_the_cache(size):
+    """As when other runs, or other coordinators, leave the list in no cache."""
+    cache.VALUES_PER_OWNER = 0  # The process is a fork.
+    builder = Chain(list[str], list[int]).append(Each(len, max_concurrency=2))
+    return one_run(builder, ["x" * 10_000] * size, [10_000] * size)
 
 
 @scenario
