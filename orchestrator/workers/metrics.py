@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterable, Mapping
 
 from celery.worker import state
 from celery.worker.request import Request
 from prometheus_client import Gauge, Histogram
 
-from ..graph.plan import show_path
+from ..graph.plan import Plan, Work, show_path
 from ..process.monitoring import BUCKETS
 
 WAIT = Histogram("orchestrator_queue_wait_seconds", "From sending to a slot.", ["queue"], buckets=BUCKETS)
@@ -18,6 +19,16 @@ BUSY.set_function(lambda: len(state.active_requests))
 STUCK = Gauge(
     "orchestrator_stuck_slots", "Slots lost to a blocked event loop, or to nodes that will not stop."
 )
+
+
+def start_at_zero(plans: Mapping[str, Plan], queues: Iterable[str]) -> None:
+    """Make each series before its first task, since `rate` cannot see a series being born."""
+    for queue in queues:
+        WAIT.labels(queue)
+    for graph, plan in plans.items():
+        for path, node in plan.walk():
+            if isinstance(node.body, Work):
+                NODE.labels(graph, show_path(path))
 
 
 class MeteredRequest(Request):  # type: ignore[misc]

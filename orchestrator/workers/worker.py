@@ -33,7 +33,7 @@ from ..process.settings import Settings
 from ..protocol.records import Member
 from ..streams import django_orm
 from .consumer import Batching, Consumer, take_over_commands
-from .metrics import STUCK
+from .metrics import STUCK, start_at_zero
 from .pool import TaskPool
 from .task import NodeTask, Runners
 from .watchdog import CHECKS_PER_LEASE
@@ -90,6 +90,8 @@ class Worker(worker.Worker):  # type: ignore[misc]
         queues = [queue.strip() for queue in settings.queues.split(",") if queue.strip()]
         options.update(queues=options.get("queues") or queues, without_mingle=True, without_gossip=True)
         super().__init__(app=app, hostname=name, **options)
+        if settings.metrics_port is not None:
+            start_at_zero(self._plans, app.amqp.queues.consume_from)
 
     def on_consumer_ready(self, consumer: Consumer) -> None:
         member = self._member()

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from support.cluster import wait_until
-from support.commands import http
+from support.cluster import Cluster, wait_until
+from support.commands import APP, http
 
 from orchestrator.errors import NodeFailed, OrchestratorError
 from orchestrator.process.monitoring import endpoints
@@ -14,11 +14,13 @@ from orchestrator.process.settings import Settings
 ROOT = Path(__file__).parents[3]
 
 
+def scrape(cluster):
+    return [http(f"{node.monitor}/metrics")[1] for node in cluster.nodes if node.monitor]
+
+
 def samples(cluster):
-    texts = [http(f"{node.monitor}/metrics")[1] for node in cluster.nodes if node.monitor]
-    return [
-        each for text in texts for family in text_string_to_metric_families(text) for each in family.samples
-    ]
+    families = [family for text in scrape(cluster) for family in text_string_to_metric_families(text)]
+    return [each for family in families for each in family.samples]
 
 
 def total(cluster, name, **labels):
@@ -56,12 +58,20 @@ def test_metrics_count_what_happened_and_name_no_run(live, tmp_path):
     exported = {each.name for each in everything if each.name.startswith("orchestrator_")}
     for queries in ("prometheus/alerts.yaml", "kubernetes/autoscaler.yaml"):
         assert set(re.findall(r"orchestrator_\w+", (ROOT / "deploy" / queries).read_text())) <= exported
-    families = {
-        re.sub(r"_(bucket|count|sum)$", "", name) for name in exported if not name.endswith("_created")
-    }
+    declared = re.findall(r"# TYPE (orchestrator_\w+)", "".join(scrape(live)))
+    families = {name for name in declared if not name.endswith("_created")}
     assert (
         set(re.findall(r"orchestrator_\w+", (ROOT / "docs/reference/monitoring.md").read_text())) == families
     )
+
+
+def test_a_workers_series_exist_before_its_first_task(redis_url, namespace):
+    with Cluster(APP, redis_url, namespace, metrics_port=0) as cluster:
+        cluster.add_worker(queues="default,gpu")
+        found = {(each.name, *sorted(each.labels.values())): each.value for each in samples(cluster)}
+    assert found["orchestrator_queue_wait_seconds_count", "gpu"] == 0
+    assert found["orchestrator_node_seconds_count", "flaky", "work"] == 0
+    assert found["orchestrator_node_seconds_count", "all_gated", "work"] == 0
 
 
 def test_a_port_that_is_taken_is_named():
