@@ -46,6 +46,8 @@ class Attempt:
         self.log_start = 0
         """The length of the run's log when the attempt began."""
         self.time_limit: TimeLimit | None = None
+        self.held_up: Callable[[], float] = lambda: 0
+        """See `TimeLimit`. Only a worker measures it."""
         self._lock = threading.Lock()
         self._writers: list[Wakeup] = []
         """The routine that is writing, and then those that wait for their turn."""

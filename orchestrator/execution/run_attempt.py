@@ -60,7 +60,7 @@ def run_attempt(
     timed_out: list[OrchestratorError] = []
     if node.policy.timeout is not None:
         expire = partial(_time_out, attempt, invocation, node, timed_out)
-        attempt.time_limit = TimeLimit(node.policy.timeout, lambda: run_detached(expire()))
+        attempt.time_limit = TimeLimit(node.policy.timeout, lambda: run_detached(expire()), attempt.held_up)
     yield from invocation.call()
     failure: OrchestratorError | None = None
     try:

@@ -17,11 +17,12 @@ class TimeLimit:
     """Calls `on_expiry` once a node has worked for `seconds`, unless the limit is cancelled first.
 
     A provisional task also waits for its producers, as it would not in a run that does not stream. That time
-    is left out, so that the node times out in both kinds of run or in neither.
+    is left out, so that the node times out in both kinds of run or in neither. So is the time that
+    `held_up` gives, which is how long other nodes have kept this one from running so far.
     """
 
-    def __init__(self, seconds: float, on_expiry: Callable[[], None]) -> None:
-        self._left, self._on_expiry = seconds, on_expiry
+    def __init__(self, seconds: float, on_expiry: Callable[[], None], held_up: Callable[[], float]) -> None:
+        self._left, self._on_expiry, self._held_up = seconds - held_up(), on_expiry, held_up
         self._counted_until = time.monotonic()
         self._waits: list[float] = []
         """When each current wait ends at the latest. A node may abandon a read, and never resume its wait."""
@@ -57,7 +58,7 @@ class TimeLimit:
             self._count()
             if self._cancelled:
                 return
-            if self._left > 0:
-                self._timer = background.after(max(self._left, _SHORTEST_CHECK_SECONDS), self._check)
+            if (left := self._left + self._held_up()) > 0:
+                self._timer = background.after(max(left, _SHORTEST_CHECK_SECONDS), self._check)
                 return
         self._on_expiry()

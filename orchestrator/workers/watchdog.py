@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from ..execution.attempt import Attempt
@@ -27,6 +28,12 @@ _MOST_NAMES = 3
 MOST_LAG_SECONDS, MANY_CALLS = 0.25, 64
 """An event loop is overloaded if a callback waits longer than this, and more calls than this are on it."""
 
+SAMPLE_SECONDS = 0.05
+"""How often the event loop is looked at while a node has a timeout. A shorter block may go unseen."""
+
+STALL_SECONDS = 0.25
+"""A longer gap between two samples means that a call held the GIL, or that the process was frozen."""
+
 
 @dataclass(eq=False)
 class _Watched:
@@ -36,6 +43,8 @@ class _Watched:
     has_blocked: bool = False
     """Whether it has blocked the loop. It is then not evicted, or two could evict each other for ever."""
     evicted: bool = False
+    held_up: float = 0
+    """For how long others have kept the event loop from it."""
 
     def __str__(self) -> str:
         return f"the node {show_path(self.attempt.spec.path)!r} of the graph {self.graph!r}"
@@ -56,22 +65,28 @@ class Watchdog:
         self._held: list[_Watched] = []
         self._probe: _LoopProbe | None = None
         self._blocker: _Watched | None = None
+        self._hold_ups: _HoldUps | None = None
         self.loop_is_blocked = False
 
     def start(self) -> None:
         """Begin to watch the event loop, in a process that runs nodes."""
         self._probe = _LoopProbe(background.event_loop())
+        self._hold_ups = _HoldUps(self._runtime, self._probe)
 
     @contextmanager
     def watching(self, graph: str, attempt: Attempt) -> Iterator[None]:
         """Surround an attempt, in a context of its own."""
         _current.set(watched := _Watched(graph, attempt))
         attempt.on_stop(lambda: watched.over or self._stopped_at.setdefault(watched, time.monotonic()))
+        if self._hold_ups:
+            attempt.held_up = partial(self._hold_ups.of, watched)
         try:
             yield
         finally:
             watched.over = True
             self._stopped_at.pop(watched, None)
+            if self._hold_ups:
+                self._hold_ups.forget(watched)
 
     @property
     def held_slots(self) -> int:
@@ -115,7 +130,7 @@ class Watchdog:
         # Counting checks, and not seconds, leaves out the time for which the whole process was frozen.
         blocked = probe.check() >= CHECKS_PER_LEASE
         if blocked and not self.loop_is_blocked:
-            self._blocker = probe.running_attempt()
+            self._blocker = probe.owner_of(probe.running_task())
             if self._blocker:
                 self._blocker.has_blocked = True
             who = self._blocker.fields() if self._blocker else {}
@@ -123,11 +138,64 @@ class Watchdog:
         elif self.loop_is_blocked and not blocked:
             log.info("event loop is running again")
         self.loop_is_blocked = blocked
-        for call in self._runtime.calls.copy() if blocked else ():
-            each = call.context.get(_current)
-            if each and not (each.has_blocked or each.evicted or each.attempt.stopped):
+        for each in _bystanders(self._runtime) if blocked else ():
+            if not each.evicted:
                 each.evicted = True
                 run_detached(each.attempt.evict())
+
+
+def _bystanders(runtime: Runtime) -> set[_Watched]:
+    """The attempts that need the event loop, and have never been found to block it for a lease."""
+    on_loop = (call.context.get(_current) for call in runtime.calls.copy())
+    return {each for each in on_loop if each and not (each.has_blocked or each.attempt.stopped)}
+
+
+class _HoldUps:
+    """Measures how long attempts wait for an event loop that another keeps, so that their timeouts can too.
+
+    It takes samples, and only while an attempt that has asked is running.
+    """
+
+    def __init__(self, runtime: Runtime, probe: _LoopProbe) -> None:
+        self._runtime, self._probe = runtime, probe
+        self._lock = threading.Lock()
+        self._asking: set[_Watched] = set()
+        self._sampled_at: float | None = None
+        self._seen: object = None
+
+    def of(self, watched: _Watched) -> float:
+        with self._lock:
+            if not watched.over:
+                self._asking.add(watched)
+            if self._sampled_at is None:
+                self._sampled_at, self._seen = time.monotonic(), None
+                background.after(SAMPLE_SECONDS, self._tick)
+            elif time.monotonic() > self._sampled_at + SAMPLE_SECONDS:  # After a stall, the tick may be late.
+                self._sample(self._sampled_at)
+            return watched.held_up
+
+    def forget(self, watched: _Watched) -> None:
+        with self._lock:
+            self._asking.discard(watched)
+
+    def _tick(self) -> None:
+        with self._lock:
+            if self._asking and self._sampled_at is not None:
+                self._sample(self._sampled_at)
+                background.after(SAMPLE_SECONDS, self._tick)
+            else:
+                self._sampled_at = None
+
+    def _sample(self, since: float) -> None:
+        now = self._sampled_at = time.monotonic()
+        task = self._probe.running_task()
+        before, self._seen = self._seen, (task, self._probe.ask())
+        # A block that has no owner may be any attempt's own, so it excuses none.
+        owner = self._probe.owner_of(task)
+        lost = now - since if owner and before == self._seen else now - since - STALL_SECONDS
+        if lost > 0:
+            for each in _bystanders(self._runtime) - {owner}:
+                each.held_up += lost
 
 
 class _LoopProbe:
@@ -143,25 +211,31 @@ class _LoopProbe:
 
     def check(self) -> int:
         """For how many checks in a row the loop has not moved. A loop that is only behind does move."""
-        task = asyncio.current_task(self._loop)
+        task = self.running_task()
         self._stuck_checks = 0 if self._answered or task is not self._task else self._stuck_checks + 1
         self._task, self._answered = task, False
-        self.lag()
+        self.ask()
         return self._stuck_checks
 
     def lag(self) -> float:
-        """How long a callback has lately had to wait. Each call starts a new measurement, if none is on."""
-        now = time.monotonic()
+        """How long a callback has lately had to wait."""
+        return max(self._lag, time.monotonic() - self.ask())
+
+    def ask(self) -> float:
+        """Send the loop a callback, unless one is still waiting. Gives the time at which it was sent."""
         if (asked_at := self._asked_at) is None:
-            asked_at = self._asked_at = now
-            self._loop.call_soon_threadsafe(self._answer, now)
-        return max(self._lag, now - asked_at)
+            asked_at = self._asked_at = time.monotonic()
+            self._loop.call_soon_threadsafe(self._answer, asked_at)
+        return asked_at
 
     def _answer(self, asked_at: float) -> None:
         self._lag, self._asked_at, self._answered = time.monotonic() - asked_at, None, True
 
-    def running_attempt(self) -> _Watched | None:
-        return self._owners.get(self._task) if self._task else None
+    def running_task(self) -> asyncio.Task[Any] | None:
+        return asyncio.current_task(self._loop)
+
+    def owner_of(self, task: asyncio.Task[Any] | None) -> _Watched | None:
+        return self._owners.get(task) if task else None
 
     def running_lines(self) -> list[str]:
         """Where the loop's thread is, from the innermost frame out to the node."""

@@ -7,10 +7,8 @@ import time
 
 from orchestrator import END, START, Chain, Graph
 
-NODE_SECONDS = 8
-"""Over two leases of the chaos run. Until a worker notices that its event loop is blocked, which takes more
-than a lease, the timeouts of the other async nodes there go on counting.
-"""
+NODE_SECONDS = 4
+"""Longer than the chaos run's lease, so that a worker notices the node."""
 
 
 def echo(how: str) -> str:

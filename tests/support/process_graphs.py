@@ -1,6 +1,7 @@
 """Graphs for the tests of processes. A node that is given a folder waits there for a file named `open`."""
 
 import asyncio
+import ctypes
 import os
 import time
 import uuid
@@ -36,6 +37,29 @@ def gate(folder: str) -> int:
     while not (Path(folder) / "open").exists():
         time.sleep(0.01)
     return os.getpid()
+
+
+async def in_a_hurry(folder: str) -> int:
+    """Needs a little more time once the gate is open."""
+    await agate(folder)
+    await asyncio.sleep(0.1)
+    return os.getpid()
+
+
+async def block_after_an_arrival(folders: list[str]) -> int:
+    while not arrivals(folders[0]):
+        await asyncio.sleep(0.01)
+    return gate(folders[1])
+
+
+async def hold_the_gil(folder: str) -> None:
+    """Waits for another node to arrive, and opens its gate only after it has held the GIL for 2 s."""
+    while not arrivals(folder):
+        await asyncio.sleep(0.01)
+    ctypes.PyDLL(None).sleep(2)
+    open_gate(folder)
+    time.sleep(0.2)
+    await asyncio.sleep(3600)
 
 
 async def agate(folder: str) -> int:
@@ -163,6 +187,10 @@ awaiting = single("awaiting", agate)
 all_awaiting = single("all_awaiting", Each(agate))
 blocking = single("blocking", careless)
 blocking_too_long = single("blocking_too_long", careless, timeout=0.2)
+hurried = single("hurried", in_a_hurry, timeout=1)
+holding_the_gil = single("holding_the_gil", hold_the_gil, timeout=1)
+blocking_in_a_while = single("blocking_in_a_while", block_after_an_arrival)
+hanging_longer = single("hanging_longer", gate, timeout=1.5)
 hanging = single("hanging", gate, timeout=0.2)
 leaving_a_thread = single("leaving_a_thread", leave_a_thread, timeout=0.2)
 failing = single("failing", refuse)

@@ -75,6 +75,31 @@ def test_a_node_that_blocks_the_loop_for_a_while_finishes_and_the_worker_recover
     assert probes(worker) == [200, 200]
 
 
+def test_a_timeout_stands_still_while_another_node_keeps_the_loop(redis_url, namespace, tmp_path_factory):
+    """The lease is so long that the worker never gives the loop up."""
+    with Cluster(APP, redis_url, namespace, lease_seconds=120) as cluster:
+        cluster.add_coordinator(wait=False)
+        worker, client = cluster.add_worker(slots=8), cluster.client()
+        blocked, waiting, later, never = (tmp_path_factory.mktemp("gate") for _ in range(4))
+        blocker = client.submit("blocking_in_a_while", [str(waiting), str(blocked)])
+        runs = [client.submit("hurried", str(waiting))]
+        wait_until(lambda: arrivals(blocked))
+        runs.append(client.submit("hurried", str(waiting)))
+        hopeless = client.submit("hurried", str(never))
+        time_out(cluster, "hanging_longer", blocked)  # A sync node, whose timeout is the longer one.
+        open_gate(waiting)
+        open_gate(blocked)
+        assert [run.result(timeout=60) for run in (blocker, *runs)] == [worker.pid] * 3
+        with pytest.raises(NodeFailed, match="no result within 1 s"):
+            hopeless.result(timeout=60)
+
+        hog = client.submit("holding_the_gil", str(later))
+        run = client.submit("hurried", str(later))
+        with pytest.raises(NodeFailed, match="no result within 1 s"):
+            hog.result(timeout=60)
+        assert run.result(timeout=60) == worker.pid
+
+
 def test_slots_of_dead_attempts_are_shown_and_a_drain_waits_only_for_live_ones(cluster, tmp_path_factory):
     never, later = tmp_path_factory.mktemp("never"), tmp_path_factory.mktemp("later")
     full = cluster.add_worker(slots=1)
