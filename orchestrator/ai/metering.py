@@ -110,10 +110,14 @@ class MeteredRequest:
             self._meter.cancel_model_call()
         elif self._meter.counts:
             name = self._name or str(reply.extra.get("model") or self._unnamed)
-            # Most providers report tokens last. A reply that broke off before that must not end a budget.
-            usage = reply.usage or (None if error is None else Usage())
-            cost = cost_of(usage, name, reply.extra) if usage else None
-            self._meter.end_model_call(name, usage, cost)
+            if reply.usage:
+                self._meter.end_model_call(name, reply.usage, cost_of(reply.usage, name, reply.extra))
+            elif error is None:
+                self._meter.end_model_call(name, None)
+            else:
+                # Most providers report the tokens last, and with them the name that has a price. A reply that
+                # broke off before that must not end a budget.
+                self._meter.end_model_call(name, Usage(), 0)
 
     def _facts(self, reply: Message) -> dict[str, Any]:
         extra, usage = reply.extra, reply.usage

@@ -126,6 +126,8 @@ def _outcome(invocation: NodeInvocation, node: ResolvedNode) -> Outcome:
 
 def _failed(attempt: Attempt, node: ResolvedNode, error: BaseException) -> tuple[Outcome, OrchestratorError]:
     where = {"node": show_path(attempt.spec.path), "step": attempt.spec.step}
+    if type(error) is errors.BudgetExceeded and error.run_id:  # A graph in the node spends its budget.
+        error = errors.BudgetExceeded(text_of(error)).with_traceback(error.__traceback__)
     # An error that names a run came out of another graph, which the node itself called.
     if issubclass(type(error), _VALUE_ERRORS) and (own := cast(OrchestratorError, error)).run_id is None:
         text = text_of(own) if own.node else f"{node.label}: {text_of(own)}"

@@ -18,6 +18,9 @@ from ..messages import Message
 from ..providers.failures import is_filtered
 from ..shortening import SHORTEST, media_in, shortened, with_blocks, with_notes, with_short_results
 
+_FEWEST_TURNS = 3
+"""The user's question may be followed by two corrections of an invalid answer, which look like turns."""
+
 
 class Omissions(BaseModel):
     """What is left out for one model, for the rest of a run. The conversation itself keeps everything.
@@ -27,6 +30,8 @@ class Omissions(BaseModel):
 
     earlier_chars: int | None = None
     """The length to which each text, tool call and tool result of earlier turns is cut."""
+    turns: int | None = None
+    """How many of the latest turns are sent. Each message from the user counts as beginning one."""
     unanswered: bool = False
     """Whether notes replace the inputs and tool results on which earlier turns ended."""
     media: list[str] = []
@@ -42,6 +47,10 @@ class Omissions(BaseModel):
         if limit := self.earlier_chars:
             for place in _earlier_turns(sent):
                 sent[place] = with_blocks(with_short_results(sent[place], limit), partial(_cut, limit))
+        if self.turns and len(starts := _turn_starts(sent)) > self.turns:
+            note = Message.user("[The earlier messages are left out, since the conversation is too long.]")
+            older = slice(starts[0], starts[-self.turns])
+            sent[older] = [*(each for each in sent[older] if each.role == "system"), note]
         return sent
 
     def after(
@@ -64,7 +73,11 @@ class Omissions(BaseModel):
         # The newest media goes last, so that one bad file does not hide all later ones from the model.
         groups = [digests for message in sent if (digests := {*map(_digest, media_in(message))})]
         if not groups:
-            return None
+            turns = self.turns or len(_turn_starts(sent))
+            if not (on_thread and isinstance(error, ContextOverflow)) or turns <= _FEWEST_TURNS:
+                return None
+            turns = max(turns // 2, _FEWEST_TURNS)
+            return self.model_copy(update={"turns": turns}), f"Only the latest {turns:,} turns are sent."
         refused = set().union(*groups) - groups[-1] or groups[-1]
         return self.model_copy(update={"media": [*self.media, *sorted(refused)]}), "Notes replace media."
 
@@ -80,6 +93,10 @@ def _earlier_turns(messages: Sequence[Message]) -> list[int]:
     """The places of the messages before the user's latest, other than system messages."""
     latest = max((place for place, message in enumerate(messages) if message.role == "user"), default=0)
     return [place for place in range(latest) if messages[place].role != "system"]
+
+
+def _turn_starts(messages: Sequence[Message]) -> list[int]:
+    return [n for n, each in enumerate(messages) if each.role == "user" and not each.extra.get("summary")]
 
 
 def _unanswered(messages: Sequence[Message]) -> list[int]:

@@ -7,8 +7,8 @@ from support.cluster import Cluster
 from support.commands import http, in_process
 from support.provider import Raw, Reply, Status
 
-from orchestrator import Budget, BudgetExceeded, Chain, Client, Meter, NodeFailed, Usage
-from orchestrator.ai import OpenAIChat, OpenAIEmbedder, OpenAIResponses, register_price
+from orchestrator import Budget, BudgetExceeded, Chain, Client, Meter, NodeFailed, Retry, Usage
+from orchestrator.ai import Agent, OpenAIChat, OpenAIEmbedder, OpenAIResponses, register_price
 
 
 @pytest.mark.parametrize("kind", [OpenAIChat, OpenAIResponses])
@@ -49,6 +49,27 @@ def test_a_call_that_is_counted_by_hand_gets_its_total_and_no_senseless_cost():
     assert usage_of(lambda _: Meter.of().end_model_call("own", used)).total_tokens == 7
     with pytest.raises(NodeFailed, match=r"cannot have used .* at a cost of nan"):
         usage_of(lambda _: Meter.of().end_model_call("own", used, float("nan")))
+
+
+def test_a_broken_reply_of_a_deployment_does_not_end_a_budget_of_cost(provider):
+    """A deployment's name has no price. The model's, which comes with the last chunk, has."""
+    said = {"id": "1", "model": "gpt-4o", "choices": [{"delta": {"content": "Hi"}}]}
+    end = {**said, "choices": [{"finish_reason": "stop"}], "usage": {"prompt_tokens": 10}}
+    provider.script(Raw([said]), Raw([said, end]))
+    agent = Agent("a", OpenAIChat("deployed", base_url=provider.url, api_key="k"), budget=Budget(cost=1))
+    with Client.local(agent) as client:
+        assert (run := client.submit(agent, "Hi", stream=True)).result().text == "Hi"
+        assert run.usage().calls == 2 and run.usage().cost > 0
+
+
+def test_a_budget_that_is_spent_in_a_nodes_own_graph_is_not_retried(provider):
+    inner, attempts = Agent("a", OpenAIChat("m", base_url=provider.url, api_key="k")), []
+    chain = Chain(str, object).append(
+        lambda text: inner.invoke(attempts.append(text) or text), retry=Retry(3)
+    )
+    with pytest.raises(BudgetExceeded, match="model_calls=0"):
+        chain.compile(budget=Budget(model_calls=0)).invoke("Hi")
+    assert attempts == ["Hi"]
 
 
 def test_embeddings_are_counted(provider):

@@ -150,6 +150,19 @@ def test_the_arguments_of_earlier_calls_are_cut_too(runner, text):
         always.invoke([Message.assistant(tool_call("fetch", text=text * 5000)), Message.user("Hi")])
 
 
+def test_a_thread_of_many_short_messages_loses_its_oldest_turns(runner):
+    agents = runner(Agent("a", model := small(1000), instruction="Be brief."))
+    texts = [f"{number} " + "." * 120 for number in range(9)]
+    for text in texts:
+        run = agents.run(text, thread="t")
+        assert run.result().text == "Done."
+    instruction, note, *rest = (message.text for message in model.calls[-1].messages)
+    assert (instruction, rest[::2]) == ("Be brief.", texts[-4:]) and "left out" in note
+    assert len(run.state().messages) == 18
+    with pytest.raises(NodeFailed, match="ContextOverflow"):  # Without a thread, all messages are the input.
+        agents.run(run.state().messages).result()
+
+
 def filtering(messages, _):
     if any("Head." in message.text for message in messages):
         return ModelError("Filtered.", status=400, code="content_filter")
