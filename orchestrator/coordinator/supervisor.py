@@ -11,9 +11,11 @@ import sys
 import threading
 import time
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ..logs import log
+from ..process.descendants import children_of, kill_trees
 from .board import Board, Entry, Stage
 from .link import MAIN, SPARE, Assign, Begin, Link, Post, Quarantine, Ready, Recover, Recovered, Replace, Stop
 from .notes import Note
@@ -34,10 +36,13 @@ QUARANTINE_PROCESSES = 4
 RESTART_SECONDS = 1.0
 """The pause after a child that could not start."""
 
+EXIT_SECONDS = 10.0
+"""How long a child may take to end once its work is done. Python waits for any thread of users' code."""
+
 _MOST_NOTES = 200
 """For one death. Few enough that sending them to a process which hangs cannot block."""
 
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
 @dataclass(eq=False)
@@ -74,12 +79,15 @@ class Supervisor:
         """Each stays until it is answered, since the main process may die of another run meanwhile."""
         self._start_at = 0.0
         self._keeps_spare = False
+        self._orphans = self._newly_adopted = children_of(os.getpid())
+        """Children of this process that it did not fork: since two ticks ago, and since the last."""
 
     def run(self) -> Post | None:
         """Like `os.fork`, this returns in each child, with its post. Here it gives None once all have ended.
 
         If the first child cannot start, it has said why, and this exits with the same code.
         """
+        _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # The programs that a child has started pass to this process.
         post, ticked = self._fork(MAIN, first=True), time.monotonic()
         while post is None:
             stopping = self._stopping.is_set()
@@ -89,6 +97,7 @@ class Supervisor:
             for child in list(self._children):
                 if self._is_running(child):
                     self._watch(child, seconds)
+            self._reap_orphans()
             self._end_quarantines()
             for child in self._children:
                 self._direct(child, stopping)
@@ -116,8 +125,7 @@ class Supervisor:
             return None
         for connection in (ours, *(child.post.link.connection for child in self._children)):
             connection.close()
-        if sys.platform == "linux":  # A child that hangs could not notice that its link has closed.
-            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # A child that hangs could not notice its link closing.
         return post
 
     def _receive(self) -> None:
@@ -149,12 +157,25 @@ class Supervisor:
         elif pid:
             self._children.remove(child)
             child.post.link.connection.close()
+            if status or child.wants_successor:
+                kill_trees(self._adopted() - self._orphans)
             self._on_end(child, os.waitstatus_to_exitcode(status))
             return False
         return not child.frozen
 
+    def _adopted(self) -> set[int]:
+        return children_of(os.getpid()) - {child.pid for child in self._children}
+
+    def _reap_orphans(self) -> None:
+        adopted = self._adopted()
+        # A child hands over its programs as it dies, a moment before `waitpid` shows its end.
+        self._orphans, self._newly_adopted = adopted & self._newly_adopted, adopted
+        for pid in adopted:
+            with suppress(ChildProcessError):
+                os.waitpid(pid, os.WNOHANG)
+
     def _watch(self, child: _Child, seconds: float) -> None:
-        """Kill a child that hangs in a call, or that cannot end because of a call that it left running."""
+        """Kill a child that hangs in a call, or that cannot end because users' code is still running."""
         entries, pulse = child.post.board.entries(), child.post.board.pulse
         before = child.silences if pulse == child.pulse else {}
         child.pulse = pulse
@@ -172,9 +193,9 @@ class Supervisor:
             if silence >= limit:
                 child.hung = True
                 os.kill(child.pid, signal.SIGKILL)
-        if child.leaving and child.wants_successor and not entries:
+        if child.leaving and not entries:
             child.lingered += seconds
-            if child.lingered > self._patience:
+            if child.lingered > (self._patience if child.wants_successor else EXIT_SECONDS):
                 os.kill(child.pid, signal.SIGKILL)
 
     def _on_end(self, child: _Child, code: int) -> None:
@@ -259,6 +280,11 @@ class Supervisor:
             for child in self._children
             if child.post.number == number and not child.wants_successor and not child.leaving
         ]
+
+
+def _prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value))
 
 
 def _may_have_hung(entries: list[Entry], pulse: float) -> list[Entry]:

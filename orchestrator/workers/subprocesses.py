@@ -15,6 +15,7 @@ from ..errors import NodeFailed
 from ..execution.attempt import Attempt
 from ..execution.runner import Perform
 from ..logs import log
+from ..process.descendants import children_of, kill_trees
 from ..process.settings import Settings
 from ..protocol.messages import Outcome
 from ..streams import background
@@ -123,10 +124,15 @@ class Subprocesses:
         with subprocess.Popen(command, stdin=subprocess.PIPE, env=environment, text=True) as child:
             wanted = set(group)
 
+            def kill() -> None:
+                if child.poll() is None:
+                    kill_trees(children_of(child.pid))
+                    child.kill()
+
             def forget(suspect: _Suspect) -> None:
                 wanted.discard(suspect)
                 if not wanted:
-                    background.after(GRACE_SECONDS, child.kill)
+                    background.after(GRACE_SECONDS, kill)
 
             for each in group:
                 each.attempt.on_stop(partial(forget, each))

@@ -17,6 +17,7 @@ from ..execution.attempt import Attempt
 from ..execution.runner import Perform, TaskRunner
 from ..logs import log
 from ..process.connect import open_store
+from ..process.descendants import children_of, kill_trees
 from ..process.loading import load_app
 from ..process.log_output import configure_logging
 from ..process.settings import Settings
@@ -55,7 +56,13 @@ class Supervision:
 @contextmanager
 def _exiting_if_stuck(attempt: Attempt) -> Iterator[None]:
     over = threading.Event()
-    attempt.on_stop(lambda: background.after(GRACE_SECONDS, lambda: over.is_set() or os._exit(0)))
+
+    def exit_unless_over() -> None:
+        if not over.is_set():
+            kill_trees(children_of(os.getpid()))
+            os._exit(0)
+
+    attempt.on_stop(lambda: background.after(GRACE_SECONDS, exit_unless_over))
     try:
         yield
     finally:

@@ -5,6 +5,8 @@ import os
 import re
 import resource
 import signal
+import subprocess
+import threading
 import time
 from dataclasses import dataclass
 
@@ -33,6 +35,16 @@ def act(how):
             pass
     elif how == "sleep":
         time.sleep(3600)
+    elif how.startswith("run a program"):
+        program = subprocess.Popen(["sh", "-c", "sleep 3600 & echo $!; wait"], stdout=subprocess.PIPE)
+        for pid in (program.pid, int(program.stdout.readline())):
+            probe.record("program", pid)
+        act("crash") if how.endswith("and crash") else program.wait()
+    elif how == "start a daemon":
+        probe.record("daemon", subprocess.Popen(["sleep", "100"], start_new_session=True).pid)
+        act("sleep")
+    elif how == "leave a thread":
+        threading.Thread(target=time.sleep, args=(3600,), daemon=False).start()
     elif how == "wait":
         probe.wait("go")
     return how
@@ -95,6 +107,7 @@ merging = (
 items = (
     Chain(list[str], list).append(Each({"echo": echo}, route=route, on_error="collect")).compile(name="items")
 )
+node = Chain(str, str).append(act, timeout=1).compile(name="node")
 unsent = Chain(str, str).append(echo).compile(name="unsent")
 
 _send = Broker.send

@@ -55,6 +55,16 @@ def fleet(workers, redis_url):
         cluster.close()
 
 
+def start_with(cluster, constant):
+    """Start a coordinator with one of its supervisor's constants changed."""
+    program = (
+        f"import orchestrator.cli as c, orchestrator.coordinator.supervisor as s; s.{constant}; c.main()"
+    )
+    coordinator = cluster.start("coordinator", [sys.executable, "-c", program, "coordinator"])
+    wait_until(lambda: coordinator.logs("coordinator ready"))
+    return coordinator
+
+
 def is_gone(pid):
     try:
         return ") Z " in Path(f"/proc/{pid}/stat").read_text()
@@ -97,6 +107,40 @@ def test_a_hostile_condition_fails_its_run_alone_and_leaves_nothing_running(flee
     children = coordinator.children()
     coordinator.terminate()
     assert coordinator.wait() == 0 and all(map(is_gone, children))
+
+
+def test_the_programs_of_a_call_end_with_its_process_unless_they_are_daemons(fleet):
+    _, client = fleet()
+    for how, error in [
+        ("start a daemon", TIMED_OUT),
+        ("run a program", TIMED_OUT),
+        ("run a program and crash", KILLED),
+    ]:
+        with pytest.raises(NodeFailed, match=error):
+            client.submit("condition", how).result(timeout=60)
+    assert len(probe.values("program")) >= 4
+    wait_until(lambda: not any(Path(f"/proc/{pid}").exists() for pid in probe.values("program")))
+    for pid in probe.values("daemon"):
+        assert not is_gone(pid)
+        os.kill(pid, signal.SIGKILL)
+
+
+def test_the_programs_of_a_node_end_with_its_prefork_process(redis_url, namespace):
+    with started(redis_url, namespace) as cluster:
+        cluster.add_coordinator(wait=False)
+        cluster.add_worker(slots=1, pool="prefork")
+        with pytest.raises(NodeFailed, match="TimeoutError"):
+            cluster.client().submit("node", "run a program").result(timeout=60)
+        wait_until(lambda: [is_gone(pid) for pid in probe.values("program")] == [True, True])
+
+
+def test_a_thread_that_a_call_has_left_does_not_keep_a_coordinator_from_stopping(redis_url, namespace):
+    with started(redis_url, namespace) as cluster:
+        coordinator = start_with(cluster, "EXIT_SECONDS = 1")
+        cluster.client().submit("items", ["leave a thread"])
+        [pid] = wait_until(lambda: probe.values("leave a thread"))
+        coordinator.terminate()
+        assert coordinator.wait() == 0 and is_gone(pid)
 
 
 def test_a_call_that_kills_counts_as_one_that_raised(fleet):
@@ -201,11 +245,8 @@ def test_the_tasks_that_a_dead_process_did_not_send_wait_for_no_sweep(fleet):
 
 
 def test_a_quarantine_ends(redis_url, namespace):
-    program = "import orchestrator.cli as c, orchestrator.coordinator.supervisor as s; "
-    program += "s.QUARANTINE_SECONDS = 1; c.main()"
     with started(redis_url, namespace) as cluster:
-        coordinator = cluster.start("coordinator", [sys.executable, "-c", program, "coordinator"])
-        wait_until(lambda: coordinator.logs("coordinator ready"))
+        coordinator = start_with(cluster, "QUARANTINE_SECONDS = 1")
         cluster.client().submit("items", ["crash"]).result(timeout=60)
         wait_until(lambda: coordinator.logs("graph is no longer quarantined"))
         wait_until(lambda: len(coordinator.children()) == 1)
