@@ -1,9 +1,11 @@
 """Hosted models' calls in a run's usage, in `runs show`, in the metrics and in spans."""
 
+import asyncio
 import json
+import threading
 
 import pytest
-from support.cluster import Cluster
+from support.cluster import Cluster, wait_until
 from support.commands import http, in_process
 from support.provider import Raw, Reply, Status
 
@@ -28,6 +30,25 @@ def test_every_form_of_a_call_is_counted_priced_and_held_to_the_budget(provider,
         (usage,) = run.usage().by_model.values()
     assert (usage.calls, len(provider.requests)) == (3, 4)
     assert 0 < usage.cost < usage.total_tokens * 1e-4
+
+
+def test_a_request_that_is_cancelled_while_the_model_works_counts(provider):
+    model, over = OpenAIChat("m", base_url=provider.url, api_key="k"), threading.Event()
+    provider.script(lambda _: over.wait(30) and "Late.")
+
+    async def impatient(text: str) -> str:
+        first = asyncio.ensure_future(model.ainvoke(text))
+        await asyncio.to_thread(wait_until, lambda: provider.requests)
+        first.cancel()
+        await asyncio.wait([first])
+        over.set()
+        return (await model.ainvoke(text)).text
+
+    graph = Chain(str, str).append(impatient).compile("impatient", budget=Budget(model_calls=1))
+    with Client.local(graph) as client:
+        with pytest.raises(BudgetExceeded):
+            (run := client.submit(graph, "Hi")).result()
+        wait_until(lambda: run.usage().calls == 1)
 
 
 def usage_of(node):
