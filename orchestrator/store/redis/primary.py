@@ -13,7 +13,7 @@ import redis
 from redis.crc import key_slot
 
 from ...streams.forking import ForkAware
-from .nodes import connected_to, greet, slot_owner
+from .nodes import Unsuitable, connected_to, greet, slot_owner
 from .sentinels import Promoting, SentinelWatch
 from .url import Node, masked, parse
 
@@ -114,7 +114,10 @@ class Primary(ForkAware):
         for candidate in list(self._candidates):
             try:
                 with connected_to(self.address, candidate) as connection:
-                    self.clustered = greet(connection).clustered
+                    clustered = greet(connection).clustered
+                    if not clustered and len(self.address.hosts) > 1:
+                        raise Unsuitable("it is not in cluster mode, so the URL may name only one host")
+                    self.clustered = clustered
                     if not self.clustered:
                         return candidate
                     owner, nodes = slot_owner(connection, key_slot(self.prefix.encode()))

@@ -1,6 +1,7 @@
 """The forms of a Redis URL.
 
 redis://[[user]:password@]host[:port][/db]
+redis://[[user]:password@]host[:port],host[:port]  (nodes of one cluster, also with rediss://)
 rediss://[[user]:password@]host[:port][/db][?ssl_ca_certs=FILE&ssl_certfile=FILE&ssl_keyfile=FILE]
 unix://[[user]:password@]/path[?db=N]
 sentinel://[[user]:password@]host[:port][,host[:port]]/service[/db][?sentinel_password=PASSWORD]
@@ -97,8 +98,8 @@ def parse(url: str) -> Address:
         name = unquote(name)
         if not name:
             raise malformed("Name the service, as in sentinel://host:26379/mymaster.")
-    elif len(hosts) > 1:
-        raise malformed("Only sentinel:// takes several hosts.")
+    elif len(hosts) > 1 and not all(place.hostname for place in split):
+        raise malformed("Write each of a cluster's nodes as host:port, with commas between them.")
     db = options.pop("db", db) or "0"
     if not db.isdecimal():
         raise malformed(f"The database must be a number. {escape}")

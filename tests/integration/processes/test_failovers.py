@@ -19,7 +19,7 @@ from orchestrator.ai import RedisFiles
 from orchestrator.errors import StoreUnavailable
 from orchestrator.process.broker import CeleryApp
 from orchestrator.protocol.records import Submission
-from orchestrator.store.redis import transport
+from orchestrator.store.redis import RedisStore, transport
 
 pytestmark = pytest.mark.filterwarnings("ignore::orchestrator.errors.ClusterWarning")
 
@@ -155,6 +155,24 @@ def test_no_script_runs_while_a_namespace_is_on_two_nodes(shards, monkeypatch):
         shards.migrate(halfway)
         assert (store.run("early").id, store.run("refused")) == ("early", None)
         assert command(shards.primary, "KEYS", "*refused*") == []
+
+
+def test_processes_start_while_the_first_node_of_their_url_is_down(shards, tmp_path):
+    with RedisServer() as gone:
+        url = shards.url.replace("@", f"@127.0.0.1:{gone.port},")
+    with fleet(url, tmp_path) as cluster:
+        assert cluster.client().submit("thrice", 0).result(timeout=60) == 3
+
+
+def test_several_servers_that_are_no_cluster_are_refused(monkeypatch):
+    monkeypatch.setattr(transport, "RETRY_SECONDS", 0.05)
+    with (
+        RedisServer() as one,
+        RedisServer() as other,
+        pytest.raises(StoreUnavailable, match="not in cluster mode, so the URL may name only one host"),
+        closing(RedisStore(f"redis://127.0.0.1:{one.port},127.0.0.1:{other.port}")) as store,
+    ):
+        store.graphs()
 
 
 def test_namespaces_spread_over_the_primaries(shards):

@@ -114,7 +114,7 @@ def test_a_dead_address_is_named_without_its_password():
         "redis://:hunter?2@localhost",
         "redis://:hunter2@localhost:port",
         "redis://:hunter2@localhost/zero",
-        "redis://localhost,localhost",
+        "redis://localhost,",
         "redis://localhost?ssl_ca_certs=ca.pem&password=hunter2",
         "rediss://localhost?ssl_cert_reqs=maybe&ssl_password=hunter2",
         "unix://relative.sock",
