@@ -9,9 +9,11 @@ import time
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
+from types import FrameType
 from typing import Any
 
 from ..execution.attempt import Attempt
@@ -190,10 +192,12 @@ class _HoldUps:
         now = self._sampled_at = time.monotonic()
         task = self._probe.running_task()
         before, self._seen = self._seen, (task, self._probe.ask())
+        blocked, stalled = before == self._seen, now - since - STALL_SECONDS
+        if not blocked and stalled <= 0:
+            return
         # A block that has no owner may be any attempt's own, so it excuses none.
         owner = self._probe.owner_of(task)
-        lost = now - since if owner and before == self._seen else now - since - STALL_SECONDS
-        if lost > 0:
+        if (lost := now - since if blocked and owner else stalled) > 0:
             for each in _bystanders(self._runtime) - {owner}:
                 each.held_up += lost
 
@@ -235,16 +239,29 @@ class _LoopProbe:
         return asyncio.current_task(self._loop)
 
     def owner_of(self, task: asyncio.Task[Any] | None) -> _Watched | None:
-        return self._owners.get(task) if task else None
+        """The attempt behind the running task, or else behind the running callback, as of `call_soon`."""
+        if task and (owner := self._owners.get(task)):
+            return owner
+        for frame in self._frames():
+            if frame.f_code is asyncio.Handle._run.__code__:
+                context: Context = getattr(frame.f_locals.get("self"), "_context", None) or Context()
+                return context.get(_current)
+        return None
 
     def running_lines(self) -> list[str]:
         """Where the loop's thread is, from the innermost frame out to the node."""
-        frame = sys._current_frames().get(self._thread)
         lines: list[str] = []
-        while frame and len(lines) < 20 and frame.f_globals.get("__name__") != NodeInvocation.__module__:
+        for frame in islice(self._frames(), 20):
+            if frame.f_globals.get("__name__") == NodeInvocation.__module__:
+                break
             lines.append(f"{frame.f_code.co_filename}:{frame.f_lineno} in {frame.f_code.co_name}")
-            frame = frame.f_back
         return lines
+
+    def _frames(self) -> Iterator[FrameType]:
+        frame = sys._current_frames().get(self._thread)
+        while frame:
+            yield frame
+            frame = frame.f_back
 
     def _install(self) -> None:
         """Note the attempt behind each new task, since Python 3.11 does not show a task's context."""

@@ -52,6 +52,13 @@ async def block_after_an_arrival(folders: list[str]) -> int:
     return gate(folders[1])
 
 
+async def block_in_a_callback(folder: str) -> int:
+    loop = asyncio.get_running_loop()
+    result = loop.create_future()
+    loop.call_soon(lambda: result.set_result(gate(folder)))
+    return await result
+
+
 async def hold_the_gil(folder: str) -> None:
     """Waits for another node to arrive, and opens its gate only after it has held the GIL for 2 s."""
     while not arrivals(folder):
@@ -186,6 +193,7 @@ all_gated = single("all_gated", Each(gate))
 awaiting = single("awaiting", agate)
 all_awaiting = single("all_awaiting", Each(agate))
 blocking = single("blocking", careless)
+blocking_in_a_callback = single("blocking_in_a_callback", block_in_a_callback)
 blocking_too_long = single("blocking_too_long", careless, timeout=0.2)
 hurried = single("hurried", in_a_hurry, timeout=1)
 holding_the_gil = single("holding_the_gil", hold_the_gil, timeout=1)

@@ -64,10 +64,12 @@ def test_a_blocked_event_loop_is_named_and_its_other_tasks_run_elsewhere(cluster
     assert worker.wait() == 0 and worker.id not in cluster.members()
 
 
-def test_a_node_that_blocks_the_loop_for_a_while_finishes_and_the_worker_recovers(cluster, tmp_path):
+@pytest.mark.parametrize("graph", ["blocking", "blocking_in_a_callback"])
+def test_a_node_that_blocks_the_loop_for_a_while_finishes_and_the_worker_recovers(cluster, tmp_path, graph):
     worker, client = cluster.add_worker(), cluster.client()
-    run = client.submit("blocking", str(tmp_path))
+    run = client.submit(graph, str(tmp_path))
     wait_until(lambda: probes(worker) == [503, 503])
+    assert f"of the graph {graph!r}" in http(worker.monitor + "/healthz")[1]
     open_gate(tmp_path)
     assert run.result(timeout=60) == worker.pid and len(arrivals(tmp_path)) == 1
     assert client.submit("awaiting", str(tmp_path)).result(timeout=60) == worker.pid
