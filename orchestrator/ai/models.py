@@ -7,7 +7,8 @@ import copy
 import random
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import aclosing
 from typing import Any, Self, TypedDict, TypeVar, Unpack, cast, get_args
 
 from orchestrator import Context, RetryTask, Stream
@@ -128,13 +129,47 @@ class ChatModel(ABC):
         self, messages: list[Message] | str, ctx: Context | None = None, **options: Unpack[ModelOptions]
     ) -> Message:
         """Call the model as `invoke` does, without blocking the event loop."""
-        return await asyncio.to_thread(self.invoke, messages, ctx, **options)
+        if self._needs_thread:
+            return await asyncio.to_thread(self.invoke, messages, ctx, **options)
+        return concat_messages([each async for each in self._achunks(messages, options, ctx, False)])
 
     def astream(
         self, messages: list[Message] | str, ctx: Context | None = None, **options: Unpack[ModelOptions]
     ) -> Stream[Message]:
         """Call the model as `stream` does, and return a stream to read with `async for`."""
-        return Stream(self.stream(messages, ctx, **options))
+        return Stream(
+            self.stream(messages, ctx, **options)
+            if self._needs_thread
+            else self._achunks(messages, options, ctx, True)
+        )
+
+    @property
+    def _needs_thread(self) -> bool:
+        """False for a model whose `_agenerate` does what its `generate` does."""
+        return True
+
+    def _agenerate(
+        self, messages: list[Message], options: ModelOptions, stream: bool
+    ) -> AsyncGenerator[Message, None]:
+        raise NotImplementedError
+
+    @property
+    def _async_forms(self) -> dict[str, Callable[..., Any]]:
+        """What a graph calls in place of `invoke` and `stream`."""
+        return {} if self._needs_thread else {"invoke": self.ainvoke, "stream": self._astream}
+
+    async def _astream(
+        self, messages: list[Message] | str, ctx: Context | None = None, **options: Unpack[ModelOptions]
+    ) -> AsyncGenerator[Message, None]:
+        """`astream` as a generator, which needs no task of its own as a `Stream` does."""
+        chunks: Any = (
+            self.astream(messages, ctx, **options)
+            if self._needs_thread
+            else self._achunks(messages, options, ctx, True)
+        )
+        async with aclosing(chunks):
+            async for each in chunks:
+                yield each
 
     def _resolve_options(self, ctx: Context | None, given: ModelOptions) -> ModelOptions:
         options = _overlay(_overlay(self.options, run_options(ctx) if ctx else {}), given)
@@ -152,31 +187,69 @@ class ChatModel(ABC):
             chunks = request.chunks(lambda: self.generate(messages, options, stream))
             return next(chunks, None), chunks
 
-        if (accepted := options.pop("accepted_media", None)) is not None:
-            messages = [with_notes(each, lambda media: media.kind not in accepted) for each in messages]
+        messages = _accepted(messages, options)
         retries = options.pop("rate_limit_retries", RATE_LIMIT_RETRIES) or 0
         first, rest = within_rate_limit(begin, ctx, retries)
         if first is not None:
             yield first
             yield from rest
 
+    async def _achunks(
+        self, given: list[Message] | str, overrides: ModelOptions, ctx: Context | None, stream: bool
+    ) -> AsyncGenerator[Message, None]:
+        options = self._resolve_options(ctx, overrides)
+        messages = _accepted(as_messages(given), options)
+        refusals = _Refusals(ctx, options.pop("rate_limit_retries", RATE_LIMIT_RETRIES) or 0)
+        while True:
+            request = MeteredRequest(ctx, type(self).__name__, messages, options)
+            async with aclosing(request.achunks(self._agenerate(messages, options, stream))) as chunks:
+                try:
+                    first = await anext(chunks)
+                except RateLimited as error:
+                    await asyncio.sleep(refusals.delay_after(error))
+                    continue
+                yield first
+                async for each in chunks:
+                    yield each
+                return
+
+
+def _accepted(messages: list[Message], options: ModelOptions) -> list[Message]:
+    """The messages with notes for the media that the model does not take. Removes that option."""
+    if (accepted := options.pop("accepted_media", None)) is None:
+        return messages
+    return [with_notes(each, lambda media: media.kind not in accepted) for each in messages]
+
+
+class _Refusals:
+    """Counts a request's refusals with 429, across the attempts of its task."""
+
+    def __init__(self, ctx: Context | None, retries: int) -> None:
+        self._in_task, self._retries = ctx is not None, retries
+        self._carry = ctx.carry if ctx and isinstance(ctx.carry, dict) else {}
+        self._count: int = self._carry.get("rate_limited", 0)
+
+    def delay_after(self, error: RateLimited) -> float:
+        """How long to sleep before the next request. Raises `RetryTask` in a task, and `error` to give up."""
+        delay = error.retry_after
+        if delay is None:
+            delay = min(2**self._count, _LONGEST_SLEEP) * random.uniform(0.5, 1)
+        self._count += 1
+        if self._count > self._retries or (not self._in_task and delay > _LONGEST_SLEEP):
+            raise error
+        if self._in_task:
+            raise RetryTask(delay=delay, carry={**self._carry, "rate_limited": self._count}) from None
+        return delay
+
 
 def within_rate_limit(request: Callable[[], T], ctx: Context | None, retries: int) -> T:
     """Repeat a request that was refused with 429, once the provider's delay has passed."""
-    carry = ctx.carry if ctx and isinstance(ctx.carry, dict) else {}
-    refusals = carry.get("rate_limited", 0)
+    refusals = _Refusals(ctx, retries)
     while True:
         try:
             return request()
         except RateLimited as error:
-            delay = error.retry_after
-            if delay is None:
-                delay = min(2**refusals, _LONGEST_SLEEP) * random.uniform(0.5, 1)
-            refusals += 1
-            if refusals > retries or (ctx is None and delay > _LONGEST_SLEEP):
-                raise
-            if ctx:
-                raise RetryTask(delay=delay, carry={**carry, "rate_limited": refusals}) from None
+            delay = refusals.delay_after(error)
         time.sleep(delay)
 
 

@@ -59,10 +59,12 @@ class Signature:
 def read_work(node: Any, names: Names) -> tuple[Work, list[Signature]]:
     """The forms of a function or an object, and their signatures. Raises `GraphError` if it has none."""
     unsafe = unsafe_forms(node)
+    # Our models have async twins of their forms, which hold no thread while they wait.
+    twins = node._async_forms if isinstance(getattr(type(node), "_async_forms", None), property) else {}
     methods = {
         streams: method
         for streams, form in _FORMS.items()
-        if form not in unsafe and callable(method := getattr(node, form, None))
+        if form not in unsafe and callable(method := twins.get(form) or getattr(node, form, None))
     }
     if methods and isinstance(node, type):
         raise GraphError(f"it is the class {node.__name__}. Pass an instance: {node.__name__}(...).")

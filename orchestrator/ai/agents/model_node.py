@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, cast
 
 from orchestrator import BudgetExceeded, Context
 
+from ..awaiting import off_loop
 from ..chunks import concat_messages
 from ..errors import InvalidOutput
 from ..messages import Message
@@ -25,6 +27,22 @@ from .retry import ModelAttempt
 from .state_view import AgentStateView, fill_session_values
 
 _PORTABLE = ("temperature", "top_p", "max_tokens", "tool_choice", "parallel_tool_calls", "rate_limit_retries")
+
+
+@dataclass
+class _Call:
+    """One attempt at a model call: what it starts from, and then what came back."""
+
+    carry: Carry
+    turn: AgentTurn
+    place: int
+    """Which model is called: 0 for the agent's own, and then those of its failover."""
+    messages: list[Message]
+    omissions: Omissions
+    settings: ModelOptions
+    request: ModelRequest
+    chunks: list[Message] = field(default_factory=list)
+    error: Exception | None = None
 
 
 @dataclass(frozen=True)
@@ -48,7 +66,53 @@ class ModelNode:
     def stream(self, iteration: int, ctx: Context) -> Iterator[Message]:
         yield from self._attempt(ctx, True)
 
+    @property
+    def _async_forms(self) -> dict[str, Callable[..., Any]]:
+        """What the graph calls instead, unless users' sync code has to run during the request."""
+        models = [self.model, *self.recovery.failover.models]
+        if self.hooks.given("wrap_model") or any(model._needs_thread for model in models):
+            return {}
+        return {"invoke": self._ainvoke, "stream": self._astream}
+
+    async def _ainvoke(self, iteration: int, ctx: Context) -> Message:
+        return concat_messages([chunk async for chunk in self._astream(iteration, ctx, False)])
+
+    async def _astream(
+        self, iteration: int, ctx: Context, stream: bool = True
+    ) -> AsyncGenerator[Message, None]:
+        call = self._begin(ctx)
+        model, options = call.request.model, call.request.options
+        try:
+            messages = self._messages(call.request, call.omissions)
+            if stream:
+                async with aclosing(model._astream(messages, ctx, **options)) as chunks:
+                    async for chunk in chunks:
+                        call.chunks.append(chunk)
+                        yield chunk
+            else:
+                call.chunks.append(await model.ainvoke(messages, ctx, **options))
+                yield call.chunks[0]
+        except Exception as error:
+            call.error = error
+        finally:
+            _emit_usage(call.chunks, ctx)
+        # Users' callbacks and validators may block.
+        has_callbacks = call.error is not None or self.recovery.policies or self.typed
+        for chunk in await off_loop(self._end, call, ctx) if has_callbacks else self._end(call, ctx):
+            yield chunk
+
     def _attempt(self, ctx: Context, stream: bool) -> Iterator[Message]:
+        call = self._begin(ctx)
+        proceed = self.hooks.around_model(partial(self._request, ctx, stream, call.omissions), ctx)
+        try:
+            for chunk in proceed(call.request):
+                call.chunks.append(chunk)
+                yield chunk
+        except Exception as error:
+            call.error = error
+        yield from self._end(call, ctx)
+
+    def _begin(self, ctx: Context) -> _Call:
         carry: Carry = {key: value for key, value in (ctx.carry or {}).items() if key != "rate_limited"}
         turn, progress = self.view.read(ctx.state), self.view.progress(ctx.state)
         models = [self.model, *self.recovery.failover.models]
@@ -66,22 +130,24 @@ class ModelNode:
         if self.typed and self.typed.instruction:
             instruction = f"{instruction}\n\n{self.typed.instruction}".lstrip()
         request = ModelRequest(models[place], instruction, list(messages), cast(ModelOptions, dict(options)))
+        settings = cast(ModelOptions, {**models[place].options, **run_options(ctx), **options})
+        return _Call(carry, turn, place, messages, omissions, settings, request)
 
-        chunks: list[Message] = []
-        output = error = correction = None
+    def _end(self, call: _Call, ctx: Context) -> list[Message]:
+        """Accept the reply and give its last chunks, or raise `RetryTask` or the error that ends the call."""
+        carry, turn, messages, omissions = call.carry, call.turn, call.messages, call.omissions
+        chunks, error = call.chunks, call.error
+        output = correction = None
         try:
-            call = self.hooks.around_model(partial(self._request, ctx, stream, omissions), ctx)
-            for chunk in call(request):
-                chunks.append(chunk)
-                yield chunk
-            output = concat_messages(chunks)
-            if self.typed and not (output := self.typed.without_answer_call(output)).tool_calls:
-                output.parse(self.typed.type)
+            output = concat_messages(chunks) if chunks or error is None else None
+            if self.typed and output and error is None:
+                output = self.typed.without_answer_call(output)
+                if not output.tool_calls:
+                    output.parse(self.typed.type)
         except Exception as raised:
             error = raised
             if self.typed and output and isinstance(error, InvalidOutput) and not output.truncated:
                 correction = self.typed.correction(concat_messages(chunks), error)
-            output = output or (concat_messages(chunks) if chunks else None)
 
         if error is not None:
             try:
@@ -90,8 +156,8 @@ class ModelNode:
                 error = raised
         if isinstance(error, BudgetExceeded):  # No retry and no other model may get round it.
             raise error
-        settings = cast(ModelOptions, {**models[place].options, **run_options(ctx), **options})
-        attempt = ModelAttempt(sum(carry.get("retries", {}).values()) + 1, messages, settings, output, error)
+        number = sum(carry.get("retries", {}).values()) + 1
+        attempt = ModelAttempt(number, messages, call.settings, output, error)
         try:
             self.recovery.retry_if_rejected(attempt, correction, carry, turn.messages, ctx)
         except Exception as failure:
@@ -99,13 +165,12 @@ class ModelNode:
                 emit_progress(ctx, "rejected", None)
             self.recovery.fail_over(replace(attempt, error=failure), carry, turn.messages, ctx)
             raise
-        if noted := omissions.model_dump(exclude_defaults=True):
-            yield Message(role="assistant", extra={"omissions": noted})
-        elif not chunks:
-            yield Message.assistant()
-        progress.model = place
+        self.view.progress(ctx.state).model = call.place
         if "history" in carry:
             self.view.rewrite(ctx.state, apply_diff(turn.messages, carry["history"]))
+        if noted := omissions.model_dump(exclude_defaults=True):
+            return [Message(role="assistant", extra={"omissions": noted})]
+        return [] if chunks else [Message.assistant()]
 
     def _last_reply(self, turn: AgentTurn) -> Message:
         replies = (each for each in reversed(turn.messages) if each.role == "assistant")
@@ -132,11 +197,7 @@ class ModelNode:
     def _request(
         self, ctx: Context, stream: bool, omissions: Omissions, request: ModelRequest
     ) -> Iterator[Message]:
-        system = [Message.system(request.instruction)] if request.instruction else []
-        messages = [
-            *system,
-            *conversation_for(self.view.name, omissions.apply(self.recovery.capped(request.messages))),
-        ]
+        messages = self._messages(request, omissions)
         model, options, counted = request.model, request.options, []
         try:
             for chunk in (
@@ -146,9 +207,20 @@ class ModelNode:
                     counted.append(Message(role="assistant", usage=chunk.usage))
                 yield chunk
         finally:
-            if counted:
-                emit_progress(ctx, "usage", concat_messages(counted).usage)
+            _emit_usage(counted, ctx)
+
+    def _messages(self, request: ModelRequest, omissions: Omissions) -> list[Message]:
+        system = [Message.system(request.instruction)] if request.instruction else []
+        return [
+            *system,
+            *conversation_for(self.view.name, omissions.apply(self.recovery.capped(request.messages))),
+        ]
 
 
 # Handlers get a node's class name as `RunInfo.type`, and users' handlers pick out model calls by this one.
 ModelNode.__name__ = "ModelCall"
+
+
+def _emit_usage(chunks: list[Message], ctx: Context) -> None:
+    if counted := [Message(role="assistant", usage=chunk.usage) for chunk in chunks if chunk.usage]:
+        emit_progress(ctx, "usage", concat_messages(counted).usage)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from abc import abstractmethod
+from collections.abc import AsyncGenerator, Generator, Iterator, Mapping
+from contextlib import aclosing, suppress
 from typing import Any, ClassVar, Unpack
 
 from ..blocks import Block, ToolCall
@@ -13,6 +15,9 @@ from ..prices import cache_writes
 from .endpoint import OPENAI, Endpoint, Json, Service
 
 CHOICES = ("auto", "none", "required")
+
+Reader = Generator[Message | None, Json | None, None]
+"""Turns a reply's events into chunks. It yields None to be sent the next event, or None if there is none."""
 
 
 class HostedModel(ChatModel):
@@ -41,6 +46,38 @@ class HostedModel(ChatModel):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.options.get('model')!r})"
 
+    def generate(self, messages: list[Message], options: ModelOptions, stream: bool) -> Iterator[Message]:
+        """Make one request, and yield the reply's chunks."""
+        next(reader := self._reader(stream))
+        for event in self._endpoint.post(*self._request(messages, options, stream)):
+            yield from _feed(reader, event)
+        yield from _feed(reader, None)
+
+    async def _agenerate(
+        self, messages: list[Message], options: ModelOptions, stream: bool
+    ) -> AsyncGenerator[Message, None]:
+        next(reader := self._reader(stream))
+        async with aclosing(self._endpoint.apost(*self._request(messages, options, stream))) as events:
+            async for event in events:
+                for each in _feed(reader, event):
+                    yield each
+        for each in _feed(reader, None):
+            yield each
+
+    @property
+    def _needs_thread(self) -> bool:
+        """`_agenerate` would skip what a subclass, or a test's patch, has put in place of these methods."""
+        return any(
+            getattr(getattr(self, name), "__func__", None) is not own for name, own in _METHODS.items()
+        )
+
+    @abstractmethod
+    def _request(self, messages: list[Message], options: ModelOptions, stream: bool) -> tuple[str, Json]:
+        """The path and the body."""
+
+    @abstractmethod
+    def _reader(self, stream: bool) -> Reader: ...
+
     def _is_own(self, message: Message) -> bool:
         """Whether this protocol and host made `message`. A message that names neither also counts."""
         return all(message.extra.get(name, own) == own for name, own in self._origin.items())
@@ -58,6 +95,17 @@ class HostedModel(ChatModel):
 
     def _refuse(self, what: str, code: str | None = None) -> ModelError:
         return ModelError(f"{type(self).__name__} cannot send {what}.", code=code)
+
+
+_METHODS = {name: getattr(HostedModel, name) for name in ("generate", "invoke", "stream")}
+
+
+def _feed(reader: Reader, event: Json | None) -> Iterator[Message]:
+    with suppress(StopIteration):
+        made = reader.send(event)
+        while made is not None:
+            yield made
+            made = next(reader)
 
 
 def chunk(*blocks: Block) -> Message:

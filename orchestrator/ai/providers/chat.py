@@ -14,6 +14,7 @@ from ..shortening import as_note, as_text
 from .base import (
     CHOICES,
     HostedModel,
+    Reader,
     chunk,
     merge_body,
     read_usage,
@@ -48,12 +49,14 @@ class OpenAIChat(HostedModel):
 
     provider = "openai-chat"
 
-    def generate(self, messages: list[Message], options: ModelOptions, stream: bool) -> Iterator[Message]:
-        """Make one request to `/chat/completions`, and yield the reply's chunks."""
+    def _request(self, messages: list[Message], options: ModelOptions, stream: bool) -> tuple[str, Json]:
+        return "/chat/completions", self._body(messages, options, stream)
+
+    def _reader(self, stream: bool) -> Reader:
         last: Json = {}
         details: list[Json] = []
         usage, finish, asks = None, None, False
-        for answer in self._endpoint.post("/chat/completions", self._body(messages, options, stream)):
+        while (answer := (yield None)) is not None:
             if answer.get("error"):
                 raise self._endpoint.failure(answer["error"])
             last = answer if answer.get("id") else last

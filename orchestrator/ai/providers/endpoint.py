@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 import threading
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import AsyncGenerator, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from ..errors import ModelError, ModelUnavailable
 from ..extras import require
+from .async_clients import AsyncClients
 from .failures import classify, error_object, retry_after
 
 if TYPE_CHECKING:
@@ -48,6 +50,7 @@ class Endpoint:
 
     def __post_init__(self) -> None:
         self._clients: dict[tuple[int, str, str], OpenAI] = {}
+        self._async_clients: dict[tuple[str, str], AsyncClients] = {}
         self._locks: dict[int, threading.Lock] = {}
 
     def post(self, path: str, body: Json) -> Iterator[Json]:
@@ -67,25 +70,53 @@ class Endpoint:
                 for event in events:
                     yield _checked(event)
             return
-        except openai.APIStatusError as error:
-            failure = self.failure(error.body, error.status_code, retry_after(error.response.headers))
-        except openai.APITimeoutError as error:
+        except (openai.APIError, ValueError) as error:
+            failure = self._translate(error)
+        # Raised outside the `except` block, the error is not chained to the SDK's, which may quote the key.
+        raise failure
+
+    async def apost(self, path: str, body: Json) -> AsyncGenerator[Json, None]:
+        """Like `post`, holding no thread while it waits."""
+        url, key = address = self._address()
+        if address not in self._async_clients:
+            settings = await asyncio.to_thread(self._settings, url, key)  # The SDK is slow to import.
+            self._async_clients.setdefault(address, AsyncClients(**settings))
+        import openai
+
+        try:
+            async with self._async_clients[address].borrow() as client:
+                body = encodable(body)
+                if not body.get("stream"):
+                    yield _checked(await client.post(path, body=body, cast_to=object))
+                    return
+                events: Any = await client.post(
+                    path, body=body, cast_to=object, stream=True, stream_cls=openai.AsyncStream[object]
+                )
+                async with events:
+                    async for event in events:
+                        yield _checked(event)
+                return
+        except (openai.APIError, ValueError) as error:
+            failure = self._translate(error)
+        raise failure
+
+    def _translate(self, error: Exception) -> ModelError:
+        import openai
+
+        if isinstance(error, openai.APIStatusError):
+            return self.failure(error.body, error.status_code, retry_after(error.response.headers))
+        if isinstance(error, openai.APITimeoutError):
             connecting = type(error.__cause__).__name__ == "ConnectTimeout"
-            failure = ModelUnavailable(
+            return ModelUnavailable(
                 f"The connection to {self.host} was not made within {self._connect_timeout:g} s."
                 if connecting
                 else f"{self.host} was silent for {self.timeout:g} s."
             )
-        except openai.APIConnectionError as error:
-            failure = ModelUnavailable(
-                self._masked(f"The connection to {self.host} failed: {error.__cause__}")
-            )
-        except openai.APIError as error:
-            failure = self.failure(error.body)
-        except ValueError as error:
-            failure = ModelUnavailable(self._masked(f"{self.host} sent something unreadable: {error}"))
-        # Raised outside the `except` blocks, the error is not chained to the SDK's, which may quote the key.
-        raise failure
+        if isinstance(error, openai.APIConnectionError):
+            return ModelUnavailable(self._masked(f"The connection to {self.host} failed: {error.__cause__}"))
+        if isinstance(error, openai.APIError):
+            return self.failure(error.body)
+        return ModelUnavailable(self._masked(f"{self.host} sent something unreadable: {error}"))
 
     def failure(self, body: Any, status: int | None = None, wait: float | None = None) -> ModelError:
         """The exception for a provider's error, from an HTTP response or from inside a reply."""
@@ -136,21 +167,27 @@ class Endpoint:
         return url, key or _NO_KEY
 
     def _client(self, url: str, key: str) -> OpenAI:
-        require("openai", "Calling a model or an embedder")
-        from openai import OpenAI, Timeout
-
         # A forked process must not share its parent's sockets, or wait for its parent's lock.
         with self._locks.setdefault(os.getpid(), threading.Lock()):
             if (name := (os.getpid(), url, key)) not in self._clients:
-                client = self._clients[name] = OpenAI(
-                    base_url=url,
-                    api_key=key,
-                    timeout=Timeout(self.timeout, connect=self._connect_timeout),
-                    max_retries=0,
-                    default_headers={**self._without_foreign_headers(key), **(self.headers or {})},
-                )
+                settings = self._settings(url, key)
+                from openai import OpenAI
+
+                client = self._clients[name] = OpenAI(**settings)
                 weakref.finalize(self, client.close)
             return self._clients[name]
+
+    def _settings(self, url: str, key: str) -> dict[str, Any]:
+        require("openai", "Calling a model or an embedder")
+        from openai import Timeout
+
+        return {
+            "base_url": url,
+            "api_key": key,
+            "timeout": Timeout(self.timeout, connect=self._connect_timeout),
+            "max_retries": 0,
+            "default_headers": {**self._without_foreign_headers(key), **(self.headers or {})},
+        }
 
     @property
     def _connect_timeout(self) -> float:

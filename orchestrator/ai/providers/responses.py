@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from ..blocks import (
@@ -22,6 +22,7 @@ from ..models import ModelOptions
 from .base import (
     CHOICES,
     HostedModel,
+    Reader,
     chunk,
     merge_body,
     read_usage,
@@ -47,14 +48,14 @@ class OpenAIResponses(HostedModel):
 
     provider = "openai"
 
-    def generate(self, messages: list[Message], options: ModelOptions, stream: bool) -> Iterator[Message]:
-        """Make one request to `/responses`, and yield the reply's chunks."""
+    def _request(self, messages: list[Message], options: ModelOptions, stream: bool) -> tuple[str, Json]:
+        body = self._body(messages, options) | {"stream": stream or None}
+        return "/responses", merge_body(body, options.get("extra_body") or {})
+
+    def _reader(self, stream: bool) -> Reader:
         reader, response = OutputReader(), None
-        body = merge_body(
-            self._body(messages, options) | {"stream": stream or None}, options.get("extra_body") or {}
-        )
         blocks: list[Block] = []
-        for event in self._endpoint.post("/responses", body):
+        while (event := (yield None)) is not None:
             if not stream:
                 response = without_none(event)
             elif event.get("type") in _ENDINGS:

@@ -35,13 +35,13 @@ def make(request, provider):
     return lambda **settings: request.param("m", **{"base_url": url, "api_key": KEY, **settings})
 
 
-@pytest.fixture(params=["invoke", "stream"])
+@pytest.fixture(params=["invoke", "stream", "ainvoke", "astream"])
 def ask(request, make):
     def ask(messages="Hi", **options):
-        model = make(**options)
-        return (
-            model.invoke(messages) if request.param == "invoke" else concat_messages(model.stream(messages))
-        )
+        reply = getattr(make(**options), request.param)(messages)
+        if request.param == "ainvoke":
+            return asyncio.run(reply)
+        return reply if request.param == "invoke" else concat_messages(reply)
 
     return ask
 
