@@ -49,10 +49,12 @@ def _in_order(lease: Lease) -> Sequence[InboxMessage]:
         return lease.messages
     if lease.run.status.finished:
         # Tasks' outcomes go before requests. A `retry()` must know of every result that was reported before
-        # the end, or it would run that task again.
-        return sorted(lease.messages, key=lambda message: message.spec is None)
+        # the end, or it would run that task again. It also waits for the rest of a client's own cancel.
+        return sorted(
+            lease.messages, key=lambda message: (message.spec is None, requests.kind_of(message) == "retry")
+        )
     # The run's timeout goes first, because any other message may lead to users' code that never returns.
-    return sorted(lease.messages, key=lambda message: not requests.is_timeout(message))
+    return sorted(lease.messages, key=lambda message: requests.kind_of(message) != "timeout")
 
 
 def _take(transition: Transition, message: InboxMessage, incompatible: IncompatibleGraph | None) -> None:

@@ -42,13 +42,14 @@ def read_or_refuse(transition: Transition, text: str) -> Request | None:
         return None
 
 
-def is_timeout(message: InboxMessage) -> bool:
+def kind_of(message: InboxMessage) -> str | None:
+    """The kind of the request in a message, if it has one."""
     if message.spec is not None or message.kind != "text":
-        return False
+        return None
     try:
-        return read(Request, message.text).kind == "timeout"
+        return read(Request, message.text).kind
     except UnreadableRecord:  # `read_or_refuse` deals with it in its turn.
-        return False
+        return None
 
 
 def handle(transition: Transition, request: Request, incompatible: IncompatibleGraph | None) -> None:
@@ -64,7 +65,8 @@ def handle(transition: Transition, request: Request, incompatible: IncompatibleG
             reply = Reply(error_to_json(error))
         transition.commit.replies[request.id] = write(reply)
     elif request.kind == "cancelled":
-        lifecycle.cancel(transition, "cancelled")
+        if transition.status == Status.CANCELLED:  # Or else an earlier transition has retried the run.
+            lifecycle.cancel(transition, "cancelled")
     elif request.kind in _FROM_TIMERS and not transition.status.finished:
         if incompatible and request.kind != "timeout":
             later = stranding.offer_again(transition, request)

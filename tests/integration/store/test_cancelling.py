@@ -210,3 +210,15 @@ def test_a_timeout_holds_for_a_run_whose_first_transition_never_committed(bench)
     with pytest.raises(RunTimedOut):
         run.result(0)
     assert calls == ["RunTimedOut"]
+
+
+def test_a_retry_that_was_posted_before_a_client_s_own_cancel_follows_it(bench):
+    hand, run = started(bench, numbers(), 1)
+    hand.work("a")
+    hand.advance()
+    hand.work("b")
+    hand.ask("retry")
+    run.cancel()
+    hand.advance()
+    assert run.result(0) == 4
+    assert kinds(run) == ["run_started", "run_cancelled", "run_resumed", "run_succeeded"]
