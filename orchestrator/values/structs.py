@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from functools import lru_cache
 from typing import Any
 
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from ..lazy import cached_property
 from .equality import equal
 from .hints import fields_of
 
@@ -126,7 +126,7 @@ class _Dataclass(StructLayout):
             for name, item in held.items()
             if name not in self.names
             and not name.startswith("__")
-            and not isinstance(getattr(self.cls, name, None), cached_property)
+            and not isinstance(getattr(self.cls, name, None), functools.cached_property)
         }
 
     def given(self, value: Any) -> list[str]:

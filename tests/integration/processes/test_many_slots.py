@@ -1,5 +1,6 @@
 """What a worker with many slots spends on its tasks, in threads and in round trips."""
 
+import time
 from itertools import islice
 
 import pytest
@@ -45,6 +46,12 @@ def test_a_worker_whose_loop_is_overloaded_leaves_most_messages_in_the_queue(cro
     hog = client.submit("hogging", [100] * 100)
     with hog.events(kinds=["progress"]) as turns:
         next(turn for turn in turns if turn.data == 1)
+        # The worker measures the lag when it asks for messages, which may have been before the lag began.
+        for _ in range(2):
+            client.submit("plain", [0]).result(timeout=60)
+            with hog.events(kinds=["progress"]) as later:
+                now = time.time()
+                list(islice((turn for turn in later if turn.time > now), 2))
     run = client.submit("plain", list(range(200)))
     with run.events(kinds=["node_finished"]) as finished:
         assert len(list(islice(finished, 3))) == 3
