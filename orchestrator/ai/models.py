@@ -9,7 +9,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import aclosing
-from typing import Any, Self, TypedDict, TypeVar, Unpack, cast, get_args
+from typing import Any, ClassVar, Self, TypedDict, TypeVar, Unpack, cast, get_args
 
 from orchestrator import Context, RetryTask, Stream
 
@@ -23,6 +23,7 @@ from .tools import Tool, ToolSpec, allowed_names, tool
 from .unlisted import is_marker, wait_if_unlisted, with_markers
 
 T = TypeVar("T")
+M = TypeVar("M", bound="ChatModel")
 
 RATE_LIMIT_RETRIES = 5
 _LONGEST_SLEEP = 60
@@ -74,6 +75,9 @@ class ChatModel(ABC):
     `options` are `ModelOptions`. Those given to a call override those in `ctx.options`, which override those
     bound to the model.
     """
+
+    _mirrored: ClassVar[Mapping[str, object]] = {}
+    """The methods whose work `_agenerate` does too. See `async_capable`."""
 
     def __init__(self, **options: Unpack[ModelOptions]) -> None:
         self.options = _overlay({}, options)
@@ -145,8 +149,10 @@ class ChatModel(ABC):
 
     @property
     def _needs_thread(self) -> bool:
-        """False for a model whose `_agenerate` does what its `generate` does."""
-        return True
+        """Whether `_agenerate` is missing, or would skip what a subclass or a patch has changed."""
+        return not self._mirrored or any(
+            getattr(getattr(self, name), "__func__", None) is not own for name, own in self._mirrored.items()
+        )
 
     def _agenerate(
         self, messages: list[Message], options: ModelOptions, stream: bool
@@ -212,6 +218,12 @@ class ChatModel(ABC):
                 async for each in chunks:
                     yield each
                 return
+
+
+def async_capable(cls: type[M]) -> type[M]:
+    """Marks a class whose `_agenerate` does what its `generate` does."""
+    cls._mirrored = {name: getattr(cls, name) for name in ("generate", "invoke", "stream")}
+    return cls
 
 
 def _accepted(messages: list[Message], options: ModelOptions) -> list[Message]:

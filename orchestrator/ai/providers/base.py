@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Unpack
 from ..blocks import Block, ToolCall
 from ..errors import ModelError
 from ..messages import Message, Usage
-from ..models import ChatModel, ModelOptions
+from ..models import ChatModel, ModelOptions, async_capable
 from ..prices import cache_writes
 from .endpoint import OPENAI, Endpoint, Json, Service
 
@@ -20,6 +20,7 @@ Reader = Generator[Message | None, Json | None, None]
 """Turns a reply's events into chunks. It yields None to be sent the next event, or None if there is none."""
 
 
+@async_capable
 class HostedModel(ChatModel):
     """A model behind an HTTP endpoint. `OpenAIChat` describes the parameters."""
 
@@ -64,13 +65,6 @@ class HostedModel(ChatModel):
         for each in _feed(reader, None):
             yield each
 
-    @property
-    def _needs_thread(self) -> bool:
-        """`_agenerate` would skip what a subclass, or a test's patch, has put in place of these methods."""
-        return any(
-            getattr(getattr(self, name), "__func__", None) is not own for name, own in _METHODS.items()
-        )
-
     @abstractmethod
     def _request(self, messages: list[Message], options: ModelOptions, stream: bool) -> tuple[str, Json]:
         """The path and the body."""
@@ -95,9 +89,6 @@ class HostedModel(ChatModel):
 
     def _refuse(self, what: str, code: str | None = None) -> ModelError:
         return ModelError(f"{type(self).__name__} cannot send {what}.", code=code)
-
-
-_METHODS = {name: getattr(HostedModel, name) for name in ("generate", "invoke", "stream")}
 
 
 def _feed(reader: Reader, event: Json | None) -> Iterator[Message]:

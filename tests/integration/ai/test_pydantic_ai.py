@@ -55,6 +55,13 @@ def named(request, provider, monkeypatch):
     return model
 
 
+def test_a_call_from_async_code_waits_on_no_thread(provider, model, monkeypatch):
+    monkeypatch.delattr("orchestrator.ai.providers.pydantic_ai.calls.Call.chunks")
+    provider.script("Hello there.", "Hello there.")
+    with Runner(Agent("agent", model)) as runner:
+        assert runner.run("Hi").result().text == runner.stream("Hi").result().text == "Hello there."
+
+
 def outline(reply):
     """What a reply says, without the ids that differ from one request to the next."""
     calls = [(call.name, call.parse_arguments()) for call in reply.tool_calls]

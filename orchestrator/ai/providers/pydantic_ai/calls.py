@@ -6,7 +6,8 @@ import asyncio
 import os
 import queue
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
+from concurrent.futures import Future
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -36,51 +37,82 @@ _MOST_PAUSES = 10
 _loop_lock = threading.Lock()
 
 
-def call(
-    model: Model, messages: list[Message], options: ModelOptions, given: Mapping[str, Any], stream: bool
-) -> Iterator[Message]:
-    """The chunks of the reply. Closing the iterator cancels the request."""
-    host = urlsplit(model.base_url or "").netloc.rpartition("@")[2]
-    origin = {"provider": f"pydantic-ai:{model.system}", "host": host}
-    sent, reader = conversation(messages, origin), ReplyReader(origin)
-    arguments: dict[str, Any] = {
-        "model_settings": settings(model, options, given),
-        "model_request_parameters": parameters(model, options),
-    }
-    chunks: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
+Put = Callable[[Message | None], object]
+"""Takes each chunk but the last, and then None."""
 
-    async def ask(history: list[ModelMessage]) -> ModelResponse:
-        if not stream:
-            return await model_request(model, history, **arguments)
-        async with model_request_stream(model, history, **arguments) as events:
-            async for event in events:
-                if chunk := reader.event(event):
-                    chunks.put(chunk)
-            return events.get()
 
-    async def request() -> Message:
+class Call:
+    """One request. It is made when its chunks are first read, and cancelled when their iterator is closed."""
+
+    def __init__(
+        self,
+        model: Model,
+        messages: list[Message],
+        options: ModelOptions,
+        given: Mapping[str, Any],
+        stream: bool,
+    ) -> None:
+        self._model, self._stream = model, stream
+        self._host = urlsplit(model.base_url or "").netloc.rpartition("@")[2]
+        origin = {"provider": f"pydantic-ai:{model.system}", "host": self._host}
+        self._sent, self._reader = conversation(messages, origin), ReplyReader(origin)
+        self._arguments: dict[str, Any] = {
+            "model_settings": settings(model, options, given),
+            "model_request_parameters": parameters(model, options),
+        }
+
+    def chunks(self) -> Iterator[Message]:
+        chunks: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
+        future = self._start(chunks.put)
+        try:
+            yield from iter(chunks.get, None)
+        finally:
+            future.cancel()
+        yield self._last_chunk(future)
+
+    async def achunks(self) -> AsyncGenerator[Message, None]:
+        chunks: asyncio.Queue[Message | None] = asyncio.Queue()
+        loop = asyncio.get_running_loop()
+        future = self._start(lambda chunk: loop.call_soon_threadsafe(chunks.put_nowait, chunk))
+        try:
+            while (chunk := await chunks.get()) is not None:
+                yield chunk
+        finally:
+            future.cancel()
+        yield self._last_chunk(future)
+
+    def _start(self, put: Put) -> Future[Message]:
+        with _loop_lock:
+            future = asyncio.run_coroutine_threadsafe(self._request(put), _loop(os.getpid()))
+        future.add_done_callback(lambda _: put(None))
+        return future
+
+    def _last_chunk(self, future: Future[Message]) -> Message:
+        if isinstance(error := future.exception(), exceptions.AgentRunError | exceptions.UserError):
+            # Not chained to the SDK's error, which may quote the key.
+            raise _failure(error, self._model, self._host)
+        return future.result()
+
+    async def _request(self, put: Put) -> Message:
         """Anthropic pauses a long search, and goes on when it is sent the reply so far."""
-        reply, pauses = await ask(sent), 0
+        reply, pauses = await self._ask(self._sent, put), 0
         # A reply with a delay is a background job, which is not continued in this way.
-        while reply.state == "suspended" and model.continuation_delay(reply) is None:
-            chunks.put(reader.pause(reply))
+        while reply.state == "suspended" and self._model.continuation_delay(reply) is None:
+            put(self._reader.pause(reply))
             if (pauses := pauses + 1) > _MOST_PAUSES:
                 raise ModelError(f"The reply of {reply.model_name} was still paused after {pauses} requests.")
-            more = await ask([*sent, reply])
+            more = await self._ask([*self._sent, reply], put)
             reply = replace(more, parts=[*reply.parts, *more.parts], usage=reply.usage + more.usage)
-        return reader.finish(reply)
+        return self._reader.finish(reply)
 
-    with _loop_lock:
-        future = asyncio.run_coroutine_threadsafe(request(), _loop(os.getpid()))
-    future.add_done_callback(lambda _: chunks.put(None))
-    try:
-        yield from iter(chunks.get, None)
-        error = future.exception()
-    finally:
-        future.cancel()
-    if isinstance(error, exceptions.AgentRunError | exceptions.UserError):
-        raise _failure(error, model, host)  # Not chained to the SDK's error, which may quote the key.
-    yield future.result()
+    async def _ask(self, history: list[ModelMessage], put: Put) -> ModelResponse:
+        if not self._stream:
+            return await model_request(self._model, history, **self._arguments)
+        async with model_request_stream(self._model, history, **self._arguments) as events:
+            async for event in events:
+                if chunk := self._reader.event(event):
+                    put(chunk)
+            return events.get()
 
 
 @cache

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 import threading
-from collections.abc import Iterator, Mapping
-from typing import Any, Unpack
+from collections.abc import AsyncGenerator, Iterator, Mapping
+from contextlib import aclosing
+from typing import TYPE_CHECKING, Any, Unpack
 
 from ...errors import ModelError
 from ...extras import require
 from ...messages import Message
-from ...models import ChatModel, ModelOptions
+from ...models import ChatModel, ModelOptions, async_capable
+
+if TYPE_CHECKING:
+    from .calls import Call
 
 
+@async_capable
 class PydanticAIModel(ChatModel):
     """A model of Anthropic, Google, Bedrock or any other provider that Pydantic AI supports.
 
@@ -42,10 +48,22 @@ class PydanticAIModel(ChatModel):
 
     def generate(self, messages: list[Message], options: ModelOptions, stream: bool) -> Iterator[Message]:
         """Make one request through Pydantic AI, and yield the reply's chunks."""
-        require("pydantic-ai", "PydanticAIModel", "pydantic_ai")
-        from .calls import call
+        yield from self._call(messages, options, stream).chunks()
 
-        yield from call(self._resolve(options.get("model")), messages, options, self._settings, stream)
+    async def _agenerate(
+        self, messages: list[Message], options: ModelOptions, stream: bool
+    ) -> AsyncGenerator[Message, None]:
+        # The first call imports an SDK, which would block the event loop.
+        call = await asyncio.to_thread(self._call, messages, options, stream)
+        async with aclosing(call.achunks()) as chunks:
+            async for chunk in chunks:
+                yield chunk
+
+    def _call(self, messages: list[Message], options: ModelOptions, stream: bool) -> Call:
+        require("pydantic-ai", "PydanticAIModel", "pydantic_ai")
+        from .calls import Call
+
+        return Call(self._resolve(options.get("model")), messages, options, self._settings, stream)
 
     def _resolve(self, name: str | None) -> Any:
         from pydantic_ai.exceptions import UserError
