@@ -306,11 +306,7 @@ def _command(name, command):
             continue
         flag, *others = [*parameter.opts, *parameter.secondary_opts]
         flags.append(flag + default)
-        details = [
-            *others,
-            *_choices(parameter.type_descriptor.annotation),
-            *["no value"] * parameter.is_flag,
-        ]
+        details = [*others, *_choices(parameter), *["no value"] * parameter.is_flag]
         if details:
             yield f"$ {name} {flag}", ["flag", *details]
     helps = [f"{flag}=..." for flag in command.context_settings.get("help_option_names", ())]
@@ -320,7 +316,10 @@ def _command(name, command):
         yield from _command(f"{name} {word}", subcommand)
 
 
-def _choices(annotation):
+def _choices(parameter):
+    if not hasattr(parameter, "type_descriptor"):  # Older releases of Typer use Click's types.
+        return getattr(parameter.type, "choices", ())
+    annotation = parameter.type_descriptor.annotation
     if isinstance(annotation, enum.EnumType):
         return [member.value for member in annotation]
     return typing.get_args(annotation) if typing.get_origin(annotation) is typing.Literal else ()

@@ -8,6 +8,8 @@ import tomllib
 from itertools import pairwise
 from pathlib import Path
 
+import click
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -48,7 +50,7 @@ def test_an_upward_import_in_any_layer_fails_the_linter(tmp_path):
 
     linter = [Path(sys.executable).with_name("lint-imports"), "--no-cache"]
     result = subprocess.run(linter, cwd=tmp_path, capture_output=True, text=True, check=False)
-    report = " ".join(result.stdout.split())
+    report = " ".join(click.unstyle(result.stdout).split())
 
     assert result.returncode == 1, result.stdout + result.stderr
     reported = re.findall(r"orchestrator\.(\w+) is not allowed to import orchestrator\.(\w+):", report)

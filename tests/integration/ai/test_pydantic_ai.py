@@ -48,6 +48,8 @@ def model(provider):
 
 @pytest.fixture(params=["anthropic", "openai-chat", "openai-responses"])
 def named(request, provider, monkeypatch):
+    if request.param != "anthropic":
+        pytest.importorskip("openai", "3.70")  # Pydantic AI needs a newer one than our own clients do.
     model = PydanticAIModel(f"{request.param}:m", max_tokens=2000)
     for prefix, url in ("ANTHROPIC", provider.root), ("OPENAI", provider.url):
         monkeypatch.setenv(f"{prefix}_BASE_URL", url)

@@ -113,7 +113,7 @@ def test_flower_counts_a_queue_in_any_database_and_leaves_task_events_off(tmp_pa
         runs = [cluster.client().submit("letters", "a") for _ in range(2)]
         wait_until(lambda: api("queues/length")["active_queues"] == [{"name": "default", "messages": 2}])
 
-        with redis.Redis(unix_socket_path=str(tmp_path / "r")) as server, server.pubsub() as control:
+        with redis.from_url(f"unix://{tmp_path}/r", protocol=2) as server, server.pubsub() as control:
             control.psubscribe("*pidbox")
             address = start_flower(cluster, "--basic-auth=admin:sesame")
             worker = cluster.add_worker()
