@@ -45,6 +45,25 @@ def timed_out(seconds: float) -> TimeoutError:
     return TimeoutError(f"no result within {seconds:g} s. Move slow work into a node.")
 
 
+class _Fetcher:
+    """Fetches a run's values.
+
+    As a method of `StoreReads` it would make a reference cycle, and a transition's values would stay in
+    memory until the garbage collector ran.
+    """
+
+    def __init__(self, store: Store, run_id: str) -> None:
+        self._store, self._run_id = store, run_id
+        self.busy = False
+
+    def __call__(self, value_ids: Sequence[str], known: Collection[str]) -> Mapping[str, Value]:
+        self.busy = True
+        try:
+            return self._store.values(self._run_id, value_ids, known)
+        finally:
+            self.busy = False
+
+
 class StoreReads(StoredValues):
     def __init__(
         self,
@@ -56,19 +75,12 @@ class StoreReads(StoredValues):
         deadline: float | None,
         watch: CallWatch | None = None,
     ) -> None:
-        super().__init__(self._values, cache, owner)
-        self._reading = False
+        self._fetcher = _Fetcher(store, lease.run.id)
+        super().__init__(self._fetcher, cache, owner)
         self._raw.update(lease.values)
         self._store, self._lease, self._run_id, self._deadline = store, lease, lease.run.id, deadline
         self._renew_at = time.monotonic() + store.lease_seconds / 3
         self._runtime, self._watch = runtime, watch or CallWatch()
-
-    def _values(self, value_ids: Sequence[str], known: Collection[str]) -> Mapping[str, Value]:
-        self._reading = True
-        try:
-            return self._store.values(self._run_id, value_ids, known)
-        finally:
-            self._reading = False
 
     def records(self, names: Sequence[str] | None) -> dict[str, str]:
         self._renew()
@@ -110,7 +122,7 @@ class StoreReads(StoredValues):
             while not wait([outcome], POLL_SECONDS).done:
                 self._renew()
                 now = max(self._watch.clock(), counted_until)
-                if not self._reading:  # A slow store is not the user's fault.
+                if not self._fetcher.busy:  # A slow store is not the user's fault.
                     left -= min(now - counted_until, LONGEST_GAP_SECONDS)
                 counted_until = now
                 if left <= 0 and not outcome.done():
