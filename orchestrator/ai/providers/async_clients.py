@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import weakref
 from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
@@ -24,6 +25,9 @@ class AsyncClients:
         self._settings = settings
         self._requests: dict[asyncio.AbstractEventLoop, Counter[AsyncOpenAI]] = {}
         self._closers: dict[asyncio.AbstractEventLoop, AsyncGenerator[None, None]] = {}
+        # Keeps the clients alive until their loops close them. Or they would be garbage-collected with this
+        # object, while their sockets are open.
+        weakref.finalize(self, self._closers.clear).atexit = False
 
     @asynccontextmanager
     async def borrow(self) -> AsyncIterator[AsyncOpenAI]:

@@ -1,7 +1,10 @@
 """Hosted models wait on the event loop, unless users' sync code must run during the request."""
 
 import asyncio
+import gc
+import json
 import threading
+import warnings
 from types import SimpleNamespace
 
 import pytest
@@ -45,6 +48,36 @@ def test_more_calls_than_one_client_takes_wait_together(provider, model, monkeyp
         assert [reply.text for reply in asyncio.run(ask())] == ["Hello."] * 5
         [[clients]] = [each._requests.values() for each in model._endpoint._async_clients.values()]
         assert [client.is_closed() for client in clients] == [True] * 3
+
+
+def test_a_model_that_is_garbage_collected_closes_its_idle_connection():
+    reply = {"choices": [{"index": 0, "message": {"content": "Hello."}, "finish_reason": "stop"}]}
+    body = json.dumps(reply).encode()
+
+    async def main():
+        hung_up = asyncio.Event()
+
+        async def keep_alive(reader, writer):
+            await reader.readuntil(b"\r\n\r\n")
+            head = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
+            writer.write(head % len(body) + body)
+            await reader.read()
+            writer.close()
+            hung_up.set()
+
+        async with await asyncio.start_server(keep_alive, "127.0.0.1", 0) as server:
+            cycle = [OpenAIChat("m", base_url=f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}")]
+            cycle.append(cycle)
+            assert (await cycle[0].ainvoke("Hi")).text == "Hello."
+            del cycle
+            async with asyncio.timeout(30):
+                while not hung_up.is_set():
+                    await asyncio.to_thread(gc.collect)
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", ResourceWarning)
+        asyncio.run(main())
+    assert [str(each.message) for each in caught] == []
 
 
 def test_a_cancelled_run_hangs_up_on_a_silent_provider(provider, model):
