@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 from support.cluster import wait_until
 from support.provider import Reply, Status
+from support.provider_wire import chat_completion
 
 from orchestrator import Chain, Client
 from orchestrator.ai import Agent, Message, ModelRetry, OpenAIChat
@@ -51,13 +52,13 @@ def test_more_calls_than_one_client_takes_wait_together(provider, model, monkeyp
 
 
 def test_a_model_that_is_garbage_collected_closes_its_idle_connection():
-    reply = {"choices": [{"index": 0, "message": {"content": "Hello."}, "finish_reason": "stop"}]}
-    body = json.dumps(reply).encode()
+    body = json.dumps(chat_completion(Reply("Hello."), {"model": "m"}, 1)).encode()
 
     async def main():
         hung_up = asyncio.Event()
 
         async def keep_alive(reader, writer):
+            """The `provider` fixture hangs up after each reply, so it leaves no idle connection."""
             await reader.readuntil(b"\r\n\r\n")
             head = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
             writer.write(head % len(body) + body)
