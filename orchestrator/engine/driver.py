@@ -19,8 +19,9 @@ from ..logs import log
 from ..protocol.records import DEFAULT_RETENTION_SECONDS, Dispatch, Member
 from ..store.cache import ValueCache
 from ..store.memory import MemoryStore
-from ..streams import background
+from ..streams import background, django_orm
 from ..streams.isolation import copy_context
+from ..streams.routines import Routine, run_detached, within
 from ..values.codec import Codec
 from .run_contexts import RunContexts
 from .stepper import RunStepper
@@ -34,11 +35,11 @@ MAX_CAUSES = 16
 
 
 class Driver:
-    """Runs transitions and tasks on background threads, and holds no thread while there is no work.
+    """Runs transitions and tasks in detached routines, which hold no thread while an async node waits.
 
-    A thread that finishes a task goes on to the next transition and the next task. A further thread starts
-    only if there is work and no thread is about to look for it. A store is `private` if only this driver
-    uses it, and then it is swept only when a timer is due.
+    A routine that finishes a task goes on to the next transition and the next task, and ends when there is
+    none. A further routine starts only if there is work and no routine is about to look for it. A store is
+    `private` if only this driver uses it, and then it is swept only when a timer is due.
     """
 
     def __init__(
@@ -71,7 +72,7 @@ class Driver:
         self._changed = threading.Condition()
         self._tasks: deque[Dispatch] = deque()
         self._woken = self._closed = False
-        self._idle_threads = self._advancing = 0
+        self._idle_routines = self._advancing = 0
         self._next_sweep: background.ScheduledCall | None = None
         store.register(Member(self._id, "coordinator", self._graphs))
         self._unsubscribers = [store.watch_inbox(self._wake), store.watch_due(partial(self._sweep_in, 0))]
@@ -97,21 +98,21 @@ class Driver:
     def _wake(self) -> None:
         with self._changed:
             self._woken = True
-            self._start_thread_if_needed()
+            self._start_routine_if_needed()
 
-    def _start_thread_if_needed(self) -> None:
+    def _start_routine_if_needed(self) -> None:
         if (
-            not self._idle_threads
+            not self._idle_routines
             and not self._closed
             and (self._woken or (self._tasks and self._free_slots))
         ):
-            self._idle_threads += 1
-            background.spawn(self._work)
+            self._idle_routines += 1
+            run_detached(self._work())
 
-    def _work(self) -> None:
+    def _work(self) -> Routine[None]:
         while True:
             with self._changed:
-                self._idle_threads -= 1
+                self._idle_routines -= 1
                 task = None
                 if self._woken and not self._closed:
                     self._woken = False
@@ -121,12 +122,16 @@ class Driver:
                     self._free_slots -= 1
                 else:
                     break
-                self._start_thread_if_needed()
-            self._run(task) if task else self._advance()
+                self._start_routine_if_needed()
+            if task:
+                yield from self._run(task)
+            else:
+                self._advance()
         if self._private:
             self._runner.release_if_idle()
 
     def _advance(self) -> None:
+        background.about_to_block()  # A condition, a merge or a hook may be slow.
         sent: list[Dispatch] = []
         try:
             if lease := self._store.lease(self._graphs, 0):
@@ -135,17 +140,17 @@ class Driver:
                 sent = self.contexts.of(lease.run.id).copy().run(self._stepper.advance, lease)
         except StoreUnavailable as error:
             log.warning("run is waiting for the store", error=str(error))
-        except Exception:  # If this thread died while counted as idle, no other thread would start.
+        except Exception:  # If this routine died while counted as idle, no other would start.
             log.exception("run could not be advanced")
         finally:
             with self._changed:
-                self._idle_threads += 1
+                self._idle_routines += 1
                 self._advancing -= 1
                 self._queue(sent)
                 if self._closed:
                     self._changed.notify_all()
 
-    def _run(self, task: Dispatch) -> None:
+    def _run(self, task: Dispatch) -> Routine[None]:
         slot_freed = False
 
         def finishing(failure: OrchestratorError | None = None) -> None:
@@ -157,13 +162,15 @@ class Driver:
                         del self.causes[next(iter(self.causes))]
                 if not slot_freed:
                     slot_freed = True
-                    self._idle_threads += 1
+                    self._idle_routines += 1
                     self._free_slots += 1
 
         try:
-            self.contexts.of(task.run_id).copy().run(self._runner.run, task, finishing)
+            context = copy_context(self.contexts.of(task.run_id))
+            yield from within(context, self._runner.running(task, finishing))
         except Exception:
             log.exception("task could not be run", run=task.run_id, task=task.task_id)
+        django_orm.close_connections()
         if not slot_freed:
             finishing()
 
@@ -199,7 +206,7 @@ class Driver:
             with self._changed:
                 self._advancing -= 1
                 self._queue(sent)
-                self._start_thread_if_needed()
+                self._start_routine_if_needed()
                 self._changed.notify_all()
         if not self._private:
             self._sweep_in(TICK_SECONDS if due is None else min(max(due, 0.001), TICK_SECONDS))

@@ -6,6 +6,7 @@ import asyncio
 import contextvars
 import inspect
 import os
+import threading
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
@@ -19,6 +20,8 @@ from .resources import Resources
 
 T = TypeVar("T")
 
+_WATCH_SECONDS = 1.0
+
 
 class LoopCall(Generic[T]):
     """Awaits `start()` on an event loop, in a copy of the caller's context variables. Any thread may use it.
@@ -27,15 +30,10 @@ class LoopCall(Generic[T]):
     """
 
     def __init__(
-        self,
-        start: Callable[[], Awaitable[T]],
-        loop: asyncio.AbstractEventLoop,
-        calls: set[LoopCall[Any]],
-        *,
-        loop_may_close: bool,
+        self, start: Callable[[], Awaitable[T]], loop: asyncio.AbstractEventLoop, calls: set[LoopCall[Any]]
     ) -> None:
         self.context = contextvars.copy_context()
-        self._loop, self._calls, self._loop_may_close = loop, calls, loop_may_close
+        self._loop, self._calls = loop, calls
         self._over = Wakeup()
         self._results: list[T] = []
         self._errors: list[BaseException] = []
@@ -43,9 +41,8 @@ class LoopCall(Generic[T]):
         call_soon(loop, self._begin, start)
 
     def wait(self) -> Routine[None]:
-        while self in self._calls and not self._loop.is_closed():
-            yield Wait(self._over, 1 if self._loop_may_close else None)
-        self._calls.discard(self)
+        while self in self._calls:
+            yield Wait(self._over)
 
     def result(self) -> T:
         """What the call returned or raised, once `wait` is over."""
@@ -55,6 +52,10 @@ class LoopCall(Generic[T]):
 
     def cancel(self) -> None:
         call_soon(self._loop, lambda: self._task.cancel())
+
+    def end_if_loop_is_closed(self) -> None:
+        if self._loop.is_closed():
+            self._end()
 
     def _begin(self, start: Callable[[], Awaitable[T]]) -> None:
         self._task = self._loop.create_task(self._guarded(start))
@@ -66,7 +67,7 @@ class LoopCall(Generic[T]):
         except BaseException as error:  # A task that raises SystemExit would stop the loop.
             self._errors.append(error)
 
-    def _end(self, _task: object) -> None:
+    def _end(self, _task: object = None) -> None:
         self._calls.discard(self)
         self._over.set()
 
@@ -89,13 +90,30 @@ class Runtime:
         self._pid = os.getpid()
         self.calls: set[LoopCall[Any]] = set()
         """The calls that are under way on an event loop."""
+        self._watching = threading.Lock()
+        """Held while a call of `_watch_loop` is scheduled."""
         for handler in self.handlers:
             check_handler(handler)
 
     def start(self, start: Callable[[], Awaitable[T]]) -> LoopCall[T]:
         """Have the event loop await `start()`."""
         loop = self._event_loop()
-        return LoopCall(start, loop, self.calls, loop_may_close=loop is self.loop)
+        call = LoopCall(start, loop, self.calls)
+        if loop is self.loop:
+            self._watch_loop_soon()
+        return call
+
+    def _watch_loop_soon(self) -> None:
+        if self._watching.acquire(blocking=False):
+            background.after(_WATCH_SECONDS, self._watch_loop)
+
+    def _watch_loop(self) -> None:
+        """A caller may close its loop with calls still on it, and nothing announces that."""
+        self._watching.release()
+        for call in self.calls.copy():
+            call.end_if_loop_is_closed()
+        if self.calls:
+            self._watch_loop_soon()
 
     def run(self, start: Callable[[], Awaitable[T]]) -> T:
         """Await `start()` on the event loop, blocking this thread."""

@@ -154,6 +154,12 @@ def run_detached(routine: Routine[object]) -> None:
     background.soon(partial(_advance, routine, Context()))
 
 
+def within(context: Context, routine: Routine[object]) -> Routine[None]:
+    """Run a routine with the context variables of `context`, whichever threads it goes on to."""
+    while (step := context.run(next, routine, None)) is not None:
+        yield step
+
+
 def _advance(routine: Routine[object], context: Context) -> None:
     """Run a detached routine up to its next wait, and arrange for the rest."""
     wait = context.run(next, routine, None)
