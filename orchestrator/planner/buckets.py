@@ -18,6 +18,14 @@ if TYPE_CHECKING:
 
 INLINE_ENTRIES = 32
 NODES_PER_BUCKET = 4
+RECENT_NODES = 4
+"""Once a scope has buckets, its own record keeps from this many of the last finished nodes to twice as many.
+
+Every transition reads and writes that record, and older nodes are seldom needed.
+"""
+
+SMALL_DAG = 64
+"""Up to this many finished nodes, each result in a DAG merges the edits on all its parallel paths anew."""
 
 _TABLES = {"pregel": ("running", "done"), "dag": ("ready", "running", "done", "awaited", "tips"), "each": ()}
 
@@ -43,8 +51,10 @@ def spill(transition: Transition, scope: Scope) -> None:
     """Move the entries of each table that has grown too large to the buckets."""
     tables = [getattr(scope, name) for name in _TABLES[scope.kind]]
     if scope.buckets:
-        for table in tables:
-            table.spill()
+        needed = ("done", "tips") if len(scope.tips) > 1 and len(scope.done) <= SMALL_DAG else ()
+        for name, table in zip(_TABLES[scope.kind], tables, strict=True):
+            if name not in needed:
+                table.spill()
     elif tables and (size := max(map(len, tables))) > INLINE_ENTRIES:
         # A deploy may have removed the graph, so its size is only a hint.
         trail = transition.plan.trail(scope.path)
@@ -86,12 +96,13 @@ class _Table(MutableMapping[str, Any]):
         self._counts = buckets.scope.spilled
 
     def spill(self) -> None:
-        if len(self.inline) > INLINE_ENTRIES:
-            self._buckets.load(sorted(set(map(self._buckets.name, self.inline))))
-            for key, entry in self.inline.items():
-                getattr(self._buckets.of(key), self._name)[key] = entry
-            self._counts[self._name] = len(self)
-            self.inline = {}
+        most, left = (2 * RECENT_NODES, RECENT_NODES) if self._name == "done" else (INLINE_ENTRIES, 0)
+        if len(self.inline) > most:
+            moved = list(self.inline)[: len(self.inline) - left]
+            self._buckets.load(sorted(set(map(self._buckets.name, moved))))
+            for key in moved:
+                getattr(self._buckets.of(key), self._name)[key] = self.inline.pop(key)
+            self._counts[self._name] = self._counts.get(self._name, 0) + len(moved)
 
     def _holder(self, key: str) -> MutableMapping[str, Any]:
         if self._counts.get(self._name) and key not in self.inline:

@@ -47,7 +47,7 @@ def receive(transition: Transition, scope: Scope, key: str, result: Result) -> N
     if (edited or len(node.follows) > 1) and not transition.preview:
         node.state_before, node.state_after, node.epoch = before, version if edited else None, started.epoch
         scope.state = lineage.latest(transition, scope, key, node)
-        lineage.add(scope, key, node)
+        lineage.add(transition, scope, key, node)
     del scope.running[key]
     scope.done[key] = node
     scope.step += key != START

@@ -3,6 +3,7 @@
 The finished nodes that changed the state, or whose start merged several lines of edits, form a smaller graph:
 each names the nearest such ancestors in `follows`, and keeps the state that it was given. So a merge goes
 back only to the last point that all its edits follow, and in a row of nodes that is the node before.
+Where that point is far back, `crossings` takes over.
 """
 
 from __future__ import annotations
@@ -16,10 +17,14 @@ from contextlib import suppress
 from ..errors import MergeConflict
 from ..protocol.ids import ValueId
 from ..protocol.scopes import NodeRecord, Scope
-from . import state
+from ..values.patches import apply
+from . import crossings, state
+from .buckets import SMALL_DAG
 from .transition import Transition
 
-SMALL_DAG = 64
+SHORT_MERGE = 32
+"""A join that has more edits to merge than this tries `crossings` first, and so do all later joins."""
+
 MAX_MERGED_AGAIN = 8
 """Past `SMALL_DAG` finished nodes, the most edits that are merged anew just to show the run's state."""
 
@@ -41,7 +46,12 @@ def state_after(transition: Transition, scope: Scope, follows: Collection[str]) 
     """The state with the edits of these finished nodes and of their ancestors."""
     if transition.preview or not follows:
         return scope.base
-    found = _since_common_state(scope, scope.done, follows, math.inf)
+    found = None
+    if 1 < len(follows) <= crossings.MAX_HEADS:
+        found = None if scope.edits else _since_common_state(scope, scope.done, follows, SHORT_MERGE)
+        if not found and (version := crossings.state_after(transition, scope, follows)):
+            return version
+    found = found or _since_common_state(scope, scope.done, follows, math.inf)
     assert found
     return _merged(transition, scope, *found)
 
@@ -62,14 +72,17 @@ def latest(transition: Transition, scope: Scope, key: str, node: NodeRecord) -> 
     with suppress(MergeConflict):
         if len(scope.tips) - len(replaced) < most:
             tips = [key, *(name for name in scope.tips if name not in replaced)]
-            if found := _since_common_state(scope, ChainMap({key: node}, scope.done), tips, most):
+            if crossings.nodes_apart(transition, scope, tips) <= most and (
+                found := _since_common_state(scope, ChainMap({key: node}, scope.done), tips, most)
+            ):
                 return _merged(transition, scope, *found)
         return _on_top(transition, scope, key, node)
     return scope.state
 
 
-def add(scope: Scope, key: str, node: NodeRecord) -> None:
+def add(transition: Transition, scope: Scope, key: str, node: NodeRecord) -> None:
     """Note a finished node that has kept its state."""
+    crossings.add(transition, scope, key, node)
     for name in node.follows:
         scope.tips.pop(name, None)
     scope.tips[key] = True
@@ -141,5 +154,5 @@ def _on_top(transition: Transition, scope: Scope, key: str, node: NodeRecord) ->
     """The scope's state with one more edit, as if that edit had come last."""
     assert scope.state and node.state_before and node.state_after
     edit = state.Edit(key, node.state_before, node.state_after)
-    patch = state.rebased(transition, scope, edit, transition.reads.tree(scope.state))
-    return transition.put_state(patch, scope.state) if patch else scope.state
+    patch = state.rebased(transition, scope, edit, tree := transition.reads.tree(scope.state))
+    return state.version_of(transition, scope, apply(tree, patch), scope.state) if patch else scope.state

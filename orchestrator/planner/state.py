@@ -21,6 +21,7 @@ from ..values.rules import shared_fields
 from .transition import Transition
 
 _MIN_BYTES_TO_COMPACT = 32_000
+_SMALL_PATCH_BYTES = 300
 
 
 class Edit(NamedTuple):
@@ -46,6 +47,19 @@ def with_layer(transition: Transition, version: ValueId | None, layer: str, tree
         return transition.put_state({layer: tree})
     old = transition.reads.tree(version)
     patch = diff(old, {**old, layer: tree})
+    return transition.put_state(patch, version) if patch else version
+
+
+def version_of(transition: Transition, scope: Scope, tree: Tree, similar: ValueId | None) -> ValueId:
+    """A version for a tree in a DAG, as a patch on the scope's base if that is small, or else on `similar`.
+
+    A process that has neither in its cache reads the whole chain of patches, and the base's is the shorter.
+    """
+    assert scope.base and similar
+    for version in (scope.base, similar):
+        patch = diff(transition.reads.tree(version), tree)
+        if version == similar or len(dumps(patch)) <= _SMALL_PATCH_BYTES:
+            break
     return transition.put_state(patch, version) if patch else version
 
 

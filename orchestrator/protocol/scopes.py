@@ -45,6 +45,20 @@ class NodeRecord(Result):
 
 
 @dataclass
+class EditIndex:
+    """Which finished nodes of a DAG changed which fields. Each set of nodes is a bit mask, packed as text."""
+
+    basis: str = ""
+    """The epoch and the graph that the index was made for. It is made anew when either changes."""
+    usable: bool = False
+    kept: str = ""
+    """The nodes that changed or merged the state. `edited` has those that changed it."""
+    edited: str = ""
+    fields: dict[str, dict[str, str]] = field(default_factory=dict)
+    """By layer and field, the nodes that changed that field."""
+
+
+@dataclass
 class Scope:
     """One execution of a graph or of an `Each`. Stored as "scope:ID"."""
 
@@ -80,6 +94,8 @@ class Scope:
     """DAG: the version of the state before any node ran."""
     epoch: int = 1
     """DAG: goes up when the state is rewritten, after which no earlier merge can be built upon."""
+    edits: EditIndex | None = None
+    """DAG: kept from the first join whose paths had parted long before."""
     rewritten: bool = False
     """DAG: the state was replaced, so the next history entry must repeat `done` with its new versions."""
     counted_from: int = 0

@@ -16,6 +16,9 @@ INPUT = {"input": "x"}
 @pytest.fixture(autouse=True)
 def everything_is_large(monkeypatch):
     monkeypatch.setattr(buckets, "INLINE_ENTRIES", 2)
+    monkeypatch.setattr(buckets, "RECENT_NODES", 1)
+    monkeypatch.setattr(buckets, "SMALL_DAG", 3)
+    monkeypatch.setattr(lineage, "SHORT_MERGE", 2)
     monkeypatch.setattr(dag, "_FEW_PREDECESSORS", 1)
     monkeypatch.setattr(lineage, "SMALL_DAG", 3)
     monkeypatch.setattr(lineage, "MAX_MERGED_AGAIN", 2)

@@ -1,0 +1,207 @@
+"""Merges the state field by field, at a join whose paths parted long ago and have kept crossing.
+
+`lineage` would merge every edit since the paths parted, and do so again at the next join. But a field's value
+depends only on the last edits of that field, and on its value at their common ancestors. The finished nodes'
+states hold both, and the scope's `EditIndex` says where to look. The result is that of the long merge, which
+is still made wherever this module cannot be sure of that.
+"""
+
+from __future__ import annotations
+
+import zlib
+from base64 import b64decode, b64encode
+from collections.abc import Collection, Iterable
+from functools import partial, reduce
+from operator import and_
+from typing import Any
+
+from ..errors import MergeConflict
+from ..graph.lookups import layer_types
+from ..protocol.ids import ValueId
+from ..protocol.scopes import EditIndex, NodeRecord, Scope
+from ..values.codec import Tree
+from ..values.merge import Change, merge_changes
+from ..values.patches import Patch, apply
+from ..values.trees import same
+from . import state
+from .ancestry import Ancestry
+from .transition import Transition
+
+MAX_HEADS = 32
+"""The most edits that are looked at for one field."""
+
+
+class _NeedsLongMerge(Exception):
+    pass
+
+
+def state_after(transition: Transition, scope: Scope, follows: Collection[str]) -> ValueId | None:
+    """Like `lineage.state_after`, or None if only the long merge can tell."""
+    ancestry = Ancestry.of(transition.graph(scope))
+    if scope.edits is None or scope.edits.basis != _basis(scope, ancestry):
+        scope.edits = _indexed(transition, scope, ancestry)
+    if not scope.edits.usable:
+        return None
+    try:
+        tree = _merged(transition, scope, scope.edits, ancestry, follows)
+    except (_NeedsLongMerge, MergeConflict):  # The long merge names the nodes that conflict.
+        return None
+    deepest = max((scope.done[key] for key in follows), key=lambda node: node.depth)
+    return state.version_of(transition, scope, tree, deepest.state_after or deepest.state_before)
+
+
+def nodes_apart(transition: Transition, scope: Scope, keys: Collection[str]) -> int:
+    """At least how many nodes the long merge of these would go back over. It reads no node's record."""
+    index = scope.edits
+    if not index or index.basis != _basis(scope, ancestry := Ancestry.of(transition.graph(scope))):
+        return 0
+    known = ancestry.bit.keys() & keys
+    common = reduce(and_, (ancestry.ancestors[key] for key in known), -1)
+    return (ancestry.through(known) & ~common & _unpacked(index.kept)).bit_count()
+
+
+def add(transition: Transition, scope: Scope, key: str, node: NodeRecord) -> None:
+    """Keep the scope's index up to date, if it has one, with a finished node that has kept its state."""
+    if scope.edits:
+        ancestry = Ancestry.of(transition.graph(scope))
+        if scope.edits.basis != _basis(scope, ancestry):
+            scope.edits = None
+        elif scope.edits.usable:
+            scope.edits = _with_nodes(transition, scope.edits, ancestry, [(key, node)])
+
+
+def _basis(scope: Scope, ancestry: Ancestry) -> str:
+    return f"{scope.epoch}:{ancestry.digest}"
+
+
+def _indexed(transition: Transition, scope: Scope, ancestry: Ancestry) -> EditIndex:
+    kept = [(key, node) for key, node in scope.done.items() if node.state_before]
+    kept.sort(key=lambda entry: entry[1].depth)
+    transition.reads.load([node.state_after for _, node in kept if node.state_after])
+    return _with_nodes(transition, EditIndex(_basis(scope, ancestry), True), ancestry, kept)
+
+
+def _with_nodes(
+    transition: Transition, index: EditIndex, ancestry: Ancestry, nodes: list[tuple[str, NodeRecord]]
+) -> EditIndex:
+    """The index with more nodes, each of which comes after those that it follows."""
+    kept, edited = _unpacked(index.kept), _unpacked(index.edited)
+    touched: dict[tuple[str, str], int] = {}
+    for key, node in nodes:
+        # After a deploy, or behind a skipped node, a node's ancestors may not be those in the plan.
+        if (
+            not ancestry.bit.keys() >= {key, *node.follows}
+            or ancestry.through(node.follows) & kept != ancestry.ancestors[key] & kept
+            or ancestry.descendants[key] & kept
+        ):
+            return EditIndex(index.basis)
+        kept |= ancestry.bit[key]
+        edited |= ancestry.bit[key] if node.state_after else 0
+        for verb, path, *_ in _patch(transition, node):
+            if len(path) < (3 if verb == "del" else 2):  # It changes which fields there are, or their order.
+                return EditIndex(index.basis)
+            touched[path[0], path[1]] = touched.get((path[0], path[1]), 0) | ancestry.bit[key]
+    fields = {layer: dict(packed) for layer, packed in index.fields.items()}
+    for (layer, name), added in touched.items():
+        packed = fields.setdefault(layer, {})
+        packed[name] = _packed(_unpacked(packed.get(name, "")) | added)
+    return EditIndex(index.basis, True, _packed(kept), _packed(edited), fields)
+
+
+def _patch(transition: Transition, node: NodeRecord) -> Patch:
+    assert node.state_before
+    return transition.reads.patch(node.state_before, node.state_after) if node.state_after else []
+
+
+def _packed(nodes: int) -> str:
+    return b64encode(zlib.compress(nodes.to_bytes(nodes.bit_length() // 8 + 1), wbits=-9)).decode()
+
+
+def _unpacked(text: str) -> int:
+    return int.from_bytes(zlib.decompress(b64decode(text), wbits=-9)) if text else 0
+
+
+def _merged(
+    transition: Transition, scope: Scope, index: EditIndex, ancestry: Ancestry, follows: Collection[str]
+) -> Tree:
+    assert scope.base
+    base, codec = transition.reads.tree(scope.base), transition.plan.codec
+    types = layer_types(transition.plan, scope.path)
+
+    def is_normalized() -> bool:
+        """If not, then the first edits seem to touch fields that they only wrote in another way."""
+        return all(same(codec.normalized(tree, types.get(layer, Any)), tree) for layer, tree in base.items())
+
+    if not transition.call("A merge rule", scope.path, is_normalized):
+        raise _NeedsLongMerge
+    ancestors, edited, values = ancestry.through(follows), _unpacked(index.edited), []
+    for layer, fields in index.fields.items():
+        for name, packed in fields.items():
+            if ancestors & (writers := _unpacked(packed)):
+                if name not in base.get(layer, ()):  # The order of the edits decides where a new key goes.
+                    raise _NeedsLongMerge
+                field = _Field(transition, scope, [layer, name], writers, edited)
+                field.learn(follows)
+                values.append(["set", [layer, name], field.after(ancestors & writers)])
+    return apply(base, values)
+
+
+class _Field:
+    """One field's value after a set of its edits. It takes the same steps as `values.changes`, backwards."""
+
+    def __init__(
+        self, transition: Transition, scope: Scope, path: list[str], writers: int, edited: int
+    ) -> None:
+        assert scope.base
+        self._transition, self._scope, self._path = transition, scope, path
+        self._writers, self._edited, self._budget = writers, edited, MAX_HEADS
+        self._ancestry, self._base = Ancestry.of(transition.graph(scope)), scope.base
+        self._types = layer_types(transition.plan, scope.path)
+        self._versions = {0: scope.base}
+        """By a set of the field's edits, a version that is the merge of these and no others."""
+
+    def learn(self, keys: Iterable[str]) -> None:
+        """Note the states that these finished nodes were given."""
+        for key in keys:
+            node = self._scope.done[key]
+            if node.epoch != self._scope.epoch or not node.state_before:
+                raise _NeedsLongMerge
+            self._versions.setdefault(self._ancestry.ancestors[key] & self._writers, node.state_before)
+
+    def after(self, edits: int) -> Tree:
+        if edits in self._versions:
+            return self._value(self._versions[edits])
+        ancestry = self._ancestry
+        heads = sorted(ancestry.heads(edits), key=lambda key: ancestry.merge_order(key, self._edited))
+        self._budget -= len(heads)
+        if self._budget < 0:
+            raise _NeedsLongMerge
+        self.learn(heads)
+        nodes = [self._scope.done[key] for key in heads]
+        if len(nodes) == 1:
+            patch = [op for op in _patch(self._transition, nodes[0]) if op[1][:2] == self._path]
+            return self._combined(self._value(nodes[0].state_before), [patch])
+        common, seen, shared = self._writers, 0, 0
+        for key in heads:
+            common &= ancestry.ancestors[key]
+            shared |= seen & ancestry.ancestors[key]
+            seen |= ancestry.ancestors[key] & self._writers
+        values = [self._value(node.state_after) for node in nodes]
+        if shared & ~common:  # Some heads share an edit that others lack, and one call would count it twice.
+            rest = ancestry.through(heads[:-1]) & self._writers
+            common, values = rest & ancestry.ancestors[heads[-1]], [self.after(rest), values[-1]]
+        # These conflict unless the field has a rule, and so lists and dicts are left to the long merge.
+        return self._combined(self.after(common), [[["set", self._path, value]] for value in values])
+
+    def _value(self, version: ValueId | None) -> Tree:
+        assert version
+        layer, name = self._path
+        return self._transition.reads.tree(version)[layer][name]
+
+    def _combined(self, start: Tree, patches: list[Patch]) -> Tree:
+        """The field's value once these parallel patches are merged into `start`."""
+        transition, (layer, name) = self._transition, self._path
+        tree = apply(transition.reads.tree(self._base), [["set", self._path, start]])
+        changes = [Change(name, patch) for patch in patches]
+        merge = partial(merge_changes, tree, changes, self._types, transition.plan.codec)
+        return apply(tree, transition.call("A merge rule", self._scope.path, merge))[layer][name]

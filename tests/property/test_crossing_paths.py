@@ -1,0 +1,141 @@
+"""Merging field by field gives exactly what the long merge does, whatever the merge rules.
+
+For a longer search: PROPERTY_SEEDS=2000 pytest tests/property/test_crossing_paths.py
+"""
+
+import os
+import random
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Annotated
+from zlib import crc32
+
+import pytest
+from support.simulation import Simulation
+
+from orchestrator import END, START, Client, Context, Graph, Interrupted, Merge, MergeConflict
+from orchestrator.planner import crossings, lineage
+from orchestrator.values.trees import same
+
+SEEDS = int(os.environ.get("PROPERTY_SEEDS", 30))
+
+
+def fingerprint(base, values):
+    """Any other base, order, grouping or number of calls gives another result."""
+    return crc32(repr((base, values)).encode())
+
+
+@dataclass
+class Inner:
+    mixed: Annotated[int, Merge(fingerprint)] = 0
+
+
+@dataclass
+class State:
+    often: Annotated[int, Merge(fingerprint)] = 0
+    seldom: Annotated[int, Merge(fingerprint)] = 0
+    cost: Annotated[float, Merge.sum] = 0.0
+    owned: int = 0
+    inner: Inner = field(default_factory=Inner)
+    notes: list[str] = field(default_factory=list)
+
+
+def random_graph(rng, pauses=False):
+    """Rows that read each other at random, declared in any order. A branch may skip a node."""
+    rows, length = rng.randint(2, 4), rng.randint(3, 7)
+    keys = [f"r{row}_{place}" for row in range(rows) for place in range(length)]
+    edges = set()
+    for row in range(rows):
+        line = [START, *keys[row * length : (row + 1) * length], END]
+        edges.update(pairwise(line))
+    for _ in range(rng.randint(length, rows * length)):
+        early, late = sorted(rng.sample(range(length), 2))
+        edges.add((f"r{rng.randrange(rows)}_{early}", f"r{rng.randrange(rows)}_{late}"))
+    strays = rng.choice([0, 0, 0.1])
+
+    def node(key):
+        odds = {"often": 0.8, "seldom": 0.2, "cost": 0.5, "owned": strays, "inner": strays, "notes": strays}
+        odds |= dict.fromkeys(["owned", "inner", "notes"], 0.5) if key.startswith("r0") else {}
+        changed = {name for name, chance in odds.items() if rng.random() < chance}
+
+        def run(_: dict, ctx: Context) -> dict:
+            state, mark = ctx.state, crc32(repr((key, ctx.state)).encode())
+            for name in changed & {"often", "seldom", "owned"}:
+                setattr(state, name, mark)
+            state.cost += mark / 7 if "cost" in changed else 0
+            state.inner.mixed += mark if "inner" in changed else 0
+            state.notes += [key] if "notes" in changed else []
+            return {key: mark}
+
+        return run
+
+    builder = Graph(dict, dict, state=State)
+    for key in rng.choice([keys, keys[::-1], rng.sample(keys, len(keys))]):
+        builder.add_node(key, node(key))
+    chooser = rng.choice(keys)
+    targets = sorted(target for source, target in edges if source == chooser)
+    for source, target in sorted(edges):
+        if source != chooser:
+            builder.add_edge(source, target)
+    builder.add_branch(chooser, lambda _: targets[0], targets)
+    return builder.compile("crossing", trigger="all", interrupt_after=rng.sample(keys, 2 * pauses))
+
+
+def outcome(graph, seed):
+    run = Simulation(graph, random.Random(seed)).run({})
+    try:
+        return run.result(), run.state()
+    except MergeConflict as error:
+        return str(error)
+
+
+@pytest.fixture
+def seen(monkeypatch):
+    """Compares each join with the long merge, and counts them."""
+    seen, by_field = Counter(), crossings.state_after
+
+    def checked(transition, scope, follows):
+        version = by_field(transition, scope, follows)
+        seen["by field" if version else "left to the long merge"] += 1
+        if version:
+            long = lineage._merged(
+                transition, scope, *lineage._since_common_state(scope, scope.done, follows, float("inf"))
+            )
+            seen["differs"] += not same(transition.reads.tree(version), transition.reads.tree(long))
+        return version
+
+    monkeypatch.setattr(crossings, "state_after", checked)
+    monkeypatch.setattr(lineage, "SHORT_MERGE", 1)
+    return seen
+
+
+def test_every_join_gets_what_the_long_merge_gives(seen):
+    for seed in range(SEEDS):
+        graph = random_graph(random.Random(seed))
+        try:
+            found = outcome(graph, seed)
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setattr(crossings, "MAX_HEADS", 0)
+                assert found == outcome(graph, seed) and not seen["differs"]
+        except BaseException as error:
+            error.add_note(f"seed={seed}")
+            raise
+        seen["conflict"] += isinstance(found, str)
+    assert seen["by field"] > 3 * SEEDS and seen["left to the long merge"] and seen["conflict"], seen
+
+
+def test_joins_after_a_new_state_get_what_the_long_merge_gives(seen):
+    for seed in range(SEEDS // 2):
+        with Client.local(graph := random_graph(random.Random(seed), pauses=True), slots=1) as client:
+            run = client.submit(graph, {})
+            while not run.status().finished:
+                try:
+                    run.result(timeout=60)
+                except Interrupted:
+                    run.resume(state=replace(run.state(), often=seed, cost=0.5, notes=["new"]))
+                    seen["rewritten"] += 1
+                except MergeConflict:
+                    break
+        assert not seen["differs"], seed
+    assert seen["by field"] > SEEDS / 3 and seen["rewritten"] > SEEDS / 4, seen
