@@ -6,6 +6,7 @@ hold, and the interpreter counts the references to them.
 
 from __future__ import annotations
 
+import struct
 import sys
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -13,7 +14,6 @@ from enum import Enum
 from functools import lru_cache
 from gc import get_referents
 from itertools import chain
-from operator import is_
 from pathlib import Path
 from types import MemberDescriptorType
 from typing import Any
@@ -25,14 +25,35 @@ from pydantic import BaseModel
 from .hints import is_struct
 from .structs import layout_of
 
-SUPPORTED = sys.implementation.name == "cpython" and getattr(sys, "_is_gil_enabled", lambda: True)()
-"""Whether this interpreter's reference counts can be relied on."""
+try:
+    import ctypes
+except ImportError:  # Python can be built without it.
+    ctypes = None  # type: ignore[assignment]
 
 _IMMUTABLE = frozenset(
     {str, int, float, bool, type(None), bytes, date, datetime, time, timedelta, Decimal, UUID, type(Path())}
 )
 _BYTES_PER_PART = 300
 _BYTES_PER_REFERENCE = 48
+_SEPARATOR = (object(),)
+"""Listed after each part, so that moving an item from the end of one part to the next one shows."""
+
+
+def _addresses(objects: tuple[Any, ...]) -> bytes:
+    """The `id` of each object, copied from the tuple's memory in one piece.
+
+    Comparing two of these is ten times as fast as an `is` for each object.
+    """
+    return ctypes.string_at(id(objects) + tuple.__basicsize__, len(objects) * tuple.__itemsize__)
+
+
+SUPPORTED = (
+    sys.implementation.name == "cpython"
+    and getattr(sys, "_is_gil_enabled", lambda: True)()
+    and ctypes is not None
+    and _addresses((int, str)) == struct.pack("2P", id(int), id(str))
+)
+"""Whether this interpreter's reference counts and addresses can be relied on."""
 
 
 class Unwatchable(Exception):
@@ -45,16 +66,16 @@ class Snapshot:
     The constructor raises `Unwatchable`. It takes over the list, and nobody else may refer to its objects.
     """
 
-    __slots__ = ("_contents", "_counts", "_dicts", "_lengths", "_parts", "_sized", "_weak", "objects")
+    __slots__ = ("_addresses", "_contents", "_counts", "_dicts", "_parts", "_separated", "_weak", "objects")
 
     def __init__(self, objects: list[Any]) -> None:
         self.objects = objects
         self._parts = _parts_of(objects)
         self._dicts = [part for part in self._parts if type(part) is dict and part]
-        self._sized = [part for part in self._parts if type(part) in (list, dict, set)]
+        self._separated = tuple(each for part in self._parts for each in (part, _SEPARATOR))
         self._weak = [part for part in self._parts if type(part).__weakrefoffset__]
-        self._lengths = list(map(len, self._sized))
-        self._contents = self._read_contents()
+        self._contents = self._read_contents()  # Held, so that no other object can get one of the addresses.
+        self._addresses = _addresses(self._contents)
         self._counts = list(map(sys.getrefcount, self._parts))
 
     @property
@@ -64,10 +85,7 @@ class Snapshot:
 
     def unchanged(self) -> bool:
         """Whether every part holds the very same objects as at first. Equal ones, like 1 and True, differ."""
-        if list(map(len, self._sized)) != self._lengths:
-            return False
-        contents = self._read_contents()
-        return len(contents) == len(self._contents) and all(map(is_, contents, self._contents))
+        return _addresses(self._read_contents()) == self._addresses
 
     def as_new(self) -> bool:
         """Whether the objects are unchanged, and no part of them can be reached except through `objects`."""
@@ -78,10 +96,10 @@ class Snapshot:
             and self.unchanged()
         )
 
-    def _read_contents(self) -> list[Any]:
-        contents = get_referents(*self._parts)
+    def _read_contents(self) -> tuple[Any, ...]:
+        contents = get_referents(*self._separated)
         contents += chain.from_iterable(self._dicts)  # The collector leaves out keys that are strings.
-        return contents
+        return tuple(contents)
 
 
 def _parts_of(objects: list[Any]) -> list[Any]:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import starmap
+from itertools import filterfalse, starmap
 
-from ..blocks import Block, Reasoning, Text, ToolCall, ToolResult
+from ..blocks import Block, Text, ToolCall, ToolResult
 from ..messages import Message
 from ..shortening import media_in, with_blocks
 from ..tools import TOOL_NAME
@@ -16,6 +16,7 @@ AUTHOR = "agent"
 NO_RESULT = "This call has no result: the run was stopped first. The tool may or may not have acted."
 _EMPTY = "[No reply.]"
 _AGAIN = "It is your turn again. Go on with the task."
+_LINE_START = "[assistant] said: "
 
 
 def with_pending_results(messages: Sequence[Message]) -> list[Message]:
@@ -53,33 +54,42 @@ def conversation_for(name: str, messages: Sequence[Message]) -> list[Message]:
     answer, as in a loop of one agent, for the beginning of the reply.
     """
     seen: list[Message] = []
-
-    def ask_again() -> None:
-        if seen and seen[-1].role == "assistant" and AUTHOR in seen[-1].extra and not seen[-1].tool_calls:
-            seen.append(Message.user(_AGAIN))
-
+    good_names: set[str] = set()
     for message in messages:
         if message.extra.get(AUTHOR, name) == name:
-            if message.role == "assistant":
-                ask_again()
-            seen.append(_sendable(message))
+            if message.role == "assistant" and seen and seen[-1].role == "assistant":
+                _ask_again(seen)
+            seen.append(_sendable(message, good_names))
         elif report := as_plain_text(message):
             seen.append(Message.user(f"For context: {report}", *media_in(message)))
-    ask_again()
+    _ask_again(seen)
     return with_pending_results(seen)
 
 
-def _sendable(message: Message) -> Message:
-    """Some providers give replies that they refuse to get back: an empty one, or a call with a bad name."""
-    if message.role == "assistant" and all(
-        isinstance(block, Reasoning) or (isinstance(block, Text) and not block.text.strip())
-        for block in message.blocks
-    ):
+def _ask_again(seen: list[Message]) -> None:
+    if seen and seen[-1].role == "assistant" and AUTHOR in seen[-1].extra and not seen[-1].tool_calls:
+        seen.append(Message.user(_AGAIN))
+
+
+def _sendable(message: Message, good_names: set[str]) -> Message:
+    """Some providers give replies that they refuse to get back: an empty one, or a call with a bad name.
+
+    This runs on every message of every request, so it notes in `good_names` the names that it has checked.
+    """
+    empty = message.role == "assistant"
+    for block in message.blocks:
+        if block.type == "tool_call" or block.type == "tool_result":
+            if block.name not in good_names:
+                if _is_misnamed(block):
+                    return with_blocks(message, _renamed)
+                if block.name:
+                    good_names.add(block.name)
+            empty = False
+        elif empty:
+            empty = block.type == "reasoning" or (block.type == "text" and not block.text.strip())
+    if empty:
         extra = {key: value for key, value in message.extra.items() if key == AUTHOR}
         return Message(role="assistant", blocks=[Text(text=_EMPTY)], extra=extra)
-    for block in message.blocks:
-        if isinstance(block, ToolCall | ToolResult) and _is_misnamed(block):
-            return with_blocks(message, _renamed)
     return message
 
 
@@ -100,3 +110,21 @@ def as_plain_text(message: Message) -> str:
     lines += [f"{who} called {call.name} with {call.arguments}" for call in message.tool_calls]
     lines += [f"{who} got from {result.name}: {result.text}" for result in message.tool_results]
     return "\n".join(lines)
+
+
+def plain_text_bytes(messages: Sequence[Message]) -> int:
+    """About how many bytes `as_plain_text` gives for all these messages, without building their texts."""
+    texts: list[str] = []
+    for message in messages:
+        for block in message.blocks:
+            if block.type == "text":
+                texts += block.text, _LINE_START
+            elif block.type == "tool_call":
+                texts += block.name, block.arguments, _LINE_START
+            elif block.type == "tool_result":
+                texts += block.name, _LINE_START
+                for part in block.content:
+                    if part.type == "text":
+                        texts.append(part.text)
+    others = "".join(filterfalse(str.isascii, texts))
+    return sum(map(len, texts)) - len(others) + len(others.encode(errors="replace"))

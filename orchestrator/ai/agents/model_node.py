@@ -37,6 +37,8 @@ class _Call:
     turn: AgentTurn
     place: int
     """Which model is called: 0 for the agent's own, and then those of its failover."""
+    switches: bool
+    """Whether another model gave the last reply."""
     messages: list[Message]
     omissions: Omissions
     settings: ModelOptions
@@ -114,24 +116,22 @@ class ModelNode:
 
     def _begin(self, ctx: Context) -> _Call:
         carry: Carry = {key: value for key, value in (ctx.carry or {}).items() if key != "rate_limited"}
-        turn, progress = self.view.read(ctx.state), self.view.progress(ctx.state)
+        # What a callback or the model changes in place must not reach the state.
+        state = ctx.copy_state()
+        turn, progress = self.view.read(state), self.view.progress(state)
         models = [self.model, *self.recovery.failover.models]
         order = sorted(range(len(models)), key=lambda place: place != progress.model)
         place = order[carry.get("failovers", 0) % len(models)]
-        history, edit = turn.messages, carry.get("input") or carry.get("history")
-        if self.recovery.policies or self.recovery.failover.models or self.hooks.given("wrap_model"):
-            # What a callback changes in place must not reach the state.
-            history, edit = self.view.history(ctx.copy_state()), copy.deepcopy(edit)
-        messages = apply_diff(history, edit)
+        messages = apply_diff(turn.messages, copy.deepcopy(carry.get("input") or carry.get("history")))
         known = self._last_reply(turn).extra if turn.iteration > 1 and place == progress.model else {}
         omissions = Omissions(**(carry.get("omissions") or known.get("omissions", {})))
         options = self._options(models[place], turn, carry, ctx)
-        instruction = fill_session_values(turn.instruction, ctx.state.values)
+        instruction = fill_session_values(turn.instruction, state.values)
         if self.typed and self.typed.instruction:
             instruction = f"{instruction}\n\n{self.typed.instruction}".lstrip()
         request = ModelRequest(models[place], instruction, list(messages), cast(ModelOptions, dict(options)))
         settings = cast(ModelOptions, {**models[place].options, **run_options(ctx), **options})
-        return _Call(carry, turn, place, messages, omissions, settings, request)
+        return _Call(carry, turn, place, place != progress.model, messages, omissions, settings, request)
 
     def _end(self, call: _Call, ctx: Context) -> list[Message]:
         """Accept the reply and give its last chunks, or raise `RetryTask` or the error that ends the call."""
@@ -159,15 +159,16 @@ class ModelNode:
         number = sum(carry.get("retries", {}).values()) + 1
         attempt = ModelAttempt(number, messages, call.settings, output, error)
         try:
-            self.recovery.retry_if_rejected(attempt, correction, carry, turn.messages, ctx)
+            self.recovery.retry_if_rejected(attempt, correction, carry, ctx)
         except Exception as failure:
             if error is None:
                 emit_progress(ctx, "rejected", None)
-            self.recovery.fail_over(replace(attempt, error=failure), carry, turn.messages, ctx)
+            self.recovery.fail_over(replace(attempt, error=failure), carry, ctx)
             raise
-        self.view.progress(ctx.state).model = call.place
+        if call.switches:  # Reading the state costs a second copy of the conversation.
+            self.view.progress(ctx.state).model = call.place
         if "history" in carry:
-            self.view.rewrite(ctx.state, apply_diff(turn.messages, carry["history"]))
+            self.view.rewrite(ctx.state, apply_diff(self.view.history(ctx.state), carry["history"]))
         if noted := omissions.model_dump(exclude_defaults=True):
             return [Message(role="assistant", extra={"omissions": noted})]
         return [] if chunks else [Message.assistant()]

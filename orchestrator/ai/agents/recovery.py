@@ -59,7 +59,7 @@ class Recovery:
             edited = copy.deepcopy(turn)
             self.hooks.call("on_overflow", edited, ctx)
             if _size(shorter := as_messages(edited.messages)) < _size(turn.messages):
-                edit = _diff(self.view.history(ctx.state), shorter)
+                edit = self._edit(shorter, ctx)
                 emit_progress(ctx, "retry", f"The conversation is shortened. {_describe_failure(error)}")
                 raise RetryTask(0, carry | {"input" if carry.get("input") else "history": edit})
         if more := omissions.after(error, self.capped(turn.messages), ctx.thread is not None):
@@ -73,7 +73,6 @@ class Recovery:
         attempt: ModelAttempt,
         correction: list[Message] | None,
         carry: Carry,
-        history: list[Message],
         ctx: Context,
     ) -> None:
         """Return if the attempt is accepted. Otherwise raise `RetryTask`, or the error that ends the call.
@@ -94,10 +93,10 @@ class Recovery:
             options = {**carry.get("options", {}), **decision.options}
             carry = {**carry, "retries": {**retries, place: used + 1}, "options": options}
             if decision.messages is not None:
-                edit = _diff(history, as_messages(decision.messages))
+                edit = self._edit(as_messages(decision.messages), ctx)
                 carry |= {"input": None, "history": edit} if decision.persist else {"input": edit}
             elif correction:
-                carry |= {"input": _diff(history, [*attempt.messages, *correction]), "invalid": reason}
+                carry |= {"input": self._edit([*attempt.messages, *correction], ctx), "invalid": reason}
                 carry["reminders"] = carry.get("reminders", 0) + (correction[-1].role == "user")
             emit_progress(ctx, "retry", reason)
             raise RetryTask(
@@ -115,7 +114,7 @@ class Recovery:
                 )
             raise attempt.error
 
-    def fail_over(self, attempt: ModelAttempt, carry: Carry, history: list[Message], ctx: Context) -> None:
+    def fail_over(self, attempt: ModelAttempt, carry: Carry, ctx: Context) -> None:
         """Raise `RetryTask` to go on with the next model. Return if there is none, or `when` declines."""
         failover, tried = self.failover, carry.get("failovers", 0)
         if tried >= len(failover.models) or (
@@ -124,9 +123,13 @@ class Recovery:
             return
         carry = {"failovers": tried + 1} | ({"history": carry["history"]} if "history" in carry else {})
         if failover.rewrite:
-            carry["input"] = _diff(history, as_messages(await_if_needed(failover.rewrite(attempt), ctx)))
+            carry["input"] = self._edit(as_messages(await_if_needed(failover.rewrite(attempt), ctx)), ctx)
         emit_progress(ctx, "retry", f"Another model takes over. {_describe_failure(attempt.error)}")
         raise RetryTask(0, carry)
+
+    def _edit(self, messages: list[Message], ctx: Context) -> tuple[int, list[Message]]:
+        """`messages` as a diff of the history that the next attempt will start from."""
+        return _diff(self.view.history(ctx.copy_state()), messages)
 
 
 def _decide(policy: ModelRetry, attempt: ModelAttempt, ctx: Context) -> TryAgain | None:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -55,20 +54,26 @@ class AgentStateView:
 
     def read(self, state: AgentState) -> AgentTurn:
         """The agent's view of the current turn. Use `edit_turn` to change it."""
-        progress, history = self.progress(state), self.history(state)
+        progress = self.progress(state)
         return AgentTurn(
             self.name,
             progress.iteration,
             self.instruction if progress.instruction is None else progress.instruction,
-            copy.deepcopy(history) if self.in_parallel else history,
+            self.history(state),
             list(self.tools if progress.tools is None else progress.tools),
             list(self.return_directly if progress.return_directly is None else progress.return_directly),
         )
 
     @contextmanager
-    def edit_turn(self, state: AgentState) -> Iterator[AgentTurn]:
-        """Yield the `AgentTurn` for hooks to change, and then write their changes to the state."""
-        yield (turn := self.read(state))
+    def edit_turn(self, state: AgentState, copy_state: Callable[[], AgentState]) -> Iterator[AgentTurn]:
+        """Yield the `AgentTurn` for hooks to change, and then write their changes to the state.
+
+        A parallel agent's hooks get the messages of `copy_state()`, so that `rewrite` can tell what changed.
+        """
+        turn = self.read(state)
+        if self.in_parallel:
+            turn.messages = self.history(copy_state())
+        yield turn
         if unknown := [name for name in (*turn.tools, *turn.return_directly) if name not in self.tools]:
             raise ToolError(
                 f"A hook named {unknown[0]!r:.80}, which is not the name of a tool of {self.name!r}. "

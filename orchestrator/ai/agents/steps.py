@@ -8,8 +8,10 @@ iteration.
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from orchestrator import Context
@@ -46,13 +48,13 @@ class Steps:
         emit_progress(ctx, "started", list(self.placement.path))
         ctx.state.progress[self.view.name] = Progress(iteration=1)
         settle_stopped_calls(ctx.state.messages, ctx)
-        with self.view.edit_turn(ctx.state) as turn:
+        with self.view.edit_turn(ctx.state, partial(copy.deepcopy, ctx.state)) as turn:
             self.hooks.call("before_agent", turn, ctx)
         return 1
 
     def prepare(self, iteration: int, ctx: Context) -> int:
         """Call the `before_model` hooks."""
-        with self.view.edit_turn(ctx.state) as turn:
+        with self.view.edit_turn(ctx.state, ctx.copy_state) as turn:
             self.hooks.call("before_model", turn, ctx)
         return iteration
 
@@ -65,7 +67,7 @@ class Steps:
         """
         if self.typed:
             reply = self.typed.without_answer_call(concat_messages([reply]))
-        with self.view.edit_turn(ctx.state) as turn:
+        with self.view.edit_turn(ctx.state, ctx.copy_state) as turn:
             earlier = turn.messages[-1] if turn.messages else None
             turn.messages.append(self._with_author(concat_messages([reply])))
             self.hooks.call("after_model", turn, ctx)
@@ -95,7 +97,9 @@ class Steps:
         Returns the answer if a tool returns directly, or else the next iteration's number.
         """
         history = self.view.history(ctx.state)
-        reply_at = max(place for place, message in enumerate(history) if message.role == "assistant")
+        reply_at = next(
+            place for place in reversed(range(len(history))) if history[place].role == "assistant"
+        )
         calls = {call.id: call for call in history[reply_at].tool_calls}
         direct = self.view.read(ctx.state).return_directly
         blocks = [message.tool_results[0] for message in results]
@@ -113,7 +117,7 @@ class Steps:
 
     def finish(self, answer: Message, ctx: Context) -> Any:
         """Call the `after_agent` hooks, and give the answer, parsed if the agent has an `output` type."""
-        with self.view.edit_turn(ctx.state) as turn:
+        with self.view.edit_turn(ctx.state, ctx.copy_state) as turn:
             turn.answer = answer
             self.hooks.call("after_agent", turn, ctx)
         if not isinstance(turn.answer, Message):

@@ -16,7 +16,7 @@ from ..models import ChatModel, own_options
 from ..providers.failures import is_filtered
 from ..shortening import MAX_RESULT_CHARS, SHORTEST, shortened, with_short_results
 from .base import check_count
-from .history import as_plain_text
+from .history import as_plain_text, plain_text_bytes
 from .middleware import AgentTurn
 from .progress_events import emit_progress
 
@@ -29,7 +29,7 @@ _PROMPT = (
 
 def estimate_tokens(messages: Sequence[Message]) -> int:
     """Estimate one token for every four bytes. Counting bytes also suits non-Latin alphabets."""
-    return sum(len(as_plain_text(message).encode(errors="replace")) for message in messages) // 4
+    return plain_text_bytes(messages) // 4
 
 
 class Summarization:

@@ -104,6 +104,13 @@ def test_objects_are_reused_once_nobody_refers_to_them():
     assert [id(note) for note in again[2 * BATCH :]] == ids[2 * BATCH :]
 
 
+def test_an_item_that_moves_to_the_next_list_is_noticed():
+    tree = CODEC.encode(Notes(notes=[Note(extra={"a": [1], "b": []}) for _ in range(2 * BATCH)]))
+    state = (copier := Copier(CODEC, warm_pool(tree))).decode(tree)
+    state.notes[0].extra["b"].append(state.notes[0].extra["a"].pop())
+    assert CODEC.decode(copier.encode(state)).notes[0].extra == {"a": [], "b": [1]}
+
+
 def test_an_array_that_is_changed_in_place_is_noticed():
     tree = CODEC.encode(Notes(notes=[Note(number=np.zeros(2)) for _ in range(2 * BATCH)]))
     state = (copier := Copier(CODEC, warm_pool(tree))).decode(tree)
