@@ -46,7 +46,7 @@ class Attempt:
         self.log_start = 0
         """The length of the run's log when the attempt began."""
         self.time_limit: TimeLimit | None = None
-        self.held_up: Callable[[], float] = lambda: 0
+        self.held_up: Callable[[], float] = _never_held_up
         """See `TimeLimit`. Only a worker measures it."""
         self._lock = threading.Lock()
         self._writers: list[Wakeup] = []
@@ -83,6 +83,10 @@ class Attempt:
                 return self._on_stop.append(callback)
         callback()
 
+    def close(self) -> None:
+        """Call when the attempt is over. Drops what refers back to it, so that it is freed at once."""
+        self._on_stop, self.time_limit, self.held_up = [], None, _never_held_up
+
     def check(self) -> None:
         """Raise `Stopped` if the attempt has been stopped."""
         if self.stopped:
@@ -116,7 +120,7 @@ class Attempt:
 
     def idle(self, wait: Wait) -> Routine[None]:
         """Wait for the tasks before this one. The time does not count towards the node's timeout."""
-        yield from self.time_limit.excluding(wait) if self.time_limit else [wait]
+        yield from limit.excluding(wait) if (limit := self.time_limit) else [wait]
 
     def is_confirmed(self) -> bool:
         """Whether the attempt is not provisional, or no longer. Only a provisional one asks the store."""
@@ -239,6 +243,10 @@ class Attempt:
         if self._reports and _size(report) <= SMALL_REPORT:
             return (yield from self._reports.call(report))
         return send_report(self.store, report)
+
+
+def _never_held_up() -> float:
+    return 0
 
 
 def send_report(store: Store, report: Report) -> bool:

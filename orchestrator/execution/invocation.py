@@ -113,9 +113,9 @@ class NodeInvocation:
     def outcome(self) -> Outcome:
         """The outcome of a node that returned. Raises what the node raised."""
         try:
+            result = self._on_loop.result() if self._on_loop else self._result
             if self._error is not None:
                 raise self._error
-            result = self._on_loop.result() if self._on_loop else self._result
         finally:
             self._result = self._error = self._on_loop = None
             if self._input is not None:
@@ -123,6 +123,15 @@ class NodeInvocation:
             if self._deferred:  # The node may have caught it, as `gather(return_exceptions=True)` does.
                 raise Deferred
         return self._finish(result)
+
+    def close(self) -> None:
+        """Let go of the context and the input stream, which refer back to this object.
+
+        In a reference cycle, the node's values would stay in memory until the garbage collector ran.
+        """
+        self._ctx._answered.clear()
+        del self._ctx
+        self._input = None
 
     def recorded(self) -> list[ValueId]:
         """See `TaskSpec.recorded`."""
@@ -171,9 +180,9 @@ class NodeInvocation:
                     self._take(self._chunks_in(result))
                 return result
             except BaseException as error:
-                failure = error
+                self._error = error  # A local variable would make a reference cycle with the traceback.
                 raise
-        raise failure  # A task's resource caught the node's exception as it closed. The node still failed.
+        raise self._error  # A resource caught the node's exception as it closed. The node still failed.
 
     def _start_on_loop(self, start: Any) -> LoopCall[Any]:
         self._is_async = True
@@ -187,9 +196,9 @@ class NodeInvocation:
                         await self._atake(self._chunks_in(result))
                     return result
                 except BaseException as error:
-                    failure = error
+                    self._error = error
                     raise
-            raise failure
+            raise self._error
 
         call = self._runtime.start(perform)
         # A node that reads a live stream is cancelled a little later, so that it can first see its
@@ -417,7 +426,8 @@ class NodeInvocation:
             self._attempt.post(self._counted(attempt_event("progress", self._attempt.spec, tree)))
 
     def turn_log(self, run_id: str) -> Iterator[EventRecord]:
-        return turn_log(self._attempt, self._ctx.graph, run_id)
+        plan = self._node.plan
+        return turn_log(self._attempt, plan.name if plan else None, run_id)
 
     def load_value(self, value_id: str) -> Tree | None:
         self._attempt.check()

@@ -62,16 +62,7 @@ def run_attempt(
         expire = partial(_time_out, attempt, invocation, node, timed_out)
         attempt.time_limit = TimeLimit(node.policy.timeout, lambda: run_detached(expire()), attempt.held_up)
     yield from invocation.call()
-    failure: OrchestratorError | None = None
-    try:
-        outcome = _outcome(invocation, node)
-    except BaseException as error:
-        try:
-            outcome, failure = _failed(attempt, node, error)
-        except BaseException as fault:
-            # Every attribute of an exception is users' code. An attempt with no outcome would run again.
-            plain = RuntimeError(f"{type(error).__name__} could not be described: {message_of(fault)}")
-            outcome, failure = _failed(attempt, node, plain)
+    outcome, failure = _outcome_and_failure(attempt, invocation, node)
     if attempt.time_limit:
         attempt.time_limit.cancel()
     if invocation.starved:
@@ -88,16 +79,33 @@ def run_attempt(
         yield from handlers.closing()
     if finishing:
         finishing(failure)
-    if attempt.stopped or timed_out:
+    try:
+        if attempt.stopped or timed_out:
+            return failure
+        entries = invocation.unread_answers()
+        if outcome.kind == "done":
+            yield from attempt.end(outcome, entries + invocation.entries, invocation.stored)
+        else:
+            outcome.recorded = invocation.recorded()
+            yield from attempt.end(outcome, entries + _failure_events(attempt, failure))
         return failure
-    if outcome.kind == "done":
-        yield from attempt.end(
-            outcome, [*invocation.unread_answers(), *invocation.entries], invocation.stored
-        )
-    else:
-        outcome.recorded = invocation.recorded()
-        yield from attempt.end(outcome, [*invocation.unread_answers(), *_failure_events(attempt, failure)])
-    return failure
+    finally:
+        invocation.close()
+        del failure  # Its traceback refers to this frame.
+
+
+def _outcome_and_failure(
+    attempt: Attempt, invocation: NodeInvocation, node: ResolvedNode
+) -> tuple[Outcome, OrchestratorError | None]:
+    try:
+        return _outcome(invocation, node), None
+    except BaseException as error:
+        try:
+            return _failed(attempt, node, error)
+        except BaseException as fault:
+            # Every attribute of an exception is users' code. An attempt with no outcome would run again.
+            plain = RuntimeError(f"{type(error).__name__} could not be described: {message_of(fault)}")
+            return _failed(attempt, node, plain)
 
 
 def _outcome(invocation: NodeInvocation, node: ResolvedNode) -> Outcome:

@@ -82,6 +82,7 @@ class TaskRunner:
 
     def running_claim(self, graph: str, claim: Claim, finishing: Finishing | None = None) -> Perform:
         """Like `running`, with a given claim. A worker uses this to pass its claim on to a subprocess."""
+        attempt = None
         try:
             if (attempt := (yield from self._attempt(claim))) is None:
                 return None
@@ -93,6 +94,8 @@ class TaskRunner:
             return (yield from self._supervisor(graph, attempt, perform) if self._supervisor else perform)
         finally:
             self._renewer.remove(claim)
+            if attempt:
+                attempt.close()
 
     def hand_back(self, dispatch: Dispatch) -> None:
         """Leave a task for another worker. This spends none of the task's attempts."""

@@ -22,11 +22,12 @@ class TimeLimit:
     """
 
     def __init__(self, seconds: float, on_expiry: Callable[[], None], held_up: Callable[[], float]) -> None:
-        self._left, self._on_expiry, self._held_up = seconds - held_up(), on_expiry, held_up
+        self._left, self._held_up = seconds - held_up(), held_up
+        self._on_expiry: Callable[[], None] | None = on_expiry
+        """None once the limit is cancelled, since it refers to the attempt, which refers to the limit."""
         self._counted_until = time.monotonic()
         self._waits: list[float] = []
         """When each current wait ends at the latest. A node may abandon a read, and never resume its wait."""
-        self._cancelled = False
         self._lock = threading.Lock()
         with self._lock:
             self._timer = background.after(seconds, self._check)
@@ -45,7 +46,7 @@ class TimeLimit:
 
     def cancel(self) -> None:
         with self._lock:
-            self._cancelled = True
+            self._on_expiry = None
             self._timer.cancel()
 
     def _count(self) -> None:
@@ -56,9 +57,9 @@ class TimeLimit:
     def _check(self) -> None:
         with self._lock:
             self._count()
-            if self._cancelled:
+            if (on_expiry := self._on_expiry) is None:
                 return
             if (left := self._left + self._held_up()) > 0:
                 self._timer = background.after(max(left, _SHORTEST_CHECK_SECONDS), self._check)
                 return
-        self._on_expiry()
+        on_expiry()

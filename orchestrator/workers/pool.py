@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import socket
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -85,11 +86,16 @@ def _reporting(task: Routine[None], done: Callback) -> Routine[None]:
     began = time.monotonic()
     try:
         yield from task
-    except BaseException as error:  # Whatever it is, the slot must come free.
-        if not isinstance(error, NodeFailed):
+    except BaseException:  # Whatever it is, the slot must come free.
+        if not isinstance(sys.exception(), NodeFailed):
             log.exception("task could not be run")
-        failure = ExceptionInfo()
-        failure.exception = error  # Or Flower would show billiard's wrapper.
-        done((True, failure, time.monotonic() - began))
+        done((True, _current_failure(), time.monotonic() - began))
     else:
         done((False, "None", time.monotonic() - began))
+
+
+def _current_failure() -> ExceptionInfo:
+    """The frame that caught the error must not name it, or a reference cycle keeps the node's values."""
+    info = ExceptionInfo()
+    info.exception = sys.exception()  # Or Flower would show billiard's wrapper.
+    return info
