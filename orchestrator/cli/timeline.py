@@ -13,6 +13,7 @@ from ..protocol.events import EventRecord
 from ..protocol.format import read
 from ..protocol.messages import TaskSpec
 from ..protocol.records import LogEntry, RunRecord, Status, TaskRecord
+from ..protocol.tenants import space_of
 from ..store.roles import Store
 from .output import duration, say_table
 
@@ -112,7 +113,7 @@ def waits(store: Store, run: RunRecord) -> list[str]:
     if run.status is Status.PAUSED:
         resume = f"someone to resume it: orchestrator runs resume {run.id}"
         return found if store.interrupts(run.id) else [*found, resume]
-    thread = None if run.thread is None else store.thread(run.graph, run.thread)
+    thread = None if run.thread is None else store.thread(space_of(run.id, run.graph), run.thread)
     if thread is not None and run.id in thread.queued:
         found.append(f"its turn on the thread, which run {thread.turn} holds")
     served = {queue for member in members if run.graph in member.graphs for queue in member.queues}

@@ -11,6 +11,7 @@ from ..protocol.evaluation import shape_chunk, source_chunks
 from ..protocol.events import EventRecord
 from ..protocol.expressions import Chunks, ValueExpr, sources, split, value_ids
 from ..protocol.ids import ValueId, interrupt_id, stream_start
+from ..protocol.tenants import space_of
 from ..store.cache import StoredValues
 from ..store.tail import PAGE, Tail
 from ..streams.routines import Routine, Wakeup
@@ -89,7 +90,8 @@ def logged_questions(attempt: Attempt) -> dict[int, Tree]:
 def turn_log(attempt: Attempt, graph: str | None, run_id: str) -> Iterator[EventRecord]:
     """The log of a run, if that is a turn of the attempt's own thread."""
     run, seq = attempt.retrying(partial(attempt.store.run, run_id)), 0
-    if run is None or run.thread is None or (run.graph, run.thread) != (graph, attempt.spec.thread):
+    own = space_of(attempt.claim.run_id, graph or ""), attempt.spec.thread
+    if run is None or run.thread is None or (space_of(run.id, run.graph), run.thread) != own:
         return
     while page := attempt.retrying(partial(attempt.store.log, run_id, seq, PAGE)):
         seq = page[-1].seq

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
+from .attributes import NO_ATTRIBUTES, Attributes
+
 THREAD_VALUE = "~"
 """A value whose id starts with this belongs to the run's thread, and outlives the run."""
 
@@ -61,6 +63,18 @@ class Submission:
     thread: str | None = None
     if_busy: Literal["enqueue", "reject", "cancel"] | None = None
     """None queues behind a running turn and rejects behind a paused one."""
+    attributes: Attributes = NO_ATTRIBUTES
+    delayed: bool = False
+    """The run takes no place on its thread until a commit has `join_thread`."""
+
+
+class Outgoing(NamedTuple):
+    """A run that a write creates in the same atomic step. If its id is taken, it is left out."""
+
+    submission: Submission
+    request_id: str | None = None
+    refusal: str | None = None
+    """If the run is left out, this replaces the commit's reply to the request."""
 
 
 class Admission(NamedTuple):
@@ -82,6 +96,7 @@ class RunRecord:
     log_length: int
     stranded: str | None = None
     """Why the deployed code cannot advance the run, if a coordinator has found that it cannot."""
+    attributes: Attributes = NO_ATTRIBUTES
 
 
 class StrandedRuns(NamedTuple):
@@ -95,7 +110,8 @@ class StrandedRuns(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class ThreadRecord:
-    graph: str
+    space: str
+    """See `tenants.space_of`."""
     id: str
     state: str | None
     """The id of the value that is the thread's state."""
@@ -162,6 +178,7 @@ class Dispatch:
     sent_at: float
     """On the store's clock."""
     urgent: bool = False
+    priority: int = 0
 
 
 MAX_TOTALS = 1000
@@ -287,6 +304,9 @@ class Commit:
     hold_thread: bool | None = None
     """False lets go of the thread and admits the next turn. True takes it back for a retry, and the commit
     is refused unless the thread is free and this run was its last turn."""
+    join_thread: Literal["enqueue", "cancel"] | None = None
+    """Gives a run that was `Submission.delayed` its place on its thread, with this for `if_busy`."""
+    outbox: list[Outgoing] = field(default_factory=list)
     retention: float | None = None
     """Seconds until the run and all that names it are gone. None keeps it, and cancels an earlier expiry."""
     stranded: str | None = None
@@ -306,11 +326,22 @@ class Cancellation(NamedTuple):
 
 class Sweep(NamedTuple):
     next_due: float | None
-    """Seconds until a timer, a lease or a limit may need a sweep, give or take a tenth of a lease."""
+    """Seconds until anything may need a sweep, give or take a tenth of a lease."""
     stale_queues: Sequence[str]
     """Queues that have a task which is overdue for a claim."""
     lost: int = 0
     """How many task leases ran out."""
+    schedules_due: bool = False
+
+
+class ScheduleRecord(NamedTuple):
+    id: str
+    """The schedule's name, scoped by its tenant."""
+    version: str
+    """The writer makes it up, and never uses it again."""
+    text: str
+    due: float | None
+    """When the schedule next needs a coordinator."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -324,3 +355,6 @@ class Member:
     slots: int = 0
     trouble: str | None = None
     """Why a worker has fewer slots than it was given, in a sentence for the operator."""
+    schedules: Sequence[str] = ()
+    """The digests of the schedules that a coordinator's app declares."""
+    webhook_prefixes: Sequence[str] = ()

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ..errors import UnreadableRecord
 from ..protocol.records import Value
+from ..protocol.tenants import space_of
 from ..values.codec import Codec, Tree, loads
 from ..values.patches import Patch, apply, diff
 from ..values.reuse import Copier, ObjectPool
@@ -48,7 +49,9 @@ def owner_key(connection_epoch: int, run_id: str, graph: str, thread: str | None
 
     It includes the epoch, because after a failover a lost attempt may run again and reuse its values' ids.
     """
-    return (connection_epoch, run_id) if thread is None else (connection_epoch, graph, thread)
+    return (
+        (connection_epoch, run_id) if thread is None else (connection_epoch, space_of(run_id, graph), thread)
+    )
 
 
 class ValueCache:

@@ -6,6 +6,8 @@ Redis does large jobs in pages: a commit is atomic at any size, but a long read 
 Any method may raise `StoreUnavailable`. A method that is asked for a run or a thread which is damaged, or of
 a newer format, raises `UnreadableRecord`; listings, leases and sweeps pass over such runs.
 
+A store knows a run's tenant by the prefix of its id, and a thread by its space. See `protocol.tenants`.
+
 The callback of a `watch_` method must be quick. A call may be lost, so a watcher also reads now and then.
 """
 
@@ -27,6 +29,7 @@ from ..protocol.records import (
     Member,
     Report,
     RunRecord,
+    ScheduleRecord,
     Status,
     StrandedRuns,
     Submission,
@@ -73,27 +76,36 @@ class RunReader(StoreBase, Protocol):
         status: Status | None = None,
         graph: str | None = None,
         thread: str | None = None,
+        tags: Sequence[str] = (),
+        since: float | None = None,
+        until: float | None = None,
         before: RunRecord | None = None,
         limit: int = 100,
     ) -> list[RunRecord]:
-        """Runs, newest first, from an index. `before` is the last of the previous page. `thread` needs
-        `graph`."""
+        """The runs that pass every filter, newest first. The cost is at most that of the shortest index.
+
+        With `thread`, `graph` is the thread's space. `tags` are those of `Attributes`. A run may have been
+        created at `since`, but not at `until`. `before` is the last of the previous page.
+        """
 
     def run_ids(self, status: Status) -> Iterator[str]:
         """The ids of all runs that have this status throughout, even of a newer format. Some may repeat."""
 
+    def tagged(self, tag: str) -> Iterator[str]:
+        """Like `run_ids`, for the runs that have a tag."""
+
     def reply(self, run_id: str, request_id: str) -> str | None:
         """The answer that a commit gave to a request."""
 
-    def thread(self, graph: str, thread: str) -> ThreadRecord | None: ...
+    def thread(self, space: str, thread: str) -> ThreadRecord | None: ...
 
-    def threads(self, graph: str, *, after: str | None = None, limit: int = 100) -> list[str]:
-        """A graph's thread ids, in order."""
+    def threads(self, space: str, *, after: str | None = None, limit: int = 100) -> list[str]:
+        """A space's thread ids, in order."""
 
     def values(self, run_id: str, ids: Sequence[str], known: Collection[str] = ()) -> dict[str, Value]:
         """Those of `ids` that exist, and the bases that they rest on, short of any base in `known`."""
 
-    def thread_values(self, graph: str, thread: str, ids: Sequence[str]) -> dict[str, Value]:
+    def thread_values(self, space: str, thread: str, ids: Sequence[str]) -> dict[str, Value]:
         """Like `values`, for a thread whose runs may be gone."""
 
     def sizes(self, run_id: str, ids: Sequence[str]) -> list[int]:
@@ -149,7 +161,7 @@ class Submitter(StoreBase, Protocol):
         """Remove a run and all that names it. False, changing nothing, unless it is finished or absent,
         and neither holds nor is queued on its thread. `off_thread` waives the last condition."""
 
-    def delete_thread(self, graph: str, thread: str) -> bool:
+    def delete_thread(self, space: str, thread: str) -> bool:
         """Remove a thread, its values and its runs. False, changing nothing, while a turn holds it.
 
         The thread goes last, so a call that is cut short leaves it whole, with fewer of its oldest runs.
@@ -221,7 +233,7 @@ class Scheduler(StoreBase, Protocol):
         """Raise `StoreUnavailable` unless the store takes writes now."""
 
     def watch_due(self, callback: Callable[[], None]) -> Unsubscribe:
-        """Call when a timer, a limit or a released run falls due within a second, or before all else.
+        """Call when a timer, a limit, a schedule or a released run falls due in a second, or before all else.
 
         New leases and expiries call nobody, so a sweeper sleeps until `Sweep.next_due` or for one lease,
         whichever is less.
@@ -315,5 +327,30 @@ class Fleet(StoreBase, Protocol):
         """A sentence for each way in which the store's server puts runs at risk, as far as can be seen."""
 
 
-class Store(RunReader, Submitter, Scheduler, TaskStore, Fleet, Protocol):
+class ScheduleStore(StoreBase, Protocol):
+    """Schedules, which clients and coordinators change by compare-and-set."""
+
+    def now(self) -> float:
+        """The time on the store's clock."""
+
+    def schedule(self, schedule_id: str) -> ScheduleRecord | None: ...
+
+    def schedules(self, *, after: str | None = None, limit: int = 100) -> list[ScheduleRecord]:
+        """Schedules in the order of their ids."""
+
+    def due_schedules(self, limit: int) -> list[ScheduleRecord]:
+        """Those whose `due` has come, the earliest first."""
+
+    def put_schedule(
+        self, record: ScheduleRecord, replaces: str | None, outbox: Sequence[Submission] = ()
+    ) -> bool:
+        """Write a schedule and create the runs in `outbox`, leaving out any whose id is taken.
+
+        False, changing nothing, unless the stored version is `replaces`, where None stands for no schedule.
+        """
+
+    def delete_schedule(self, schedule_id: str) -> None: ...
+
+
+class Store(RunReader, Submitter, Scheduler, TaskStore, Fleet, ScheduleStore, Protocol):
     """All of the roles. Code that needs only one role asks for that role."""

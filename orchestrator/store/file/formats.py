@@ -11,7 +11,16 @@ from dataclasses import fields
 from typing import Any, get_args
 
 from ...protocol.format import FORMAT
-from ...protocol.records import LimitSpec, LogEntry, Member, MessageKind, Status, TaskState, Value
+from ...protocol.records import (
+    LimitSpec,
+    LogEntry,
+    Member,
+    MessageKind,
+    ScheduleRecord,
+    Status,
+    TaskState,
+    Value,
+)
 from ..memory.rows import InboxRow, MemberRow, MessageRow, RateUseRow, RunRow, TaskRow, ThreadRow, TimerRow
 
 Change = tuple[str, str | int, Any]
@@ -125,7 +134,8 @@ _DECODERS: dict[str, Callable[[Any], object]] = {
     "timers": lambda columns: _row(TimerRow, columns),
     "values": lambda columns: _row(Value, columns),
     "log": lambda columns: _row(LogEntry, columns),
-    **dict.fromkeys(("questions", "records", "history", "replies"), str),
+    **dict.fromkeys(("questions", "records", "history", "replies", "submitted"), str),
+    "schedule": lambda columns: _row(ScheduleRecord, columns),
     **dict.fromkeys(("requests", "graphs", "charges"), bool),
     "counters": int,
     # Every process needs the fleet's journal, so unknown columns in its rows are passed over.

@@ -21,13 +21,20 @@ from typing import Any, NamedTuple
 
 from ...errors import UnreadableRecord
 from ...protocol.format import FORMAT, OLDEST_FORMAT
-from ..memory.rows import Entity, FleetEntity, RunEntity, ThreadEntity
+from ..memory.rows import Entity, FleetEntity, RunEntity, ScheduleEntity, ThreadEntity
 from . import formats
 from .formats import Change, NewerContent
 
 Identity = list[Any]
 
 FLEET = "fleet.journal"
+
+_KINDS: dict[str, tuple[Callable[..., Entity], int]] = {
+    "run": (RunEntity, 4),
+    "thread": (ThreadEntity, 2),
+    "schedule": (ScheduleEntity, 1),
+    "fleet": (FleetEntity, 0),
+}
 
 
 class Position(NamedTuple):
@@ -55,21 +62,23 @@ def file_name(kind: str, *ids: str) -> str:
 def name_of(entity: Entity) -> str:
     if isinstance(entity, RunEntity):
         return file_name("run", entity.id)
-    return file_name("thread", entity.graph, entity.id) if isinstance(entity, ThreadEntity) else FLEET
+    return FLEET if isinstance(entity, FleetEntity) else file_name(*identity_of(entity))
 
 
 def identity_of(entity: Entity) -> Identity:
     if isinstance(entity, RunEntity):
         return ["run", entity.id, entity.graph, entity.thread, entity.created]
-    return ["thread", entity.graph, entity.id] if isinstance(entity, ThreadEntity) else ["fleet"]
+    if isinstance(entity, ThreadEntity):
+        return ["thread", entity.space, entity.id]
+    return ["schedule", entity.id] if isinstance(entity, ScheduleEntity) else ["fleet"]
 
 
 def blank(identity: Identity) -> Entity:
-    kinds: dict[str, Callable[..., Entity]] = {"run": RunEntity, "thread": ThreadEntity, "fleet": FleetEntity}
     kind, *ids = identity
-    if len(ids) > {"run": 4, "thread": 2, "fleet": 0}[kind]:
+    make, most_ids = _KINDS[kind]
+    if len(ids) > most_ids:
         raise NewerContent("a longer identity")
-    return kinds[kind](*ids)
+    return make(*ids)
 
 
 def header(format: int, /, **fields: Any) -> bytes:

@@ -10,7 +10,7 @@ from typing import Any, Self
 from ...errors import StoreUnavailable, UnreadableRecord
 from ...protocol.format import FORMAT
 from ..memory.inbox import WOKEN
-from ..memory.rows import Entity, FleetEntity, RunEntity, ThreadEntity
+from ..memory.rows import Entity, FleetEntity, RunEntity, ScheduleEntity, ThreadEntity
 from ..memory.state import StoreState
 from ..memory.threads import thread_of
 from ..memory.watchers import Call, deliver
@@ -106,10 +106,15 @@ class FileState(StoreState):
             self._check(journal.file_name("run", run_id), f"Run {run_id!r}", run_id=run_id)
         return super().run(run_id)
 
-    def thread(self, graph: str, thread: str) -> ThreadEntity | None:
-        if self._faults and (graph, thread) not in self.threads:
-            self._check(journal.file_name("thread", graph, thread), f"Thread {thread!r}")
-        return super().thread(graph, thread)
+    def thread(self, space: str, thread: str) -> ThreadEntity | None:
+        if self._faults and (space, thread) not in self.threads:
+            self._check(journal.file_name("thread", space, thread), f"Thread {thread!r}")
+        return super().thread(space, thread)
+
+    def schedule(self, schedule_id: str) -> ScheduleEntity | None:
+        if self._faults and schedule_id not in self.schedules:
+            self._check(journal.file_name("schedule", schedule_id), f"Schedule {schedule_id!r}")
+        return super().schedule(schedule_id)
 
     def _check(self, name: str, subject: str, **where: str) -> None:
         if name in self._faults:
@@ -257,7 +262,7 @@ class FileState(StoreState):
         if not any(name.startswith("thread-") for name in self._faults):
             return
         for run in [run for run in self.runs.values() if run.thread is not None]:
-            if fault := self._faults.get(journal.file_name("thread", run.graph, run.thread or "")):
+            if fault := self._faults.get(journal.file_name("thread", run.space, run.thread or "")):
                 self._unload(journal.name_of(run))
                 self._faults[journal.name_of(run)] = fault
 

@@ -8,7 +8,7 @@ from .state import StoreState
 
 
 def leave_work_to_parent(state: StoreState) -> None:
-    """Remove the runs that would go on by themselves, or both processes would run their nodes.
+    """Remove the runs and schedules that would go on by themselves, or both processes would run their nodes.
 
     Finished runs, runs that wait only for a person, and the states of threads stay.
     """
@@ -21,3 +21,5 @@ def leave_work_to_parent(state: StoreState) -> None:
     for run in reversed(going):  # Queued turns leave first, so that none is admitted in another's place.
         threads.leave(state, run, for_good=True)
         state.remove(run)
+    for schedule in list(state.schedules.values()):
+        state.remove(schedule)

@@ -60,7 +60,7 @@ def _lease(state: StoreState, run: RunEntity, holder: str) -> Lease:
         elif (task := run.tasks.get(message.task)) and task.started_version == message.started_version:
             messages.append(InboxMessage(message.kind, message.text, task.spec, message.token))
     records = {name: run.records[name] for name in HOT_RECORDS if name in run.records}
-    thread = None if run.thread is None else state.threads.get((run.graph, run.thread))
+    thread = None if run.thread is None else state.threads.get((run.space, run.thread))
     return Lease(
         run.record(),
         token,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import math
 from bisect import bisect_left
 from collections import OrderedDict
 from typing import Any, Generic, TypeVar
@@ -37,10 +38,10 @@ class Deadlines(Generic[K]):
             heapq.heappop(heap)
         return heap[0][0] if heap else None
 
-    def passed(self, now: float) -> list[K]:
+    def passed(self, now: float, most: float = math.inf) -> list[K]:
         """The keys whose time has come, earliest first. They stay until they are set again."""
         found: dict[K, float] = {}
-        while (time := self.first()) is not None and time <= now:
+        while len(found) < most and (time := self.first()) is not None and time <= now:
             found[heapq.heappop(self._heap)[1]] = time
         for key, time in found.items():
             heapq.heappush(self._heap, (time, key))

@@ -1,4 +1,4 @@
-"""All that a store in this process knows: entities (runs, threads, the fleet) with tables of immutable rows.
+"""All that a store in this process knows: entities (runs, threads, schedules, the fleet) and their rows.
 
 The file store writes rows by position and tables by name, so read file/formats.py before changing either.
 """
@@ -8,17 +8,20 @@ from __future__ import annotations
 from collections import OrderedDict, deque
 from typing import ClassVar, NamedTuple
 
+from ...protocol.attributes import Attributes, read_attributes
 from ...protocol.records import (
     LimitSpec,
     LogEntry,
     Member,
     MessageKind,
     RunRecord,
+    ScheduleRecord,
     Status,
     TaskState,
     ThreadRecord,
     Value,
 )
+from ...protocol.tenants import space_of
 
 ONLY = ""
 """The key in a table of one row."""
@@ -120,18 +123,21 @@ class RunEntity:
     """Each table is an attribute under its stored name: `news` has inbox messages, `questions` interrupts."""
 
     TABLES: ClassVar = (
-        *("heads", "tasks", "inbox", "timers", "questions", "news"),
+        *("heads", "submitted", "tasks", "inbox", "timers", "questions", "news"),
         *("values", "records", "log", "history", "requests", "replies", "counters", "charges"),
     )
 
     def __init__(self, id: str, graph: str, thread: str | None, created: float) -> None:
         self.id = id
         self.graph = graph
+        self.space = space_of(id, graph)
         self.thread = thread
         self.created = created
         """Also tells the run from a deleted one that had the same id."""
 
         self.heads: dict[str, RunRow] = {}
+        self.submitted: dict[str, str] = {}
+        """The text of the run's `Attributes`, if it has any."""
         self.tasks: dict[str, TaskRow] = {}
         self.inbox: dict[str, InboxRow] = {}
         self.timers: dict[str, TimerRow] = {}
@@ -160,17 +166,21 @@ class RunEntity:
     def head(self) -> RunRow:
         return self.heads[ONLY]
 
+    @property
+    def attributes(self) -> Attributes:
+        return read_attributes(self.submitted.get(ONLY))
+
     def record(self) -> RunRecord:
         _, updated, status, version, summary, *_ = self.head
         facts = status, self.created, updated, version, summary, len(self.log), self.head.stranded
-        return RunRecord(self.id, self.graph, self.thread, *facts)
+        return RunRecord(self.id, self.graph, self.thread, *facts, self.attributes)
 
 
 class ThreadEntity:
     TABLES: ClassVar = ("turns", "values")
 
-    def __init__(self, graph: str, id: str) -> None:
-        self.graph = graph
+    def __init__(self, space: str, id: str) -> None:
+        self.space = space
         self.id = id
         self.turns: dict[str, ThreadRow] = {}
         self.values: dict[str, Value] = {}
@@ -182,8 +192,16 @@ class ThreadEntity:
     def record(self) -> ThreadRecord:
         head = self.head
         return ThreadRecord(
-            self.graph, self.id, head.state, head.turn, list(head.queued), head.last_turn, head.updated
+            self.space, self.id, head.state, head.turn, list(head.queued), head.last_turn, head.updated
         )
+
+
+class ScheduleEntity:
+    TABLES: ClassVar = ("schedule",)
+
+    def __init__(self, id: str) -> None:
+        self.id = id
+        self.schedule: dict[str, ScheduleRecord] = {}
 
 
 class FleetEntity:
@@ -195,4 +213,4 @@ class FleetEntity:
         self.uses: dict[str, RateUseRow] = {}
 
 
-Entity = RunEntity | ThreadEntity | FleetEntity
+Entity = RunEntity | ThreadEntity | ScheduleEntity | FleetEntity

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from ...errors import UnreadableRecord
 from ...protocol.records import (
     Admission,
     Cancellation,
@@ -34,11 +35,22 @@ def submit(state: StoreState, submission: Submission) -> Admission:
         created = max(created, math.nextafter(others[-1][0], math.inf))
     run = RunEntity(submission.run_id, submission.graph, submission.thread, created)
     state.put(run, "heads", ONLY, RunRow(submission.digest, created))
+    state.put(run, "submitted", ONLY, submission.attributes.text())
     inbox.add_message(state, run, MessageRow("text", submission.text))
     if submission.thread is not None:
-        threads.join(state, run, submission.thread, supersede=submission.if_busy == "cancel")
+        threads.create(state, run, submission.thread)
+    if not submission.delayed:
+        threads.join(state, run, supersede=submission.if_busy == "cancel")
     threads.write_values(state, run, submission.values)
     return Admission("created")
+
+
+def send(state: StoreState, submission: Submission) -> bool:
+    """Submit a run from an outbox. False if it is left out."""
+    try:
+        return submit(state, submission).verdict == "created"
+    except UnreadableRecord:
+        return False
 
 
 def commit(state: StoreState, run: RunEntity, lease: Lease, change: Commit) -> list[Dispatch] | None:
@@ -93,6 +105,11 @@ def _apply(state: StoreState, run: RunEntity, change: Commit, consumed: int) -> 
         threads.set_state(state, run, change.thread_state)
     if change.hold_thread is False:
         threads.leave(state, run)
+    if change.join_thread:
+        threads.join(state, run, supersede=change.join_thread == "cancel")
+    for submission, request_id, refusal in change.outbox:
+        if not send(state, submission) and request_id is not None:
+            state.put(run, "replies", request_id, refusal)
     limits.refill(state)
     inbox.end_lease(state, run, change.again)
     return [] if change.suspended else tasks.dispatch(state, run)
@@ -157,10 +174,13 @@ def sweep(state: StoreState) -> Sweep:
             state.put(state.fleet, "members", member_id, None)
 
     state.touched_limits.clear()  # `limits.sweep` offers every free place.
-    times = [time for time in (limits.sweep(state), state.due.first()) if time is not None]
+    tick = state.ticks.first()
+    times = [time for time in (limits.sweep(state), state.due.first(), tick) if time is not None]
     stale = [
         queue
         for queue, unclaimed in state.unclaimed.items()
         if (overdue := unclaimed.first()) is not None and overdue <= now
     ]
-    return Sweep(min(times) - now if times else None, sorted(stale), lost)
+    return Sweep(
+        max(min(times) - now, 0) if times else None, sorted(stale), lost, tick is not None and tick <= now
+    )

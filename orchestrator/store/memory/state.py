@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from operator import attrgetter
 from typing import Any, Self
 
-from ...protocol.records import LogEntry, Status
+from ...protocol.attributes import read_attributes
+from ...protocol.records import LogEntry, ScheduleRecord, Status
 from .indexes import Deadlines, LimitState, set_membership, set_sorted_membership
 from .rows import (
     ONLY,
@@ -21,6 +22,7 @@ from .rows import (
     RateUseRow,
     RunEntity,
     RunRow,
+    ScheduleEntity,
     TaskRow,
     ThreadEntity,
     ThreadRow,
@@ -28,8 +30,8 @@ from .rows import (
 )
 from .watchers import DUE, INBOX, Watchers, deliver
 
-Filter = tuple[Status | None, str | None, str | None]
-"""A status, a graph and a thread. None matches any."""
+Filter = tuple[Status | None, str | None, str | None] | str
+"""A tag. Or a status, a graph and a thread, where None matches any, and a thread's graph is its space."""
 
 _indexed_by = attrgetter("state", "parked", "counted", "queue", "group", "urgent", "limits")
 
@@ -51,11 +53,15 @@ class StoreState:
 
         self.runs: dict[str, RunEntity] = {}
         self.threads: dict[tuple[str, str], ThreadEntity] = {}
+        self.schedules: dict[str, ScheduleEntity] = {}
         self.fleet = FleetEntity()
 
         self.by_age: dict[Filter, list[tuple[float, str]]] = {}
         self.thread_ids: dict[str, list[str]] = {}
         self.interrupted: list[str] = []
+        self.schedule_ids: list[str] = []
+        self.ticks: Deadlines[str] = Deadlines()
+        """Schedules, by when they are due."""
         self.stranded: dict[str, list[tuple[float, str]]] = {}
         self.offered: dict[str, OrderedDict[str, int]] = {}
         """For each graph, the runs that can be leased, with their places in line."""
@@ -103,8 +109,11 @@ class StoreState:
     def run(self, run_id: str) -> RunEntity | None:
         return self.runs.get(run_id)
 
-    def thread(self, graph: str, thread: str) -> ThreadEntity | None:
-        return self.threads.get((graph, thread))
+    def thread(self, space: str, thread: str) -> ThreadEntity | None:
+        return self.threads.get((space, thread))
+
+    def schedule(self, schedule_id: str) -> ScheduleEntity | None:
+        return self.schedules.get(schedule_id)
 
     def limit_state(self, limit: str) -> LimitState:
         if limit not in self.limits:
@@ -147,15 +156,18 @@ class StoreState:
             return
         for head, other, wanted in ((old, new, False), (new, old, True)):
             if head:
-                self._list(run, head.status, wanted)
+                self._list(run, _filters(run, head.status), wanted)
                 if not other:
-                    self._list(run, None, wanted)
+                    self._list(run, _filters(run, None), wanted)
         self._interrupt(run)
         if old:
             self.watchers.signal(("run", run.id))
 
-    def _list(self, run: RunEntity, status: Status | None, wanted: bool) -> None:
-        for match in {(status, None, None), (status, run.graph, None), (status, run.graph, run.thread)}:
+    def _attributes(self, run: RunEntity, _: str, old: str | None, new: str | None) -> None:
+        self._list(run, read_attributes(new or old).tags(), new is not None)
+
+    def _list(self, run: RunEntity, filters: Iterable[Filter], wanted: bool) -> None:
+        for match in filters:
             listed = self.by_age.setdefault(match, [])
             set_sorted_membership(listed, (run.created, run.id), wanted)
             if not listed:
@@ -248,10 +260,21 @@ class StoreState:
 
     def _thread_row(self, thread: ThreadEntity, _: str, old: ThreadRow | None, new: ThreadRow | None) -> None:
         if new:
-            self.threads[thread.graph, thread.id] = thread
+            self.threads[thread.space, thread.id] = thread
         else:
-            del self.threads[thread.graph, thread.id]
-        set_sorted_membership(self.thread_ids.setdefault(thread.graph, []), thread.id, new is not None)
+            del self.threads[thread.space, thread.id]
+        set_sorted_membership(self.thread_ids.setdefault(thread.space, []), thread.id, new is not None)
+
+    def _schedule(
+        self, schedule: ScheduleEntity, _: str, old: ScheduleRecord | None, new: ScheduleRecord | None
+    ) -> None:
+        if new:
+            self.schedules[schedule.id] = schedule
+            self.watchers.signal(DUE)
+        else:
+            del self.schedules[schedule.id]
+        set_sorted_membership(self.schedule_ids, schedule.id, new is not None)
+        self.ticks.set(schedule.id, new.due if new else None)
 
     def _use(self, _: FleetEntity, key: str, old: RateUseRow | None, new: RateUseRow | None) -> None:
         if old:
@@ -260,7 +283,14 @@ class StoreState:
             self.limit_state(new.limit).uses.set(key, new.until)
 
 
+def _filters(run: RunEntity, status: Status | None) -> list[Filter]:
+    of_thread = [] if run.thread is None else [(status, run.space, run.thread)]
+    return [(status, None, None), (status, run.graph, None), *of_thread]
+
+
 _INDEXES: dict[str, Callable[..., None]] = {
+    "submitted": StoreState._attributes,
+    "schedule": StoreState._schedule,
     "heads": StoreState._head,
     "questions": StoreState._interrupt,
     "inbox": StoreState._inbox,

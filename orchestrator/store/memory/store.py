@@ -7,10 +7,12 @@ entries of two racing writes may reach a watcher out of order.
 
 from __future__ import annotations
 
+import math
 import threading
 import time
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Literal, TypeVar
 
 from ...errors import OrchestratorError
@@ -27,6 +29,7 @@ from ...protocol.records import (
     Member,
     Report,
     RunRecord,
+    ScheduleRecord,
     Status,
     StrandedRuns,
     Submission,
@@ -39,8 +42,9 @@ from ...streams.forking import ForkAware
 from ..roles import Claimed, Committed, Unsubscribe
 from . import counters, inbox, limits, runs, tasks, threads
 from .forking import leave_work_to_parent
-from .rows import MemberRow, MessageRow
-from .state import StoreState
+from .listing import newest_first
+from .rows import ONLY, MemberRow, MessageRow, ScheduleEntity
+from .state import Filter, StoreState
 from .watchers import DUE, INBOX, Topic
 
 T = TypeVar("T")
@@ -128,15 +132,15 @@ class MemoryStore(ForkAware):
             runs.forget(state, run)
             return True
 
-    def delete_thread(self, graph: str, thread: str) -> bool:
+    def delete_thread(self, space: str, thread: str) -> bool:
         with self._state as state:
-            found = state.thread(graph, thread)
+            found = state.thread(space, thread)
             if found is None:
                 return True
             if found.head.turn is not None and state.run(found.head.turn):
                 return False
             state.remove(found)
-            for _, run_id in list(state.by_age.get((None, graph, thread), ())):
+            for _, run_id in list(state.by_age.get((None, space, thread), ())):
                 runs.forget(state, state.runs[run_id])
             return True
 
@@ -152,40 +156,49 @@ class MemoryStore(ForkAware):
         status: Status | None = None,
         graph: str | None = None,
         thread: str | None = None,
+        tags: Sequence[str] = (),
+        since: float | None = None,
+        until: float | None = None,
         before: RunRecord | None = None,
         limit: int = 100,
     ) -> list[RunRecord]:
         if thread is not None and graph is None:
             raise ValueError("A thread belongs to a graph: pass graph= with thread=.")
+        end = min(math.inf if until is None else until, before.created if before else math.inf)
         with self._state as state:
-            listed = state.by_age.get((status, graph, thread), [])
-            end = bisect_left(listed, (before.created, before.id)) if before else len(listed)
-            return [state.runs[run_id].record() for _, run_id in reversed(listed[max(end - limit, 0) : end])]
+            found = newest_first(state, [(status, graph, thread), *tags], since or -math.inf, end)
+            return [run.record() for run in islice(found, max(limit, 0))]
 
     def run_ids(self, status: Status) -> Iterator[str]:
+        return self._ids((status, None, None))
+
+    def tagged(self, tag: str) -> Iterator[str]:
+        return self._ids(tag)
+
+    def _ids(self, match: Filter) -> Iterator[str]:
         with self._state as state:
-            return iter([run_id for _, run_id in state.by_age.get((status, None, None), ())])
+            return iter([run_id for _, run_id in state.by_age.get(match, ())])
 
     def counts(self, graph: str | None = None) -> dict[Status, int]:
         with self._state as state:
             return {status: len(state.by_age.get((status, graph, None), ())) for status in Status}
 
-    def thread(self, graph: str, thread: str) -> ThreadRecord | None:
+    def thread(self, space: str, thread: str) -> ThreadRecord | None:
         with self._state as state:
-            return found.record() if (found := state.thread(graph, thread)) else None
+            return found.record() if (found := state.thread(space, thread)) else None
 
-    def threads(self, graph: str, *, after: str | None = None, limit: int = 100) -> list[str]:
+    def threads(self, space: str, *, after: str | None = None, limit: int = 100) -> list[str]:
         with self._state as state:
-            return _page(state.thread_ids.get(graph, []), after, limit)
+            return _page(state.thread_ids.get(space, []), after, limit)
 
     def values(self, run_id: str, ids: Sequence[str], known: Collection[str] = ()) -> dict[str, Value]:
         with self._state as state:
             run = state.run(run_id)
             return threads.read_values(run, threads.thread_of(state, run), ids, known) if run else {}
 
-    def thread_values(self, graph: str, thread: str, ids: Sequence[str]) -> dict[str, Value]:
+    def thread_values(self, space: str, thread: str, ids: Sequence[str]) -> dict[str, Value]:
         with self._state as state:
-            return threads.read_values(None, state.thread(graph, thread), ids)
+            return threads.read_values(None, state.thread(space, thread), ids)
 
     def sizes(self, run_id: str, ids: Sequence[str]) -> list[int]:
         found = self.values(run_id, ids)
@@ -383,6 +396,41 @@ class MemoryStore(ForkAware):
             tasks.reported(state, run, claim.task_id, seq, message, final, quiet)
             limits.refill(state)
             return True
+
+    # Schedules
+
+    def now(self) -> float:
+        with self._state as state:
+            return state.now
+
+    def schedule(self, schedule_id: str) -> ScheduleRecord | None:
+        with self._state as state:
+            return found.schedule[ONLY] if (found := state.schedule(schedule_id)) else None
+
+    def schedules(self, *, after: str | None = None, limit: int = 100) -> list[ScheduleRecord]:
+        with self._state as state:
+            return [state.schedules[each].schedule[ONLY] for each in _page(state.schedule_ids, after, limit)]
+
+    def due_schedules(self, limit: int) -> list[ScheduleRecord]:
+        with self._state as state:
+            return [state.schedules[each].schedule[ONLY] for each in state.ticks.passed(state.now, limit)]
+
+    def put_schedule(
+        self, record: ScheduleRecord, replaces: str | None, outbox: Sequence[Submission] = ()
+    ) -> bool:
+        with self._state as state:
+            found = state.schedule(record.id)
+            if (version := found.schedule[ONLY].version if found else None) != replaces:
+                return version == record.version
+            state.put(found or ScheduleEntity(record.id), "schedule", ONLY, record)
+            for submission in outbox:
+                runs.send(state, submission)
+            return True
+
+    def delete_schedule(self, schedule_id: str) -> None:
+        with self._state as state:
+            if found := state.schedule(schedule_id):
+                state.remove(found)
 
     # The fleet
 

@@ -87,7 +87,8 @@ def _send(state: StoreState, run: RunEntity, task_id: str, task: TaskRow, resend
     state.put(run, "tasks", task_id, task)
     if task.queue is None:
         return []
-    return [Dispatch(run.id, task_id, run.graph, task.node, task.step, task.queue, state.now, task.urgent)]
+    order = task.urgent, run.attributes.priority
+    return [Dispatch(run.id, task_id, run.graph, task.node, task.step, task.queue, state.now, *order)]
 
 
 def _unsend(state: StoreState, run: RunEntity, task_id: str, task: TaskRow, parked: str | None) -> None:

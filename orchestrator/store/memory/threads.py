@@ -5,28 +5,37 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 
 from ...protocol.records import THREAD_VALUE, Status, Submission, Value
+from ...protocol.tenants import space_of
 from .inbox import add_message
 from .rows import ONLY, MessageRow, RunEntity, ThreadEntity, ThreadRow
 from .state import StoreState
 
 
 def thread_of(state: StoreState, run: RunEntity) -> ThreadEntity | None:
-    return None if run.thread is None else state.threads.get((run.graph, run.thread))
+    return None if run.thread is None else state.threads.get((run.space, run.thread))
 
 
 def refused_by(state: StoreState, submission: Submission) -> str | None:
     """The run that keeps a submission off its thread."""
-    thread = None if submission.thread is None else state.thread(submission.graph, submission.thread)
+    space = space_of(submission.run_id, submission.graph)
+    thread = None if submission.thread is None else state.thread(space, submission.thread)
     holder = state.run(thread.head.turn) if thread and thread.head.turn is not None else None
-    if holder is None:
+    if holder is None or submission.delayed:
         return None
     paused = holder.head.status is Status.PAUSED
     return holder.id if submission.if_busy == "reject" or (submission.if_busy is None and paused) else None
 
 
-def join(state: StoreState, run: RunEntity, thread_id: str, supersede: bool) -> None:
-    thread = thread_of(state, run) or ThreadEntity(run.graph, thread_id)
-    head = thread.turns.get(ONLY) or ThreadRow(state.now)
+def create(state: StoreState, run: RunEntity, thread_id: str) -> None:
+    thread = thread_of(state, run) or ThreadEntity(run.space, thread_id)
+    _admit(state, thread, thread.turns.get(ONLY) or ThreadRow(state.now))
+
+
+def join(state: StoreState, run: RunEntity, supersede: bool) -> None:
+    """Take a place on the run's thread, if it has one."""
+    if (thread := thread_of(state, run)) is None:
+        return
+    head = thread.head
     for earlier in (head.turn, *head.queued) if supersede else ():
         if earlier is not None and earlier in state.runs:
             add_message(state, state.runs[earlier], MessageRow("superseded"))

@@ -18,6 +18,8 @@ KINDS: dict[tuple[str, ...], tuple[str, ...]] = {
         "asking",
         "committing",
         "inline",
+        "schedules",
+        "ticks",
     ),
     ("run",): (
         *("run", "news", "records", "values", "log", "history", "questions", "requests", "replies"),
@@ -37,13 +39,16 @@ KINDS: dict[tuple[str, ...], tuple[str, ...]] = {
     ("run", "call"): ("staging",),
     ("run", "lane"): ("lane",),
     ("run", "limit"): ("parked",),
-    ("graph",): ("inbox", "bell", "threads", "stranded", "totals"),
-    ("graph", "thread"): ("thread", "turns", "thread-values"),
+    ("graph",): ("inbox", "bell", "stranded", "totals"),
+    ("space",): ("threads",),
+    ("schedule",): ("schedule",),
+    ("tag",): ("tag-runs",),
+    ("space", "thread"): ("thread", "turns", "thread-values"),
     ("queue",): ("sent", "overdue"),
     ("limit",): ("quota-holders", "quota-uses", "quota-line", "quota-offers"),
     ("status",): ("runs",),
     ("status", "graph"): ("graph-runs",),
-    ("status", "graph", "thread"): ("thread-runs",),
+    ("status", "space", "thread"): ("thread-runs",),
 }
 """The kinds of key, by the ids that follow the kind in their names.
 

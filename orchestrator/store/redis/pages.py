@@ -17,7 +17,18 @@ PAGE = 500
 PAGE_BYTES = 2**20
 """A page ends with the entry that takes it past this size."""
 
-_CHANGES = ("drop", "start", "records", "history", "log", "amend", "interrupts", "replies", "timers")
+_CHANGES = (
+    "drop",
+    "start",
+    "records",
+    "history",
+    "log",
+    "amend",
+    "interrupts",
+    "replies",
+    "timers",
+    "outbox",
+)
 """The fields of a `Commit` that can grow, apart from `values`, in the order in which they are applied."""
 
 

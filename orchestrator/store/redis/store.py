@@ -26,6 +26,7 @@ from ...protocol.records import (
     Member,
     Report,
     RunRecord,
+    ScheduleRecord,
     Status,
     StrandedRuns,
     Submission,
@@ -165,14 +166,7 @@ class RedisStore(ForkAware):
     # Clients
 
     def submit(self, submission: Submission) -> Admission:
-        reply = self._call_on(
-            submission.run_id,
-            "submit",
-            *(submission.graph, submission.digest, submission.text),
-            *(optional(submission.thread), optional(submission.if_busy)),
-            *wire.pack_values(submission.values),
-        )
-        return Admission(*reply)
+        return Admission(*self._call_on(submission.run_id, "submit", *wire.pack_submission(submission)))
 
     def post(self, run_id: str, request_id: str, text: str) -> bool:
         return bool(self._call_on(run_id, "post", request_id, text))
@@ -196,8 +190,8 @@ class RedisStore(ForkAware):
             reply = self._call_on(run_id, "delete", int(off_thread), *map(optional, reply))
         return bool(reply)
 
-    def delete_thread(self, graph: str, thread: str) -> bool:
-        while (reply := self._call("delete_thread", graph, thread)) == "more":
+    def delete_thread(self, space: str, thread: str) -> bool:
+        while (reply := self._call("delete_thread", space, thread)) == "more":
             pass
         return bool(reply)
 
@@ -213,18 +207,32 @@ class RedisStore(ForkAware):
         status: Status | None = None,
         graph: str | None = None,
         thread: str | None = None,
+        tags: Sequence[str] = (),
+        since: float | None = None,
+        until: float | None = None,
         before: RunRecord | None = None,
         limit: int = 100,
     ) -> list[RunRecord]:
         """Runs that are damaged, or of a newer format, are left out."""
         if thread is not None and graph is None:
             raise ValueError("A thread belongs to a graph: pass graph= with thread=.")
-        below = optional(micros(before.created) if before else None)
-        reply = self._call("read_runs", str(status or "any"), optional(graph), optional(thread), below, limit)
-        return [wire.unpack_run(run) for run in reply]
+        filters = str(status or "any"), optional(graph), optional(thread), *counted(tags), wire.instant(since)
+        ends = [end for end in (until, before.created if before else None) if end is not None]
+        below: Argument | None = wire.instant(min(ends, default=None))
+        found: list[RunRecord] = []
+        while below is not None and len(found) < limit:
+            page, below = self._call("read_runs", *filters, below, limit - len(found))
+            found += map(wire.unpack_run, page)
+        return found
 
     def run_ids(self, status: Status) -> Iterator[str]:
-        index, cursor = self._keys.key("runs", status.value), None
+        return self._members_of(self._keys.key("runs", status.value))
+
+    def tagged(self, tag: str) -> Iterator[str]:
+        return self._members_of(self._keys.key("tag-runs", tag))
+
+    def _members_of(self, index: str) -> Iterator[str]:
+        cursor = None
         while cursor != "0":
             [(cursor, flat)] = self._transport.send(("ZSCAN", index, cursor or 0, "COUNT", pages.PAGE))
             yield from flat[::2]
@@ -236,21 +244,21 @@ class RedisStore(ForkAware):
         )
         return dict(zip(Status, replies, strict=True))
 
-    def thread(self, graph: str, thread: str) -> ThreadRecord | None:
-        reply = self._call("read_thread", graph, thread)
+    def thread(self, space: str, thread: str) -> ThreadRecord | None:
+        reply = self._call("read_thread", space, thread)
         return wire.unpack_thread(reply) if reply else None
 
-    def threads(self, graph: str, *, after: str | None = None, limit: int = 100) -> list[str]:
-        return self._page(self._keys.key("threads", graph), after, limit)
+    def threads(self, space: str, *, after: str | None = None, limit: int = 100) -> list[str]:
+        return self._page(self._keys.key("threads", space), after, limit)
 
     def values(self, run_id: str, ids: Sequence[str], known: Collection[str] = ()) -> dict[str, Value]:
         return pages.read_values(
             lambda page: self._call_on(run_id, "read_values", *counted(page), *counted(known)), ids
         )
 
-    def thread_values(self, graph: str, thread: str, ids: Sequence[str]) -> dict[str, Value]:
+    def thread_values(self, space: str, thread: str, ids: Sequence[str]) -> dict[str, Value]:
         return pages.read_values(
-            lambda page: self._call("read_thread_values", graph, thread, *counted(page)), ids
+            lambda page: self._call("read_thread_values", space, thread, *counted(page)), ids
         )
 
     def sizes(self, run_id: str, ids: Sequence[str]) -> list[int]:
@@ -411,10 +419,10 @@ class RedisStore(ForkAware):
         lost = 0
         while True:
             # Batches let other clients in between.
-            more, due, stale, lost_now = self._call("sweep")
+            more, due, stale, lost_now, ticks = self._call("sweep")
             lost += lost_now
             if not more:
-                return Sweep(None if due is None else wire.seconds(due), sorted(stale), lost)
+                return Sweep(None if due is None else wire.seconds(due), sorted(stale), lost, bool(ticks))
 
     def resend(self, queue: str, sent_before: float | None) -> list[Dispatch]:
         before = optional(None if sent_before is None else micros(sent_before))
@@ -493,6 +501,33 @@ class RedisStore(ForkAware):
         ]
         replies = self._transport.send_each(scripts)
         return [reply if isinstance(reply, OrchestratorError) else bool(reply) for reply in replies]
+
+    # Schedules
+
+    def now(self) -> float:
+        return wire.seconds(self._call("read_schedules", 0, 0)[0])
+
+    def schedule(self, schedule_id: str) -> ScheduleRecord | None:
+        return next(iter(self._schedules([schedule_id])), None)
+
+    def schedules(self, *, after: str | None = None, limit: int = 100) -> list[ScheduleRecord]:
+        return self._schedules(self._page(self._keys.key("schedules"), after, limit))
+
+    def due_schedules(self, limit: int) -> list[ScheduleRecord]:
+        return self._schedules([], limit)
+
+    def _schedules(self, ids: Sequence[str], due: int = 0) -> list[ScheduleRecord]:
+        return wire.unpack_schedules(self._call("read_schedules", *counted(ids), due)[1])
+
+    def put_schedule(
+        self, record: ScheduleRecord, replaces: str | None, outbox: Sequence[Submission] = ()
+    ) -> bool:
+        runs = [word for each in outbox for word in (each.run_id, *wire.pack_submission(each))]
+        fields = optional(replaces), record.version, record.text, wire.instant(record.due)
+        return bool(self._call("put_schedule", record.id, *fields, len(outbox), *runs))
+
+    def delete_schedule(self, schedule_id: str) -> None:
+        self._call("delete_schedule", schedule_id)
 
     # The fleet
 

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from ...protocol.attributes import read_attributes
 from ...protocol.format import FORMAT
 from ...protocol.records import (
     HOT_RECORDS,
@@ -17,7 +18,9 @@ from ...protocol.records import (
     LogEntry,
     Member,
     RunRecord,
+    ScheduleRecord,
     Status,
+    Submission,
     TaskStart,
     ThreadRecord,
     Value,
@@ -50,6 +53,11 @@ def decode(data: bytes) -> str:
 
 def micros(seconds: float) -> int:
     return round(max(0, min(seconds, _CENTURY)) * 1e6)
+
+
+def instant(seconds: float | None) -> Argument:
+    """A time since the epoch, which may be absent."""
+    return _NONE if seconds is None else round(max(0, min(seconds, 2 * _CENTURY)) * 1e6)
 
 
 def seconds(micros: str | bytes) -> float:
@@ -86,6 +94,17 @@ def pack_values(values: Mapping[str, Value]) -> list[Argument]:
     return arguments
 
 
+def pack_submission(submission: Submission) -> list[Argument]:
+    """The arguments after the run."""
+    attributes = submission.attributes
+    return [
+        *(submission.graph, submission.digest, submission.text),
+        *(optional(submission.thread), optional(submission.if_busy), int(submission.delayed)),
+        *(attributes.priority or _NONE, optional(attributes.text()), *counted(attributes.tags())),
+        *pack_values(submission.values),
+    ]
+
+
 def _pack_definition(task: TaskStart) -> bytes:
     limits = [field for q in task.limits for field in (q.name, q.concurrency, q.rate, micros(q.per))]
     node = json.dumps(list(task.node))
@@ -102,6 +121,7 @@ def pack_commit(lease: Lease, commit: Commit, call_id: str, staged: int) -> list
         optional(commit.thread_state),
         _NONE if commit.hold_thread is None else int(commit.hold_thread),
         _NONE if commit.retention is None else micros(commit.retention),
+        optional(commit.join_thread),
         optional(commit.stranded),
         int(not staged and is_plain(commit)),
         staged,
@@ -134,6 +154,14 @@ def pack_changes(commit: Commit) -> list[Argument]:
     arguments.append(len(commit.timers))
     for name, timer in commit.timers.items():
         arguments += (name, _NONE, "") if timer is None else (name, micros(timer.delay), timer.text)
+    arguments.append(len(commit.outbox))
+    for submission, request_id, refusal in commit.outbox:
+        arguments += (
+            optional(request_id),
+            optional(refusal),
+            submission.run_id,
+            *pack_submission(submission),
+        )
     return arguments
 
 
@@ -148,6 +176,8 @@ def pack_member(member: Member) -> str:
             member.slots,
             FORMAT,
             member.trouble,
+            list(member.schedules),
+            list(member.webhook_prefixes),
         ]
     )
 
@@ -160,11 +190,11 @@ def member_format(text: str) -> int:
 
 def unpack_member(text: str) -> Member:
     fields = json.loads(text)
-    return Member(*fields[:5], *fields[6:7])
+    return Member(*fields[:5], *fields[6:7], *map(tuple, fields[7:9]))
 
 
 def unpack_run(reply: Sequence[Any]) -> RunRecord:
-    run_id, graph, thread, status, created, updated, version, summary, length, stranded = reply
+    run_id, graph, thread, status, created, updated, version, summary, length, stranded, attributes = reply
     return RunRecord(
         run_id,
         graph,
@@ -176,12 +206,17 @@ def unpack_run(reply: Sequence[Any]) -> RunRecord:
         summary,
         length,
         stranded,
+        read_attributes(attributes),
     )
 
 
 def unpack_thread(reply: Sequence[Any]) -> ThreadRecord:
-    graph, thread, state, turn, queued, last_turn, updated = reply
-    return ThreadRecord(graph, thread, state, turn, queued, last_turn, seconds(updated))
+    space, thread, state, turn, queued, last_turn, updated = reply
+    return ThreadRecord(space, thread, state, turn, queued, last_turn, seconds(updated))
+
+
+def unpack_schedules(reply: Sequence[Any]) -> list[ScheduleRecord]:
+    return [ScheduleRecord(id, version, text, due and seconds(due)) for id, version, text, due in reply]
 
 
 def unpack_lease(reply: Sequence[Any], connection_epoch: int) -> Lease:
@@ -204,8 +239,18 @@ def unpack_lease(reply: Sequence[Any], connection_epoch: int) -> Lease:
 
 def unpack_dispatches(reply: Sequence[Any]) -> list[Dispatch]:
     return [
-        Dispatch(run_id, task_id, graph, tuple(json.loads(node)), int(step), queue, seconds(at), bool(urgent))
-        for run_id, task_id, graph, node, step, queue, at, urgent in reply
+        Dispatch(
+            run,
+            task,
+            graph,
+            tuple(json.loads(node)),
+            int(step),
+            queue,
+            seconds(at),
+            bool(urgent),
+            int(priority),
+        )
+        for run, task, graph, node, step, queue, at, urgent, priority in reply
     ]
 
 

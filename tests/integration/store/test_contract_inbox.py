@@ -154,7 +154,7 @@ def test_a_timer_can_be_replaced_or_deleted(bench):
 
 
 def test_next_due_follows_leases_and_is_none_when_idle(bench):
-    assert bench.store.sweep() == (None, [], 0)
+    assert bench.store.sweep() == (None, [], 0, False)
     bench.submit()
     lease = bench.offered()
     assert 30 < bench.store.sweep().next_due <= 60.01

@@ -20,7 +20,7 @@ def test_the_first_turn_is_admitted_at_once(bench):
     lease = bench.offered()
     assert [message.kind for message in lease.messages] == ["text", "admitted"]
     assert (lease.run.thread, lease.thread) == ("t", bench.store.thread("g", "t"))
-    assert (lease.thread.graph, lease.thread.id, lease.thread.state) == ("g", "t", None)
+    assert (lease.thread.space, lease.thread.id, lease.thread.state) == ("g", "t", None)
     assert lease.thread.updated == pytest.approx(bench.now(), abs=60)
     assert turns(bench) == ("r", [], "r")
 

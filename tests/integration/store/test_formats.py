@@ -114,7 +114,7 @@ def test_each_upgrade_step_runs_once(server, monkeypatch):
     def with_steps(name):
         source = original(name).source
         source = source.replace("function(run) end", "function(run) call('HINCRBY', run.key, 'steps', 1) end")
-        source = source.replace("function(graph, thread) end", "function(_, t) call('INCR', key(t)) end")
+        source = source.replace("function(space, thread) end", "function(_, t) call('INCR', key(t)) end")
         return LuaScript(f"{abs(hash(source)):040x}", source)
 
     begin(server.store, "r", thread="t")

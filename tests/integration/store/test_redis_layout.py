@@ -13,12 +13,14 @@ from support.redis_server import RedisServer
 from support.redis_store import begin, claimed, opened, run_to_the_end, task, until
 
 import orchestrator.store.redis
+from orchestrator.protocol.attributes import Attributes
 from orchestrator.protocol.records import (
     Charge,
     Claim,
     Commit,
     LimitSpec,
     Member,
+    ScheduleRecord,
     Status,
     Submission,
     Timer,
@@ -73,7 +75,9 @@ def test_a_run_that_used_every_kind_of_key_leaves_none(request, namespace, serve
         assert store.renew([first]) == []
         assert store.report(first, 1, message="result", final=True)
         store.post("r", "request", "cancel")
-        store.submit(Submission("next", "g", "digest", "input", thread="chat"))
+        labelled = Attributes(labels={"plan": "pro"}, priority=1)
+        turn = Submission("next", "g", "digest", "input", thread="chat", attributes=labelled)
+        assert store.put_schedule(ScheduleRecord("nightly", "v1", "text", 4e9), None, [turn])
         assert heard.get(timeout=10) == store.log("r", 0)
         assert set(store.values("r", ["~state"])) == set(store.thread_values("g", "chat", ["~state"]))
         assert (store.backlog(), store.resend("q", None), len(store.tasks("r"))) == ({"q": 1}, [], 9)
@@ -93,6 +97,7 @@ def test_a_run_that_used_every_kind_of_key_leaves_none(request, namespace, serve
         assert store.lease(["g"], 0.01) is None
 
         store.retire("w")
+        store.delete_schedule("nightly")
         assert store.sweep().next_due is None
         if ending == "delete":
             assert store.delete("r") and store.delete("next")

@@ -7,7 +7,7 @@
 
 local run, created, version = open_committed_run(take()), take(), take()
 if not run or run.created ~= created or run.version ~= version or FINISHED[run.status] then return 0 end
-if run.thread then check_thread(run.graph, run.thread) end
+if run.thread then check_thread(run.space, run.thread) end
 
 go_on_if_full()
 set(run, 'lease', '')

@@ -2,9 +2,9 @@
 -- Uses: commits
 -- Keys: the run's, its thread's, the listings, the inbox, the queues', its tasks' limits'.
 -- Arguments: run, its time of creation, its version, lease token, id of this call, messages consumed, status,
---   summary?, suspended, evict?, again?, thread state?, hold thread?, retention?, stranded?, whether it is
---   plain (see `is_plain` in wire.py), how many arguments were staged, and if none were, the changes as
---   `take_changes` lists them.
+--   summary?, suspended, evict?, again?, thread state?, hold thread?, retention?, join thread?, stranded?,
+--   whether it is plain (see `is_plain` in wire.py), how many arguments were staged, and if none were, the
+--   changes as `take_changes` lists them.
 -- Replies: the dispatches, or nil if the commit is refused, or 'committing' if the dispatches depend on pages
 --   that are still to be applied. The caller then gets them from a repeat.
 -- A repeat: changes nothing. It replies with those of its dispatches that are still unclaimed, or with nil
@@ -13,7 +13,7 @@
 local run, created, version = open_committed_run(take()), take(), take()
 local token, call_id, consumed, status, summary, suspended = take(), take(), take(), take(), take(), take_flag()
 local evicts, again, thread_state, hold_thread, retention = take(), take(), take(), take(), take()
-local stranded, plain, staged = take(), take_flag(), tonumber(take())
+local joins, stranded, plain, staged = take(), take(), take_flag(), tonumber(take())
 
 -- The time of creation tells the run from a deleted one that had the same id.
 if not run or run.created ~= created then return false end
@@ -25,7 +25,7 @@ local ends_inline = has_final_report(run) and consumed ~= '0' and staged == 0
 -- One plain step follows another, which needs only a part of what a commit can do.
 if plain and ends_inline and consumed == '1' and run.version == version and run.lease == token
   and not run.stranded then
-  local holds_thread = thread_state and run.thread and holder_of(run.graph, run.thread) == run.id
+  local holds_thread = thread_state and run.thread and holder_of(run.space, run.thread) == run.id
   taken = taken + 3 -- The task to drop, and the number to start.
   local sent = start_inline(run, call_id, take(), take(), take())
   next_version(run, summary)
@@ -57,7 +57,7 @@ if not can_commit(run, token) then return false end
 
 local commit = {
   token = token, call_id = call_id, evict = evicts, again = again, thread_state = thread_state,
-  hold_thread = hold_thread, retention = retention, plain = plain,
+  hold_thread = hold_thread, retention = retention, join_thread = joins, plain = plain,
 }
 
 if staged > 0 then
@@ -66,8 +66,8 @@ if staged > 0 then
   call('RENAME', staging, key('staged', run.id))
 end
 
-local thread = run.thread and key('thread', run.graph, run.thread)
-local holder = thread and holder_of(run.graph, run.thread)
+local thread = run.thread and key('thread', run.space, run.thread)
+local holder = thread and holder_of(run.space, run.thread)
 if thread and commit.hold_thread == '1' and holder ~= run.id then
   if holder or call('HGET', thread, 'last_turn') ~= run.id then
     if run.lease == commit.token then offer_run(run, now) end

@@ -14,8 +14,8 @@ if run then
   if run.committing then refuse_committing() end
   if not FINISHED[run.status] then return 0 end
   if run.thread and not off_thread then
-    if holder_of(run.graph, run.thread) == id then return 0 end
-    if call('LPOS', key('turns', run.graph, run.thread), id) then return 0 end
+    if holder_of(run.space, run.thread) == id then return 0 end
+    if call('LPOS', key('turns', run.space, run.thread), id) then return 0 end
   end
 else
   local cursors = {tasks_cursor = take(), timers_cursor = take()}

@@ -51,7 +51,7 @@ local function read(run, token, suspect, notes)
     end
   end
   local records = call('HMGET', key('records', run.id), unpack(record_names))
-  local thread = run.thread and thread_reply(run.graph, run.thread) or false
+  local thread = run.thread and thread_reply(run.space, run.thread) or false
   return {
     token, run_reply(run), NOW, messages, covered, records, running, thread, suspect and 1 or 0, notes, values,
   }

@@ -1,7 +1,7 @@
 -- Read a thread's record.
 -- Uses: threads
 -- Keys: the thread's.
--- Arguments: graph, thread.
+-- Arguments: space, thread.
 -- Replies: the record, or nil.
 -- A repeat: is harmless, because nothing is written.
 

@@ -6,5 +6,5 @@
 -- A repeat: is harmless, because nothing is written.
 
 local run = open_committed_run(take())
-if run and run.thread then check_thread(run.graph, run.thread) end
+if run and run.thread then check_thread(run.space, run.thread) end
 return run and read_values(run, take_list(), take_list()) or {{}, {}}

@@ -2,8 +2,8 @@
 -- Uses: forget commits
 -- Keys: any.
 -- Arguments: none.
--- Replies: whether more is due, the time until the next sweep or nil, the stale queues, and how many task
---   leases ran out.
+-- Replies: whether more is due, the time until the next sweep or nil, the stale queues, how many task leases
+--   ran out, and whether a schedule is due.
 -- A repeat: does only what has fallen due since.
 
 local lost, more = 0, false
@@ -88,10 +88,13 @@ for _, graph in ipairs(call('SMEMBERS', key('inboxes'))) do
   end
 end
 
+local tick = tonumber(call('ZRANGE', key('ticks'), 0, 0, 'WITHSCORES')[2] or '')
+due = earlier(due, tick and math.max(tick, now))
+
 local stale = {}
 for _, queue in ipairs(call('SMEMBERS', key('queues'))) do
   if call('ZRANGEBYSCORE', key('overdue', queue), '-inf', NOW, 'LIMIT', 0, 1)[1] then
     stale[#stale + 1] = queue
   end
 end
-return {more and 1 or 0, due and digits(due - now) or false, stale, lost}
+return {more and 1 or 0, due and digits(due - now) or false, stale, lost, tick and tick <= now and 1 or 0}

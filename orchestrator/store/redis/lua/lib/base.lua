@@ -87,6 +87,9 @@ local FINISHED = {
 -- Takes the `format` field of a run's or a thread's hash.
 local function is_newer(format) return (tonumber(format or '') or 0) > FORMAT end
 
+-- The tenant's prefix of a run's id, or ''. Before a graph's name it makes a thread's space. See tenants.py.
+local function prefix_of(id) return string.match(id, '^.*~') or '' end
+
 -- A run's hash is read once in a script. `set` changes the table that stands for it, and `save_runs`, which
 -- ends every script, writes the changes. These are the tables, by the runs' ids.
 local open_runs = {}
@@ -123,7 +126,7 @@ local function find_run(id)
   local f = redis.pcall(
     'HMGET', hash, 'format', 'graph', 'thread', 'status', 'created', 'updated', 'version', 'frozen',
     'committing', 'stranded', 'summary', 'lease', 'leases', 'woken', 'notes', 'started', 'task', 'spec',
-    'claim', 'report'
+    'claim', 'report', 'priority', 'attributes'
   )
   if f.err then return nil, 'damaged' end
   local format = tonumber(string.match(f[1] or '', '^%d+$') or 0)
@@ -137,7 +140,8 @@ local function find_run(id)
     updated = f[6], version = f[7], frozen = f[8] or '0', suspended = f[8] == '1', committing = f[9],
     stranded = f[10], summary = f[11], lease = f[12] or '', leases = f[13] or '', woken = f[14] or '0',
     notes = f[15], started = f[16], task = f[17] or '', spec = f[18], claim = f[19] or '',
-    report = f[20] or '', changed = false,
+    report = f[20] or '', priority = f[21] or '0', attributes = f[22], changed = false,
+    space = f[3] and prefix_of(id) .. f[2],
   }
   open_runs[id] = run
   return run
@@ -152,8 +156,8 @@ local function refused_as_newer(caught)
   return type(caught) == 'string' and string.find(caught, 'unreadable %a+: newer') ~= nil
 end
 
-local function check_thread(graph, thread)
-  if is_newer(call('HGET', key('thread', graph, thread), 'format')) then refuse_thread() end
+local function check_thread(space, thread)
+  if is_newer(call('HGET', key('thread', space, thread), 'format')) then refuse_thread() end
 end
 
 -- Call this before any write: it ends the script if the run cannot be read.
@@ -180,6 +184,6 @@ local function go_on_if_full() call('DEL', KEYS[1]) end
 local function run_reply(run)
   return {
     run.id, run.graph, run.thread, run.status, run.created, run.updated, run.version, run.summary,
-    call('XLEN', key('log', run.id)), not FINISHED[run.status] and run.stranded,
+    call('XLEN', key('log', run.id)), not FINISHED[run.status] and run.stranded, run.attributes,
   }
 end

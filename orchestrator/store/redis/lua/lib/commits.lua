@@ -1,5 +1,5 @@
 -- The steps of a commit, which `commit` and `cancel` begin.
--- Uses: log values limits threads listing inline
+-- Uses: log values limits threads listing inline submission
 --
 -- Nearly every commit fits in one script. One that does not is decided by its first script, and leaves the
 -- run `committing`. Its remaining pages are then applied by whoever next needs the run, or else by a sweep.
@@ -9,7 +9,7 @@
 -- These fields of the table `commit` last from page to page.
 local COMMIT_FIELDS = {
   'call_id', 'staged', 'evict', 'tasks_cursor', 'timers_cursor', 'retention', 'thread_state', 'hold_thread',
-  'again', 'announce',
+  'again', 'announce', 'join_thread',
 }
 
 local NEVER = digits(now + 100 * 365 * 24 * 3600 * 1000000)
@@ -92,7 +92,8 @@ local function take_contents(run)
 end
 
 -- Applies these arguments: [task to drop], [task to start, spec, definition], those of `take_contents`,
--- [task to amend, spec], [interrupt, text?], [request, reply], [timer, delay?, text].
+-- [task to amend, spec], [interrupt, text?], [request, reply], [timer, delay?, text],
+-- [request?, refusal?, the arguments of `take_submission`].
 local function take_changes(run, commit)
   for _, id in ipairs(take_list()) do drop(run, id) end
   local starts, order = tonumber(take()), tonumber(run.started or 0)
@@ -116,6 +117,10 @@ local function take_changes(run, commit)
     else
       drop_timer(run, name)
     end
+  end
+  for _ = 1, tonumber(take()) do
+    local request, refusal = take(), take()
+    if not take_outgoing() and request then call('HSET', key('replies', run.id), request, refusal) end
   end
 
   if FINISHED[run.status] and timers + starts > 0 then begin_halt(commit) end
@@ -189,6 +194,7 @@ local function complete(run, commit)
   end
   if commit.thread_state then set_thread_state(run, commit.thread_state) end
   if run.thread and commit.hold_thread == '0' then leave_thread(run) end
+  if run.thread and commit.join_thread then join_thread(run, commit.join_thread == 'cancel') end
 
   end_leases(run, commit.again)
   if commit.announce then publish('run', run.id, '') end

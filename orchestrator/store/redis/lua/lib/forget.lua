@@ -13,19 +13,21 @@ end
 
 -- The run must have been halted. UNLINK frees its keys in the background, so its size does not matter.
 local function forget(id)
-  local f = redis.pcall('HMGET', key('run', id), 'graph', 'thread')
+  local f = redis.pcall('HMGET', key('run', id), 'graph', 'thread', 'tags')
   local run = {id = id, key = key('run', id), graph = f[1], thread = f[1] and f[2]}
-  if run.thread then check_thread(run.graph, run.thread) end
+  run.space = run.thread and prefix_of(id) .. run.graph
+  if run.thread then check_thread(run.space, run.thread) end
   call('ZREM', key('expiry'), id)
   if run.thread then
     leave_thread(run)
-    local thread = key('thread', run.graph, run.thread)
+    local thread = key('thread', run.space, run.thread)
     if call('HGET', thread, 'last_turn') == id then call('HDEL', thread, 'last_turn') end
   end
   for _, graph in ipairs(run.graph and {run.graph} or call('SMEMBERS', key('graphs'))) do
     run.graph = graph
     forget_in_graph(run)
   end
+  for _, tag in ipairs(f[3] and split(f[3]) or {}) do call('ZREM', key('tag-runs', tag), id) end
   call('ZREM', key('asking'), id)
   call('ZREM', key('committing'), id)
   call('ZREM', key('inline'), id)

@@ -25,7 +25,7 @@ local function start_inline(run, call_id, id, spec, definition)
   set(run, 'claim', '')
   set(run, 'report', '')
   local f = split(definition)
-  return {run.id, id, run.graph, f[2], f[3], f[1], NOW, f[6] == '1' and 1 or 0}
+  return {run.id, id, run.graph, f[2], f[3], f[1], NOW, f[6] == '1' and 1 or 0, run.priority}
 end
 
 local function is_inline(run, id)

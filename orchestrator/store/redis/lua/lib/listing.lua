@@ -1,4 +1,5 @@
--- The indexes that `runs` pages through. Each lists one status, or 'any', by time of creation.
+-- The indexes that `runs` pages through. Each lists one status, or 'any', by time of creation. A thread's
+-- indexes have its space for a graph.
 
 local function run_index(status, graph, thread)
   if thread then return key('thread-runs', status, graph, thread) end
@@ -6,7 +7,7 @@ local function run_index(status, graph, thread)
 end
 
 local function run_indexes(run, status)
-  local of_thread = run.thread and run_index(status, run.graph, run.thread) or nil
+  local of_thread = run.thread and run_index(status, run.space, run.thread) or nil
   return {run_index(status), run_index(status, run.graph), of_thread}
 end
 

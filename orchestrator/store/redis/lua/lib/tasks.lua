@@ -158,5 +158,6 @@ local function halt(run, cursors)
 end
 
 local function dispatch_reply(run, task, sent_at)
-  return {run.id, task.id, run.graph, task.node, task.step, task.queue, sent_at, task.urgent and 1 or 0}
+  local urgent = task.urgent and 1 or 0
+  return {run.id, task.id, run.graph, task.node, task.step, task.queue, sent_at, urgent, run.priority}
 end

@@ -2,28 +2,28 @@
 -- Uses: inbox upgrade
 
 -- Gives the `ThreadRecord`, or false. Ends the script if the thread is of a newer format.
-local function thread_reply(graph, thread)
-  local f = call('HMGET', key('thread', graph, thread), 'state', 'turn', 'last_turn', 'updated', 'format')
+local function thread_reply(space, thread)
+  local f = call('HMGET', key('thread', space, thread), 'state', 'turn', 'last_turn', 'updated', 'format')
   if is_newer(f[5]) then refuse_thread() end
   if not f[4] then return false end
-  return {graph, thread, f[1], f[2], call('LRANGE', key('turns', graph, thread), 0, -1), f[3], f[4]}
+  return {space, thread, f[1], f[2], call('LRANGE', key('turns', space, thread), 0, -1), f[3], f[4]}
 end
 
 -- Gives the id of the run that holds the thread, or false. Ends the script if the thread is of a newer
 -- format. A holder whose hash was removed by hand must not block its thread for ever.
-local function holder_of(graph, thread)
-  local f = call('HMGET', key('thread', graph, thread), 'turn', 'format')
+local function holder_of(space, thread)
+  local f = call('HMGET', key('thread', space, thread), 'turn', 'format')
   if is_newer(f[2]) then refuse_thread() end
   return f[1] and call('EXISTS', key('run', f[1])) == 1 and f[1]
 end
 
 local function set_thread_state(run, state)
-  call('HSET', key('thread', run.graph, run.thread), 'state', state, 'updated', NOW)
+  call('HSET', key('thread', run.space, run.thread), 'state', state, 'updated', NOW)
 end
 
 -- Sends an inbox message to a turn of any format, so that a thread's queue can mix formats.
-local function message_turn(id, graph, kind)
-  local run, hash = find_run(id), key('run', id)
+local function message_turn(id, space, kind)
+  local run, hash, graph = find_run(id), key('run', id), string.sub(space, #prefix_of(id) + 1)
   if run then
     if run.graph == graph then add_message(run, kind, '') end
   elseif redis.pcall('HGET', hash, 'graph') == graph then
@@ -34,27 +34,38 @@ local function message_turn(id, graph, kind)
 end
 
 -- Gives a free thread to the first run in its queue.
-local function admit_next(graph, thread)
-  local hash = key('thread', graph, thread)
+local function admit_next(space, thread)
+  local hash = key('thread', space, thread)
   call('HSET', hash, 'updated', NOW)
-  while not holder_of(graph, thread) do
-    local id = call('LPOP', key('turns', graph, thread))
+  while not holder_of(space, thread) do
+    local id = call('LPOP', key('turns', space, thread))
     if not id then return call('HDEL', hash, 'turn') end
     call('HSET', hash, 'turn', id, 'last_turn', id)
-    message_turn(id, graph, 'admitted')
+    message_turn(id, space, 'admitted')
     local run = find_run(id)
     if run then upgrade(run) end
-    if run and run.format == FORMAT then upgrade_thread(graph, thread) end
+    if run and run.format == FORMAT then upgrade_thread(space, thread) end
   end
+end
+
+-- Gives the run a place on its thread. With `supersede`, the turns that are ahead of it are told to end.
+local function join_thread(run, supersede)
+  local turns, holder = key('turns', run.space, run.thread), supersede and holder_of(run.space, run.thread)
+  if holder then
+    message_turn(holder, run.space, 'superseded')
+    for _, queued in ipairs(call('LRANGE', turns, 0, -1)) do message_turn(queued, run.space, 'superseded') end
+  end
+  call('RPUSH', turns, run.id)
+  admit_next(run.space, run.thread)
 end
 
 -- Lets go of the thread, or of a place in its queue.
 local function leave_thread(run)
-  local hash = key('thread', run.graph, run.thread)
+  local hash = key('thread', run.space, run.thread)
   if call('HGET', hash, 'turn') == run.id then
     call('HDEL', hash, 'turn')
-  elseif call('LREM', key('turns', run.graph, run.thread), 1, run.id) == 0 then
+  elseif call('LREM', key('turns', run.space, run.thread), 1, run.id) == 0 then
     return
   end
-  admit_next(run.graph, run.thread)
+  admit_next(run.space, run.thread)
 end

@@ -13,16 +13,16 @@ local RUN_STEPS = {
 -- The same for a thread. The scripts of format 1 never look at a thread's format, so its keys `thread`,
 -- `turns` and `thread-values` must keep their names and meanings for as long as that format is read.
 local THREAD_STEPS = {
-  [1] = function(graph, thread) end,
+  [1] = function(space, thread) end,
 }
 
 -- A thread is upgraded along with the run that holds it, so no older process is at work on the thread.
-local function upgrade_thread(graph, thread)
-  local hash = key('thread', graph, thread)
+local function upgrade_thread(space, thread)
+  local hash = key('thread', space, thread)
   local format = tonumber(call('HGET', hash, 'format') or 1)
   if format >= FORMAT then return end
   call('HSET', hash, 'format', FORMAT)
-  for from = format, FORMAT - 1 do THREAD_STEPS[from](graph, thread) end
+  for from = format, FORMAT - 1 do THREAD_STEPS[from](space, thread) end
 end
 
 -- An older process cannot write to an upgraded run, and would lose its work. So the upgrade is put off while
@@ -33,7 +33,7 @@ local function upgrade(run, lease_token)
 
   for from = run.format, FORMAT - 1 do RUN_STEPS[from](run) end
   set(run, 'format', FORMAT)
-  if run.thread and call('HGET', key('thread', run.graph, run.thread), 'turn') == run.id then
-    upgrade_thread(run.graph, run.thread)
+  if run.thread and call('HGET', key('thread', run.space, run.thread), 'turn') == run.id then
+    upgrade_thread(run.space, run.thread)
   end
 end

@@ -3,7 +3,7 @@
 
 local function values_key(run, id)
   if run.thread and string.sub(id, 1, #THREAD_VALUE) == THREAD_VALUE then
-    return key('thread-values', run.graph, run.thread)
+    return key('thread-values', run.space, run.thread)
   end
   return run.id and key('values', run.id)
 end
