@@ -10,9 +10,10 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 from orchestrator import Context, GraphError
 
+from .awaiting import await_if_needed
 from .blocks import Text, ToolCall, ToolResult
 from .errors import ToolError
-from .tools import Tool, await_if_needed
+from .tools import Tool
 
 _KEY = "ToolApproval"
 """The key of every approval's interrupt. A task answers one call, so the key needs no more."""

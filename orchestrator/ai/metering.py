@@ -33,7 +33,7 @@ class MeteredRequest:
     ) -> None:
         self._meter, self._name = Meter.of(ctx), str(options.get("model") or "")
         self._unnamed, self._messages, self._options, self._operation = unnamed, messages, options, operation
-        self._answered = self._passed_on = False
+        self.answered = self._passed_on = False
         self._kept: list[Message] = []
 
     def chunks(self, request: Callable[[], Iterator[Message]]) -> Iterator[Message]:
@@ -52,14 +52,16 @@ class MeteredRequest:
             raise
         self._end(None)
 
-    async def achunks(self, reply: AsyncGenerator[Message, None]) -> AsyncGenerator[Message, None]:
+    async def achunks(
+        self, request: Callable[[], AsyncGenerator[Message, None]]
+    ) -> AsyncGenerator[Message, None]:
         if self._meter.has_budget or _outer.get():
             await asyncio.to_thread(self._reserve)
         self._begin()
         failure = None
         try:
-            async with aclosing(reply):
-                async for chunk in reply:
+            async with aclosing(request()) as reply:
+                while (chunk := await self._ainside(reply)) is not _END:
                     yield self._see(chunk)
         except BaseException as error:
             failure = error
@@ -74,6 +76,14 @@ class MeteredRequest:
             return call()
         finally:
             _outer.reset(token)
+
+    async def _ainside(self, reply: AsyncGenerator[Message, None]) -> Any:
+        before = _outer.get()
+        _outer.set(self)
+        try:
+            return await anext(reply, _END)
+        finally:
+            _outer.set(before)  # `reset` would raise if the garbage collector closes this in another context.
 
     def _reserve(self) -> None:
         """If a model passes its request on to other models, those count in its place."""
@@ -91,7 +101,7 @@ class MeteredRequest:
         self._keeps_content = self._span is not None and spans.wants_content()
 
     def _see(self, chunk: Message) -> Message:
-        self._answered = True
+        self.answered = True
         if isinstance(chunk, Message) and (
             self._keeps_content or chunk.usage or chunk.extra or chunk.finish_reason
         ):
@@ -106,7 +116,7 @@ class MeteredRequest:
         if self._passed_on:
             return
         # A provider works on a request, and bills it, even if its caller is cancelled before the answer.
-        if not self._answered and error is not None and not isinstance(error, asyncio.CancelledError):
+        if not self.answered and error is not None and not isinstance(error, asyncio.CancelledError):
             self._meter.cancel_model_call()
         elif self._meter.counts:
             name = self._name or str(reply.extra.get("model") or self._unnamed)

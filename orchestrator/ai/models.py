@@ -4,26 +4,29 @@ from __future__ import annotations
 
 import asyncio
 import copy
+import inspect
 import random
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import aclosing
-from typing import Any, ClassVar, Self, TypedDict, TypeVar, Unpack, cast, get_args
+from functools import partial, update_wrapper
+from typing import Any, Self, TypedDict, TypeVar, Unpack, cast, get_args
 
 from orchestrator import Context, RetryTask, Stream
 
+from .awaiting import blocking
 from .blocks import MediaKind
 from .chunks import concat_messages
 from .errors import RateLimited
 from .messages import Message, as_messages
 from .metering import MeteredRequest
+from .routines import Either, Relay, Routine, aitems, is_mirrored, items, listed, mirrored
 from .shortening import with_notes
 from .tools import Tool, ToolSpec, allowed_names, tool
 from .unlisted import is_marker, wait_if_unlisted, with_markers
 
 T = TypeVar("T")
-M = TypeVar("M", bound="ChatModel")
 
 RATE_LIMIT_RETRIES = 5
 _LONGEST_SLEEP = 60
@@ -76,17 +79,17 @@ class ChatModel(ABC):
     bound to the model.
     """
 
-    _mirrored: ClassVar[Mapping[str, object]] = {}
-    """The methods whose work `_agenerate` does too. See `async_capable`."""
-
     def __init__(self, **options: Unpack[ModelOptions]) -> None:
         self.options = _overlay({}, options)
 
     @abstractmethod
-    def generate(self, messages: list[Message], options: ModelOptions, stream: bool) -> Iterator[Message]:
+    def generate(
+        self, messages: list[Message], options: ModelOptions, stream: bool
+    ) -> Iterator[Message] | AsyncIterator[Message]:
         """Make one request with `messages` and the final `options`, and yield the reply's chunks.
 
         If `stream` is false, the caller only wants the whole reply, which may then come as a single chunk.
+        Written as an async generator, it holds no thread while it waits.
         """
 
     def bind(self, **options: Unpack[ModelOptions]) -> Self:
@@ -108,9 +111,14 @@ class ChatModel(ABC):
         def structured(messages: list[Message] | str, ctx: Context | None = None) -> T:
             return self.invoke(messages, ctx, output_schema=type).parse(type)
 
-        structured.__annotations__["return"] = type
-        return structured
+        async def on_loop(messages: list[Message] | str, ctx: Context | None = None) -> T:
+            reply = await self.ainvoke(messages, ctx, output_schema=type)
+            return await asyncio.to_thread(reply.parse, type)  # The type's validators may block.
 
+        structured.__annotations__["return"] = on_loop.__annotations__["return"] = type
+        return structured if self._needs_thread else _Structured(structured, on_loop)
+
+    @mirrored
     def invoke(
         self, messages: list[Message] | str, ctx: Context | None = None, **options: Unpack[ModelOptions]
     ) -> Message:
@@ -119,15 +127,14 @@ class ChatModel(ABC):
         Inside a node, pass its `ctx`. The run's options then apply, and a rate limit makes the task run again
         later. Without a `ctx`, the call sleeps through a rate limit. `options` apply to this call only.
         """
-        return concat_messages(
-            self._chunks(as_messages(messages), self._resolve_options(ctx, options), ctx, False)
-        )
+        return concat_messages(items(_reply(self, messages, options, ctx, False), ctx))
 
+    @mirrored
     def stream(
         self, messages: list[Message] | str, ctx: Context | None = None, **options: Unpack[ModelOptions]
     ) -> Iterator[Message]:
         """Call the model as `invoke` does, and yield the reply in chunks, which `concat_messages` joins."""
-        yield from self._chunks(as_messages(messages), self._resolve_options(ctx, options), ctx, True)
+        yield from items(_reply(self, messages, options, ctx, True), ctx)
 
     async def ainvoke(
         self, messages: list[Message] | str, ctx: Context | None = None, **options: Unpack[ModelOptions]
@@ -135,7 +142,7 @@ class ChatModel(ABC):
         """Call the model as `invoke` does, without blocking the event loop."""
         if self._needs_thread:
             return await asyncio.to_thread(self.invoke, messages, ctx, **options)
-        return concat_messages([each async for each in self._achunks(messages, options, ctx, False)])
+        return concat_messages(await listed(aitems(_reply(self, messages, options, ctx, False))))
 
     def astream(
         self, messages: list[Message] | str, ctx: Context | None = None, **options: Unpack[ModelOptions]
@@ -144,19 +151,19 @@ class ChatModel(ABC):
         return Stream(
             self.stream(messages, ctx, **options)
             if self._needs_thread
-            else self._achunks(messages, options, ctx, True)
+            else aitems(_reply(self, messages, options, ctx, True))
         )
 
     @property
     def _needs_thread(self) -> bool:
-        """Whether `_agenerate` is missing, or would skip what a subclass or a patch has changed."""
-        return not self._mirrored or any(
-            getattr(getattr(self, name), "__func__", None) is not own for name, own in self._mirrored.items()
-        )
+        """Whether the model has no async form, or that would skip what a subclass or a patch has changed."""
+        has_form = is_mirrored(self.generate) or inspect.isasyncgenfunction(self.generate)
+        return not (has_form and is_mirrored(self.invoke) and is_mirrored(self.stream))
 
     def _agenerate(
         self, messages: list[Message], options: ModelOptions, stream: bool
     ) -> AsyncGenerator[Message, None]:
+        """What a `mirrored` `generate` does, on the event loop."""
         raise NotImplementedError
 
     @property
@@ -171,7 +178,7 @@ class ChatModel(ABC):
         chunks: Any = (
             self.astream(messages, ctx, **options)
             if self._needs_thread
-            else self._achunks(messages, options, ctx, True)
+            else aitems(_reply(self, messages, options, ctx, True))
         )
         async with aclosing(chunks):
             async for each in chunks:
@@ -185,45 +192,69 @@ class ChatModel(ABC):
             options["tools"] = [each for each in options.get("tools") or () if each.name in allowed]
         return options
 
-    def _chunks(
-        self, messages: list[Message], options: ModelOptions, ctx: Context | None, stream: bool
-    ) -> Iterator[Message]:
-        def begin() -> tuple[Message | None, Iterator[Message]]:
-            request = MeteredRequest(ctx, type(self).__name__, messages, options)
-            chunks = request.chunks(lambda: self.generate(messages, options, stream))
-            return next(chunks, None), chunks
 
-        messages = _accepted(messages, options)
-        retries = options.pop("rate_limit_retries", RATE_LIMIT_RETRIES) or 0
-        first, rest = within_rate_limit(begin, ctx, retries)
-        if first is not None:
-            yield first
-            yield from rest
-
-    async def _achunks(
-        self, given: list[Message] | str, overrides: ModelOptions, ctx: Context | None, stream: bool
-    ) -> AsyncGenerator[Message, None]:
-        options = self._resolve_options(ctx, overrides)
-        messages = _accepted(as_messages(given), options)
-        refusals = _Refusals(ctx, options.pop("rate_limit_retries", RATE_LIMIT_RETRIES) or 0)
-        while True:
-            request = MeteredRequest(ctx, type(self).__name__, messages, options)
-            async with aclosing(request.achunks(self._agenerate(messages, options, stream))) as chunks:
-                try:
-                    first = await anext(chunks)
-                except RateLimited as error:
-                    await asyncio.sleep(refusals.delay_after(error))
-                    continue
-                yield first
-                async for each in chunks:
-                    yield each
-                return
+def invoking(model: ChatModel, messages: list[Message], ctx: Context, options: ModelOptions) -> Either:
+    """`model.invoke`, as a routine's step."""
+    return Either(
+        partial(model.invoke, messages, ctx, **options), partial(model.ainvoke, messages, ctx, **options)
+    )
 
 
-def async_capable(cls: type[M]) -> type[M]:
-    """Marks a class whose `_agenerate` does what its `generate` does."""
-    cls._mirrored = {name: getattr(cls, name) for name in ("generate", "invoke", "stream")}
-    return cls
+def streaming(model: ChatModel, messages: list[Message], ctx: Context, options: ModelOptions) -> Either:
+    """`model.stream`, as a routine's step."""
+    return Either(
+        partial(model.stream, messages, ctx, **options), partial(model._astream, messages, ctx, **options)
+    )
+
+
+def _reply(
+    model: ChatModel, given: list[Message] | str, overrides: ModelOptions, ctx: Context | None, stream: bool
+) -> Routine[None]:
+    """Relay the reply's chunks. A request that meets a rate limit before its first chunk is repeated."""
+    messages, options = as_messages(given), model._resolve_options(ctx, overrides)
+    messages = _accepted(messages, options)
+    refusals = Refusals(ctx, options.pop("rate_limit_retries", RATE_LIMIT_RETRIES) or 0)
+
+    def on_thread() -> Iterator[Message]:
+        if inspect.iscoroutine(reply := model.generate(messages, options, stream)):
+            reply.close()
+            raise TypeError(f"{type(model).__name__}.generate must yield its reply, and not return it.")
+        return iter(blocking(reply, ctx))
+
+    def on_loop() -> Any:
+        generate = model._agenerate if is_mirrored(model.generate) else model.generate
+        return generate(messages, options, stream)
+
+    while True:
+        request = MeteredRequest(ctx, type(model).__name__, messages, options)
+        chunks = yield Either(partial(request.chunks, on_thread), partial(request.achunks, on_loop))
+        try:
+            yield Relay(chunks)
+            return
+        except RateLimited as error:
+            if request.answered:
+                raise
+            wait = refusals.wait_after(error)
+        yield wait
+
+
+class _Structured:
+    """The function of `ChatModel.structured`, with the async form that a graph calls in its place."""
+
+    def __init__(self, function: Callable[..., Any], on_loop: Callable[..., Any]) -> None:
+        update_wrapper(self, function)
+        self._function, self._on_loop = function, on_loop
+
+    def __call__(self, messages: list[Message] | str, ctx: Context | None = None) -> Any:
+        return self._function(messages, ctx)
+
+    @property
+    def _async_forms(self) -> dict[str, Callable[..., Any]]:
+        return {"invoke": self._on_loop}
+
+
+# Handlers get a node's class name or function name as `RunInfo.type`, and it must not depend on the model.
+_Structured.__name__ = "structured"
 
 
 def _accepted(messages: list[Message], options: ModelOptions) -> list[Message]:
@@ -233,7 +264,7 @@ def _accepted(messages: list[Message], options: ModelOptions) -> list[Message]:
     return [with_notes(each, lambda media: media.kind not in accepted) for each in messages]
 
 
-class _Refusals:
+class Refusals:
     """Counts a request's refusals with 429, across the attempts of its task."""
 
     def __init__(self, ctx: Context | None, retries: int) -> None:
@@ -241,8 +272,8 @@ class _Refusals:
         self._carry = ctx.carry if ctx and isinstance(ctx.carry, dict) else {}
         self._count: int = self._carry.get("rate_limited", 0)
 
-    def delay_after(self, error: RateLimited) -> float:
-        """How long to sleep before the next request. Raises `RetryTask` in a task, and `error` to give up."""
+    def wait_after(self, error: RateLimited) -> Either:
+        """The sleep before the next request. Raises `RetryTask` in a task, and `error` to give up."""
         delay = error.retry_after
         if delay is None:
             delay = min(2**self._count, _LONGEST_SLEEP) * random.uniform(0.5, 1)
@@ -251,18 +282,7 @@ class _Refusals:
             raise error
         if self._in_task:
             raise RetryTask(delay=delay, carry={**self._carry, "rate_limited": self._count}) from None
-        return delay
-
-
-def within_rate_limit(request: Callable[[], T], ctx: Context | None, retries: int) -> T:
-    """Repeat a request that was refused with 429, once the provider's delay has passed."""
-    refusals = _Refusals(ctx, retries)
-    while True:
-        try:
-            return request()
-        except RateLimited as error:
-            delay = refusals.delay_after(error)
-        time.sleep(delay)
+        return Either(partial(time.sleep, delay), partial(asyncio.sleep, delay))
 
 
 def run_options(ctx: Context) -> dict[str, Any]:

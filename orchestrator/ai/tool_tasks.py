@@ -12,10 +12,10 @@ from orchestrator.error_text import message_of
 
 from . import spans
 from .approval import EditRemarks, following_answers, was_answered
-from .awaiting import as_async, off_loop
+from .awaiting import as_async, await_if_needed, off_loop
 from .blocks import ToolCall, ToolResult
 from .errors import ToolError
-from .tools import Tool, allowed_names, as_result, await_if_needed
+from .tools import Tool, allowed_names, as_result
 
 AnswerFunction = Callable[[ToolCall, Context], Any]
 """Answers a tool call. It may be sync or async."""

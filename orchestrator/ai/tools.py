@@ -17,6 +17,7 @@ from orchestrator import Context, GraphError, Limit, Retry, Stream, register_typ
 from orchestrator.callables import name_of, unwrapped, wraps_async
 
 from .awaiting import as_async
+from .awaiting import await_if_needed as await_if_needed
 from .blocks import Media, Text, ToolCall, ToolResult
 from .chunks import join_blocks
 from .errors import ToolError
@@ -181,11 +182,6 @@ def _parts(value: Any) -> list[Text | Media]:
     if isinstance(value, Text | Media):
         return [value]
     return [Text(text=value if isinstance(value, str) else json_text(value))]
-
-
-def await_if_needed(result: Any, ctx: Context) -> Any:
-    """The value of a callback that may be sync or async: `result`, awaited if it is awaitable."""
-    return ctx.wait(result) if inspect.isawaitable(result) else result
 
 
 def _infer(options: ToolOptions, names: Mapping[str, Any], fn: Callable[..., Any]) -> Tool:

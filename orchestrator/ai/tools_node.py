@@ -8,11 +8,12 @@ from typing import Any, Literal, cast
 from orchestrator import END, START, Context, Each, Failure, Graph, GraphError, Passthrough, Route
 from orchestrator.error_text import message_of
 
+from .awaiting import await_if_needed
 from .blocks import ToolCall, ToolResult
 from .errors import ToolError
 from .messages import Message
 from .tool_tasks import HOOKS, as_answer_to, node_for, unknown_tool
-from .tools import Tool, as_result, as_tools, await_if_needed
+from .tools import Tool, as_result, as_tools
 from .unlisted import is_marker
 
 _OTHER = "(other)"

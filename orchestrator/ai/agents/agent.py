@@ -12,7 +12,6 @@ from orchestrator import (
     START,
     Budget,
     CompiledGraph,
-    Context,
     GraphError,
     Limit,
     MaxStepsExceeded,
@@ -207,9 +206,8 @@ class Agent(BaseAgent):
                 )
             return iteration
 
-        def finish(answer: Message, ctx: Context) -> Any:
-            return steps.finish(answer, ctx)
-
+        begin, prepare = steps.node(steps.begin, "before_agent"), steps.node(steps.prepare, "before_model")
+        review, finish = steps.node(steps.review, "after_model"), steps.node(steps.finish, "after_agent")
         # The annotation makes the type known to the codec, even where it is only a session value.
         gives = (output or Message) if placement.standalone else Union[Message, output]  # noqa: UP007
         finish.__annotations__["return"] = gives
@@ -221,15 +219,13 @@ class Agent(BaseAgent):
             return head if isinstance(value, int) else "tools" if value.tool_calls else "finish"
 
         graph = placement.graph(output)
-        graph.add_node("begin", steps.begin, queue=queue, before=add_input if placement.standalone else None)
+        graph.add_node("begin", begin, queue=queue, before=add_input if placement.standalone else None)
         if preparers:
             pinned = next((each.queue for each in preparers if getattr(each, "queue", None)), queue)
-            graph.add_node(
-                "prepare", steps.prepare, queue=pinned, before=within_limit, retry=self._hook_retry()
-            )
+            graph.add_node("prepare", prepare, queue=pinned, before=within_limit, retry=self._hook_retry())
             graph.add_edge("prepare", "model")
         graph.add_node("model", model, queue=queue, limits=options.get("limits", ()), before=within_limit)
-        graph.add_node("review", steps.review, queue=queue).add_node("tools", tools, queue=queue)
+        graph.add_node("review", review, queue=queue).add_node("tools", tools, queue=queue)
         graph.add_node("record", steps.record, queue=queue).add_node("finish", finish, queue=queue)
         graph.add_edge(START, "begin").add_edge("begin", head).add_edge("model", "review")
         graph.add_branch("review", onward, [head, "tools", "finish"]).add_edge("tools", "record")

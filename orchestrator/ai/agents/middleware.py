@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterable, Callable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-from orchestrator import Context, GraphError, Stream
+from orchestrator import Context, GraphError
+from orchestrator.callables import is_async
 
 from ..messages import Message
 from ..models import ChatModel, ModelOptions
+from ..routines import STARTER, Relay, Routine, is_mirrored
 from ..tool_tasks import HOOKS as TOOL_HOOKS
-from ..tools import await_if_needed
 
 _HOOKS = (
     "before_agent",
@@ -67,7 +67,7 @@ class ModelRequest:
     """The options of this call, which override those of the model and of the run."""
 
 
-Proceed = Callable[[ModelRequest], Iterator[Message]]
+Proceed = Callable[[ModelRequest], Routine[None]]
 
 
 class Hooks:
@@ -100,10 +100,20 @@ class Hooks:
             for each in self.having(*TOOL_HOOKS)
         ]
 
-    def call(self, name: str, turn: AgentTurn, ctx: Context) -> None:
+    def need_no_thread(self, name: str) -> bool:
+        """Whether every hook of this name can wait on the event loop."""
+        return all(
+            not hook.__self__._needs_thread if is_mirrored(hook) else is_async(hook)
+            for hook in self.given(name)
+        )
+
+    def call(self, name: str, turn: AgentTurn, ctx: Context) -> Routine[None]:
         """Call each middleware's hook `name`, which changes `turn` in place."""
         for hook in self.given(name):
-            result = await_if_needed(hook(turn, ctx), ctx)
+            if is_mirrored(hook):  # A hook of our own middleware, which has it as a routine too.
+                yield from getattr(hook.__self__, f"_{hook.__name__}")(turn, ctx)
+                continue
+            result = yield partial(hook, turn, ctx)
             if result is not None and result is not turn:
                 raise TypeError(
                     f"A {name} hook returned a {type(result).__name__}. Change the turn in place instead."
@@ -116,27 +126,10 @@ class Hooks:
         return call
 
 
-def _wrapped(
-    hook: Callable[..., Any], inner: Proceed, ctx: Context, request: ModelRequest
-) -> Iterator[Message]:
-    opened: list[Stream[Message]] = []
-
-    def proceed(edited: ModelRequest) -> Stream[Message]:
-        opened.append(Stream(inner(edited)))
-        return opened[-1]
-
-    try:
-        reply = await_if_needed(hook(request, ctx, proceed), ctx)
-        if isinstance(reply, str | Message):
-            yield Message.assistant(reply) if isinstance(reply, str) else reply
-        elif reply is None:
-            raise TypeError("A wrap_model hook returned None. Return proceed(request), or a Message.")
-        elif isinstance(reply, AsyncIterable) and reply not in opened:
-            with closing(Stream(reply)) as chunks:
-                while (chunk := ctx.wait(anext(chunks, None))) is not None:
-                    yield chunk
-        else:
-            yield from reply
-    finally:
-        for stream in opened:
-            stream.close()
+def _wrapped(hook: Callable[..., Any], inner: Proceed, ctx: Context, request: ModelRequest) -> Routine[None]:
+    start = yield STARTER
+    reply = yield partial(hook, request, ctx, lambda edited: start(inner(edited)))
+    if reply is None:
+        raise TypeError("A wrap_model hook returned None. Return proceed(request), or a Message.")
+    reply = Message.assistant(reply) if isinstance(reply, str) else reply
+    yield Relay([reply] if isinstance(reply, Message) else reply)

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import copy
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
-from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, cast
 
 from orchestrator import BudgetExceeded, Context
 
-from ..awaiting import off_loop
 from ..chunks import concat_messages
 from ..errors import InvalidOutput
 from ..messages import Message
-from ..models import ChatModel, ModelOptions, own_options, run_options
+from ..models import ChatModel, ModelOptions, invoking, own_options, run_options, streaming
+from ..routines import Relay, Routine, aitems, chunks_of, items, listed
 from ..tools import Tool, allowed_names
 from .history import AUTHOR, conversation_for
 from .middleware import AgentTurn, Hooks, ModelRequest
@@ -63,56 +62,33 @@ class ModelNode:
     recovery: Recovery
 
     def invoke(self, iteration: int, ctx: Context) -> Message:
-        return concat_messages(self._attempt(ctx, False))
+        return concat_messages(items(self._attempt(ctx, False), ctx))
 
     def stream(self, iteration: int, ctx: Context) -> Iterator[Message]:
-        yield from self._attempt(ctx, True)
+        return items(self._attempt(ctx, True), ctx)
 
     @property
     def _async_forms(self) -> dict[str, Callable[..., Any]]:
         """What the graph calls instead, unless users' sync code has to run during the request."""
         models = [self.model, *self.recovery.failover.models]
-        if self.hooks.given("wrap_model") or any(model._needs_thread for model in models):
+        if any(model._needs_thread for model in models) or not self.hooks.need_no_thread("wrap_model"):
             return {}
         return {"invoke": self._ainvoke, "stream": self._astream}
 
     async def _ainvoke(self, iteration: int, ctx: Context) -> Message:
-        return concat_messages([chunk async for chunk in self._astream(iteration, ctx, False)])
+        return concat_messages(await listed(aitems(self._attempt(ctx, False))))
 
-    async def _astream(
-        self, iteration: int, ctx: Context, stream: bool = True
-    ) -> AsyncGenerator[Message, None]:
-        call = self._begin(ctx)
-        model, options = call.request.model, call.request.options
-        try:
-            messages = self._messages(call.request, call.omissions)
-            if stream:
-                async with aclosing(model._astream(messages, ctx, **options)) as chunks:
-                    async for chunk in chunks:
-                        call.chunks.append(chunk)
-                        yield chunk
-            else:
-                call.chunks.append(await model.ainvoke(messages, ctx, **options))
-                yield call.chunks[0]
-        except Exception as error:
-            call.error = error
-        finally:
-            _emit_usage(call.chunks, ctx)
-        # Users' callbacks and validators may block.
-        has_callbacks = call.error is not None or self.recovery.policies or self.typed
-        for chunk in await off_loop(self._end, call, ctx) if has_callbacks else self._end(call, ctx):
-            yield chunk
+    async def _astream(self, iteration: int, ctx: Context) -> AsyncGenerator[Message, None]:
+        return aitems(self._attempt(ctx, True))
 
-    def _attempt(self, ctx: Context, stream: bool) -> Iterator[Message]:
+    def _attempt(self, ctx: Context, stream: bool) -> Routine[None]:
         call = self._begin(ctx)
         proceed = self.hooks.around_model(partial(self._request, ctx, stream, call.omissions), ctx)
         try:
-            for chunk in proceed(call.request):
-                call.chunks.append(chunk)
-                yield chunk
+            yield Relay((yield chunks_of(proceed(call.request), ctx)), call.chunks)
         except Exception as error:
             call.error = error
-        yield from self._end(call, ctx)
+        yield Relay((yield from self._end(call, ctx)))
 
     def _begin(self, ctx: Context) -> _Call:
         carry: Carry = {key: value for key, value in (ctx.carry or {}).items() if key != "rate_limited"}
@@ -133,7 +109,7 @@ class ModelNode:
         settings = cast(ModelOptions, {**models[place].options, **run_options(ctx), **options})
         return _Call(carry, turn, place, place != progress.model, messages, omissions, settings, request)
 
-    def _end(self, call: _Call, ctx: Context) -> list[Message]:
+    def _end(self, call: _Call, ctx: Context) -> Routine[list[Message]]:
         """Accept the reply and give its last chunks, or raise `RetryTask` or the error that ends the call."""
         carry, turn, messages, omissions = call.carry, call.turn, call.messages, call.omissions
         chunks, error = call.chunks, call.error
@@ -143,7 +119,7 @@ class ModelNode:
             if self.typed and output and error is None:
                 output = self.typed.without_answer_call(output)
                 if not output.tool_calls:
-                    output.parse(self.typed.type)
+                    yield partial(output.parse, self.typed.type)  # Its validators are users' code.
         except Exception as raised:
             error = raised
             if self.typed and output and isinstance(error, InvalidOutput) and not output.truncated:
@@ -151,7 +127,9 @@ class ModelNode:
 
         if error is not None:
             try:
-                self.recovery.retry_with_less(error, replace(turn, messages=messages), omissions, carry, ctx)
+                yield from self.recovery.retry_with_less(
+                    error, replace(turn, messages=messages), omissions, carry, ctx
+                )
             except Exception as raised:  # An `on_overflow` hook may call a model too.
                 error = raised
         if isinstance(error, BudgetExceeded):  # No retry and no other model may get round it.
@@ -159,11 +137,11 @@ class ModelNode:
         number = sum(carry.get("retries", {}).values()) + 1
         attempt = ModelAttempt(number, messages, call.settings, output, error)
         try:
-            self.recovery.retry_if_rejected(attempt, correction, carry, ctx)
+            yield from self.recovery.retry_if_rejected(attempt, correction, carry, ctx)
         except Exception as failure:
             if error is None:
                 emit_progress(ctx, "rejected", None)
-            self.recovery.fail_over(replace(attempt, error=failure), carry, ctx)
+            yield from self.recovery.fail_over(replace(attempt, error=failure), carry, ctx)
             raise
         if call.switches:  # Reading the state costs a second copy of the conversation.
             self.view.progress(ctx.state).model = call.place
@@ -197,18 +175,14 @@ class ModelNode:
 
     def _request(
         self, ctx: Context, stream: bool, omissions: Omissions, request: ModelRequest
-    ) -> Iterator[Message]:
-        messages = self._messages(request, omissions)
-        model, options, counted = request.model, request.options, []
+    ) -> Routine[None]:
+        arguments = (request.model, self._messages(request, omissions), ctx, request.options)
+        chunks: list[Message] = []
         try:
-            for chunk in (
-                model.stream(messages, ctx, **options) if stream else [model.invoke(messages, ctx, **options)]
-            ):
-                if chunk.usage:
-                    counted.append(Message(role="assistant", usage=chunk.usage))
-                yield chunk
+            reply = (yield streaming(*arguments)) if stream else [(yield invoking(*arguments))]
+            yield Relay(reply, chunks)
         finally:
-            _emit_usage(counted, ctx)
+            _emit_usage(chunks, ctx)
 
     def _messages(self, request: ModelRequest, omissions: Omissions) -> list[Message]:
         system = [Message.system(request.instruction)] if request.instruction else []
@@ -223,5 +197,6 @@ ModelNode.__name__ = "ModelCall"
 
 
 def _emit_usage(chunks: list[Message], ctx: Context) -> None:
-    if counted := [Message(role="assistant", usage=chunk.usage) for chunk in chunks if chunk.usage]:
+    usages = [chunk.usage for chunk in chunks if getattr(chunk, "usage", None)]
+    if counted := [Message(role="assistant", usage=usage) for usage in usages]:
         emit_progress(ctx, "usage", concat_messages(counted).usage)

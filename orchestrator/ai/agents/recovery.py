@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from orchestrator import Context, RetryTask
@@ -12,8 +13,8 @@ from orchestrator.error_text import message_of
 
 from ..errors import ContextOverflow, ModelError, RetriesExhausted
 from ..messages import Message, as_messages
+from ..routines import Routine
 from ..shortening import with_short_results
-from ..tools import await_if_needed
 from .middleware import AgentTurn, Hooks
 from .omissions import Omissions
 from .progress_events import emit_progress
@@ -53,11 +54,11 @@ class Recovery:
 
     def retry_with_less(
         self, error: Exception, turn: AgentTurn, omissions: Omissions, carry: Carry, ctx: Context
-    ) -> None:
+    ) -> Routine[None]:
         """Raise `RetryTask` if the model refused something that can be left out. This spends no retry."""
         if isinstance(error, ContextOverflow) and self.hooks.given("on_overflow"):
             edited = copy.deepcopy(turn)
-            self.hooks.call("on_overflow", edited, ctx)
+            yield from self.hooks.call("on_overflow", edited, ctx)
             if _size(shorter := as_messages(edited.messages)) < _size(turn.messages):
                 edit = self._edit(shorter, ctx)
                 emit_progress(ctx, "retry", f"The conversation is shortened. {_describe_failure(error)}")
@@ -74,7 +75,7 @@ class Recovery:
         correction: list[Message] | None,
         carry: Carry,
         ctx: Context,
-    ) -> None:
+    ) -> Routine[None]:
         """Return if the attempt is accepted. Otherwise raise `RetryTask`, or the error that ends the call.
 
         The retry is charged to the first policy that asks for one and has one left. `correction` tells the
@@ -84,7 +85,7 @@ class Recovery:
         for place, policy in enumerate([*self.policies, *self.default_policies]):
             if refused and place >= len(self.policies):
                 break
-            if (decision := _decide(policy, attempt, ctx)) is None:
+            if (decision := (yield from _decide(policy, attempt))) is None:
                 continue
             reason = decision.reason or _describe_failure(attempt.error)
             if (used := retries.get(place, 0)) >= policy.max_retries:
@@ -114,16 +115,14 @@ class Recovery:
                 )
             raise attempt.error
 
-    def fail_over(self, attempt: ModelAttempt, carry: Carry, ctx: Context) -> None:
+    def fail_over(self, attempt: ModelAttempt, carry: Carry, ctx: Context) -> Routine[None]:
         """Raise `RetryTask` to go on with the next model. Return if there is none, or `when` declines."""
         failover, tried = self.failover, carry.get("failovers", 0)
-        if tried >= len(failover.models) or (
-            failover.when and not await_if_needed(failover.when(attempt), ctx)
-        ):
+        if tried >= len(failover.models) or (failover.when and not (yield partial(failover.when, attempt))):
             return
         carry = {"failovers": tried + 1} | ({"history": carry["history"]} if "history" in carry else {})
         if failover.rewrite:
-            carry["input"] = self._edit(as_messages(await_if_needed(failover.rewrite(attempt), ctx)), ctx)
+            carry["input"] = self._edit(as_messages((yield partial(failover.rewrite, attempt))), ctx)
         emit_progress(ctx, "retry", f"Another model takes over. {_describe_failure(attempt.error)}")
         raise RetryTask(0, carry)
 
@@ -132,8 +131,10 @@ class Recovery:
         return _diff(self.view.history(ctx.copy_state()), messages)
 
 
-def _decide(policy: ModelRetry, attempt: ModelAttempt, ctx: Context) -> TryAgain | None:
-    verdict = await_if_needed((policy.decide or is_worth_retrying)(attempt), ctx)
+def _decide(policy: ModelRetry, attempt: ModelAttempt) -> Routine[TryAgain | None]:
+    decide = policy.decide or is_worth_retrying
+    is_ours = getattr(decide, "__module__", None) == ModelRetry.__module__  # Those need no thread.
+    verdict = decide(attempt) if is_ours else (yield partial(decide, attempt))
     if not isinstance(verdict, TryAgain | bool | None):
         raise TypeError(f"decide returned a {type(verdict).__name__}. Return TryAgain(...) or None.")
     return TryAgain() if verdict is True else verdict or None

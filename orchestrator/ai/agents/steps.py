@@ -9,16 +9,17 @@ iteration.
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, get_args, get_type_hints
 
 from orchestrator import Context
 
 from ..blocks import ToolCall, ToolResult
 from ..chunks import concat_messages
 from ..messages import Message
+from ..routines import Routine, run_async, run_sync
 from ..tool_tasks import as_answer_to, unknown_tool
 from .actions import Action, action_of
 from .base import AgentPlacement
@@ -33,7 +34,7 @@ from .stopped_calls import RUN, settle_stopped_calls
 
 @dataclass(frozen=True)
 class Steps:
-    """Each public method is the node of the same name. Stored runs hold those names as node keys."""
+    """The work of each node is the method of its name. Stored runs hold those names as node keys."""
 
     view: AgentStateView
     placement: AgentPlacement
@@ -43,22 +44,37 @@ class Steps:
     typed: TypedOutput | None
     output_key: str | None
 
-    def begin(self, _: Any, ctx: Context) -> int:
+    def node(self, step: Callable[[Any, Context], Routine[Any]], hook: str) -> Callable[..., Any]:
+        """The node for a step that calls `hook`. It is async if there are such hooks, and all of them are."""
+
+        def on_thread(value: Any, ctx: Context) -> Any:
+            return run_sync(step(value, ctx), ctx)
+
+        async def on_loop(value: Any, ctx: Context) -> Any:
+            return await run_async(step(value, ctx))
+
+        node = on_loop if self.hooks.given(hook) and self.hooks.need_no_thread(hook) else on_thread
+        takes, _, routine = get_type_hints(step).values()
+        node.__name__ = step.__name__
+        node.__annotations__ |= {"value": takes, "return": get_args(routine)[-1]}
+        return node
+
+    def begin(self, _: Any, ctx: Context) -> Routine[int]:
         """Reset the agent's progress, call the `before_agent` hooks, and start iteration 1."""
         emit_progress(ctx, "started", list(self.placement.path))
         ctx.state.progress[self.view.name] = Progress(iteration=1)
-        settle_stopped_calls(ctx.state.messages, ctx)
+        yield partial(settle_stopped_calls, ctx.state.messages, ctx)  # It may read the store.
         with self.view.edit_turn(ctx.state, partial(copy.deepcopy, ctx.state)) as turn:
-            self.hooks.call("before_agent", turn, ctx)
+            yield from self.hooks.call("before_agent", turn, ctx)
         return 1
 
-    def prepare(self, iteration: int, ctx: Context) -> int:
+    def prepare(self, iteration: int, ctx: Context) -> Routine[int]:
         """Call the `before_model` hooks."""
         with self.view.edit_turn(ctx.state, ctx.copy_state) as turn:
-            self.hooks.call("before_model", turn, ctx)
+            yield from self.hooks.call("before_model", turn, ctx)
         return iteration
 
-    def review(self, reply: Message, ctx: Context) -> Message | int:
+    def review(self, reply: Message, ctx: Context) -> Routine[Message | int]:
         """Add the model's reply to the conversation, and call the `after_model` hooks.
 
         Returns the tool calls to run, the reply itself if it has none, or the next iteration's number if a
@@ -70,7 +86,7 @@ class Steps:
         with self.view.edit_turn(ctx.state, ctx.copy_state) as turn:
             earlier = turn.messages[-1] if turn.messages else None
             turn.messages.append(self._with_author(concat_messages([reply])))
-            self.hooks.call("after_model", turn, ctx)
+            yield from self.hooks.call("after_model", turn, ctx)
             last = turn.messages[-1] if turn.messages else None
             if reply_kept := last is not None and last is not earlier and last.role == "assistant":
                 reply = turn.messages[-1] = self._with_author(concat_messages(turn.messages[-1:]))
@@ -115,18 +131,18 @@ class Steps:
             answer.extra |= {"action": action, "arguments": calls[final.call_id].parse_arguments()}
         return answer
 
-    def finish(self, answer: Message, ctx: Context) -> Any:
+    def finish(self, answer: Message, ctx: Context) -> Routine[Any]:
         """Call the `after_agent` hooks, and give the answer, parsed if the agent has an `output` type."""
         with self.view.edit_turn(ctx.state, ctx.copy_state) as turn:
             turn.answer = answer
-            self.hooks.call("after_agent", turn, ctx)
+            yield from self.hooks.call("after_agent", turn, ctx)
         if not isinstance(turn.answer, Message):
             raise TypeError(f"after_agent made the answer a {type(turn.answer).__name__}. Give a Message.")
         answer, action = self._with_author(turn.answer), action_of(answer)
         if ctx.state.progress.pop(self.view.name).history is not None:
             ctx.state.messages.append(answer)
         parses = self.typed and (self.placement.standalone or not action)
-        value = answer.parse(self.output) if parses else answer.text
+        value = (yield partial(answer.parse, self.output)) if parses else answer.text
         if self.output_key is not None and action != "transfer":
             ctx.state.values[self.output_key] = value
         return value if self.placement.standalone and self.output is not None else answer

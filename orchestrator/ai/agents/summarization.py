@@ -12,8 +12,9 @@ from orchestrator import Context, GraphError
 from ..blocks import Text
 from ..errors import ContextOverflow, InvalidOutput, ModelError
 from ..messages import Message
-from ..models import ChatModel, own_options
+from ..models import ChatModel, invoking, own_options
 from ..providers.failures import is_filtered
+from ..routines import Routine, mirrored, once, run_sync
 from ..shortening import MAX_RESULT_CHARS, SHORTEST, shortened, with_short_results
 from .base import check_count
 from .history import as_plain_text, plain_text_bytes
@@ -60,52 +61,73 @@ class Summarization:
         self._model, self._prompt, self._count = model, prompt, count
         self._max_tokens, self._keep = check_count(max_tokens, "max_tokens"), check_count(keep, "keep")
 
+    @mirrored
     def before_model(self, turn: AgentTurn, ctx: Context) -> None:
         """Summarize the older messages of `turn` if the conversation is too long."""
-        if self._count(turn.messages) > self._max_tokens:
-            self._replace_older(turn, self._max_tokens // 2, "summary", ctx)
+        run_sync(self._before_model(turn, ctx), ctx)
 
+    @mirrored
     def on_overflow(self, turn: AgentTurn, ctx: Context) -> None:
         """Shorten a conversation that the model has refused as too long, whatever `count` makes of it."""
-        messages, total = turn.messages, self._count(turn.messages)
+        run_sync(self._on_overflow(turn, ctx), ctx)
+
+    @property
+    def _needs_thread(self) -> bool:
+        return self._model._needs_thread
+
+    def _tokens(self, messages: Sequence[Message]) -> Routine[int]:
+        if self._count is estimate_tokens:
+            return estimate_tokens(messages)
+        tokens: int = yield partial(self._count, messages)
+        return tokens
+
+    def _before_model(self, turn: AgentTurn, ctx: Context) -> Routine[None]:
+        if (yield from self._tokens(turn.messages)) > self._max_tokens:
+            yield from self._replace_older(turn, self._max_tokens // 2, "summary", ctx)
+
+    def _on_overflow(self, turn: AgentTurn, ctx: Context) -> Routine[None]:
+        messages, total = turn.messages, (yield from self._tokens(turn.messages))
         latest = max((n for n, message in enumerate(messages) if message.role != "tool"), default=0)
         results = [result for message in messages[latest:] for result in message.tool_results]
         longest = max((len(result.text) for result in results), default=0)
-        mostly_results = longest > SHORTEST and self._count(messages[latest:]) > total // 2
-        if mostly_results or not self._replace_older(turn, total // 4, f"overflow {total}", ctx):
+        mostly_results = longest > SHORTEST and (yield from self._tokens(messages[latest:])) > total // 2
+        if mostly_results or not (yield from self._replace_older(turn, total // 4, f"overflow {total}", ctx)):
             limit = max(min(longest, MAX_RESULT_CHARS) // 2, SHORTEST)
             turn.messages = [with_short_results(message, limit) for message in messages]
 
-    def _replace_older(self, turn: AgentTurn, room: int, key: str, ctx: Context) -> bool:
+    def _replace_older(self, turn: AgentTurn, room: int, key: str, ctx: Context) -> Routine[bool]:
         """Summarize all but the last messages that fit in `room` tokens. False if nothing has changed."""
         messages = turn.messages
         first = next((n for n, message in enumerate(messages) if message.role != "system"), len(messages))
         cuts = [n for n in range(first, len(messages)) if messages[n].role != "tool"]
-        near = [n for n in cuts if n >= len(messages) - self._keep]
-        fitting = [n for n in near if self._count(messages[n:]) <= room]
-        cut = fitting[0] if fitting else max(cuts, default=first)
+        for cut in (n for n in cuts if n >= len(messages) - self._keep):
+            if (yield from self._tokens(messages[cut:])) <= room:
+                break
+        else:
+            cut = max(cuts, default=first)
         older = messages[first:cut]
         if all(message.extra.get("summary") for message in older):
             return False
         texts = [shortened(Text(text=as_plain_text(message)), MAX_RESULT_CHARS) for message in older]
         # If a later hook interrupts, this hook runs again on resuming. `once` saves a second summary.
         try:
-            summary = Message.user(ctx.once(f"{key} {first} {cut}", lambda: self._summarize(texts, ctx)))
+            text = yield from once(f"{key} {first} {cut}", partial(self._summarize, texts, ctx), ctx)
         except ModelError as error:
             # These would come again in every later turn, and the whole conversation may still fit.
             if not isinstance(error, InvalidOutput) and not is_filtered(error):
                 raise
             emit_progress(ctx, "retry", f"The conversation goes on without a summary. {error}")
             return False
+        summary = Message.user(text)
         summary.extra["summary"] = True
         turn.messages = [*messages[:first], summary, *messages[cut:]]
         return True
 
-    def _summarize(self, texts: list[Text], ctx: Context) -> str:
+    def _summarize(self, texts: list[Text], ctx: Context) -> Routine[str]:
         """The summary. If the texts overflow the model, a dominant one is cut, or else they go in halves."""
         while True:
             try:
-                return self._ask("\n".join(each.text for each in texts), ctx)
+                return (yield from self._ask("\n".join(each.text for each in texts), ctx))
             except ContextOverflow:
                 lengths = [len(each.text) for each in texts]
                 if max(lengths) > SHORTEST and 2 * max(lengths) >= sum(lengths):
@@ -116,27 +138,27 @@ class Summarization:
             middle = (len(texts) + 1) // 2
             # A rate limit makes the task run again, and a half that is done should not be paid for twice.
             key = hashlib.sha256(repr(texts[:middle]).encode()).hexdigest()
-            summary = ctx.once(f"part {key}", partial(self._summarize, texts[:middle], ctx))
+            summary = yield from once(f"part {key}", partial(self._summarize, texts[:middle], ctx), ctx)
             texts = [Text(text=summary), *texts[middle:]]
 
-    def _ask(self, conversation: str, ctx: Context) -> str:
-        reply = self._reply(self._prompt, conversation, ctx)
+    def _ask(self, conversation: str, ctx: Context) -> Routine[str]:
+        reply = yield from self._reply(self._prompt, conversation, ctx)
         if reply.truncated and (words := len(reply.text.split())):
             # Text without spaces has few words, so the characters are limited too.
             limit = f"Use at most {words // 2 + 1} words and {len(reply.text) // 2 + 1} characters."
-            shorter = self._reply(f"{self._prompt}\n\n{limit}", conversation, ctx)
+            shorter = yield from self._reply(f"{self._prompt}\n\n{limit}", conversation, ctx)
             reply = shorter if shorter.text.strip() else reply
         if not reply.text.strip():
             raise InvalidOutput("The summary was empty. The summarizing model may need a higher max_tokens.")
         ending = "\n[The summary was cut off here, and the rest is lost.]" if reply.truncated else ""
         return f"A summary of the conversation so far:\n{reply.text}{ending}"
 
-    def _reply(self, prompt: str, conversation: str, ctx: Context) -> Message:
+    def _reply(self, prompt: str, conversation: str, ctx: Context) -> Routine[Message]:
         request = [Message.system(prompt), Message.user(conversation)]
         # The run's options are meant for the agent's model. Here they could select another model, or cut the
         # summary short.
         options: Any = {**own_options(self._model, ctx), "tools": None, "tool_choice": None}
-        reply = self._model.invoke(request, ctx, **options)
+        reply: Message = yield invoking(self._model, request, ctx, options)
         if reply.usage:
             emit_progress(ctx, "usage", reply.usage)
         return reply

@@ -10,8 +10,9 @@ from typing import Any, ClassVar, Unpack
 from ..blocks import Block, ToolCall
 from ..errors import ModelError
 from ..messages import Message, Usage
-from ..models import ChatModel, ModelOptions, async_capable
+from ..models import ChatModel, ModelOptions
 from ..prices import cache_writes
+from ..routines import mirrored
 from .endpoint import OPENAI, Endpoint, Json, Service
 
 CHOICES = ("auto", "none", "required")
@@ -20,7 +21,6 @@ Reader = Generator[Message | None, Json | None, None]
 """Turns a reply's events into chunks. It yields None to be sent the next event, or None if there is none."""
 
 
-@async_capable
 class HostedModel(ChatModel):
     """A model behind an HTTP endpoint. `OpenAIChat` describes the parameters."""
 
@@ -47,6 +47,7 @@ class HostedModel(ChatModel):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.options.get('model')!r})"
 
+    @mirrored
     def generate(self, messages: list[Message], options: ModelOptions, stream: bool) -> Iterator[Message]:
         """Make one request, and yield the reply's chunks."""
         next(reader := self._reader(stream))

@@ -5,11 +5,9 @@ from __future__ import annotations
 import asyncio
 import os
 import queue
-import threading
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
-from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -18,6 +16,7 @@ from pydantic_ai.direct import model_request, model_request_stream
 from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.models import Model
 
+from ...awaiting import lasting_loop
 from ...errors import ContextOverflow, ModelError, ModelUnavailable, RateLimited
 from ...messages import Message
 from ...models import ModelOptions
@@ -34,7 +33,6 @@ _PASSING = (
     exceptions.ModelUnavailableError,
 )
 _MOST_PAUSES = 10
-_loop_lock = threading.Lock()
 
 
 Put = Callable[[Message | None], object]
@@ -82,8 +80,9 @@ class Call:
         yield self._last_chunk(future)
 
     def _start(self, put: Put) -> Future[Message]:
-        with _loop_lock:
-            future = asyncio.run_coroutine_threadsafe(self._request(put), _loop(os.getpid()))
+        # A connection works only on the loop that opened it, so all requests share one. That is not the loop
+        # of async nodes, which a sync call from such a node would block.
+        future = asyncio.run_coroutine_threadsafe(self._request(put), lasting_loop("pydantic-ai"))
         future.add_done_callback(lambda _: put(None))
         return future
 
@@ -113,17 +112,6 @@ class Call:
                 if chunk := self._reader.event(event):
                     put(chunk)
             return events.get()
-
-
-@cache
-def _loop(pid: int) -> asyncio.AbstractEventLoop:
-    """The loop of all requests in this process, since a connection works only on the loop that opened it.
-
-    It is not the loop of async nodes, which a sync call from such a node would block.
-    """
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="orchestrator-pydantic-ai", daemon=True).start()
-    return loop
 
 
 def _failure(error: Exception, model: Model, host: str) -> ModelError:

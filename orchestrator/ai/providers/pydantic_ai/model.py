@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any, Unpack
 from ...errors import ModelError
 from ...extras import require
 from ...messages import Message
-from ...models import ChatModel, ModelOptions, async_capable
+from ...models import ChatModel, ModelOptions
+from ...routines import mirrored
 
 if TYPE_CHECKING:
     from .calls import Call
 
 
-@async_capable
 class PydanticAIModel(ChatModel):
     """A model of Anthropic, Google, Bedrock or any other provider that Pydantic AI supports.
 
@@ -46,6 +46,7 @@ class PydanticAIModel(ChatModel):
     def __repr__(self) -> str:
         return f"PydanticAIModel({self.options.get('model') or getattr(self._model, 'model_name', ...)!r})"
 
+    @mirrored
     def generate(self, messages: list[Message], options: ModelOptions, stream: bool) -> Iterator[Message]:
         """Make one request through Pydantic AI, and yield the reply's chunks."""
         yield from self._call(messages, options, stream).chunks()
