@@ -13,7 +13,8 @@ from ..protocol.expressions import Chunks, ValueExpr, sources, split, value_ids
 from ..protocol.ids import ValueId, interrupt_id, stream_start
 from ..protocol.tenants import space_of
 from ..store.cache import StoredValues
-from ..store.tail import PAGE, Tail
+from ..store.stream_reader import StreamReader
+from ..store.tail import PAGE
 from ..streams.routines import Routine, Wakeup
 from ..values.codec import Tree
 from .attempt import Attempt, Stopped
@@ -41,20 +42,18 @@ def chunks_of(
     attempt.on_stop(wakeup.set)
     # A stream's id tells only when its task was made, which may be long before the task started.
     start = max(attempt.spec.log_start, min(stream_start(ValueId(stream)) or 0 for stream in live))
-    with Tail(attempt.store, attempt.claim.run_id, start, wakeup) as tail:
+    with StreamReader(attempt.store, attempt.claim.run_id, attempt.spec.uid, live, start, wakeup) as reader:
         while live:
             # The log is read once more after a stop, since it may hold the failure that caused the stop.
             stopped = attempt.stopped
             try:
-                entries = attempt.retrying(tail.read)
+                records = attempt.retrying(reader.read)
             except StreamRetracted:
                 # A failover lost entries that the node has read, so this attempt must start again.
                 yield from attempt.evict()
                 raise Stopped from None
             shaped: list[Tree] = []
-            # The log also has every other node's chunks. A search of the text saves parsing those.
-            texts = {entry.seq: entry.text for stream in live for entry in entries if stream in entry.text}
-            for record in EventRecord.read_all([texts[seq] for seq in sorted(texts)]):
+            for record in records or ():
                 if record.stream not in live:
                     continue
                 if record.kind == "chunk":
@@ -67,12 +66,12 @@ def chunks_of(
                     on_failure()
                     text = f"Node {record.node!r} raised {record.data['type']}: {record.data['message']}"
                     raise NodeFailed(text, node=record.node, step=record.step, **record.data)
-            if entries:
+            if records is not None:
                 yield shaped
             elif stopped:
                 raise Stopped
             else:
-                yield from attempt.idle(tail.wait())
+                yield from attempt.idle(reader.wait())
 
 
 def logged_questions(attempt: Attempt) -> dict[int, Tree]:

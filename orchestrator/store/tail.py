@@ -9,7 +9,7 @@ from typing import Self
 
 from ..errors import StreamRetracted
 from ..protocol.records import LogEntry
-from ..streams.routines import Wait, Wakeup
+from ..streams.routines import Wakeup
 from .roles import RunReader
 
 PAGE = 500
@@ -49,7 +49,12 @@ class Tail:
                 self._trusted_until = 0
         self._wakeup.set()
 
-    def read(self) -> list[LogEntry]:
+    @property
+    def is_live(self) -> bool:
+        """False if the next entries have to be read from the store."""
+        return bool(self._trusted_until)
+
+    def read(self, *, ask_store: bool = True) -> list[LogEntry]:
         """The next entries, or none if it has caught up. Raises `StreamRetracted` if those given are gone."""
         entries = []
         with self._lock:
@@ -61,7 +66,7 @@ class Tail:
                     self.seq, self._last_time = entry.seq, entry.time
                 elif entry.seq > self.seq:
                     self._trusted_until = 0
-            if entries or time.monotonic() < self._trusted_until:
+            if entries or not ask_store or time.monotonic() < self._trusted_until:
                 return entries
             self._trusted_until = time.monotonic() + RECHECK_SECONDS
         caught_up = False
@@ -87,6 +92,3 @@ class Tail:
                     run_id=self._run_id,
                 )
         self._epoch = connection_epoch
-
-    def wait(self) -> Wait:
-        return Wait(self._wakeup, RECHECK_SECONDS)

@@ -10,7 +10,7 @@ import pytest
 SCENARIOS = [
     *("dag_row_sum", "dag_wide_sum", "dag_ladder_sum", "dag_diamonds_list"),
     *("loop_stream", "pregel_wide_stream"),
-    *("each_sum", "each_max_concurrency", "each_pipeline", "each_beyond_the_cache"),
+    *("each_sum", "each_max_concurrency", "each_pipeline", "each_pipeline_at_once", "each_beyond_the_cache"),
     *("questions_at_once", "questions_one_by_one", "node_options", "turns"),
 ]
 

@@ -242,8 +242,8 @@ SCENARIOS |= {
 }
 
 
-def streamed_pairs(size, together):
-    """Items that each stream from a producer to a consumer, with `together` streams open at a time."""
+def streaming_pair(size, together):
+    """A producer and a consumer, for `size` streams of which `together` are open at a time."""
     connected = [threading.Event() for _ in range(size)]
     all_connected = threading.Barrier(together)
 
@@ -257,12 +257,40 @@ def streamed_pairs(size, together):
         connected[next(chunks)].set()
         return count_chunks(chunks)
 
+    return produce, consume
+
+
+def streamed_pairs(size, together):
+    """Items that each stream from a producer to a consumer."""
+    produce, consume = streaming_pair(size, together)
     pair = Chain(int, int).append(produce, limits=[Limit("open", concurrency=together)]).append(consume)
     return each_of(pair, size, expected=[4] * size, stream=True, slots=2 * together + 2)
 
 
 SCENARIOS["each_pipeline"] = lambda size: streamed_pairs(size, 1)
 SCENARIOS["each_pipeline_at_once"] = lambda size: streamed_pairs(size, size)
+
+
+def pairs_side_by_side(trigger, size):
+    """The same in one graph, where all the streams are in one domain."""
+    produce, consume = streaming_pair(size, size)
+
+    def producer(item):
+        def node(_: int) -> Iterator[int]:
+            yield from produce(item)
+
+        return node
+
+    builder, keys = Graph(int, dict), [f"c{item}" for item in range(size)]
+    for item, key in enumerate(keys):
+        builder.add_node(f"p{item}", producer(item)).add_node(key, consume, output_key=key)
+        builder.add_edge(START, f"p{item}").add_edge(f"p{item}", key).add_edge(key, END)
+    options = {"compile": {"trigger": trigger}, "stream": True, "slots": 2 * size + 2}
+    return one_run(builder, 0, dict.fromkeys(keys, 4), **options)
+
+
+SCENARIOS["dag_pipeline_at_once"] = partial(pairs_side_by_side, "all")
+SCENARIOS["pregel_pipeline_at_once"] = partial(pairs_side_by_side, "any")
 
 
 @scenario
