@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import json
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from orchestrator import Context, GraphError
 
-from .awaiting import await_if_needed
 from .blocks import Text, ToolCall, ToolResult
 from .errors import ToolError
+from .routines import Either, Routine, mirrored, run_sync
 from .tools import Tool
 
 _KEY = "ToolApproval"
@@ -56,6 +57,7 @@ class Approval(BaseModel):
 class EditRemarks:
     """The hooks that tell the model about a person's edit."""
 
+    @mirrored
     def wrap_tool(
         self, call: ToolCall, ctx: Context, proceed: Callable[[ToolCall], ToolResult]
     ) -> ToolResult:
@@ -63,8 +65,12 @@ class EditRemarks:
 
         An error skips `after_tool`, so the model would otherwise blame the arguments that it sent.
         """
+        return run_sync(self._wrap_tool(call, ctx, proceed), ctx)
+
+    def _wrap_tool(self, call: ToolCall, ctx: Context, proceed: Callable[..., Any]) -> Routine[ToolResult]:
         try:
-            return proceed(call)
+            result: ToolResult = yield Either(partial(proceed, call), partial(proceed, call))
+            return result
         except ToolError as error:
             if call.extra.pop("edited", False):
                 error.args = (f"{error}{_remark(call)}",)
@@ -100,13 +106,21 @@ class ToolApproval(EditRemarks):
         self.tool_names = None if tools is None else [_name(each) for each in tools]
         self._when, self._timeout = when, timeout
 
+    @mirrored
     def before_tool(self, call: ToolCall, ctx: Context) -> ToolCall | ToolResult | None:
         """Ask for approval if `call` needs it, and then let the call through, edit it or reject it."""
+        return run_sync(self._before_tool(call, ctx), ctx)
+
+    def _before_tool(self, call: ToolCall, ctx: Context) -> Routine[ToolCall | ToolResult | None]:
         if self.tool_names is not None and call.name not in self.tool_names:
             return None
-        if self._when and not await_if_needed(self._when(call), ctx):
+        if self._when and not (yield partial(self._when, call)):
             return None
-        return _decide(call, ctx, _next_answered(ctx), self._timeout)
+        # Earlier questions may have to be read from the store.
+        decided: ToolCall | ToolResult | None = yield lambda: _decide(
+            call, ctx, _next_answered(ctx), self._timeout
+        )
+        return decided
 
 
 class _FollowAnswers(EditRemarks):

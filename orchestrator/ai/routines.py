@@ -170,3 +170,9 @@ def is_mirrored(method: object) -> bool:
     """Whether a bound method has that mark. An override, a patch or a decorator around it has not."""
     function = getattr(method, "__func__", None)
     return function is not None and getattr(function, "_mirrored", None) is function
+
+
+def routine_of(hook: Any) -> Callable[..., Routine[Any]]:
+    """The routine behind a `mirrored` hook of our middleware: its private method of the same name."""
+    routine: Callable[..., Routine[Any]] = getattr(hook.__self__, f"_{hook.__name__}")
+    return routine

@@ -15,6 +15,7 @@ from .approval import EditRemarks, following_answers, was_answered
 from .awaiting import as_async, await_if_needed, off_loop
 from .blocks import ToolCall, ToolResult
 from .errors import ToolError
+from .routines import is_mirrored, routine_of, run_async
 from .tools import Tool, allowed_names, as_result
 
 AnswerFunction = Callable[[ToolCall, Context], Any]
@@ -152,8 +153,21 @@ def _with_hooks(middleware: Sequence[Any], hooks: Sequence[str], answer: AnswerF
     for each in reversed(middleware):
         for name in ("wrap_tool", "after_tool", "before_tool"):
             if name in hooks and (hook := getattr(each, name, None)):
-                answer = _compose(layers[name](as_async(hook) if wraps_async(hook) else hook), answer)
+                if is_async(answer) or wraps_async(hook):
+                    hook = _for_loop(hook, name, each)
+                answer = _compose(layers[name](hook), answer)
     return answer
+
+
+def _for_loop(hook: Callable[..., Any], name: str, owner: Any) -> Callable[..., Any]:
+    """The hook as an async function, which holds no thread while the tool runs. A sync `wrap_tool` must."""
+
+    async def ours(*arguments: Any) -> Any:
+        return await run_async(routine_of(hook)(*arguments)) if is_mirrored(hook) else hook(*arguments)
+
+    if is_mirrored(hook) or getattr(owner, "_never_blocks", False):
+        return ours
+    return hook if name == "wrap_tool" and not wraps_async(hook) else as_async(hook)
 
 
 def _before(hook: Callable[..., Any]) -> Wrapper:

@@ -13,7 +13,7 @@ from orchestrator.callables import is_async
 
 from ..messages import Message
 from ..models import ChatModel, ModelOptions
-from ..routines import STARTER, Relay, Routine, is_mirrored
+from ..routines import STARTER, Relay, Routine, is_mirrored, routine_of
 from ..tool_tasks import HOOKS as TOOL_HOOKS
 
 _HOOKS = (
@@ -110,8 +110,8 @@ class Hooks:
     def call(self, name: str, turn: AgentTurn, ctx: Context) -> Routine[None]:
         """Call each middleware's hook `name`, which changes `turn` in place."""
         for hook in self.given(name):
-            if is_mirrored(hook):  # A hook of our own middleware, which has it as a routine too.
-                yield from getattr(hook.__self__, f"_{hook.__name__}")(turn, ctx)
+            if is_mirrored(hook):
+                yield from routine_of(hook)(turn, ctx)
                 continue
             result = yield partial(hook, turn, ctx)
             if result is not None and result is not turn:

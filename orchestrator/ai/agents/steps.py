@@ -168,6 +168,8 @@ class ToolGuard:
     A `held_result` is one that readers get later. It is in the log in case the run stops before `record`.
     """
 
+    _never_blocks = True
+
     def before_tool(self, call: ToolCall, ctx: Context) -> None:
         if "offered" in call.extra:
             raise unknown_tool(call, call.extra["offered"])

@@ -20,10 +20,12 @@ from orchestrator.ai import (
     OpenAIChat,
     OpenAIEmbedder,
     Summarization,
+    ToolApproval,
 )
+from orchestrator.ai.testing import ScriptedModel, tool_call
 
 CALLS = 4
-CONVERSATION = [Message.user("One " * 50), Message.assistant("Two " * 50), Message.user("Three")]
+CONVERSATION = [Message.user("One " * 50), Message.user("Two " * 50), Message.user("Three")]
 
 
 class Answer(BaseModel):
@@ -89,7 +91,25 @@ def failing_over(slow, quick):
     return Agent("a", Quick(ValueError()), failover=Failover([quick], rewrite=rewrite))
 
 
+def using_tool(slow, *middleware):
+    async def ask() -> str:
+        """Ask another model."""
+        return (await slow.ainvoke("Well?")).text
+
+    return Agent("a", ScriptedModel([tool_call("ask"), "Done."], by="turn"), [ask], middleware=middleware)
+
+
+def passing(*_):
+    return None
+
+
 WITHOUT_THREAD = {
+    "tool": lambda slow, quick: using_tool(slow),
+    "tool with sync hooks": lambda slow, quick: using_tool(
+        slow, SimpleNamespace(before_tool=passing, after_tool=passing)
+    ),
+    "tool with approval": lambda slow, quick: using_tool(slow, ToolApproval(when=passing)),
+    "approval's when": lambda slow, quick: using_tool(quick, ToolApproval(when=asking(slow))),
     "agent": lambda slow, quick: Agent("a", slow, retry=ModelRetry()),
     "structured": lambda slow, quick: node(slow.structured(Answer)),
     "embedder": lambda slow, quick: embedding(slow),
