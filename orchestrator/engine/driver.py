@@ -6,6 +6,7 @@ import contextvars
 import os
 import secrets
 import threading
+import time
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import replace
@@ -29,6 +30,9 @@ from .stepper import RunStepper
 SLOTS = 256
 TICK_SECONDS = 0.1
 """How often the driver sweeps a store that other processes may also write to."""
+
+STAND_BY_SECONDS = 0.0001
+"""How long a further routine waits to see whether the others keep taking tasks."""
 
 MAX_CAUSES = 16
 """How many runs keep their node's original exception, which the client chains to the error it raises."""
@@ -69,10 +73,11 @@ class Driver:
         )
         self._runner = TaskRunner(store, self.plans, worker=self._id, runtime=runtime, cache=cache)
         self.contexts = RunContexts(store, copy_context(context))
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._tasks: deque[Dispatch] = deque()
         self._woken = self._closed = False
-        self._idle_routines = self._advancing = 0
+        self._idle_routines = self._advancing = self._taken = 0
         self._next_sweep: background.ScheduledCall | None = None
         store.register(Member(self._id, "coordinator", self._graphs))
         self._unsubscribers = [store.watch_inbox(self._wake), store.watch_due(partial(self._sweep_in, 0))]
@@ -82,7 +87,7 @@ class Driver:
 
     def close(self) -> None:
         """Stop. Unfinished runs stay in the store, for whoever opens it next."""
-        with self._changed:
+        with self._lock:
             self._closed = True
             self._changed.wait_for(lambda: not self._advancing)
             if self._next_sweep:
@@ -96,7 +101,7 @@ class Driver:
         self._store.retire(self._id)
 
     def _wake(self) -> None:
-        with self._changed:
+        with self._lock:
             self._woken = True
             self._start_routine_if_needed()
 
@@ -107,11 +112,16 @@ class Driver:
             and (self._woken or (self._tasks and self._free_slots))
         ):
             self._idle_routines += 1
-            run_detached(self._work())
+            run_detached(self._work(self._taken))
 
-    def _work(self) -> Routine[None]:
+    def _work(self, taken: int) -> Routine[None]:
+        # While others keep taking tasks, none of them is blocked. A further thread would only fight them for
+        # the interpreter's lock and the store's.
+        while self._tasks and taken != self._taken:
+            taken = self._taken
+            time.sleep(STAND_BY_SECONDS)
         while True:
-            with self._changed:
+            with self._lock:
                 self._idle_routines -= 1
                 task = None
                 if self._woken and not self._closed:
@@ -120,6 +130,7 @@ class Driver:
                 elif self._tasks and self._free_slots and not self._closed:
                     task = self._tasks.popleft()
                     self._free_slots -= 1
+                    self._taken += 1
                 else:
                     break
                 self._start_routine_if_needed()
@@ -143,7 +154,7 @@ class Driver:
         except Exception:  # If this routine died while counted as idle, no other would start.
             log.exception("run could not be advanced")
         finally:
-            with self._changed:
+            with self._lock:
                 self._idle_routines += 1
                 self._advancing -= 1
                 self._queue(sent)
@@ -155,7 +166,7 @@ class Driver:
 
         def finishing(failure: OrchestratorError | None = None) -> None:
             nonlocal slot_freed
-            with self._changed:
+            with self._lock:
                 if failure:
                     self.causes[task.run_id] = failure
                     if len(self.causes) > MAX_CAUSES:
@@ -179,7 +190,7 @@ class Driver:
         self._tasks.extend(task for task in sent if not task.urgent)
 
     def _sweep_in(self, seconds: float) -> None:
-        with self._changed:
+        with self._lock:
             if self._next_sweep:
                 if seconds and self._next_sweep.callback:
                     return
@@ -187,7 +198,7 @@ class Driver:
             self._next_sweep = None if self._closed else background.after(seconds, self._sweep)
 
     def _sweep(self) -> None:
-        with self._changed:
+        with self._lock:
             if self._closed:
                 return
             if self._next_sweep:
@@ -203,7 +214,7 @@ class Driver:
         except StoreUnavailable as error:
             log.warning("timers are waiting for the store", error=str(error))
         finally:
-            with self._changed:
+            with self._lock:
                 self._advancing -= 1
                 self._queue(sent)
                 self._start_routine_if_needed()

@@ -78,7 +78,8 @@ class NodeInvocation:
         self.stored: dict[str, Value] = {}
         self.starved = False
         """Whether the producer of the node's input failed, so that the node's own outcome does not count."""
-        self.exit_stack: ExitStack | AsyncExitStack = ExitStack()
+        self._thread_stack = _ExitStack()
+        self.exit_stack: ExitStack | AsyncExitStack = self._thread_stack
         self._state = _UNREAD
         self._given: Any = None
         self.answers = Answers(spec, partial(logged_questions, attempt))
@@ -164,8 +165,7 @@ class NodeInvocation:
         return None
 
     def _on_thread(self, start: Any) -> Any:
-        self.exit_stack = stack = _ExitStack()
-        with stack:
+        with self._thread_stack as stack:
             try:
                 result = start()
                 gives_stream = self._node.call.gives_stream
