@@ -20,9 +20,17 @@ spec:
       metadata:
         # KEDA connects from its own namespace.
         address: redis.orchestrator.svc:6379
-        # NAMESPACE:celery:QUEUE
+        # NAMESPACE:celery:QUEUE has the waiting tasks with no tenant and no priority.
         listName: orchestrator:celery:default
         # One worker for each 8 waiting tasks.
+        listLength: "8"
+      authenticationRef:
+        name: redis
+    - type: redis
+      metadata:
+        address: redis.orchestrator.svc:6379
+        # NAMESPACE:queue:tokens:QUEUE has an item for each waiting task with a tenant or a priority.
+        listName: orchestrator:queue:tokens:default
         listLength: "8"
       authenticationRef:
         name: redis

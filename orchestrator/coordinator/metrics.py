@@ -125,7 +125,7 @@ class FleetCollector(Collector):
         roles = {role: sum(each.role == role for each in members) for role in ("coordinator", "worker")}
         yield _gauge("runs", "Stored runs.", "status", {each.value: counts[each] for each in Status})
         yield _gauge("processes", "Live processes.", "role", roles)
-        yield _gauge("queue_depth", "Tasks sent and unclaimed.", "queue", {q.name: q.waiting for q in loads})
+        yield _gauge("queue_depth", "Tasks awaiting a worker.", "queue", {q.name: q.waiting for q in loads})
         yield _gauge("queue_slots", "Slots that serve the queue.", "queue", {q.name: q.slots for q in loads})
         stranded = dict.fromkeys(self._store.graphs(), 0)
         stranded |= {each.graph: each.total for each in stranded_runs(self._store, members)}

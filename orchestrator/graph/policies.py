@@ -43,19 +43,23 @@ class Limit:
     """A limit on concurrency or rate. All nodes whose limits have the same `name` share it, across runs.
 
     At most `concurrency` tasks run at once, and at most `rate` start in any `per` seconds. A task that
-    waits for a limit holds no worker slot.
+    waits for a limit holds no worker slot. With `per_tenant`, each tenant has counts of its own, and so have
+    the runs without a tenant, together.
     """
 
     name: str
     concurrency: int | None = None
     rate: int | None = None
     per: float = 1.0
+    per_tenant: bool = False
 
     def __post_init__(self) -> None:
         given = [number for number in (self.concurrency, self.rate) if number is not None]
         whole = given and all(isinstance(number, int) and number >= 1 for number in given)
         if not (isinstance(self.name, str) and self.name and whole and _at_least(0, self.per) and self.per):
             raise GraphError(f"{self} needs a name, a whole concurrency or rate of at least 1, and per > 0.")
+        if not isinstance(self.per_tenant, bool):
+            raise GraphError(f"{self} needs True or False for per_tenant. Each run names its own tenant.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,7 @@ from ..protocol.events import attempt_event
 from ..protocol.expressions import ValueExpr
 from ..protocol.format import write
 from ..protocol.ids import INPUT_TASK, TaskId, new_attempt_id
+from ..protocol.limit_names import stored_limit_name
 from ..protocol.messages import Request, TaskSpec
 from ..protocol.options import options_at
 from ..protocol.records import LimitSpec, TaskStart, Timer
@@ -51,7 +52,10 @@ def dispatch(transition: Transition, spec: TaskSpec, *, urgent: bool = False) ->
         started=attempt_event("node_started", spec, {"queued": round(lease.now, 3)}) if is_node else None,
         group=spec.group,
         urgent=urgent,
-        limits=[LimitSpec(x.name, x.concurrency, x.rate, x.per) for x in policy.limits] if is_node else (),
+        limits=[
+            LimitSpec(stored_limit_name(x.name, x.per_tenant, lease.run.id), x.concurrency, x.rate, x.per)
+            for x in (policy.limits if is_node else ())
+        ],
     )
 
 

@@ -21,9 +21,11 @@ from redis import RedisError
 from ..errors import StoreUnavailable
 from ..graph.plan import DEFAULT_QUEUE, show_path
 from ..protocol.records import Dispatch
+from ..protocol.tenants import prefix_of
 from ..store.redis.connection import reply_seconds
 from ..store.redis.primary import primary_of
 from ..store.redis.url import masked
+from .lanes import LaneMessage
 from .redis_transport import TRANSPORT, primary_option
 from .settings import Settings
 
@@ -43,7 +45,7 @@ _compact = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def queue_key(namespace: str, queue: str, *, urgent: bool = False) -> str:
-    """The Redis list that holds a queue's messages. In cluster mode, give the namespace in braces."""
+    """The list of a queue's messages that are in no `Lanes`. In cluster mode, put the namespace in braces."""
     return f"{namespace}:celery:{queue}" + (f"{_SEPARATOR}{_URGENT}" if urgent else "")
 
 
@@ -120,35 +122,52 @@ class Broker:
     def send(self, dispatches: Sequence[Dispatch]) -> None:
         """Send one Celery task for each dispatch, in one batch. After an error, any of them may be sent."""
 
-        messages: dict[str, list[str]] = {}
+        lists: dict[str, list[str]] = {}
+        lanes: dict[str, list[LaneMessage]] = {}
         for dispatch in dispatches:
-            name = dispatch.queue + (f"{_SEPARATOR}{_URGENT}" if dispatch.urgent else "")
-            messages.setdefault(name, []).append(_message(dispatch))
+            tag, tenant = secrets.token_hex(6), prefix_of(dispatch.run_id)
+            text = _message(dispatch, tag)
+            if dispatch.urgent:
+                lists.setdefault(f"{dispatch.queue}{_SEPARATOR}{_URGENT}", []).append(text)
+            elif tenant or dispatch.priority:
+                message = LaneMessage(tenant, dispatch.priority, dispatch.sent_at, tag, text)
+                lanes.setdefault(dispatch.queue, []).append(message)
+            else:
+                lists.setdefault(dispatch.queue, []).append(text)
 
         def publish(producer: Producer) -> None:
-            with producer.channel.conn_or_acquire() as redis, redis.pipeline(transaction=False) as pipeline:
-                for name, texts in messages.items():
-                    pipeline.lpush(name, *texts)  # kombu's client adds the namespace.
-                pipeline.execute()
+            if lists:
+                with producer.channel.conn_or_acquire() as redis, redis.pipeline(transaction=False) as batch:
+                    for name, texts in lists.items():
+                        batch.lpush(name, *texts)  # kombu's client adds the namespace.
+                    batch.execute()
+            for queue, messages in lanes.items():
+                producer.channel.lanes.push(queue, messages)
 
         if dispatches:
             self._use(publish)
 
     def oldest(self, queue: str) -> float | None:
-        """When the oldest message that is next in line was sent, or None if the queue is empty."""
+        """When the oldest message that is next in any lane was sent, or None if the queue is empty.
 
-        def peek(producer: Producer) -> list[bytes | None]:
-            namespace = producer.channel.global_keyprefix.partition(":")[0]
-            with producer.channel.conn_or_acquire() as redis:
-                return [
-                    redis.lindex(queue_key(namespace, queue, urgent=urgent), -1) for urgent in (True, False)
-                ]
+        A sweep asks this about a queue whose tasks are overdue, so it also replaces tokens that were lost.
+        """
 
-        return min((_sent_at(message) for message in self._use(peek) if message is not None), default=None)
+        def peek(producer: Producer) -> list[float]:
+            channel = producer.channel
+            with channel.conn_or_acquire() as redis:
+                keys = [queue_key(channel.namespace, queue, urgent=urgent) for urgent in (True, False)]
+                times = [_sent_at(message) for key in keys if (message := redis.lindex(key, -1)) is not None]
+            if (in_lanes := channel.lanes.oldest(queue)) is not None:
+                channel.lanes.take(queue, 0)
+                times.append(in_lanes)
+            return times
+
+        return min(self._use(peek), default=None)
 
     def length(self, queue: str) -> int:
         """How many messages wait in a queue."""
-        return int(self._use(lambda producer: producer.channel._size(queue)))
+        return int(self._use(lambda each: each.channel._size(queue) + each.channel.lanes.length(queue)))
 
     def close(self) -> None:
         with self._lock:
@@ -178,10 +197,9 @@ class Broker:
             connection.release()
 
 
-def _message(dispatch: Dispatch) -> str:
+def _message(dispatch: Dispatch, tag: str) -> str:
     """Celery's message protocol 2 in kombu's envelope, without optional fields: Redis writes each to disk."""
     arguments = [dispatch.run_id, dispatch.task_id, dispatch.graph, dispatch.node, dispatch.step]
-    tag = secrets.token_hex(6)
     headers = {
         "task": TASK_NAME,
         "id": f"{dispatch.run_id}.{tag}",  # A revoke names only this id, and must lead to the run.

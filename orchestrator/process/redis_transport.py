@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 import weakref
 from collections.abc import Callable
+from functools import cached_property
 from queue import Empty
 from typing import Any
 
@@ -14,6 +15,7 @@ from kombu.utils.json import loads
 
 from ..store.redis.connection import connection_arguments, connection_class
 from ..store.redis.primary import Primary
+from .lanes import Lanes, tokens_key
 
 TRANSPORT = f"{__name__}:Transport"
 
@@ -34,6 +36,8 @@ def primary_option(primary: Primary) -> dict[str, int]:
 
 class Channel(kombu_redis.Channel):  # type: ignore[misc]
     _in_poll: Any
+    _popping: dict[str, str]
+    """The lists of the latest pop, each with its queue."""
     _room: Callable[[], int] | None = None
     _batch_size = _asked = 1
     _most_messages = MOST_MESSAGES
@@ -44,42 +48,55 @@ class Channel(kombu_redis.Channel):  # type: ignore[misc]
         # Without room, kombu would leave the reply to a pop unread, and so hide its messages.
         self.qos.can_consume = lambda: bool(self._in_poll) or room() > 0
 
+    @cached_property
+    def lanes(self) -> Lanes:
+        return Lanes(self.pool, self.namespace)
+
     def _brpop_start(self, timeout: float | None = None) -> None:
-        self._asked = min(self._batch_size, self._room()) if self._room else 1
         queues = self._queue_cycle.consume(len(self.active_queues))
-        if self._asked <= 1 or not queues:
-            self._asked = 1
+        if self._room is None or not queues:
             super()._brpop_start(timeout)
             return
-        keys = [
-            self.global_keyprefix + self._q_for_pri(q, step) for step in self.priority_steps for q in queues
-        ]
+        self._asked = max(1, min(self._batch_size, self._most_messages, self._room()))
+        urgent, normal = self.priority_steps
+        # Tokens come before the plain list, which they also serve when its turn comes.
+        self._popping = {self._list_key(queue, urgent): queue for queue in queues}
+        for queue in queues:
+            self._popping |= {tokens_key(self.namespace, queue): queue, self._list_key(queue, normal): queue}
+        keys, seconds = list(self._popping), self.brpop_timeout
         self._in_poll, self._brpop_sent_at = self.client.connection, time.monotonic()
-        self._in_poll.send_command(
-            "BLMPOP", self.brpop_timeout, len(keys), *keys, "RIGHT", "COUNT", self._asked
-        )
+        if self._asked == 1:
+            self._in_poll.send_command("BRPOP", *keys, seconds or 0)
+        else:
+            self._in_poll.send_command("BLMPOP", seconds, len(keys), *keys, "RIGHT", "COUNT", self._asked)
+
+    def _list_key(self, queue: str, priority: int) -> str:
+        return f"{self.global_keyprefix}{self._q_for_pri(queue, priority)}"
 
     def _brpop_read(self, **options: Any) -> Any:
         if self._room is None:
             return super()._brpop_read(**options)
         key, messages = self._read_pop()
-        # The batch grows only while the queue keeps filling it, so that idle workers share a burst.
-        grown = 2 * self._batch_size if len(messages) == self._asked else len(messages)
-        self._batch_size = max(1, min(grown, self._most_messages))
         if not messages:
+            self._batch_size = 1
             raise Empty
-        queue = key.rsplit(self.sep, 1)[0]
+        queue = self._popping[key]
         self._queue_cycle.rotate(queue)
         room = max(0, self._room()) if queue in self.active_queues else 0
-        if messages[room:]:  # The worker has changed since it asked.
+        if key == tokens_key(self.namespace, queue):
+            messages = self.lanes.take(queue, min(self._batch_size, room))
+        elif messages[room:]:  # The worker has changed since it asked.
             with self.conn_or_acquire() as client:
-                client.rpush(key, *reversed(messages[room:]))
+                client.rpush(key.removeprefix(self.global_keyprefix), *reversed(messages[room:]))
+        # The batch grows only while the queue keeps filling it, so that idle workers share a burst.
+        grown = 2 * self._batch_size if len(messages) >= self._asked else len(messages)
+        self._batch_size = max(1, min(grown, MOST_MESSAGES))
         for message in messages[:room]:
             self.connection._deliver(loads(message), queue)
         return True
 
     def _read_pop(self) -> tuple[str, list[bytes]]:
-        """The list, without the prefix, and the messages that the pending pop took from it."""
+        """The list, and the messages or tokens that the pending pop took from it."""
         try:
             key, popped = self.client.connection.read_response() or (b"", [])
         except redis.ResponseError:
@@ -92,15 +109,14 @@ class Channel(kombu_redis.Channel):  # type: ignore[misc]
             raise
         finally:
             self._in_poll = None
-        return key.decode().removeprefix(self.global_keyprefix), popped if isinstance(popped, list) else [
-            popped
-        ]
+        return key.decode(), popped if isinstance(popped, list) else [popped]
 
     def _get_client(self) -> Any:
         """kombu calls this as the channel opens, before it names any key."""
         primary = self._primary = _PRIMARIES[self.connection.client.transport_options["primary"]]
         if primary.clustered is None:
             primary.locate()
+        self.namespace = primary.prefix
         self.global_keyprefix = f"{primary.prefix}:celery:"
         self.connection_class = connection_class(primary)
         return super()._get_client()

@@ -308,7 +308,10 @@ class Fleet(StoreBase, Protocol):
         """Every graph name that was ever registered."""
 
     def backlog(self) -> dict[str, int]:
-        """For each queue, how many tasks are sent and unclaimed."""
+        """For each queue, how many tasks wait for a worker.
+
+        Those are the tasks that are sent and unclaimed, and those that a window holds back behind them.
+        """
 
     def counts(self, graph: str | None = None) -> dict[Status, int]:
         """How many runs have each status, in all or of one graph."""

@@ -8,6 +8,8 @@ from bisect import bisect_left
 from collections import OrderedDict
 from typing import Any, Generic, TypeVar
 
+from ..fair_line import FairLine
+
 K = TypeVar("K", bound=str | tuple[str, ...])
 
 
@@ -56,8 +58,10 @@ class LimitState:
         self.uses: Deadlines[str] = Deadlines()
         self.offers: Deadlines[tuple[str, str]] = Deadlines()
         """Until when a place is kept for each task that was offered one, by run and task."""
-        self.parked: OrderedDict[str, OrderedDict[str, None]] = OrderedDict()
-        """Task ids by run, so that places go to the runs in rotation."""
+        self.parked: dict[str, OrderedDict[str, None]] = {}
+        """Task ids by run."""
+        self.line: FairLine[str] = FairLine()
+        """The runs that have parked tasks."""
 
 
 def set_sorted_membership(ordered: list[Any], item: Any, wanted: bool) -> None:

@@ -1,7 +1,7 @@
 """Named limits on how many tasks run at once, and on how often they start.
 
-A claim that finds no room parks its task. When there is room, parked tasks are offered it, one from each run
-in rotation. An offered place is kept for that task for one lease.
+A claim that finds no room parks its task. When there is room, parked tasks are offered it in the order of a
+`FairLine`, whose lanes have runs in rotation. An offered place is kept for that task for one lease.
 """
 
 from __future__ import annotations
@@ -89,11 +89,11 @@ def _forget_uses(state: StoreState, name: str) -> None:
 
 
 def _reopen(state: StoreState, name: str) -> None:
-    """Put parked tasks back in line for dispatch, one from each run in rotation."""
-    parked = state.limit_state(name).parked
-    while parked:
-        run = state.runs[next(iter(parked))]
-        task_id = next(iter(parked[run.id]))
+    """Put parked tasks back in line for dispatch, each in its turn."""
+    usage = state.limit_state(name)
+    while usage.line:
+        run = state.runs[usage.line.peek()]
+        task_id = next(iter(usage.parked[run.id]))
         task = run.tasks[task_id]
         limit = next(limit for limit in task.limits if limit.name == name)
         if _room(state, limit) <= _open_offers(state, name):

@@ -13,6 +13,7 @@ from typing import Any, Self
 
 from ...protocol.attributes import read_attributes
 from ...protocol.records import LogEntry, ScheduleRecord, Status
+from ...protocol.tenants import prefix_of
 from .indexes import Deadlines, LimitState, set_membership, set_sorted_membership
 from .rows import (
     ONLY,
@@ -203,6 +204,8 @@ class StoreState:
         if old and new and _indexed_by(old) == _indexed_by(new):
             self._time_task(run, task_id, new, new.until)
         else:
+            if old and old.parked is not None and new and new.state == "waiting":
+                self._end_turn(run, old.parked)
             if old:
                 self._index_task(run, task_id, old, False)
             if new:
@@ -213,18 +216,28 @@ class StoreState:
             elif new.spec != old.spec:
                 self.watchers.signal(("claims", old.worker), old.token, "amended")
 
+    def _end_turn(self, run: RunEntity, limit: str) -> None:
+        """The run was offered a place. A store that replays the rows comes to the same order this way."""
+        line = self.limit_state(limit).line
+        if line.peek() == run.id:
+            line.pop()
+        else:
+            line.remove(run.id)
+        line.push(run.id, prefix_of(run.id), run.attributes.priority)
+
     def _index_task(self, run: RunEntity, task_id: str, task: TaskRow, wanted: bool) -> None:
         if task.state == "done":
             return
         set_membership(run.unreported, task.group, task_id, wanted)
         step = 1 if wanted else -1
         if task.parked is not None:
-            parked = self.limit_state(task.parked).parked
-            set_membership(parked, run.id, task_id, wanted)
+            usage = self.limit_state(task.parked)
+            set_membership(usage.parked, run.id, task_id, wanted)
             if wanted:
+                usage.line.push(run.id, prefix_of(run.id), run.attributes.priority)
                 self.watchers.signal(DUE)
-            elif run.id in parked:
-                parked.move_to_end(run.id)  # The other runs come first for the next place.
+            elif run.id not in usage.parked:
+                usage.line.remove(run.id)
         elif task.state == "waiting":
             set_membership(run.ready, lane := None if task.urgent else task.queue, task_id, wanted)
             if wanted and task.counted:

@@ -16,6 +16,7 @@ from itertools import islice
 from typing import Literal, TypeVar
 
 from ...errors import OrchestratorError
+from ...protocol.limit_names import given_limit_name
 from ...protocol.records import (
     TAKEOVER_SEQ,
     Admission,
@@ -212,7 +213,7 @@ class MemoryStore(ForkAware):
         with self._state as state:
             found = _pick(run.tasks, ids) if (run := state.run(run_id)) else {}
         return [
-            TaskRecord(task_id, task.spec, task.queue, task.state, task.worker, task.parked)
+            TaskRecord(task_id, task.spec, task.queue, task.state, task.worker, given_limit_name(task.parked))
             for task_id, task in found.items()
         ]
 
@@ -457,7 +458,13 @@ class MemoryStore(ForkAware):
 
     def backlog(self) -> dict[str, int]:
         with self._state as state:
-            return {queue: len(unclaimed) for queue, unclaimed in state.unclaimed.items() if unclaimed}
+            counts: dict[str, int] = {}
+            for run in state.runs.values():
+                for queue, sent in run.sent.items():
+                    if sent:
+                        held_back = 0 if run.head.suspended else len(run.ready.get(queue, ()))
+                        counts[queue] = counts.get(queue, 0) + sent + held_back
+            return counts
 
     def totals(self, graph: str) -> dict[str, int]:
         with self._state as state:

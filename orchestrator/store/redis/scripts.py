@@ -16,6 +16,7 @@ from typing import NamedTuple, get_args
 from ...protocol.format import FORMAT, OLDEST_FORMAT
 from ...protocol.records import MAX_TOTALS, TAKEOVER_SEQ, THREAD_VALUE, MessageKind
 from ...protocol.usage import MODEL_COUNTER
+from ..fair_line import OVERDUE_TURN
 from .keys import KINDS
 from .pages import PAGE, PAGE_BYTES
 
@@ -26,6 +27,7 @@ _CONSTANTS = {
     "TAKEOVER_SEQ": TAKEOVER_SEQ,
     "MAX_TOTALS": MAX_TOTALS,
     "MODEL_COUNTER": MODEL_COUNTER,
+    "OVERDUE_TURN": OVERDUE_TURN,
     "PAGE": PAGE,
     "PAGE_BYTES": PAGE_BYTES,
     "RUN_KINDS": " ".join(KINDS["run",]),

@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 from ...errors import OrchestratorError
 from ...protocol.format import FORMAT, OLDEST_FORMAT
+from ...protocol.limit_names import given_limit_name
 from ...protocol.records import (
     HOT_RECORDS,
     MAX_LEASE_MESSAGES,
@@ -278,7 +279,11 @@ class RedisStore(ForkAware):
                 cursor, found = read(cursor, 0)
                 rows += found
             rows.sort(key=lambda row: row[0])  # By the order of their start.
-        return list({row[1]: TaskRecord(*row[1:]) for row in rows}.values())
+        latest = {row[1]: row for row in rows}.values()
+        return [
+            TaskRecord(task_id, spec, queue, state, worker, given_limit_name(limit))
+            for _, task_id, spec, queue, state, worker, limit in latest
+        ]
 
     def interrupts(self, run_id: str, ids: Sequence[str] | None = None) -> dict[str, str]:
         return self._read_hash(run_id, "questions", ids)
@@ -552,7 +557,16 @@ class RedisStore(ForkAware):
         while cursor is not None:
             _, page, cursor = self._call("read_backlog", cursor)
             inline += page
-        return dict(Counter(dict(counts)) + Counter(dict(inline).values()))
+        sent = Counter({queue: count + self._held_back(queue) for queue, count in counts})
+        return dict(sent + Counter(dict(inline).values()))
+
+    def _held_back(self, queue: str) -> int:
+        by_run: dict[str, int] = {}
+        cursor = 0
+        while cursor is not None:
+            page, cursor = self._call("read_held_back", queue, cursor)
+            by_run.update(page)
+        return sum(by_run.values())
 
     def totals(self, graph: str) -> dict[str, int]:
         (flat,) = self._transport.send(("HGETALL", self._keys.key("totals", graph)))

@@ -20,6 +20,7 @@ from support.commands import APP, COMMAND, http
 from support.redis_server import RedisServer
 
 from orchestrator.process.broker import queue_key
+from orchestrator.process.lanes import tokens_key
 from orchestrator.process.settings import Settings, variable
 
 DEPLOY = Path(__file__).parents[3] / "deploy"
@@ -103,9 +104,10 @@ def test_the_processes_start_and_run_a_graph(deployment):
         assert cluster.client().submit("letters", "ab c").result(timeout=60) == 3
 
 
-def test_the_autoscaler_watches_the_list_that_holds_the_backlog():
-    trigger, _ = manifest("autoscaler", "ScaledObject")["spec"]["triggers"]
-    assert trigger["metadata"]["listName"] == queue_key(Settings.model_fields["namespace"].default, "default")
+def test_the_autoscaler_watches_the_lists_that_hold_the_backlog():
+    *triggers, _ = manifest("autoscaler", "ScaledObject")["spec"]["triggers"]
+    queue = Settings.model_fields["namespace"].default, "default"
+    assert [each["metadata"]["listName"] for each in triggers] == [queue_key(*queue), tokens_key(*queue)]
 
 
 SLOW_APP = """

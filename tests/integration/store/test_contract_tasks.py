@@ -167,7 +167,7 @@ def test_the_window_bounds_each_queue_of_each_run(bench):
     assert sorted(sent) == list("abcduvwx")
     assert bench.commit() == []
     assert bench.begin(*"abcde", run_id="other") == list("abcd")
-    assert bench.store.backlog() == {"q": 8, "p": 4}
+    assert bench.store.backlog() == {"q": 11, "p": 6}
 
 
 def test_the_claim_that_half_empties_the_window_wakes_the_run_if_more_wait(bench):
@@ -188,7 +188,7 @@ def test_a_wide_step_goes_out_whole_and_in_order(open_bench, window):
     names = [f"t{n}" for n in range(40)]
     sent = bench.begin(*names)
     for task_id in sent:
-        assert bench.store.backlog()["q"] <= window
+        assert list(bench.states().values()).count("sent") <= window
         bench.claim(task_id)
         sent += ids(bench.drain()[1])
     assert sent == names

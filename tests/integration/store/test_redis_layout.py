@@ -80,7 +80,7 @@ def test_a_run_that_used_every_kind_of_key_leaves_none(request, namespace, serve
         assert store.put_schedule(ScheduleRecord("nightly", "v1", "text", 4e9), None, [turn])
         assert heard.get(timeout=10) == store.log("r", 0)
         assert set(store.values("r", ["~state"])) == set(store.thread_values("g", "chat", ["~state"]))
-        assert (store.backlog(), store.resend("q", None), len(store.tasks("r"))) == ({"q": 1}, [], 9)
+        assert (store.backlog(), store.resend("q", None), len(store.tasks("r"))) == ({"q": 6}, [], 9)
         assert [member.id for member in store.members()] == ["w"]
         assert store.thread("g", "chat").queued == ["next"]
         assert [run.id for run in store.runs(graph="g", thread="chat")] == ["next", "r"]
@@ -93,7 +93,10 @@ def test_a_run_that_used_every_kind_of_key_leaves_none(request, namespace, serve
             store.extend(lease)
             assert store.commit(lease, Commit(Status.CANCELLED, hold_thread=False, retention=retention)) == []
         unseen = {kind for kinds in KINDS.values() for kind in kinds} - seen - kinds_in(client, namespace)
-        assert unseen == {"staging", "staged", "committing", "inline"}  # These have test files of their own.
+        assert unseen == {  # These have test files of their own.
+            *("staging", "staged", "committing", "inline"),
+            *("quota-lane", "quota-rotation", "quota-tenants", "quota-due"),
+        }
         assert store.lease(["g"], 0.01) is None
 
         store.retire("w")
@@ -117,7 +120,8 @@ def test_a_run_that_used_every_kind_of_key_leaves_none(request, namespace, serve
 
 def test_every_kind_of_key_is_declared_and_documented():
     declared = {kind for kinds in KINDS.values() for kind in kinds}
-    scripts = "".join(path.read_text() for path in Path(orchestrator.store.redis.__path__[0]).rglob("*.lua"))
+    paths = Path(orchestrator.store.redis.__path__[0]).rglob("*.lua")
+    scripts = "".join(path.read_text() for path in paths if path.stem != "queues")  # Those are the broker's.
     assert set(re.findall(r"\bkey\('([\w-]+)'", scripts)) == declared
     manual = (Path(__file__).parents[3] / "docs" / "reference" / "storage.md").read_text()
     assert [kind for kind in declared if not re.search(f"`{kind}[`:]", manual)] == []

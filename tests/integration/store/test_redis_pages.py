@@ -257,7 +257,7 @@ def test_a_large_commit_is_whole_or_absent_wherever_its_coordinator_dies(own, th
         assert seen(store, "r") in (before, after)
         if applied := seen(store, "r") == after:
             assert [message.text for message in store.lease(["g"], 0).messages] == ["second"]
-            assert store.backlog() == {"q": 4} and not client.exists(store._keys.key("due"))
+            assert store.backlog() == {"q": 19} and not client.exists(store._keys.key("due"))
         outcomes.add((applied, bool(unfinished)))
         assert store.cancel(store.run("r"), Cancellation("", "", "", None)) and store.delete("r")
         assert all(client.ttl(key) > 0 for key in client.scan_iter() if not key.endswith(b":graphs"))

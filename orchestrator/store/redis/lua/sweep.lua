@@ -71,6 +71,12 @@ drain(key('due'), RUNS_PER_PAGE, function(entry)
     lost = lost + 1
   end
 end)
+
+drain(key('quota-due'), RUNS_PER_PAGE, function(name)
+  call('ZREM', key('quota-due'), name)
+  if limit_line(name).stored then call('ZADD', key('quota-due'), digits(now + LEASE), name) end
+  touched_limits[name] = true
+end)
 reopen_limits()
 
 drain(key('alive'), PAGE, function(id)

@@ -1,8 +1,8 @@
 -- Named limits on how many tasks run at once, and on how often they start.
 -- Uses: tasks
 --
--- A claim that finds no room parks its task. When there is room, parked tasks are offered it, one from each
--- run in rotation. An offered place is kept for that task for one lease.
+-- A claim that finds no room parks its task. When there is room, parked tasks are offered it in the order
+-- of a fair line, whose lanes have runs in rotation. An offered place is kept for that task for one lease.
 
 local function has_room(limit, offers)
   if limit.concurrency and call('SCARD', key('quota-holders', limit.name)) + offers >= limit.concurrency then
@@ -25,13 +25,22 @@ local function use_limit(limit, task)
   end
 end
 
-local function back_of(line) return (tonumber(call('ZRANGE', line, -1, -1, 'WITHSCORES')[2]) or 0) + 1 end
+local function back_of(lane) return (tonumber(call('ZRANGE', lane, -1, -1, 'WITHSCORES')[2]) or 0) + 1 end
+
+-- A process of format 1 sees only the plain lane, and drops the limit's entry in `due` if that is empty. So
+-- `quota-due` has a sweep look at the other lanes once in a lease.
+local function enter_limit_line(name, run_id, priority, place)
+  local line, tenant = limit_line(name), prefix_of(run_id)
+  local lane = line.lane(tenant, priority)
+  call('ZADD', lane, 'NX', place or back_of(lane), run_id)
+  join_line(line, tenant, priority)
+  if line.stored then call('ZADD', key('quota-due'), 'NX', digits(now + LEASE), name) end
+end
 
 local function park(run, task, name)
-  local line = key('quota-line', name)
   task.state, task.parked = 'waiting', name
   call('ZADD', key('parked', run.id, name), task.order, task.id)
-  call('ZADD', line, 'NX', back_of(line), run.id)
+  enter_limit_line(name, run.id, run.priority)
   save_task(run, task)
 end
 
@@ -44,20 +53,27 @@ local function first_parked(run_id, name)
   refuse('damaged')
 end
 
--- Offers a limit's free places to parked tasks. A run that cannot be read keeps its place in the line.
-local function reopen(name)
-  local line, offers, entry = key('quota-line', name), key('quota-offers', name), row{'quota', name}
-  local place, moved = 0, 0
+local function first_run(lane) return call('ZRANGE', lane, 0, 0)[1] end
+
+-- Gives the time at which to try again, if tasks are left. Runs that cannot be read are moved to `set_aside`.
+local function offer_places(name, set_aside)
+  local offers, moved = key('quota-offers', name), 0
   while true do
-    local run_id = call('ZRANGE', line, place, place)[1]
-    if not run_id then break end
-    if moved == PAGE then return schedule(entry, now) end
+    local line = limit_line(name)
+    local run_id, turn = first_in_line(line, first_run)
+    if not run_id then return end
+    if moved == PAGE then return now end
+    local lane = line.lane(turn.tenant, turn.priority)
     local readable, first = pcall(first_parked, run_id, name)
     if not readable then
-      if call('EXISTS', key('run', run_id)) == 0 then call('ZREM', line, run_id) else place = place + 1 end
+      if call('EXISTS', key('run', run_id)) == 1 then
+        set_aside[#set_aside + 1] = {run_id, turn.priority, call('ZSCORE', lane, run_id)}
+      end
+      call('ZREM', lane, run_id)
     elseif has_room(first.limit, open_offers(name)) then
       moved = moved + 1
-      call('ZADD', line, back_of(line), run_id)
+      call('ZADD', lane, back_of(lane), run_id)
+      end_turn(line, turn)
       unindex(first.run, first.task)
       make_waiting(first.run, first.task)
       if not first.run.suspended then
@@ -65,10 +81,17 @@ local function reopen(name)
         wake(first.run)
       end
     else
-      return schedule(entry, earlier(next_time(key('quota-uses', name)), next_time(offers)) or now + LEASE)
+      return earlier(next_time(key('quota-uses', name)), next_time(offers)) or now + LEASE
     end
   end
-  if place > 0 then schedule(entry, now + LEASE) else call('ZREM', key('due'), entry) end
+end
+
+-- Offers a limit's free places to parked tasks. A run that cannot be read keeps its place in its lane.
+local function reopen(name)
+  local entry, set_aside = row{'quota', name}, {}
+  local again = offer_places(name, set_aside) or (#set_aside > 0 and now + LEASE)
+  for _, run in ipairs(set_aside) do enter_limit_line(name, unpack(run)) end
+  if again then schedule(entry, again) else call('ZREM', key('due'), entry) end
 end
 
 -- The name of a limit that has no place for this task, if any. Parked tasks come first, so a task that was

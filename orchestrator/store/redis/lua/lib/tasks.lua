@@ -1,5 +1,5 @@
 -- A task's row, and the indexes that follow from its state.
--- Uses: inbox pages
+-- Uses: inbox pages fair_line
 --
 -- `order` numbers a run's tasks as they are started, and so tells a task from one that it replaced.
 -- `definition` is the row of queue?, node, step, started?, group?, urgent and then, for each limit, its name,
@@ -64,12 +64,31 @@ local function withdraw_from_limits(task)
   end
 end
 
+-- The runs that have tasks parked at a limit. Each lane is a sorted set. Format 1 knows only the plain one.
+local function limit_line(name)
+  local function lane(tenant, priority)
+    return is_plain(tenant, priority) and key('quota-line', name) or key('quota-lane', name, tenant, priority)
+  end
+  local line = open_line(key('quota-rotation', name), key('quota-tenants', name), lane)
+  line.on_cleared = function() call('ZREM', key('quota-due'), name) end
+  return line
+end
+
+local function leave_limit_line(name, run_id, priority)
+  local line, tenant = limit_line(name), prefix_of(run_id)
+  call('ZREM', line.lane(tenant, priority), run_id)
+  leave_line(line, tenant, priority)
+end
+
 -- Takes a task out of the indexes of its state. The caller gives the task a new state.
 local function unindex(run, task)
   if task.parked then
     local parked = key('parked', run.id, task.parked)
     call('ZREM', parked, task.id)
-    if call('EXISTS', parked) == 0 then call('ZREM', key('quota-line', task.parked), run.id) end
+    if call('EXISTS', parked) == 0 then
+      local priority = run.priority or redis.pcall('HGET', run.key, 'priority') -- The run may be damaged.
+      leave_limit_line(task.parked, run.id, type(priority) == 'string' and priority or '0')
+    end
     task.parked = false
   elseif task.state == 'waiting' then
     local lane = key('lane', run.id, lane_of(task))
