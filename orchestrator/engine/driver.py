@@ -7,7 +7,6 @@ import os
 import secrets
 import threading
 import time
-from collections import deque
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -26,6 +25,7 @@ from ..streams.routines import Routine, run_detached, within
 from ..values.codec import Codec
 from .run_contexts import RunContexts
 from .stepper import RunStepper
+from .task_queue import TaskQueue
 
 SLOTS = 256
 TICK_SECONDS = 0.1
@@ -75,7 +75,7 @@ class Driver:
         self.contexts = RunContexts(store, copy_context(context))
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
-        self._tasks: deque[Dispatch] = deque()
+        self._tasks = TaskQueue()
         self._woken = self._closed = False
         self._idle_routines = self._advancing = self._taken = 0
         self._next_sweep: background.ScheduledCall | None = None
@@ -92,7 +92,7 @@ class Driver:
             self._changed.wait_for(lambda: not self._advancing)
             if self._next_sweep:
                 self._next_sweep.cancel()
-            tasks, self._tasks = self._tasks, deque()
+            tasks, self._tasks = self._tasks, TaskQueue()
         for unsubscribe in self._unsubscribers:
             unsubscribe()
         for task in tasks:
@@ -128,7 +128,7 @@ class Driver:
                     self._woken = False
                     self._advancing += 1
                 elif self._tasks and self._free_slots and not self._closed:
-                    task = self._tasks.popleft()
+                    task = self._tasks.pop()
                     self._free_slots -= 1
                     self._taken += 1
                 else:
@@ -157,7 +157,7 @@ class Driver:
             with self._lock:
                 self._idle_routines += 1
                 self._advancing -= 1
-                self._queue(sent)
+                self._tasks.extend(sent)
                 if self._closed:
                     self._changed.notify_all()
 
@@ -184,10 +184,6 @@ class Driver:
         django_orm.close_connections()
         if not slot_freed:
             finishing()
-
-    def _queue(self, sent: list[Dispatch]) -> None:
-        self._tasks.extendleft(reversed([task for task in sent if task.urgent]))
-        self._tasks.extend(task for task in sent if not task.urgent)
 
     def _sweep_in(self, seconds: float) -> None:
         with self._lock:
@@ -216,7 +212,7 @@ class Driver:
         finally:
             with self._lock:
                 self._advancing -= 1
-                self._queue(sent)
+                self._tasks.extend(sent)
                 self._start_routine_if_needed()
                 self._changed.notify_all()
         if not self._private:
