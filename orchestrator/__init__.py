@@ -24,6 +24,7 @@ from .errors import (
     RunConflict,
     RunFailed,
     RunTimedOut,
+    ScheduleConflict,
     StoreFull,
     StoreUnavailable,
     StreamClosed,
@@ -33,6 +34,7 @@ from .errors import (
     UnknownGraph,
     UnknownInterrupt,
     UnknownRun,
+    UnknownSchedule,
     UnreadableRecord,
 )
 from .execution.context import Context, RetryTask
@@ -50,6 +52,8 @@ from .graph.policies import Budget, Limit, Retry
 from .graph.runnable import Runnable
 from .graph.state_graph import StateGraph
 from .graph.workflow import Workflow
+from .protocol.messages import Waiting
+from .protocol.summaries import ErrorInfo, RunSummary
 from .protocol.usage import RunUsage, Usage
 from .streams.stream import Stream, StreamWriter
 from .values.codec import register_type
@@ -60,8 +64,10 @@ from .values.rules import Merge, Replace, Shared
 if TYPE_CHECKING:
     from .client.client import AsyncClient, Client
     from .client.runs import AsyncRun, AsyncThread, Run, Thread
-    from .client.views import Checkpoint, Event, Interrupt, RunSummary
+    from .client.schedules import AsyncScheduleHandle, ScheduleHandle
+    from .client.views import Checkpoint, Event, Interrupt, ScheduleSummary
     from .protocol.records import Status
+    from .protocol.schedules import Schedule
     from .store.file import FileStore
     from .store.memory import MemoryStore
 else:
@@ -73,7 +79,9 @@ else:
     _DEFERRED = {
         **dict.fromkeys(["AsyncClient", "Client"], ".client.client"),
         **dict.fromkeys(["AsyncRun", "AsyncThread", "Run", "Thread"], ".client.runs"),
-        **dict.fromkeys(["Checkpoint", "Event", "Interrupt", "RunSummary"], ".client.views"),
+        **dict.fromkeys(["Checkpoint", "Event", "Interrupt", "ScheduleSummary"], ".client.views"),
+        **dict.fromkeys(["AsyncScheduleHandle", "ScheduleHandle"], ".client.schedules"),
+        "Schedule": ".protocol.schedules",
         "FileStore": ".store.file",
         "MemoryStore": ".store.memory",
         "Status": ".protocol.records",
@@ -96,6 +104,7 @@ __all__ = [
     "AlreadyFinished",
     "AsyncClient",
     "AsyncRun",
+    "AsyncScheduleHandle",
     "AsyncThread",
     "Budget",
     "BudgetExceeded",
@@ -107,6 +116,7 @@ __all__ = [
     "ConcatError",
     "Context",
     "Each",
+    "ErrorInfo",
     "Event",
     "Failure",
     "FileStore",
@@ -144,6 +154,10 @@ __all__ = [
     "RunTimedOut",
     "RunUsage",
     "Runnable",
+    "Schedule",
+    "ScheduleConflict",
+    "ScheduleHandle",
+    "ScheduleSummary",
     "Shared",
     "StateGraph",
     "Status",
@@ -159,8 +173,10 @@ __all__ = [
     "UnknownGraph",
     "UnknownInterrupt",
     "UnknownRun",
+    "UnknownSchedule",
     "UnreadableRecord",
     "Usage",
+    "Waiting",
     "Workflow",
     "add_global_handler",
     "register_concat",

@@ -39,12 +39,20 @@ class UnknownRun(OrchestratorError):
     """No run has this id: it was never submitted, was deleted or has expired."""
 
 
+class UnknownSchedule(OrchestratorError):
+    """No schedule has this name."""
+
+
+class ScheduleConflict(OrchestratorError):
+    """A live coordinator's code declares the schedule, so a client can neither replace nor delete it."""
+
+
 class RunConflict(OrchestratorError):
     """A run id was reused with another graph, input or thread, or the run's status forbids the call."""
 
 
 class InvalidId(OrchestratorError):
-    """A run id, a thread id or a cursor is malformed."""
+    """A run id, a thread id, a tenant or a cursor is malformed."""
 
 
 class StreamClosed(OrchestratorError):

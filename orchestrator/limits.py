@@ -17,3 +17,12 @@ MAX_NESTING = 100
 
 MAX_FAN_OUT = 100_000
 """Items in one `Each`."""
+
+MAX_SIGNALS = 1000
+"""Signals that one run keeps for a `receive` that has yet to come."""
+
+MAX_SIGNAL_BYTES = 2**20
+"""One encoded signal."""
+
+MAX_SCHEDULE_BYTES = 256 * 2**10
+"""A schedule's encoded input and options, which each tick reads and writes."""

@@ -1,23 +1,27 @@
-"""For unit tests of nodes: a `Context` with no run behind it."""
+"""For users' tests: a `Context` with no run behind it, and a clock that skips time."""
 
 from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack
+from datetime import datetime, timedelta
 from typing import Any
 
+from .engine.clock import Clock
 from .errors import GraphError
 from .execution.answers import Answers
-from .execution.context import Asked, Context
+from .execution.context import Context
 from .execution.runtime import Runtime
+from .execution.waits import Asked
+from .protocol.durations import deadline_of
 from .protocol.events import EventRecord
 from .protocol.expressions import Inline, ValueExpr
 from .protocol.ids import ChildId, TaskId
-from .protocol.messages import TaskSpec
+from .protocol.messages import TaskSpec, WaitPoint
 from .values.codec import Codec, Tree
 
-__all__ = ["Asked", "FakeContext", "context"]
+__all__ = ["Asked", "Clock", "FakeContext", "context"]
 
 
 class _FakeBackend:
@@ -71,6 +75,12 @@ class FakeContext(Context):
 
     emitted: list[Any]
     """What the node has passed to `emit`."""
+    slept: list[Any]
+    """What the node has passed to `sleep`, which returns at once."""
+
+    def sleep(self, duration: float | timedelta | datetime) -> None:
+        deadline_of(duration, "ctx.sleep")
+        self.slept.append(duration)
 
 
 def context(
@@ -87,13 +97,16 @@ def context(
     node: str = "node",
     step: int = 1,
     attempt: int = 1,
+    signals: Mapping[str, Sequence[Any]] | None = None,
+    tenant: str | None = None,
+    labels: Mapping[str, str] | None = None,
 ) -> FakeContext:
     """Make a context with which a test can call a node directly.
 
     The node gets `state` itself and not a copy, so the test can look at it afterwards. Calls of
     `ctx.interrupt` get the `answers` in order. Once those are used up, the next call raises `Asked`, whose
-    `info` is the question. `resources` gives objects to use in place of `@resource` functions. Each other
-    argument sets the context's attribute of the same name.
+    `info` is the question. `signals` does the same for `ctx.receive`, by name. `resources` gives objects to
+    use in place of `@resource` functions. Each other argument sets the context's attribute of the same name.
     """
     codec = Codec(opaque=True)
     spec = TaskSpec(
@@ -107,8 +120,17 @@ def context(
         answers=[Codec().encode_input(answer) for answer in answers],
         carry=codec.encode(carry),
         saved=codec.encode(saved),
+        tenant=tenant,
+        labels=dict(labels or {}),
     )
+    sent = [
+        WaitPoint(name, kind="signal", signal=Inline(Codec().encode_input(value)))
+        for name, values in (signals or {}).items()
+        for value in values
+    ]
+    spec.points = [*[None] * len(answers), *sent]
+    spec.answers += [None] * len(sent)
     backend = _FakeBackend(spec, state, cancelled, codec)
     ctx = FakeContext(run_id, spec, codec, Runtime(fakes=resources or {}), backend)
-    ctx.emitted = backend.emitted
+    ctx.emitted, ctx.slept = backend.emitted, []
     return ctx

@@ -49,7 +49,7 @@ class LocalCluster:
         **settings: Any,
     ) -> None:
         self.settings = Settings.read(app=os.fspath(app), **settings)
-        loaded = load_app(self.settings.app)
+        loaded = load_app(self.settings)
         self.plans = loaded.plans | loaded.waiting
         self._update(queues=",".join(queues_of(self.plans.values())))
         if "log_level" not in self.settings.model_fields_set:

@@ -28,7 +28,8 @@ from .handle import Handle
 from .local import LocalDriver
 from .runs import AsyncRun, Run
 from .session import RunWaiter, Session, codec_of
-from .submitting import FED, submit
+from .submissions import FED
+from .submitting import submit
 
 FOREVER_SECONDS = 1e9
 """The leases of a call's own store never run out, so a debugger may hold the process for any time."""

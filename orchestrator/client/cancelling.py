@@ -11,6 +11,7 @@ from ..errors import (
     RunConflict,
     StoreUnavailable,
     ThreadBusy,
+    UnknownRun,
     UnreadableRecord,
     error_to_json,
 )
@@ -54,6 +55,16 @@ def delete(session: Session, run_id: str, force: bool) -> None:
             )
         elif session.store.delete(run_id, off_thread=True):  # Its input is in the thread's state already.
             return
+
+
+def delete_tagged(session: Session, tag: str) -> None:
+    """Remove every run that has a tag, with the forks and follow-up runs that those start meanwhile."""
+    deleted: set[str] = set()
+    while left := set(session.store.tagged(tag)) - deleted:
+        for run_id in left:
+            with suppress(UnknownRun):
+                delete(session, run_id, force=True)
+        deleted |= left
 
 
 def _has_coordinator(session: Session, graph: str) -> bool:

@@ -2,33 +2,40 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from datetime import datetime
 from functools import partial
 from typing import Any, ClassVar, Self, TypeVar, Unpack, overload
 
+from ..engine.clock import Clock
 from ..engine.driver import SLOTS, Driver
 from ..errors import GraphError
 from ..execution.runtime import Runtime
 from ..graph.compiled import CompiledGraph
-from ..graph.plan import Plan
 from ..graph.runnable import Runnable
+from ..process import webhooks
 from ..protocol.records import DEFAULT_RETENTION_SECONDS, Status
+from ..protocol.schedules import Schedule
+from ..protocol.summaries import RunSummary
 from ..store.memory import MemoryStore
 from ..streams import background
 from ..streams.forking import ForkAware
 from ..streams.isolation import copy_context
 from ..streams.iterators import running_loop
 from ..streams.routines import at_once, run_async
-from . import calls, directory
-from .directory import ThreadHandle
+from . import calls, directory, erasing, schedules
+from .directory import RunFilters, ThreadHandle
 from .handle import Handle
 from .local import LocalDriver
 from .runs import AsyncRun, AsyncThread, Run, Thread, off_loop
+from .schedules import AsyncScheduleHandle, ScheduleHandle
 from .session import Session, checked_id
-from .submitting import SubmitOptions, name_of, submit
-from .views import Interrupt, RunSummary
+from .submissions import SubmitOptions, name_of
+from .submitting import submit
+from .views import Interrupt, ScheduleSummary
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -92,6 +99,9 @@ class _Client:
         resources: Mapping[Any, Any] | None = None,
         callback_seconds: float | None = 5,
         retention_seconds: float = DEFAULT_RETENTION_SECONDS,
+        webhook_prefixes: Sequence[str] = (),
+        webhook_secret: str | None = None,
+        clock: Clock | None = None,
     ) -> Self:
         """Make a client that runs `graphs` in this process, with no Redis. Each graph needs a name.
 
@@ -101,18 +111,31 @@ class _Client:
 
         `callback_seconds` is the longest that a condition, a merge or a graph's handler may take, and None
         sets no limit. A finished run is kept for `retention_seconds`.
+
+        A `Schedule` among `graphs` ticks while the client is open. Webhooks may go to `webhook_prefixes`, and
+        are signed with `webhook_secret`. `clock` is a `testing.Clock`, for a client that makes its own store.
         """
         if not isinstance(store, MemoryStore | None):
             raise TypeError(f"store= takes a MemoryStore or a FileStore, not a {type(store).__name__}.")
         if slots < 1:
             raise ValueError(f"slots must be at least 1, not {slots!r}.")
-        plans: dict[str, Plan] = {}
-        for name, plan in map(name_of, graphs):
+        if clock and store:
+            raise TypeError("A store has its own clock. Pass clock= to the store, and not to the client.")
+        prefixes = [webhook_prefixes] if isinstance(webhook_prefixes, str) else list(webhook_prefixes)
+        plans = webhooks.delivery_plans(prefixes, webhooks.signing_keys(webhook_secret) if prefixes else [])
+        declared = [each for each in graphs if isinstance(each, Schedule)]
+        named = [
+            graph
+            for each in declared
+            for graph in (each.graph, each.then)
+            if not isinstance(graph, str | None)
+        ]
+        for name, plan in (name_of(each) for each in (*graphs, *named) if not isinstance(each, Schedule)):
             if plan is None:
                 raise GraphError(f"A local client needs the graph {name!r} itself, and not its name.")
             if plans.setdefault(name, plan) is not plan:
                 raise GraphError(f"Two graphs are named {name!r}. Rename one of them.")
-        store = store or MemoryStore()
+        store = store or MemoryStore(clock=clock or time.time)
         loop = running_loop()
         runtime = Runtime(fakes=resources or {}, handlers=tuple(handlers))
         runtime.loop, runtime.blocked = (loop, None) if cls._run_class is AsyncRun else (None, loop)
@@ -125,10 +148,12 @@ class _Client:
             callback_seconds=callback_seconds,
             retention_seconds=retention_seconds,
             context=copy_context(),
+            schedules=schedules.declarations(declared, plans, prefixes),
         )
         driver = LocalDriver(start)
         client = cls.__new__(cls)
         client._session = Session(store, cls._run_class, driver.plans, causes=driver.causes, driver=driver)
+        client._session.webhook_prefixes = prefixes
         client._exits = ExitStack()
         client._exits.callback(store.close)
         client._exits.callback(driver.close)
@@ -146,8 +171,8 @@ class _Client:
         """
         return calls.through(self._session, *name_of(graph))
 
-    def _handle(self, run_id: str, graph: Any) -> Handle:
-        return Handle(self._session, checked_id(run_id), None if graph is None else name_of(graph)[1])
+    def _handle(self, run_id: str, graph: Any, tenant: str | None) -> Handle:
+        return Handle(self._session, checked_id(run_id, tenant), None if graph is None else name_of(graph)[1])
 
 
 class Client(_Client):
@@ -174,12 +199,13 @@ class Client(_Client):
         """
         return Run(submit(self._session, *name_of(graph), input, **options))
 
-    def run(self, run_id: str, graph: Any = None) -> Run[Any]:
+    def run(self, run_id: str, graph: Any = None, *, tenant: str | None = None) -> Run[Any]:
         """Get the handle of a run that any process submitted. Raises `UnknownRun` if there is no such run.
 
-        Pass the compiled `graph` to get the run's values back as their own types.
+        Pass the compiled `graph` to get the run's values back as their own types. With `tenant`, only that
+        tenant's runs are found, by their `id` or by the `run_id` that they were submitted with.
         """
-        handle = self._handle(run_id, graph)
+        handle = self._handle(run_id, graph, tenant)
         handle.record()
         return Run(handle)
 
@@ -189,27 +215,60 @@ class Client(_Client):
         status: Status | str | None = None,
         graph: Any = None,
         thread: str | None = None,
+        tenant: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        parent: str | None = None,
+        since: float | datetime | None = None,
+        until: float | datetime | None = None,
         before: str | None = None,
         limit: int | None = 100,
     ) -> list[RunSummary]:
         """List at most `limit` runs, newest first. A `limit` of None lists them all.
 
-        `status`, `graph` and `thread` narrow the list, and `thread` needs `graph`. For the next page, pass
-        the last run's id as `before`.
+        A run must pass every filter that is given. `thread` needs `graph`, and `tenant` if the thread has
+        one. `parent` is the id of a run whose forks, follow-up runs and webhook deliveries are wanted.
+        `since` and `until` bound the time of creation, as aware datetimes or in seconds since the epoch, and
+        `until` itself is left out. For the next page, pass the last run's id as `before`.
         """
-        return directory.runs(self._session, status, graph, thread, before, limit)
+        filters = RunFilters(status, graph, thread, tenant, labels, parent, since, until)
+        return directory.runs(self._session, filters, before, limit)
 
-    def interrupts(self, *, graph: Any = None, limit: int | None = None) -> list[Interrupt]:
-        """List the open interrupts of all runs, or of one graph's runs. `limit` is the most to list."""
-        return directory.interrupts(self._session, graph, limit)
+    def interrupts(
+        self, *, graph: Any = None, tenant: str | None = None, limit: int | None = None
+    ) -> list[Interrupt]:
+        """List the open interrupts of all runs, or of a graph's or a tenant's, up to `limit`."""
+        return directory.interrupts(self._session, graph, tenant, limit)
 
-    def thread(self, graph: Any, id: str) -> Thread:
+    def thread(self, graph: Any, id: str, *, tenant: str | None = None) -> Thread:
         """Get the handle of one of a graph's threads. The thread need not exist yet."""
-        return Thread(ThreadHandle(self._session, graph, id))
+        return Thread(ThreadHandle(self._session, graph, id, tenant))
 
-    def threads(self, graph: Any, *, limit: int | None = None) -> list[str]:
-        """List the ids of a graph's threads in sorted order. `limit` is the most to list."""
-        return directory.threads(self._session, graph, limit)
+    def threads(self, graph: Any, *, tenant: str | None = None, limit: int | None = None) -> list[str]:
+        """List the ids of a graph's threads that have this tenant, or no tenant, in sorted order."""
+        return directory.threads(self._session, graph, tenant, limit)
+
+    def put_schedule(self, schedule: Schedule) -> ScheduleHandle:
+        """Store a schedule, or change the one that has its name and tenant. A paused one stays paused.
+
+        It ticks until it is deleted. Raises `ScheduleConflict` if live code declares one of that name.
+        """
+        schedules.store_schedule(self._session, schedule)
+        return self.schedule(schedule.name, tenant=schedule.tenant)
+
+    def schedule(self, name: str, *, tenant: str | None = None) -> ScheduleHandle:
+        """Get the handle of a schedule, without a call to the store."""
+        return ScheduleHandle(self._session, name, tenant)
+
+    def schedules(self, *, tenant: str | None = None, limit: int | None = None) -> list[ScheduleSummary]:
+        """List all schedules, or one tenant's. `limit` is the most to list."""
+        return schedules.summaries(self._session, tenant, limit)
+
+    def erase(self, *, tenant: str) -> None:
+        """Remove all of a tenant's runs, even unfinished ones, and its threads, schedules and `RedisFiles`.
+
+        Stop submitting for the tenant first. If the call is cut short, make it again.
+        """
+        erasing.erase(self._session, tenant)
 
     def close(self) -> None:
         """Close the client's connections, as the end of a `with` block does.
@@ -241,9 +300,9 @@ class AsyncClient(_Client):
         session = self._session
         return AsyncRun(await off_loop(session, lambda: submit(session, *name_of(graph), input, **options)))
 
-    def run(self, run_id: str, graph: Any = None) -> AsyncRun[Any]:
+    def run(self, run_id: str, graph: Any = None, *, tenant: str | None = None) -> AsyncRun[Any]:
         """Get the handle of a run, without a call to the store. Await it to check that the run exists."""
-        return AsyncRun(self._handle(run_id, graph))
+        return AsyncRun(self._handle(run_id, graph, tenant))
 
     async def runs(
         self,
@@ -251,24 +310,52 @@ class AsyncClient(_Client):
         status: Status | str | None = None,
         graph: Any = None,
         thread: str | None = None,
+        tenant: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        parent: str | None = None,
+        since: float | datetime | None = None,
+        until: float | datetime | None = None,
         before: str | None = None,
         limit: int | None = 100,
     ) -> list[RunSummary]:
         """List runs, newest first, as `Client.runs` does."""
-        session = self._session
-        return await off_loop(session, lambda: directory.runs(session, status, graph, thread, before, limit))
+        filters = RunFilters(status, graph, thread, tenant, labels, parent, since, until)
+        return await off_loop(self._session, lambda: directory.runs(self._session, filters, before, limit))
 
-    async def interrupts(self, *, graph: Any = None, limit: int | None = None) -> list[Interrupt]:
+    async def interrupts(
+        self, *, graph: Any = None, tenant: str | None = None, limit: int | None = None
+    ) -> list[Interrupt]:
         """List open interrupts, as `Client.interrupts` does."""
-        return await off_loop(self._session, lambda: directory.interrupts(self._session, graph, limit))
+        return await off_loop(
+            self._session, lambda: directory.interrupts(self._session, graph, tenant, limit)
+        )
 
-    def thread(self, graph: Any, id: str) -> AsyncThread:
+    def thread(self, graph: Any, id: str, *, tenant: str | None = None) -> AsyncThread:
         """Get the handle of one of a graph's threads. The thread need not exist yet."""
-        return AsyncThread(ThreadHandle(self._session, graph, id))
+        return AsyncThread(ThreadHandle(self._session, graph, id, tenant))
 
-    async def threads(self, graph: Any, *, limit: int | None = None) -> list[str]:
+    async def threads(self, graph: Any, *, tenant: str | None = None, limit: int | None = None) -> list[str]:
         """List the ids of a graph's threads, as `Client.threads` does."""
-        return await off_loop(self._session, lambda: directory.threads(self._session, graph, limit))
+        return await off_loop(self._session, lambda: directory.threads(self._session, graph, tenant, limit))
+
+    async def put_schedule(self, schedule: Schedule) -> AsyncScheduleHandle:
+        """Store or change a schedule, as `Client.put_schedule` does."""
+        await off_loop(self._session, lambda: schedules.store_schedule(self._session, schedule))
+        return self.schedule(schedule.name, tenant=schedule.tenant)
+
+    def schedule(self, name: str, *, tenant: str | None = None) -> AsyncScheduleHandle:
+        """Get the handle of a schedule, without a call to the store."""
+        return AsyncScheduleHandle(self._session, name, tenant)
+
+    async def schedules(
+        self, *, tenant: str | None = None, limit: int | None = None
+    ) -> list[ScheduleSummary]:
+        """List schedules, as `Client.schedules` does."""
+        return await off_loop(self._session, lambda: schedules.summaries(self._session, tenant, limit))
+
+    async def erase(self, *, tenant: str) -> None:
+        """Remove all of a tenant's data, as `Client.erase` does."""
+        await off_loop(self._session, lambda: erasing.erase(self._session, tenant))
 
     async def close(self) -> None:
         """Close the client, as `Client.close` and the end of an `async with` block do."""

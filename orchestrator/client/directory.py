@@ -2,62 +2,93 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from datetime import datetime
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from ..errors import InvalidInput, UnknownRun, UnreadableRecord
 from ..graph.lookups import ROOT_LAYER
 from ..graph.plan import Plan
-from ..protocol.records import RunRecord, Status
+from ..protocol.attributes import Attributes, tag
+from ..protocol.records import Status
+from ..protocol.summaries import RunSummary, summarize
+from ..protocol.tenants import scoped
 from ..store.cache import StoredValues
 from ..streams.routines import Routine
-from .handle import open_interrupts, summarize
-from .session import Session, checked_id, codec_of
-from .submitting import checked_thread, name_of, submit, thread_busy
-from .views import Interrupt, RunSummary
+from .cancelling import delete_tagged
+from .handle import open_interrupts
+from .session import Session, checked_id, checked_tenant, codec_of
+from .submissions import checked_labels, checked_thread, name_of
+from .submitting import submit, thread_busy
+from .views import Interrupt
 
 PAGE = 500
 
 
+class RunFilters(NamedTuple):
+    """The arguments by which `client.runs` narrows its list."""
+
+    status: Status | str | None = None
+    graph: Any = None
+    thread: str | None = None
+    tenant: str | None = None
+    labels: Mapping[str, str] | None = None
+    parent: str | None = None
+    since: float | datetime | None = None
+    until: float | datetime | None = None
+
+
 def runs(
-    session: Session,
-    status: str | None,
-    graph: Any,
-    thread: str | None,
-    before: str | None,
-    limit: int | None,
+    session: Session, filters: RunFilters, before: str | None, limit: int | None, tags: Sequence[str] = ()
 ) -> list[RunSummary]:
+    status, thread, parent = filters.status, filters.thread, filters.parent
+    graph = None if filters.graph is None else name_of(filters.graph)[0]
     if thread is not None and graph is None:
         raise InvalidInput("A thread belongs to a graph. Pass graph= with thread=.")
     if status is not None and status not in tuple(Status):
         raise InvalidInput(f"There is no status {status!r}. Use {', '.join(Status)}.")
-    _check_limit(limit)
+    check_limit(limit)
+    tenant = checked_tenant(filters.tenant)
+    parent = None if parent is None else checked_id(parent, tenant)
     page = partial(
         session.store.runs,
         status=None if status is None else Status(status),
-        graph=None if graph is None else name_of(graph)[0],
+        graph=graph if thread is None else scoped(tenant, graph or ""),
         thread=thread,
-        limit=PAGE if limit is None else min(limit, PAGE),
+        tags=[*tags, *Attributes(tenant, checked_labels(filters.labels), parent=parent).tags()],
+        since=_time(filters.since, "since"),
+        until=_time(filters.until, "until"),
+    )
+    found: list[RunSummary] = []
+    last = None if before is None else session.record(checked_id(before, tenant))
+    while (size := PAGE if limit is None else min(limit - len(found), PAGE)) > 0:
+        found += map(summarize, records := page(before=last, limit=size))
+        if len(records) < size:
+            break
+        last = records[-1]
+    return found
+
+
+def _time(moment: object, name: str) -> float | None:
+    if isinstance(moment, datetime) and moment.utcoffset() is not None:
+        return moment.timestamp()
+    if moment is None or (isinstance(moment, int | float) and math.isfinite(moment)):
+        return moment
+    raise InvalidInput(
+        f"{name}= takes a datetime with a time zone, or seconds since the epoch, not {moment!r:.80}."
     )
 
-    def records() -> Iterator[RunRecord]:
-        last = None if before is None else session.record(checked_id(before))
-        while found := page(before=last):
-            yield from found
-            last = found[-1]
 
-    return [summarize(run) for run in islice(records(), limit)]
-
-
-def interrupts(session: Session, graph: Any, limit: int | None) -> list[Interrupt]:
-    _check_limit(limit)
+def interrupts(session: Session, graph: Any, tenant: str | None, limit: int | None) -> list[Interrupt]:
+    check_limit(limit)
     name, plan = (None, None) if graph is None else name_of(graph)
 
     def found() -> Iterator[Interrupt]:
-        for run_id in _paged(session.store.interrupted_runs):
+        for run_id in _paged(session.store.interrupted_runs, scoped(checked_tenant(tenant))):
             with suppress(UnknownRun, UnreadableRecord):  # One bad run must not hide the others' questions.
                 run = session.record(run_id)
                 if name in (None, run.graph):
@@ -66,48 +97,57 @@ def interrupts(session: Session, graph: Any, limit: int | None) -> list[Interrup
     return list(islice(found(), limit))
 
 
-def threads(session: Session, graph: Any, limit: int | None) -> list[str]:
-    _check_limit(limit)
-    return list(islice(_paged(partial(session.store.threads, name_of(graph)[0])), limit))
+def threads(session: Session, graph: Any, tenant: str | None, limit: int | None) -> list[str]:
+    check_limit(limit)
+    space = scoped(checked_tenant(tenant), name_of(graph)[0])
+    return list(islice(_paged(partial(session.store.threads, space)), limit))
 
 
-def _check_limit(limit: int | None) -> None:
+def check_limit(limit: int | None) -> None:
     if limit is not None and (type(limit) is not int or limit < 0):
         raise InvalidInput(f"limit must be a whole number, 0 or more, or None for all, not {limit!r:.80}.")
 
 
-def _paged(page: Callable[..., list[str]]) -> Iterator[str]:
-    after = None
-    while ids := page(after=after, limit=PAGE):
+def _paged(page: Callable[..., list[str]], prefix: str = "") -> Iterator[str]:
+    after = prefix or None
+    while ids := [each for each in page(after=after, limit=PAGE) if each.startswith(prefix)]:
         yield from ids
         after = ids[-1]
 
 
 class ThreadHandle:
-    def __init__(self, session: Session, graph: Any, thread: str) -> None:
-        self.session, self.id = session, checked_thread(thread)
+    def __init__(self, session: Session, graph: Any, thread: str, tenant: str | None) -> None:
+        self.session, self.id, self.tenant = session, checked_thread(thread), checked_tenant(tenant)
         self.graph, plan = name_of(graph)
         self._plan: Plan | None = session.plan(self.graph, plan)
+        self._space = scoped(tenant, self.graph)
+        self._forks = tag("thread", self._space, self.id)
 
     def state(self) -> Any:
         store = self.session.store
-        thread = store.thread(self.graph, self.id)
+        thread = store.thread(self._space, self.id)
         if thread is None or thread.state is None:
             return None
-        values = StoredValues(lambda ids, _: store.thread_values(self.graph, self.id, ids))
+        values = StoredValues(lambda ids, _: store.thread_values(self._space, self.id, ids))
         return codec_of(self._plan).decode(values.tree(thread.state)[ROOT_LAYER], lenient=True)
 
     def update(self, changes: Any, replace: bool) -> Routine[Any]:
+        update: Literal["replace", "merge"] = "replace" if replace else "merge"
         turn = submit(
-            self.session, self.graph, self._plan, changes, "replace" if replace else "merge", thread=self.id
+            self.session, self.graph, self._plan, changes, update, thread=self.id, tenant=self.tenant
         )
         return (yield from turn.result(None))
 
     def runs(self, limit: int | None) -> list[RunSummary]:
-        return runs(self.session, None, self.graph, self.id, None, limit)
+        return runs(self.session, RunFilters(None, self.graph, self.id, self.tenant), None, limit)
 
-    def delete(self) -> None:
-        while not self.session.store.delete_thread(self.graph, self.id):
-            thread = self.session.store.thread(self.graph, self.id)
+    def forks(self, limit: int | None) -> list[RunSummary]:
+        return runs(self.session, RunFilters(), None, limit, [self._forks])
+
+    def delete(self, forks: bool) -> None:
+        while not self.session.store.delete_thread(self._space, self.id):
+            thread = self.session.store.thread(self._space, self.id)
             if thread and thread.turn:
                 raise thread_busy(self.session, self.graph, self._plan, self.id, thread.turn)
+        if forks:
+            delete_tagged(self.session, self._forks)

@@ -9,19 +9,21 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from .. import limits
 from ..errors import (
     ConcatError,
     IncompatibleGraph,
     Interrupted,
     InvalidInput,
+    LimitExceeded,
     NodeFailed,
     OrchestratorError,
     RunConflict,
     StreamRetracted,
     UnencodableValue,
-    UnreadableRecord,
     error_from_json,
 )
+from ..execution.waits import check_signal_name
 from ..graph.lookups import ROOT_LAYER
 from ..graph.plan import Plan
 from ..protocol.evaluation import Evaluator
@@ -30,14 +32,16 @@ from ..protocol.format import read, write
 from ..protocol.messages import InterruptRecord, Reply, Request, Summary
 from ..protocol.records import RunRecord, Status
 from ..protocol.scopes import HistoryEntry
+from ..protocol.summaries import stored_summary
+from ..protocol.tenants import prefix_of
 from ..protocol.usage import RunUsage, usage_of
 from ..store.cache import StoredValues
 from ..store.tail import RECHECK_SECONDS
 from ..streams.routines import Routine, Wakeup
-from ..values.codec import Codec, Tree, plain
+from ..values.codec import Codec, Tree, dumps, plain
 from .following import Follower, OutputEvent, parse_cursor
-from .session import RunWaiter, Session, checked_id, codec_of, unknown_run
-from .views import EVENT_KINDS, Checkpoint, Interrupt, RunSummary
+from .session import RunWaiter, Session, chosen_id, codec_of, unknown_run
+from .views import EVENT_KINDS, Checkpoint, Interrupt
 
 UNSET: Any = object()
 
@@ -95,7 +99,7 @@ class Handle:
         return [Checkpoint(entry.step, entry.time, entry.nodes, _next(entry)) for entry in self._history()]
 
     def state(self, step: int | None) -> Any:
-        version = _summary(self.record()).state
+        version = stored_summary(self.record()).state
         if step is not None:
             states = {entry.step: entry.state for entry in self._history()}
             if step not in states:
@@ -122,7 +126,7 @@ class Handle:
             while True:
                 run = yield from waiter.retrying(self.record)
                 if (yield from waiter.retrying(partial(self._succeeded, run))):
-                    return (yield from waiter.retrying(partial(self._result, _summary(run))))
+                    return (yield from waiter.retrying(partial(self._result, stored_summary(run))))
                 yield from waiter.pause(wakeup, RECHECK_SECONDS)
         finally:
             unsubscribe()
@@ -141,7 +145,7 @@ class Handle:
                 run=self.session.wrap(self),
             )
         if run.status in (Status.FAILED, Status.CANCELLED):
-            raise self._error(_summary(run).error or {})
+            raise self._error(stored_summary(run).error or {})
         return run.status is Status.SUCCEEDED
 
     def _result(self, summary: Summary) -> Any:
@@ -184,7 +188,7 @@ class Handle:
     def chunks(self) -> Routine[None]:
         """Yield the result's chunks. Void chunks are skipped, unless some of them were already yielded."""
         follower, waiter = Follower(self.session, self.id, self.plan), RunWaiter(self.session, self.id)
-        void = set(_summary((yield from waiter.retrying(self.record))).void)
+        void = set(stored_summary((yield from waiter.retrying(self.record))).void)
         given: set[str] = set()
         cursor = None
 
@@ -223,8 +227,7 @@ class Handle:
     def resume(
         self, value: Any, answers: Mapping[str, Any] | None, state: Any, by: str | None
     ) -> Routine[None]:
-        if by is not None and not (isinstance(by, str) and len(by) <= _MAX_NAME_LENGTH):
-            raise InvalidInput(f"by= takes a name of up to {_MAX_NAME_LENGTH} characters, not {by!r:.80}.")
+        _check_text("by= takes a name", by)
         if value is not UNSET and answers is not None:
             raise TypeError("resume takes one value or answers=, not both.")
         if answers is not None and not (
@@ -249,13 +252,25 @@ class Handle:
         self._seen = [name for name in self._seen if name not in settled] or self._seen
         self._answered = True
 
+    def signal(self, name: str, value: Any, signal_id: str | None, by: str | None) -> Routine[None]:
+        check_signal_name(name)
+        _check_text("id= takes a text", signal_id)
+        _check_text("by= takes a name", by)
+        tree = _encode_answer(codec_of(self.plan), value)
+        if (size := len(dumps(tree).encode(errors="surrogatepass"))) > limits.MAX_SIGNAL_BYTES:
+            raise LimitExceeded(
+                f"The signal takes {size:,} bytes, and the limit is {limits.MAX_SIGNAL_BYTES:,}. "
+                "Send a reference to large data."
+            )
+        yield from self.request(Request("signal", target=name, value=[tree], by=by, signal_id=signal_id))
+
     def pause(self, seconds: float | None) -> Routine[None]:
         if seconds is not None and not (isinstance(seconds, int | float) and 0 <= seconds < math.inf):
             raise InvalidInput(f"pause takes a number of seconds, 0 or more, not {seconds!r:.80}.")
         yield from self.request(Request("pause", seconds=seconds))
 
     def fork(self, step: int, state: Any, run_id: str | None) -> Routine[Any]:
-        target = new_run_id() if run_id is None else checked_id(run_id)
+        target = chosen_id(new_run_id() if run_id is None else run_id, prefix_of(self.id))
         given = self._encode_state(state)
         if type(step) is not int:
             raise TypeError(f"fork takes the number of a step in history(), not {step!r:.80}.")
@@ -303,6 +318,11 @@ class Handle:
             self._store.post(self.id, "abandon", write(Request("cancel", "abandon")))
 
 
+def _check_text(rule: str, text: str | None) -> None:
+    if text is not None and not (isinstance(text, str) and len(text) <= _MAX_NAME_LENGTH):
+        raise InvalidInput(f"{rule} of up to {_MAX_NAME_LENGTH} characters, not {text!r:.80}.")
+
+
 def new_run_id() -> str:
     return secrets.token_hex(8)
 
@@ -314,13 +334,6 @@ def open_interrupts(session: Session, run_id: str, plan: Plan | None) -> list[In
     records.sort(key=lambda record: (len(where := record.task or record.scope), where, record.node))
     decode = partial(codec_of(plan).decode, lenient=True)
     return [Interrupt(q.id, run_id, q.node, decode(q.info), q.deadline, q.refusal) for q in records]
-
-
-def summarize(run: RunRecord) -> RunSummary:
-    step = None
-    with suppress(UnreadableRecord):
-        step = _summary(run).step
-    return RunSummary(run.id, run.graph, run.thread, run.status, run.created, run.updated, step)
 
 
 def _encode_answer(codec: Codec, answer: Any) -> Tree:
@@ -347,10 +360,6 @@ def _next(entry: HistoryEntry) -> list[str]:
         key for node in entry.nodes or entry.done if node in entry.done for key in entry.done[node].triggered
     ]
     return [key for key in dict.fromkeys([*entry.ready, *triggered]) if key not in entry.done]
-
-
-def _summary(run: RunRecord) -> Summary:
-    return read(Summary, run.summary, skip_unknown=True) if run.summary else Summary()
 
 
 def _several(names: Collection[str] | None) -> Collection[str] | None:

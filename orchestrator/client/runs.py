@@ -7,14 +7,15 @@ from typing import Any, Generic, Self, TypeVar, cast
 
 from ..protocol.messages import Request
 from ..protocol.records import Status
+from ..protocol.summaries import WEBHOOK_GRAPH, RunSummary, summarize
 from ..protocol.usage import RunUsage
 from ..streams.routines import Routine, at_once, run_async, run_sync, stream_of
 from ..streams.stream import Stream
 from . import cancelling
-from .directory import ThreadHandle
-from .handle import UNSET, Handle, summarize
+from .directory import RunFilters, ThreadHandle, runs
+from .handle import UNSET, Handle
 from .session import Session
-from .views import Checkpoint, Event, Interrupt, RunSummary
+from .views import Checkpoint, Event, Interrupt
 
 T = TypeVar("T")
 Out = TypeVar("Out")
@@ -38,6 +39,9 @@ class _Run(Generic[Out]):
     def thread(self) -> str | None:
         """The id of the run's thread, or None if the run is not a turn of a thread."""
         return self._handle.thread
+
+    def _deliveries(self) -> list[RunSummary]:
+        return runs(self._handle.session, RunFilters(graph=WEBHOOK_GRAPH, parent=self.id), None, None)
 
     def stream(self) -> Stream[Out]:
         """The chunks of the run's result, from the first one, as they are produced.
@@ -77,7 +81,7 @@ class Run(_Run[Out]):
         return self._handle.status()
 
     def summary(self) -> RunSummary:
-        """The run's status, with its graph, thread, step and times."""
+        """The run's status, with its graph, tenant, times, error and what it waits for."""
         return summarize(self._handle.record())
 
     def result(self, timeout: float | None = None) -> Out:
@@ -120,6 +124,20 @@ class Run(_Run[Out]):
         """
         run_sync(self._handle.resume(value, answers, state, by))
         return self
+
+    def signal(self, name: str, value: Any = None, *, id: str | None = None, by: str | None = None) -> Self:
+        """Send `value` to one `ctx.receive(name)`. The run keeps the signal until a node makes that call.
+
+        A signal with the name and `id` of an earlier one is ignored, even once the run is over. `by` says who
+        sent it, for the `signal_sent` event. Raises `AlreadyFinished` if the run is over, `LimitExceeded` if
+        it keeps 1,000 signals already, and `InvalidInput` if a node is waiting for another type.
+        """
+        run_sync(self._handle.signal(name, value, id, by))
+        return self
+
+    def deliveries(self) -> list[RunSummary]:
+        """The runs that post this run's endings to its `webhook`, newest first."""
+        return self._deliveries()
 
     def pause(self, seconds: float | None = None) -> Self:
         """Suspend the run, so that it starts no more tasks until `resume()`.
@@ -172,7 +190,7 @@ class AsyncRun(_Run[Out]):
         return await self._finish(at_once(self._handle.status))
 
     async def summary(self) -> RunSummary:
-        """The run's status, with its graph, thread, step and times."""
+        """The run's status, with its graph, tenant, times, error and what it waits for."""
         return summarize(await self._finish(at_once(self._handle.record)))
 
     async def result(self, timeout: float | None = None) -> Out:
@@ -207,6 +225,17 @@ class AsyncRun(_Run[Out]):
         await self._finish(self._handle.resume(value, answers, state, by))
         return self
 
+    async def signal(
+        self, name: str, value: Any = None, *, id: str | None = None, by: str | None = None
+    ) -> Self:
+        """Send `value` to one `ctx.receive(name)`. See `Run.signal`."""
+        await self._finish(self._handle.signal(name, value, id, by))
+        return self
+
+    async def deliveries(self) -> list[RunSummary]:
+        """The runs that post this run's endings to its `webhook`, newest first."""
+        return await self._finish(at_once(self._deliveries))
+
     async def pause(self, seconds: float | None = None) -> Self:
         """Suspend the run, so that it starts no more tasks until `resume()`. See `Run.pause`."""
         await self._finish(self._handle.pause(seconds))
@@ -240,6 +269,8 @@ class _Thread:
         """The thread's id."""
         self.graph = handle.graph
         """The name of the thread's graph."""
+        self.tenant = handle.tenant
+        """The thread's tenant, or None."""
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.id!r} of {self.graph}>"
@@ -264,9 +295,16 @@ class Thread(_Thread):
         """The thread's turns that have not expired, newest first."""
         return self._handle.runs(limit)
 
-    def delete(self) -> None:
-        """Remove the thread, its state and its turns. Raises `ThreadBusy` while a turn holds it."""
-        self._handle.delete()
+    def forks(self, limit: int | None = 100) -> list[RunSummary]:
+        """The forks of the thread's turns, and their forks, newest first. Each has a copy of the state."""
+        return self._handle.forks(limit)
+
+    def delete(self, *, forks: bool = False) -> None:
+        """Remove the thread, its state and its turns. Raises `ThreadBusy` while a turn holds it.
+
+        With `forks`, its forks are removed too, even those that are unfinished.
+        """
+        self._handle.delete(forks)
 
 
 class AsyncThread(_Thread):
@@ -284,6 +322,10 @@ class AsyncThread(_Thread):
         """The thread's turns that have not expired, newest first."""
         return await off_loop(self._handle.session, lambda: self._handle.runs(limit))
 
-    async def delete(self) -> None:
-        """Remove the thread, its state and its turns. Raises `ThreadBusy` while a turn holds it."""
-        await off_loop(self._handle.session, self._handle.delete)
+    async def forks(self, limit: int | None = 100) -> list[RunSummary]:
+        """The forks of the thread's turns, and their forks, newest first."""
+        return await off_loop(self._handle.session, lambda: self._handle.forks(limit))
+
+    async def delete(self, *, forks: bool = False) -> None:
+        """Remove the thread, its state and its turns, and perhaps its forks. See `Thread.delete`."""
+        await off_loop(self._handle.session, lambda: self._handle.delete(forks))

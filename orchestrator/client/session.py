@@ -6,7 +6,7 @@ import re
 import threading
 import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cache
@@ -18,6 +18,7 @@ from ..graph.plan import Plan
 from ..logs import log
 from ..process.waiting import missing_workers, why_stranded
 from ..protocol.records import RunRecord
+from ..protocol.tenants import prefix_of, scoped
 from ..store.roles import RETRY_SECONDS, Store
 from ..streams import background
 from ..streams.routines import Routine, Spawn, Wait, Wakeup
@@ -47,6 +48,8 @@ class Session:
     """Set when an in-process client closes. Its runs no longer advance, so waiting for them is an error."""
     driver: LocalDriver | None = None
     """What advances the runs of an in-process client or call."""
+    webhook_prefixes: Sequence[str] = ()
+    """Those of an in-process client. A cluster's coordinators list their own."""
 
     def check_open(self) -> None:
         """Make sure that something will advance the runs of an in-process client."""
@@ -78,12 +81,33 @@ def unknown_run(run_id: str) -> UnknownRun:
     )
 
 
-def checked_id(run_id: str) -> str:
-    if not isinstance(run_id, str) or not _RUN_ID.fullmatch(run_id) or ".." in run_id:
+def chosen_id(run_id: str, prefix: str) -> str:
+    """The id of a new run of the tenant that has this prefix. `run_id` may have the prefix already."""
+    chosen = run_id.removeprefix(prefix) if isinstance(run_id, str) else ""
+    if not _RUN_ID.fullmatch(chosen) or ".." in chosen:
         raise InvalidId(
             f"{run_id!r:.200} is not a valid run id. Use 1 to 128 letters, digits and ._:@- with no '..'."
         )
-    return run_id
+    return prefix + chosen
+
+
+def checked_id(run_id: str, tenant: str | None = None) -> str:
+    """The id of a run to look up. With a tenant, it is that tenant's run or none."""
+    own = prefix_of(run_id) if isinstance(run_id, str) else ""
+    found = chosen_id(run_id, own if _RUN_ID.fullmatch(own[:-1]) else "")
+    if checked_tenant(tenant) is None or own == scoped(tenant):
+        return found
+    if own:
+        raise unknown_run(run_id)
+    return scoped(tenant, found)
+
+
+def checked_tenant(tenant: str | None) -> str | None:
+    if tenant is not None and not (
+        isinstance(tenant, str) and 0 < len(tenant) <= 128 and tenant.isprintable()
+    ):
+        raise InvalidId(f"{tenant!r:.200} is not a valid tenant. Use 1 to 128 printable characters.")
+    return tenant
 
 
 def codec_of(plan: Plan | None) -> Codec:

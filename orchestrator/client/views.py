@@ -1,17 +1,16 @@
-"""What a client gives back about runs."""
+"""What a client gives back about runs and schedules."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
-
-from ..protocol.records import Status
+from typing import Any, Literal
 
 EVENT_KINDS = (
     *(f"run_{verb}" for verb in ("started", "paused", "resumed", "succeeded", "failed", "cancelled")),
     *("node_started", "node_finished", "node_failed", "chunk", "progress"),
     *("attempt_retracted", "attempt_lost", "scope_started", "scope_finished", "work_dropped"),
     *("interrupt_opened", "interrupt_answered", "answer_unread"),
+    *("wait_started", "wait_ended", "signal_sent", "signal_refused", "signals_unread"),
 )
 
 
@@ -74,20 +73,28 @@ class Checkpoint:
 
 
 @dataclass(frozen=True, slots=True)
-class RunSummary:
-    """The main facts about a run, as `run.summary()` and `client.runs()` return them."""
+class ScheduleSummary:
+    """The main facts about a schedule. Times are seconds since the epoch."""
 
-    id: str
-    """The run's id."""
+    name: str
+    tenant: str | None
     graph: str
-    """The name of the run's graph."""
-    thread: str | None
-    """The id of the run's thread, or None if the run is not a turn of a thread."""
-    status: Status
-    """The run's status when the summary was read."""
-    created: float
-    """When the run was submitted, in seconds since the epoch."""
-    updated: float
-    """When the run last changed, in seconds since the epoch."""
-    step: int | None
-    """The step that the top graph has reached, or None if the run's record cannot be read."""
+    cron: str | None
+    zone: str
+    every: float | None
+    overlap: str
+    missed: str
+    declared: bool
+    """Whether it comes from an app's code, and not from `put_schedule`."""
+    status: Literal["active", "paused", "undeclared"]
+    """It is `undeclared`, and does not tick, while no live coordinator has the code that declared it."""
+    next: float | None
+    """Its next tick, if it is active."""
+    queued: int
+    """How many ticks wait for the previous run to end."""
+    last_run: str | None
+    """The id of its latest run."""
+    last_tick: float | None
+    """When that run was due."""
+    last_skipped: float | None
+    """The latest tick that started no run, because it overlapped or was missed."""

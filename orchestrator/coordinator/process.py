@@ -15,6 +15,8 @@ from wsgiref.simple_server import WSGIServer
 
 from prometheus_client import REGISTRY
 
+from ..client.schedules import declarations
+from ..engine.schedules import Ticker
 from ..engine.stepper import RunStepper
 from ..execution import tracing
 from ..logs import log
@@ -71,7 +73,7 @@ def _load(settings: Settings) -> tuple[App, bool]:
     starvation = StarvationMeter(os.getpid())
     starvation.read()
     began = time.monotonic()
-    app = load_app(settings.app)
+    app = load_app(settings, runs_nodes=False)
     seconds = time.monotonic() - began - starvation.read()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return app, seconds > SLOW_IMPORT_SECONDS and peak < LARGEST_SPARE_BYTES
@@ -100,7 +102,14 @@ class _Child:
 
     def serve(self, coordinator: str, server: WSGIServer | None) -> None:
         settings, post, store = self._settings, self._post, self._store
-        member = Member(coordinator, "coordinator", list(self._app.plans))
+        allowed = settings.allowed_webhooks
+        ticker = Ticker(
+            store, declarations(self._app.schedules, self._app.plans | self._app.waiting, allowed)
+        )
+        graphs = list(self._app.plans)
+        member = Member(
+            coordinator, "coordinator", graphs, schedules=ticker.digests, webhook_prefixes=allowed
+        )
         stepper = RunStepper(
             store,
             self._app.plans,
@@ -122,26 +131,27 @@ class _Child:
         )
         try:
             if post.number == MAIN:
-                self._begin_duties(member, server)
+                self._begin_duties(member, ticker, server)
             threading.Thread(target=self._obey, name="link", daemon=True).start()
             restart.when_ready(self._app.missing_parts, self._ask_for_successor)
             inbox.serve()
         finally:
             self._end_duties()
 
-    def _begin_duties(self, member: Member, server: WSGIServer | None) -> None:
+    def _begin_duties(self, member: Member, ticker: Ticker, server: WSGIServer | None) -> None:
         store, duties, stopping = self._store, self._duties, self._stopping
         if self._post.first:
             # Clients may submit to the graphs that wait, too.
             store.register(replace(member, graphs=[*self._app.plans, *self._app.waiting]))
             for warning in store.warnings():
                 log.warning(warning)
+            ticker.declare(starting=True)
         membership = Membership(store, member)
         duties.callback(lambda: membership.leave(retire=not self._replaced))
         if self._metrics:
             self._metrics.collect(self._app.plans)
         REGISTRY.register(FleetCollector(store))
-        sweeper = Sweeper(store, self._broker, stopping)
+        sweeper = Sweeper(store, self._broker, ticker, stopping)
         store.watch_due(lambda: sweeper.sweep_within(0))
         for name, duty in (
             ("sweeper", sweeper),

@@ -1,4 +1,4 @@
-"""The thread that fires timers, ends leases that ran out, and sends lost messages again."""
+"""The thread that fires timers and schedules, ends leases that ran out, and sends lost messages again."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import threading
 import time
 from typing import Protocol
 
+from ..engine.schedules import Ticker
 from ..logs import log
 from ..process.broker import Broker
 from ..store.roles import Fleet, Scheduler
@@ -24,8 +25,8 @@ class SweptStore(Scheduler, Fleet, Protocol):
 
 
 class Sweeper:
-    def __init__(self, store: SweptStore, broker: Broker, stopping: threading.Event) -> None:
-        self._store, self._broker, self._stopping = store, broker, stopping
+    def __init__(self, store: SweptStore, broker: Broker, ticker: Ticker, stopping: threading.Event) -> None:
+        self._store, self._broker, self._ticker, self._stopping = store, broker, ticker, stopping
         self._outage = Outage(store, stopping)
         self._changed = threading.Condition()
         self._due = 0.0
@@ -70,6 +71,7 @@ class Sweeper:
             self._resend()
         if self._oldest_messages:
             self.sweep_within(self._resend_at - time.monotonic())
+        self._ticker.serve(sweep)
 
     def _resend(self) -> None:
         oldest, self._oldest_messages = self._oldest_messages, {}

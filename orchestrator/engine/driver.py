@@ -7,7 +7,7 @@ import os
 import secrets
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -17,13 +17,16 @@ from ..execution.runtime import Runtime
 from ..graph.plan import Plan
 from ..logs import log
 from ..protocol.records import DEFAULT_RETENTION_SECONDS, Dispatch, Member
+from ..protocol.schedules import Definition
 from ..store.cache import ValueCache
 from ..store.memory import MemoryStore
 from ..streams import background, django_orm
 from ..streams.isolation import copy_context
 from ..streams.routines import Routine, run_detached, within
 from ..values.codec import Codec
+from .clock import Clock
 from .run_contexts import RunContexts
+from .schedules import Ticker
 from .stepper import RunStepper
 from .task_queue import TaskQueue
 
@@ -57,6 +60,7 @@ class Driver:
         callback_seconds: float | None = None,
         retention_seconds: float = DEFAULT_RETENTION_SECONDS,
         context: contextvars.Context | None = None,
+        schedules: Sequence[Definition] = (),
     ) -> None:
         self.plans = {name: _keeping_objects(plan, store) for name, plan in plans.items()}
         self.causes: dict[str, BaseException] = {}
@@ -77,10 +81,15 @@ class Driver:
         self._changed = threading.Condition(self._lock)
         self._tasks = TaskQueue()
         self._woken = self._closed = False
-        self._idle_routines = self._advancing = self._taken = 0
+        self._idle_routines = self._advancing = self._taken = self._wakes = 0
         self._next_sweep: background.ScheduledCall | None = None
-        store.register(Member(self._id, "coordinator", self._graphs))
+        self._slots, self._ticker, self._listed_at = slots, Ticker(store, schedules), 0.0
+        self._member = Member(self._id, "coordinator", self._graphs, schedules=self._ticker.digests)
+        store.register(self._member)
+        self._ticker.declare(starting=True)
         self._unsubscribers = [store.watch_inbox(self._wake), store.watch_due(partial(self._sweep_in, 0))]
+        if isinstance(store.clock, Clock):
+            self._unsubscribers.append(store.clock._watch(self._settle))
         if not private:
             self._wake()
             self._sweep_in(0)
@@ -103,6 +112,7 @@ class Driver:
     def _wake(self) -> None:
         with self._lock:
             self._woken = True
+            self._wakes += 1
             self._start_routine_if_needed()
 
     def _start_routine_if_needed(self) -> None:
@@ -132,6 +142,7 @@ class Driver:
                     self._free_slots -= 1
                     self._taken += 1
                 else:
+                    self._changed.notify_all()
                     break
                 self._start_routine_if_needed()
             if task:
@@ -193,10 +204,31 @@ class Driver:
                 self._next_sweep.cancel()
             self._next_sweep = None if self._closed else background.after(seconds, self._sweep)
 
-    def _sweep(self) -> None:
+    def _settle(self, timeout: float) -> float | None:
+        """Wait until nothing runs and nothing is due. Gives the seconds until something may be."""
+
+        def idle() -> bool:
+            return self._closed or (
+                self._free_slots == self._slots and not self._idle_routines and not self._advancing
+            )
+
+        deadline = time.monotonic() + timeout
+        while True:
+            with self._lock:
+                if not self._changed.wait_for(idle, deadline - time.monotonic()):
+                    raise TimeoutError(
+                        f"The clock cannot go on, since nodes are still running after {timeout:g} s."
+                    )
+                wakes = self._wakes
+            due = self._sweep()
+            with self._lock:
+                if idle() and wakes == self._wakes and due != 0:
+                    return due
+
+    def _sweep(self) -> float | None:
         with self._lock:
             if self._closed:
-                return
+                return None
             if self._next_sweep:
                 self._next_sweep.cancel()
             self._advancing += 1
@@ -205,6 +237,13 @@ class Driver:
         try:
             sweep = self._store.sweep()
             due = sweep.next_due
+            if (
+                self._member.schedules
+                and (now := self._store.now()) > self._listed_at + self._store.lease_seconds
+            ):
+                self._store.register(self._member)
+                self._listed_at = now
+            self._ticker.serve(sweep)
             if not self._tasks:  # Otherwise the overdue tasks may simply be waiting for a slot here.
                 sent = [task for queue in sweep.stale_queues for task in self._store.resend(queue, None)]
         except StoreUnavailable as error:
@@ -219,6 +258,7 @@ class Driver:
             self._sweep_in(TICK_SECONDS if due is None else min(max(due, 0.001), TICK_SECONDS))
         elif due is not None and due < self._store.lease_seconds / 2:
             self._sweep_in(max(due, 0.001))
+        return due
 
 
 def _keeping_objects(plan: Plan, store: MemoryStore) -> Plan:

@@ -8,7 +8,6 @@ from contextlib import suppress
 
 from ..errors import (
     OrchestratorError,
-    RunConflict,
     RunFailed,
     StoreUnavailable,
     UnreadableRecord,
@@ -18,6 +17,7 @@ from ..execution import tracing
 from ..execution.runtime import Runtime
 from ..graph.plan import Plan
 from ..logs import log
+from ..planner import endings
 from ..planner.planner import plan_transition
 from ..protocol.events import EventRecord
 from ..protocol.format import read, write
@@ -65,13 +65,11 @@ class RunStepper:
         run, store, began = lease.run, self._store, time.time_ns()
         owner = owner_key(lease.connection_epoch, run.id, run.graph, run.thread)
         reads = StoreReads(store, lease, self._cache, owner, self._runtime, self._callback_seconds, watch)
+        waiting = False
         try:
             transition = plan_transition(self._plans[run.graph], lease, reads, self._retention)
             commit = transition.commit
-            for request_id, fork in transition.forks.items():
-                if store.submit(fork).verdict == "conflict":
-                    taken = RunConflict(f"There is a run {fork.run_id!r} already. Give the fork another id.")
-                    commit.replies[request_id] = write(Reply(error_to_json(taken)))
+            waiting = bool(transition.summary.waiting and not commit.start)
             # Handlers run before the commit, so a caller who has the result knows that they have run.
             self._handlers.dispatch(transition)
             tracing.transition(run.graph, run.id, transition.run_spec, transition.summary.step, began)
@@ -90,7 +88,7 @@ class RunStepper:
             commit = self.give_up(lease, RunFailed(f"Orchestrator could not advance the run: {error!r}"))
         if commit.stranded or run.stranded:
             log_change(run, commit.stranded)
-        if commit.status is not Status.RUNNING and (run.thread is None or commit.status is Status.PAUSED):
+        if waiting or commit.status is Status.PAUSED or (commit.status.finished and run.thread is None):
             self._cache.forget(owner)
         return commit
 
@@ -102,12 +100,14 @@ class RunStepper:
         for message in lease.messages:
             if message.spec is None and (request_id := request_id_of(message.text)):
                 commit.replies[request_id] = write(Reply(error_to_json(error)))
+        summary = Summary(announced=commit.status.finished)
+        with suppress(UnreadableRecord):
+            summary = read(Summary, lease.run.summary or "")
         if not commit.status.finished:
-            summary = Summary()
-            with suppress(UnreadableRecord):
-                summary = read(Summary, lease.run.summary or "")
-            summary.error = error_to_json(error)
-            commit.status, commit.summary = Status.FAILED, write(summary)
+            summary.error, commit.status = error_to_json(error), Status.FAILED
             data = {"error": summary.error["error"], "message": error.args[0]}
             commit.log.append(EventRecord("run_failed", data=data).text())
+        endings.announce(lease, summary, commit, {})
+        if commit.outbox or not lease.run.status.finished:
+            commit.summary = write(summary)
         return commit

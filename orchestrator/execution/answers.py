@@ -8,6 +8,9 @@ that point. A deploy or live data may change the calls of the next attempt, so a
 3. if it has no key, the latest answer that was asked for from the same place and position in the same code,
    provided that the questions differ only in timestamps and ids, or else that nothing has been deployed.
 
+Questions, sleeps and signals each have answers of their own. A signal's name is its key. A sleep's length
+is its question, but may be computed from the time, so it need not be equal. See `_of_same_sleep`.
+
 A call with no question at all, in a node that has `ctx.saved`, fetches the latest answer.
 
 If there is none, the call waits. An attempt reads each answer once, so a repeated call waits again.
@@ -23,7 +26,7 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 from ..lazy import cached_property
-from ..protocol.messages import TaskSpec, WaitPoint
+from ..protocol.messages import TaskSpec, WaitKind, WaitPoint
 from ..values.codec import Tree, dumps
 from ..values.trees import digest
 from .fingerprint import Fingerprint, outline
@@ -52,35 +55,36 @@ class Answers:
         self.points = [*spec.points, *[None] * (len(spec.answers) - len(spec.points))]
         """The wait point of each answer, or None if format 1 asked the question."""
         self.calls = 0
-        """How many calls the attempt has made, which was the position in format 1."""
+        """How many questions the attempt has asked, which was the position in format 1."""
         self._logged_questions = logged_questions
         self._has_saved = spec.saved is not None
         self._lock = threading.Lock()
         self._read: set[int] = set()
-        self._read_by_position: dict[str, int] = {}
+        self._read_by_position: dict[tuple[WaitKind, str], int] = {}
         """The answers that a call with another question took, by the digest of their own question."""
         self._positions: dict[str, int] = {}
 
-    def take(self, key: str | None, question: Tree, caller: Fingerprint) -> Match:
+    def take(self, key: str | None, question: Tree, caller: Fingerprint, kind: WaitKind) -> Match:
         """Find a call's answer, and count it as read."""
         with self._lock:
             position = self._positions.get(caller.place, 0)
-            point = WaitPoint(key, _digest(question), *caller, position)
-            keyed, equal = self._next_unread("key", key), self._next_unread("question", point.question_digest)
+            point = WaitPoint(key, _digest(question), *caller, position, kind=kind)
+            keyed, equal = self._next_unread(kind, "key", key), self._next_unread(kind, point.question_digest)
             # An answer of format 1 could have no key, and is older than any answer that has one.
             ordinal = equal if keyed is None or (equal is not None and not self.points[equal]) else keyed
-            misread = self._read_by_position.get(point.question_digest) if ordinal is None else None
+            misread = self._read_by_position.get((kind, point.question_digest)) if ordinal is None else None
             if ordinal is None and misread is None:
                 ordinal = self._at_position(point, question)
             self._positions[caller.place] = position + 1
-            self.calls += 1
+            self.calls += kind == "question"
             if ordinal is not None:
                 self._mark_read(ordinal)
             return Match(point, ordinal, misread)
 
-    def unread(self) -> list[int]:
-        """The ordinals of the answers that no call has taken."""
-        return [ordinal for ordinal in range(len(self.points)) if ordinal not in self._read]
+    def unread(self, kind: WaitKind = "question") -> list[int]:
+        """The ordinals of the answers of this kind that no call has taken."""
+        kinds = (point.kind if point else "question" for point in self.points)
+        return [ordinal for ordinal, its in enumerate(kinds) if its == kind and ordinal not in self._read]
 
     @cached_property
     def old_questions(self) -> Mapping[int, Tree]:
@@ -121,9 +125,10 @@ class Answers:
 
     def _at_position(self, point: WaitPoint, question: Tree) -> int | None:
         """The answer of a call whose question has changed since it was asked."""
-        if (ordinal := self._of_same_call(point, question)) is not None:
+        ordinal = self._of_same_sleep(point) if point.kind == "sleep" else self._of_same_call(point, question)
+        if ordinal is not None:
             asked = owner.question_digest if (owner := self.points[ordinal]) else ""
-        elif self.calls < len(self.points) and self.points[self.calls] is None:
+        elif point.kind == "question" and self.calls < len(self.points) and self.points[self.calls] is None:
             # Format 1 kept no fingerprint, so the question may differ only as a timestamp or an id would.
             ordinal, old = self.calls, self.old_questions.get(self.calls, question)
             if outline(dumps(_sorted(old))) != outline(dumps(_sorted(question))):
@@ -133,20 +138,29 @@ class Answers:
             return None
         if ordinal in self._read:
             return None
-        self._read_by_position[asked] = ordinal
+        self._read_by_position[point.kind, asked] = ordinal
         return ordinal
 
     def _of_same_call(self, point: WaitPoint, question: Tree) -> int | None:
         if point.key is not None:
             return None
         # Only the latest answer counts. An earlier one was for an item that has since left the node's list.
-        if found := self._index["position", point.place, point.position]:
+        if found := self._index["question", point.place, point.position]:
             asked = self.points[found[-1]]
             same = asked and (asked.wording == point.wording or asked.source == point.source)
             return found[-1] if same else None
         # A node may see from `ctx.saved` that it has asked, and fetch the answer with an empty call.
-        latest = self.points[-1] if question is None and self._has_saved and self.points else None
-        return len(self.points) - 1 if latest and latest.code == point.code else None
+        for ordinal in reversed(range(len(self.points) if question is None and self._has_saved else 0)):
+            if (latest := self.points[ordinal]) is None or latest.kind == "question":
+                return ordinal if latest and latest.code == point.code else None
+        return None
+
+    def _of_same_sleep(self, point: WaitPoint) -> int | None:
+        """The sleep from the same place and position or, if the node's code has changed, the next one."""
+        if found := self._index["sleep", point.place, point.position]:
+            return found[-1]
+        unread = ((ordinal, self.points[ordinal]) for ordinal in self.unread("sleep"))
+        return next((ordinal for ordinal, slept in unread if slept and slept.code != point.code), None)
 
     @cached_property
     def _index(self) -> defaultdict[tuple[object, ...], deque[int]]:
@@ -154,10 +168,10 @@ class Answers:
         index: defaultdict[tuple[object, ...], deque[int]] = defaultdict(deque)
         for ordinal, point in enumerate(self.points):
             if point and point.key is not None:
-                index["key", point.key].append(ordinal)
+                index[point.kind, "key", point.key].append(ordinal)
             elif point:
-                index["question", point.question_digest].append(ordinal)
-                index["position", point.place, point.position].append(ordinal)
+                index[point.kind, point.question_digest].append(ordinal)
+                index[point.kind, point.place, point.position].append(ordinal)
             elif ordinal in self.old_questions:
                 index["question", _digest(self.old_questions[ordinal])].append(ordinal)
         return index

@@ -7,35 +7,30 @@ import inspect
 import math
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import AsyncExitStack, ExitStack, suppress
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
-from pydantic.json_schema import GenerateJsonSchema
-
-from ..errors import GraphError, InvalidInput
+from ..errors import GraphError
 from ..graph.plan import show_path
 from ..lazy import cached_property
 from ..protocol.events import EventRecord
 from ..protocol.expressions import Stored, ValueExpr
 from ..protocol.ids import ValueId
-from ..protocol.messages import InterruptRecord, TaskSpec
+from ..protocol.messages import TaskSpec
 from ..protocol.options import options_at
 from ..streams.iterators import running_loop
 from ..values.codec import Codec, Tree
-from ..values.serializers import adapter_of
-from ..values.trees import classes_in, digest, same
+from ..values.trees import classes_in, digest
 from .answers import Answers
-from .fingerprint import Fingerprint, fingerprint
 from .meter import Meter
 from .resources import Resource
+from .waits import Asked, Waits
 
 if TYPE_CHECKING:
     from .runtime import Runtime
 
 T = TypeVar("T")
-
-MAX_WAIT_SECONDS = 100 * 366 * 24 * 3600
-"""The longest timeout of an interrupt. A much later deadline could not be shown as a date."""
 
 
 class RetryTask(BaseException):
@@ -50,14 +45,6 @@ class RetryTask(BaseException):
             raise ValueError(f"RetryTask needs a delay of 0 seconds or more, not {delay!r}.")
         super().__init__(delay)
         self.delay, self.carry = delay, carry
-
-
-class Asked(BaseException):
-    """What `ctx.interrupt` raises while its question has no answer. `info` is the question."""
-
-    def __init__(self, info: Any, question: InterruptRecord) -> None:
-        super().__init__(info)
-        self.info, self.question = info, question
 
 
 class ContextBackend(Protocol):
@@ -129,18 +116,23 @@ class Context:
         """The id of the run."""
         self.thread = spec.thread
         """The id of the run's thread, or None if the run is not a turn of a thread."""
+        self.tenant = spec.tenant
+        """The run's tenant, or None."""
+        self.labels = dict(spec.labels)
+        """The run's labels."""
+        self.tick = None if spec.tick is None else datetime.fromtimestamp(spec.tick, UTC)
+        """If a schedule started the run, the time for which it did, however late the run is."""
         self.node = show_path(spec.path)
         """The node's path, such as `sub/model`."""
         self.step = spec.step
         """The number of the step, in the node's own graph."""
         self.attempt = spec.attempt - spec.extra_starts
-        """The number of this attempt, from 1. A retry, a crash or an answered interrupt begins another.
+        """The number of this attempt, from 1. A retry, a crash or the end of a wait begins another.
 
         A start that only pipelining brought about does not count here, though it does in the run's events.
         """
         self._spec, self._codec, self._runtime, self._backend = spec, codec, runtime, backend
-        self._answered: dict[int, Callable[[], Asked]] = {}
-        """For each answer that has been read, how to ask the question of the call that read it."""
+        self._answered: dict[int, Callable[..., Asked]] = {}
         self._resources: dict[Resource[Any], Any] = {}
         self._recorded: dict[frozenset[str], ValueId] = {}
         """For `TaskSpec.recorded`, the id of one record of `once` for each set of classes."""
@@ -229,48 +221,34 @@ class Context:
         With a `key`, the answer goes to the call that has that key, whatever its `info` is by then. Without
         one, it goes to a call with an equal `info`, or else to the same call of unchanged code.
         """
-        if timeout is not None and not (
-            isinstance(timeout, int | float) and 0 <= timeout <= MAX_WAIT_SECONDS
-        ):
-            raise ValueError(
-                f"An interrupt needs a timeout of 0 seconds or more, up to 100 years, not {timeout!r}. "
-                "Leave it out to wait for ever."
-            )
-        if not isinstance(key, str | None):
-            raise TypeError(f"An interrupt's key must be a string, not {key!r:.80}.")
-        codec, answers = self._codec, self._backend.answers
-        typed = codec if type is Any else Codec([*codec.types, type])
-        question, fallback = codec.encode(info), typed.encode(default, type)
-        code = fingerprint(question, self, self._backend.own_objects()) if key is None else Fingerprint()
-        point, ordinal, misread = answers.take(key, question, code)
+        return self._waits.interrupt(info, type, timeout, default, save, key)
 
-        def ask(ordinal: int = len(self._spec.answers), refusal: str | None = None) -> Asked:
-            schema, by_name = _schema(type, by_alias=True), _schema(type, by_alias=False)
-            record = InterruptRecord(
-                info=question,
-                ordinal=ordinal,
-                point=point,
-                schema=schema,
-                schema_by_name=None if by_name == schema else by_name,
-                timeout=timeout,
-                default=fallback,
-                saved=codec.encode(save),
-                refusal=refusal,
-            )
-            return Asked(info, record)
+    def sleep(self, duration: float | timedelta | datetime) -> None:
+        """Wait for some seconds or a timedelta, or until an aware datetime, without holding a worker.
 
-        if ordinal is None:
-            raise ask() if misread is None else self._answered[misread]()
-        self._answered[ordinal] = ask
-        answer, asked = self._spec.answers[ordinal], answers.points[ordinal]
-        # Format 1 did not record whether the deadline had passed.
-        if asked.expired if asked else timeout is not None and same(answer, fallback):
-            return default if same(answer, fallback) else typed.decode(answer, lenient=True)
-        try:
-            return typed.decode(typed.coerce(answer, type))
-        except InvalidInput as error:  # A validator refused what the schema let through.
-            refusal = str(error)
-        raise ask(ordinal, refusal)
+        As at an interrupt, the call ends the attempt, and the node later runs again from its top. The call
+        then returns at once, so its first call fixes the deadline. An async node calls it without `await`.
+        """
+        self._waits.sleep(duration)
+
+    def receive(
+        self,
+        name: str,
+        *,
+        type: Any = Any,
+        timeout: float | timedelta | datetime | None = None,
+        default: Any = None,
+    ) -> Any:
+        """Wait for the next signal of this name from `run.signal`, and return it validated as a `type`.
+
+        The wait works as `sleep` does, and the call gets the same signal in every later attempt. After
+        `timeout` it returns `default`. A signal that is not a valid `type` is passed over.
+        """
+        return self._waits.receive(name, type, timeout, default)
+
+    @property
+    def _waits(self) -> Waits:
+        return Waits(self, self._spec, self._codec, self._backend, self._answered)
 
     def unread_questions(self, key: str) -> list[Any]:
         """The `info` of each question with this key whose answer this attempt has not read, oldest first.
@@ -391,20 +369,6 @@ class Context:
             stack.push_async_exit(await_)
         else:
             stack.push(wait)
-
-
-def _schema(answer_type: Any, *, by_alias: bool) -> dict[str, Any] | None:
-    """The JSON schema against which a coordinator checks an answer, without running the node."""
-    if answer_type is Any:
-        return None
-    return adapter_of(answer_type).json_schema(by_alias=by_alias, schema_generator=_Lenient)
-
-
-class _Lenient(GenerateJsonSchema):
-    """Lets anything pass for a class that has no JSON schema, such as an array. The node checks it."""
-
-    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> dict[str, Any]:
-        return {}
 
 
 def _return_type(fn: Callable[[], Any]) -> Any:

@@ -333,7 +333,7 @@ class NodeInvocation:
         if self.handlers and not node.call.gives_stream:
             self.handlers.value("on_end", self._state_tree(version) if spec.on_state else tree)
         self.entries.append(attempt_event("node_finished", spec))
-        return Outcome("done", output, version)
+        return Outcome("done", output, version, unread_signals=self.answers.unread("signal"))
 
     def _output(self, tree: Tree) -> ValueExpr:
         spec, text = self._attempt.spec, dumps(tree)

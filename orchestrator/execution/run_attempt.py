@@ -25,11 +25,12 @@ from ..store.cache import StoredValues
 from ..streams import django_orm
 from ..streams.routines import Routine, run_detached
 from .attempt import Attempt, Stopped
-from .context import Asked, RetryTask
+from .context import RetryTask
 from .invocation import Deferred, NodeInvocation
 from .resolved_node import ResolvedNode
 from .runtime import Runtime
 from .time_limit import TimeLimit
+from .waits import Asked
 
 _VALUE_ERRORS = (
     errors.BudgetExceeded,

@@ -23,6 +23,9 @@ class CallOptions(TypedDict, total=False):
     timeout: float | None
     """Seconds for the whole run."""
     run_id: str | None
+    tenant: str | None
+    labels: Mapping[str, str] | None
+    priority: int | None
     handlers: Sequence[Any]
     resources: Mapping[Any, Any] | None
     """What to hand to nodes in place of each `@resource`."""
@@ -41,8 +44,8 @@ class Runnable(ABC, Generic[In, Out]):
         Every call takes the same keyword arguments. `options` is a dict that every node reads as
         `ctx.options`, and `node_options` holds such dicts by node path, such as `sub/model`. `max_steps`
         replaces the graph's own maximum, and `timeout` is the seconds that the whole run may take. `run_id`
-        names the run. `handlers` observe this call alone, and `resources` gives objects to use in place of
-        `@resource` functions.
+        names the run, and `tenant`, `labels` and `priority` are as for `client.submit`. `handlers` observe
+        this call alone, and `resources` gives objects to use in place of `@resource` functions.
         """
         return self._result(input, False, _checked(options))
 

@@ -16,7 +16,7 @@ Schema = dict[str, Any]
 _MASK = "**********"
 
 
-def check_answer(interrupt: InterruptRecord, answer: Tree) -> None:
+def check_answer(interrupt: InterruptRecord, answer: Tree, subject: str) -> None:
     """Raise `InvalidInput` if the answer has the wrong shape. The node itself validates the rest."""
     if interrupt.schema is None:
         return
@@ -30,9 +30,7 @@ def check_answer(interrupt: InterruptRecord, answer: Tree) -> None:
     if all(errors):
         field = ".".join(map(str, errors[0].absolute_path))
         where = f" at {field!r}" if field else ""
-        raise InvalidInput(
-            f"The answer to {interrupt.node!r} is invalid{where}: {errors[0].message}", node=interrupt.node
-        )
+        raise InvalidInput(f"{subject} is invalid{where}: {errors[0].message}", node=interrupt.node)
 
 
 def for_log(interrupt: InterruptRecord, answer: Tree) -> Tree:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from ..graph.plan import Plan, show_path
 from ..protocol.actions import Advance
@@ -18,8 +17,6 @@ from ..values.codec import Tree
 from ..values.trees import digest
 from . import answers, tasks
 from .transition import NeedsCommit, Transition
-
-T = TypeVar("T")
 
 
 def all_open(transition: Transition, ids: Sequence[str] | None = None) -> dict[str, InterruptRecord]:
@@ -74,7 +71,7 @@ def settle(
         withdraw(transition, interrupt.id)
         data = {"id": interrupt.id, "answer": answers.for_log(interrupt, value), "by": by}
         _log(transition, "interrupt_answered", interrupt, {**data, "expired": True} if expired else data)
-        _restart_step_counts(transition, parent_of(interrupt.task) if interrupt.task else interrupt.scope)
+        restart_step_counts(transition, parent_of(interrupt.task) if interrupt.task else interrupt.scope)
         if interrupt.task is None:
             if scope := transition.scope(interrupt.scope):
                 scope.held_by.remove(interrupt.id)
@@ -84,16 +81,9 @@ def settle(
             if point := interrupt.point:
                 point.expired = expired
                 point.question = None if point.key is None else transition.put(interrupt.info)
-            spec.answers = _with_item(spec.answers, interrupt.ordinal, value)
-            spec.points = _with_item(spec.points, interrupt.ordinal, point)
             spec.interrupt, spec.saved = None, interrupt.saved
             transition.head.live_tasks += 1
-            tasks.next_attempt(transition, spec)
-
-
-def _with_item(items: Sequence[T | None], index: int, item: T) -> list[T | None]:
-    """A copy of the list with `item` at `index`, which replaces an answer that the node refused."""
-    return [*items[:index], *[None] * (index - len(items)), item, *items[index + 1 :]]
+            tasks.answer(transition, spec, interrupt, value)
 
 
 def withdraw(transition: Transition, name: InterruptId) -> None:
@@ -124,8 +114,8 @@ def _log(transition: Transition, kind: str, interrupt: InterruptRecord, data: Tr
     transition.commit.log.append(event.text())
 
 
-def _restart_step_counts(transition: Transition, scope_id: ScopeId) -> None:
-    """`max_steps` guards against a loop that nobody is watching, so an answer starts the count anew."""
+def restart_step_counts(transition: Transition, scope_id: ScopeId) -> None:
+    """`max_steps` guards against a loop that nobody watches, so an answer or a signal restarts the count."""
     while True:
         if scope := transition.scope(scope_id):
             scope.counted_from = scope.step - bool(scope.running)

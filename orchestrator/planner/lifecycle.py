@@ -3,22 +3,64 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 from ..errors import ConcatError, InvalidInput, OrchestratorError, RunCancelled, RunTimedOut, error_to_json
 from ..graph.lookups import ROOT_LAYER
 from ..graph.plan import START, show_path
-from ..protocol.actions import Advance, Succeed
+from ..protocol.actions import Advance, BeginRun, Succeed
 from ..protocol.expressions import Inline, Stored, ValueExpr
 from ..protocol.format import write
 from ..protocol.ids import INPUT_TASK, TOP_SCOPE, ValueId
-from ..protocol.messages import Request
+from ..protocol.messages import Request, RunSpec, Waiting
 from ..protocol.records import Status, Timer
 from ..protocol.scopes import Scope
+from ..protocol.summaries import RunSummary
 from ..values.codec import Tree
 from ..values.merge import next_turn, refuse_unknown_fields
 from ..values.patches import diff
-from . import dag, history, output, scopes, state, tasks
+from . import dag, endings, history, output, scopes, state, tasks
 from .transition import GraphEvent, Transition
+
+
+def submitted(transition: Transition, spec: RunSpec) -> None:
+    """Act on the run's first message. Unless it is delayed, a turn now waits to be admitted to its thread."""
+    head, run = transition.head, transition.lease.run
+    head.spec, head.starts = spec, spec.start if spec.delay is None else run.created + spec.delay
+    if head.starts is not None:
+        wait_for_start(transition)
+        return
+    set_timeout(transition, transition.lease.now - run.created)
+    if run.thread is None:
+        admit(transition)
+
+
+def wait_for_start(transition: Transition) -> None:
+    starts = transition.head.starts
+    assert starts is not None
+    transition.summary.waiting = [Waiting("delay", until=starts)]
+    transition.commit.timers["start"] = Timer(max(starts - transition.lease.now, 0), write(Request("start")))
+
+
+def end_delay(transition: Transition) -> None:
+    if transition.head.starts is None:
+        return
+    transition.head.starts = transition.commit.timers["start"] = None
+    transition.summary.waiting = []
+    set_timeout(transition)
+    if transition.lease.run.thread is None:
+        admit(transition)
+    else:
+        transition.commit.join_thread = "cancel" if transition.run_spec.supersedes else "enqueue"
+
+
+def admit(transition: Transition) -> None:
+    """Begin the run. On a thread, this happens when the run's turn has come."""
+    transition.head.begun = True
+    transition.push(BeginRun(TOP_SCOPE))
+    if not transition.status.finished:
+        transition.commit.status = Status.RUNNING
+        transition.log("run_started")
 
 
 def begin(transition: Transition) -> None:
@@ -59,7 +101,8 @@ def enter_top_graph(transition: Transition, input: ValueExpr | None) -> None:
         return next_turn(carried, given, plan.state_type, codec)
 
     if input is not None and not plan.on_state and not update:
-        valid = transition.call("The input's validation", (), lambda: codec.coerce(given, plan.input_type))
+        declared = RunSummary if transition.run_spec.follows and plan.input_type is Any else plan.input_type
+        valid = transition.call("The input's validation", (), lambda: codec.coerce(given, declared))
         input = transition.put(valid) if diff(given, valid) else input
     if plan.state_type is None:
         scopes.enter(transition, Scope(), input, None)
@@ -90,6 +133,8 @@ def succeed(transition: Transition, action: Succeed) -> None:
         output.bind(transition, value)
     summary.result, summary.state, summary.step = result, action.state, action.step
     transition.graph_events.append(GraphEvent("end", (), value))
+    if transition.head.kept_signals:
+        transition.log("signals_unread", {"count": transition.head.kept_signals})
     _end(transition, Status.SUCCEEDED)
 
 
@@ -107,6 +152,10 @@ def cancel(transition: Transition, why: str) -> None:
     transition.head.suspended = False
     if transition.status != Status.CANCELLED:  # Or a client has ended the run, and only the rest was left.
         _end(transition, Status.CANCELLED)
+
+
+def announce_ending(transition: Transition) -> None:
+    endings.announce(transition.lease, transition.summary, transition.commit, transition.run_spec.trace)
 
 
 def set_timeout(transition: Transition, elapsed: float = 0) -> None:

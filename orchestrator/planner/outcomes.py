@@ -12,7 +12,7 @@ from ..protocol.ids import INPUT_TASK, TOP_SCOPE
 from ..protocol.messages import Outcome, TaskSpec
 from ..protocol.scopes import Result
 from ..values.trees import digest
-from . import interrupts, provisional, scopes, stranding, tasks
+from . import interrupts, provisional, scopes, stranding, tasks, waits
 from .transition import GraphEvent, Transition
 
 MAX_CRASHES_ALONE = 3
@@ -52,6 +52,8 @@ def apply(transition: Transition, action: ApplyOutcome) -> None:
 def _done(transition: Transition, spec: TaskSpec, outcome: Outcome) -> None:
     tasks.remove(transition, spec.task)
     transition.head.live_tasks -= 1
+    if outcome.unread_signals:
+        waits.give_back(transition, spec, outcome.unread_signals)
     if spec.reports_open:
         provisional.close_stream(transition.streams(spec.domain), spec.task)
     if spec.task != INPUT_TASK:
@@ -106,7 +108,10 @@ def _run_again(transition: Transition, spec: TaskSpec, outcome: Outcome) -> None
     """For an attempt that neither finished nor failed: arrange the next, now or later."""
     if outcome.kind == "asked":
         assert outcome.interrupt
-        interrupts.open_for_task(transition, spec, outcome.interrupt)
+        if (point := outcome.interrupt.point) and point.kind != "question":
+            waits.begin(transition, spec, outcome.interrupt)
+        else:
+            interrupts.open_for_task(transition, spec, outcome.interrupt)
     elif outcome.kind == "again":
         spec.carry = outcome.carry
         tasks.postpone(transition, spec, outcome.delay)

@@ -7,18 +7,18 @@ from contextlib import suppress
 
 from ..errors import IncompatibleGraph, OrchestratorError
 from ..graph.plan import Plan
-from ..protocol.actions import ApplyOutcome, BeginRun, StartNode, Succeed
+from ..protocol.actions import ApplyOutcome, StartNode, Succeed
 from ..protocol.format import read
 from ..protocol.ids import TOP_SCOPE
 from ..protocol.messages import Outcome, TaskSpec
 from ..protocol.records import InboxMessage, Lease, Status
-from . import deploys, each, lifecycle, pipelining, requests, stranding
+from . import deploys, each, lifecycle, pipelining, requests, stranding, waits
 from .perform import perform, perform_pending
 from .transition import GraphEvent, PlannerReads, Transition
 
 
 def plan_transition(plan: Plan, lease: Lease, reads: PlannerReads, retention: float) -> Transition:
-    """Act on a lease's messages. The caller submits the transition's `forks`, then writes its `commit`."""
+    """Act on a lease's messages. The caller writes the transition's `commit`."""
     transition = Transition.begin(plan, lease, reads)
     was_suspended, incompatible = transition.head.suspended, None
     if transition.head.shape != plan.shape and transition.status != Status.SUCCEEDED:
@@ -61,7 +61,7 @@ def _take(transition: Transition, message: InboxMessage, incompatible: Incompati
     if message.spec is not None:
         _take_outcome(transition, read(TaskSpec, message.spec), _outcome_of(message), incompatible is None)
     elif message.kind == "admitted":
-        _admit(transition)
+        _admit_turn(transition)
     elif message.kind == "superseded":
         transition.head.superseded = True
         if not transition.status.finished:
@@ -69,11 +69,8 @@ def _take(transition: Transition, message: InboxMessage, incompatible: Incompati
     elif request := requests.read_or_refuse(transition, message.text):
         if request.spec is None:
             requests.handle(transition, request, incompatible)
-            return
-        transition.head.spec = request.spec
-        lifecycle.set_timeout(transition, transition.lease.now - transition.lease.run.created)
-        if transition.lease.run.thread is None:
-            _admit(transition)
+        else:
+            lifecycle.submitted(transition, request.spec)
 
 
 def _outcome_of(message: InboxMessage) -> Outcome:
@@ -92,14 +89,9 @@ def _take_outcome(transition: Transition, spec: TaskSpec, outcome: Outcome, comp
         transition.push(ApplyOutcome(spec.task, spec.attempt_id, outcome))
 
 
-def _admit(transition: Transition) -> None:
-    """Begin the run. On a thread, this happens when the run's turn has come."""
-    transition.head.begun = True
-    transition.push(BeginRun(TOP_SCOPE))
-    if not transition.status.finished:
-        transition.commit.status = Status.RUNNING
-        transition.log("run_started")
-    elif transition.lease.thread and transition.run_spec.input is not None:
+def _admit_turn(transition: Transition) -> None:
+    lifecycle.admit(transition)
+    if transition.status.finished and transition.lease.thread and transition.run_spec.input is not None:
         # The turn was cancelled while it was queued, but its input still belongs in the thread's state.
         # So go as far as the first tasks.
         with suppress(OrchestratorError):
@@ -129,7 +121,11 @@ def _update_summary_and_thread(transition: Transition, retention: float) -> None
         summary.step, summary.state = top.step, top.state
     if lease.thread and summary.state not in (None, lease.thread.state):
         commit.thread_state = summary.state
-    if transition.status.finished and head.begun:
+    if transition.waits_changed:
+        summary.waiting = waits.oldest(transition)
+    if transition.status.finished:
+        lifecycle.announce_ending(transition)
+    if transition.status.finished and (head.begun or head.starts is not None):
         if head.expires is None:
             head.expires = lease.now + retention
             commit.hold_thread = False if lease.thread else None

@@ -20,9 +20,9 @@ from ..protocol.actions import ApplyOutcome
 from ..protocol.format import read, write
 from ..protocol.ids import INPUT_TASK, TOP_SCOPE, ChildId, InterruptId, TaskId
 from ..protocol.messages import InterruptRecord, Reply, Request, request_id_of
-from ..protocol.records import InboxMessage, Status, Timer
+from ..protocol.records import InboxMessage, Outgoing, Status, Timer
 from ..values.codec import Tree
-from . import deploys, history, interrupts, lifecycle, provisional, rewrite, stranding, tasks
+from . import deploys, history, interrupts, lifecycle, provisional, rewrite, stranding, tasks, waits
 from .answers import check_answer
 from .transition import Transition
 
@@ -56,7 +56,7 @@ def handle(transition: Transition, request: Request, incompatible: IncompatibleG
     """`incompatible` is why the deployed graph cannot advance the run, if it cannot."""
     if request.id is not None:
         try:
-            if incompatible and request.kind not in ("cancel", "fork"):
+            if incompatible and request.kind not in ("cancel", "fork", "signal"):
                 raise incompatible
             reply = Reply(settled=_FROM_CLIENTS[request.kind](transition, request) or [])
         except (StoreUnavailable, UnreadableRecord):
@@ -64,6 +64,8 @@ def handle(transition: Transition, request: Request, incompatible: IncompatibleG
         except OrchestratorError as error:
             reply = Reply(error_to_json(error))
         transition.commit.replies[request.id] = write(reply)
+        if request.kind == "signal":  # It is kept in any case, but only code that fits can be given it.
+            handle(transition, Request("deliver", target=request.target), incompatible)
     elif request.kind == "cancelled":
         if transition.status == Status.CANCELLED:  # Or else an earlier transition has retried the run.
             lifecycle.cancel(transition, "cancelled")
@@ -80,12 +82,13 @@ def _resume(transition: Transition, request: Request) -> list[InterruptId]:
     waiting = interrupts.all_open(transition, list(request.answers) or None)
     name = repr(transition.lease.run.id)
     if not transition.head.open_interrupts and not transition.head.suspended:
-        raise NotPaused(f"Run {name} is {transition.status}, and has no open interrupt.")
+        hint = " No resume ends a sleep or a wait for a signal." if transition.summary.waiting else ""
+        raise NotPaused(f"Run {name} is {transition.status}, and has no open interrupt.{hint}")
     if request.state and transition.status != Status.PAUSED:
         raise NotPaused(f"Run {name} still has running tasks. Its state can be replaced once it is paused.")
     answers = _answers(transition, request, waiting)
     for interrupt, value in answers:
-        check_answer(interrupt, value)
+        check_answer(interrupt, value, f"The answer to {interrupt.node!r}")
     if request.state:
         version = top.state if (top := transition.scope(TOP_SCOPE)) else None
         rewrite.rewrite_run(
@@ -152,7 +155,8 @@ def _retry(transition: Transition, request: Request) -> None:
         _refuse_if_finished(transition)
     if not run.status.finished or not transition.status.finished:
         raise RunConflict(f"Run {run.id!r} is {run.status}. Only a failed or cancelled run can be retried.")
-    if run.thread is not None:
+    delayed = transition.head.starts is not None
+    if run.thread is not None and not delayed:
         if transition.head.superseded or thread is None or thread.last_turn != run.id:
             raise RunConflict(
                 f"Run {run.id!r} cannot be retried: a later turn has superseded it on its thread."
@@ -163,10 +167,15 @@ def _retry(transition: Transition, request: Request) -> None:
     specs = transition.tasks()
     if any(spec.task == INPUT_TASK for spec in specs):
         raise RunConflict(f"Run {run.id!r} cannot be retried: its input stream was cut short.")
+    lifecycle.announce_ending(transition)  # It may have ended in this very transition.
     transition.summary.error = transition.head.expires = None
-    transition.commit.status = Status.RUNNING
+    transition.summary.announced = False
+    transition.commit.status = Status.PENDING if delayed else Status.RUNNING
     transition.log("run_resumed")
     # The store dropped the run's timers when it ended, and took it off the list of interrupted runs.
+    if delayed:
+        lifecycle.wait_for_start(transition)
+        return
     lifecycle.set_timeout(transition)
     for interrupt in interrupts.all_open(transition).values():
         interrupts.store(transition, interrupt)
@@ -176,7 +185,7 @@ def _retry(transition: Transition, request: Request) -> None:
         if isinstance(action, ApplyOutcome) and action.outcome.kind != "opened"
     }
     for spec in specs:
-        if spec.interrupt or spec.task in reported or transition.specs[spec.task] is None:
+        if spec.interrupt or spec.wait or spec.task in reported or transition.specs[spec.task] is None:
             continue
         if spec.provisional:
             streams = transition.streams(spec.domain)
@@ -186,17 +195,29 @@ def _retry(transition: Transition, request: Request) -> None:
         provisional.retract(transition, spec)
         spec.failures = spec.crashes = spec.crashes_alone = 0
         tasks.next_attempt(transition, spec)
+    for spec in specs:
+        waits.go_on(transition, spec)
 
 
 def _fork(transition: Transition, request: Request) -> None:
     scope = history.top_scope_at(transition, request.step)
     deploys.check_fork(transition, scope, keeps_state=not request.state)
-    transition.forks[request.id or ""] = rewrite.fork(transition, request, scope)
+    taken = RunConflict(f"There is a run {request.target!r} already. Give the fork another id.")
+    fork = rewrite.fork(transition, request, scope)
+    transition.commit.outbox.append(Outgoing(fork, request.id, write(Reply(error_to_json(taken)))))
+
+
+def _signal(transition: Transition, request: Request) -> None:
+    if not waits.is_repeat(transition, request):
+        _refuse_if_finished(transition)
+        waits.keep(transition, request)
 
 
 def _task_due(transition: Transition, request: Request) -> None:
     for spec in transition.tasks([TaskId(ChildId(request.target))]):
-        if not spec.attempt_id and not spec.interrupt:
+        if spec.wait:
+            waits.time_out(transition, spec)
+        elif not spec.attempt_id and not spec.interrupt:
             tasks.next_attempt(transition, spec)
 
 
@@ -228,8 +249,11 @@ _FROM_CLIENTS: dict[str, Callable[[Transition, Request], list[InterruptId] | Non
     "cancel": _cancel,
     "retry": _retry,
     "fork": _fork,
+    "signal": _signal,
 }
 _FROM_TIMERS: dict[str, Callable[[Transition, Request], None]] = {
+    "start": lambda transition, _: lifecycle.end_delay(transition),
+    "deliver": lambda transition, request: waits.deliver(transition, request.target),
     "due": _task_due,
     "expired": _interrupt_expired,
     "evict": _evict,

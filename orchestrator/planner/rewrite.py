@@ -20,6 +20,7 @@ from ..protocol.ids import ValueId
 from ..protocol.messages import Request
 from ..protocol.records import THREAD_VALUE, Submission, Value
 from ..protocol.scopes import NodeRecord, Result, Scope
+from ..protocol.tenants import space_of
 from ..values.codec import Tree, dumps
 from ..values.merge import refuse_unknown_fields
 from ..values.patches import Patch, diff
@@ -146,9 +147,11 @@ def fork(transition: Transition, request: Request, scope: Scope) -> Submission:
         node.output = node.output and expressions.renamed(node.output, copied)
     options = copied(stored) if (stored := transition.run_spec.stored_options) else None
     spec = replace(transition.run_spec, uid=uid, input=None, update=None, fork=scope, stored_options=options)
-    return Submission(
-        request.target, transition.lease.run.graph, uid, write(Request("submit", spec=spec)), values
-    )
+    text = write(Request("submit", spec=replace(spec, delay=None, start=None)))
+    run = transition.lease.run
+    thread = run.attributes.forked_from if run.thread is None else [space_of(run.id, run.graph), run.thread]
+    attributes = replace(run.attributes, parent=run.id, forked_from=thread, then=None, webhook=None)
+    return Submission(request.target, run.graph, uid, text, values, attributes=attributes)
 
 
 def _rewritten_nodes(scope: Scope, by_user: bool) -> list[NodeRecord]:

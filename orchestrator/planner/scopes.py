@@ -14,7 +14,7 @@ from ..protocol.ids import TOP_SCOPE, ChildId, ScopeId, TaskId, ValueId, item_id
 from ..protocol.messages import TaskSpec
 from ..protocol.scopes import NodeRecord, Result, Scope
 from ..values.codec import Tree
-from . import buckets, dag, edges, interrupts, pregel, provisional, state, tasks
+from . import buckets, dag, edges, interrupts, pregel, provisional, state, tasks, waits
 from .transition import GraphEvent, Transition
 
 
@@ -121,6 +121,8 @@ def abandon(transition: Transition, child: ChildId) -> None:
     if scope is None:
         for spec in transition.tasks([TaskId(child)]):
             provisional.retract(transition, spec)
+            if spec.wait:
+                waits.withdraw(transition, spec)
             if spec.interrupt:
                 interrupts.withdraw(transition, spec.interrupt)
             else:

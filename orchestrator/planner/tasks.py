@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import TypeVar
+
 from ..graph.lookups import policy_of
 from ..protocol.events import attempt_event
 from ..protocol.expressions import ValueExpr
 from ..protocol.format import write
 from ..protocol.ids import INPUT_TASK, TaskId, new_attempt_id
 from ..protocol.limit_names import stored_limit_name
-from ..protocol.messages import Request, TaskSpec
+from ..protocol.messages import InterruptRecord, Request, TaskSpec
 from ..protocol.options import options_at
 from ..protocol.records import LimitSpec, TaskStart, Timer
 from ..protocol.scopes import Scope
+from ..values.codec import Tree
 from .transition import Transition
+
+T = TypeVar("T")
 
 
 def new_spec(
     transition: Transition, scope: Scope, task: TaskId, path: list[str], input: ValueExpr | None, step: int
 ) -> TaskSpec:
-    run = transition.run_spec
+    run, attributes = transition.run_spec, transition.lease.run.attributes
     return TaskSpec(
         task=task,
         uid=run.uid,
@@ -32,6 +38,9 @@ def new_spec(
         options=options_at(path, run.options, run.node_options),
         stored_options=run.stored_options,
         trace=run.trace,
+        tenant=attributes.tenant,
+        labels=attributes.labels,
+        tick=attributes.tick,
     )
 
 
@@ -74,6 +83,18 @@ def postpone(transition: Transition, spec: TaskSpec, delay: float) -> None:
 def next_attempt(transition: Transition, spec: TaskSpec, *, urgent: bool = False) -> None:
     spec.attempt += 1
     dispatch(transition, spec, urgent=urgent)
+
+
+def answer(transition: Transition, spec: TaskSpec, asked: InterruptRecord, value: Tree) -> None:
+    """Run a task again, with an answer for the call at which it has waited."""
+    spec.answers = _with_item(spec.answers, asked.ordinal, value)
+    spec.points = _with_item(spec.points, asked.ordinal, asked.point)
+    next_attempt(transition, spec)
+
+
+def _with_item(items: Sequence[T | None], index: int, item: T) -> list[T | None]:
+    """A copy of the list with `item` at `index`, which replaces an answer that the node refused."""
+    return [*items[:index], *[None] * (index - len(items)), item, *items[index + 1 :]]
 
 
 def remove(transition: Transition, task: TaskId) -> None:

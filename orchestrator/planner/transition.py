@@ -24,7 +24,7 @@ from ..protocol.expressions import INLINE_BYTES, Chunks, Inline, Picked, Stored,
 from ..protocol.format import read, write
 from ..protocol.ids import TOP_SCOPE, ChildId, ScopeId, TaskId, ValueId
 from ..protocol.messages import RunSpec, Summary, TaskSpec
-from ..protocol.records import HOT_RECORDS, THREAD_VALUE, Commit, Lease, Status, Submission, TaskStart, Value
+from ..protocol.records import HOT_RECORDS, THREAD_VALUE, Commit, Lease, Status, TaskStart, Value
 from ..protocol.scopes import Bucket, Result, Scope
 from ..values.codec import Tree, dumps
 from ..values.trees import digest
@@ -90,8 +90,7 @@ class Transition:
         """For each `Each`, the results that have arrived and are not yet counted in its sizes."""
         self.actions_done = 0
         self.graph_events: list[GraphEvent] = []
-        self.forks: dict[str, Submission] = {}
-        """The runs to submit, by the id of the request for each."""
+        self.waits_changed = False
         self.dirty_domains: dict[ScopeId, None] = {}
         """An ordered set of the domains whose pipelining must be worked out again."""
         self.wanted: dict[TaskId, TaskSpec] = {}

@@ -6,7 +6,7 @@ import importlib
 import importlib.util
 import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -17,6 +17,9 @@ from ..graph.compiled import CompiledGraph
 from ..graph.missing_part import MissingPart, allowing_missing_parts, missing_parts_in
 from ..graph.plan import DEFAULT_QUEUE, Plan
 from ..logs import log
+from ..protocol.schedules import Schedule
+from . import webhooks
+from .settings import Settings
 
 
 class App(NamedTuple):
@@ -27,10 +30,16 @@ class App(NamedTuple):
     waiting: dict[str, Plan]
     """The graphs that have a missing part."""
     missing_parts: list[MissingPart]
+    schedules: list[Schedule]
 
 
-def load_app(app: str | None) -> App:
-    """Like `load_plans`, but a graph with a part that cannot be built yet is set aside and logged."""
+def load_app(settings: Settings, *, runs_nodes: bool = True) -> App:
+    """A graph with a part that cannot be built yet is set aside and logged.
+
+    Only a process that `runs_nodes` needs the secret of webhooks.
+    """
+    app, prefixes = settings.app, settings.allowed_webhooks
+    keys = webhooks.signing_keys(settings.webhook_secret) if prefixes and runs_nodes else []
     with allowing_missing_parts() as missing_parts:
         try:
             plans = load_plans(app)
@@ -42,7 +51,17 @@ def load_app(app: str | None) -> App:
     for part in missing_parts:
         graphs = [name for name, plan in waiting.items() if part in missing_parts_in(plan)]
         log.warning("graphs wait for a missing part", graphs=graphs, reason=part.reason)
-    return App({name: plan for name, plan in plans.items() if name not in waiting}, waiting, missing_parts)
+    ready = {name: plan for name, plan in plans.items() if name not in waiting}
+    schedules = [value for _, value in _top_level(app or "") if type(value) is Schedule]
+    return App(ready | webhooks.delivery_plans(prefixes, keys), waiting, missing_parts, schedules)
+
+
+def _top_level(app: str) -> Iterator[tuple[str, Any]]:
+    """The module's variables, and the graphs that its schedules name."""
+    for variable, value in list(vars(_import(app)).items()):
+        yield variable, value
+        if type(value) is Schedule:
+            yield from ((f"{variable}.graph", value.graph), (f"{variable}.then", value.then))
 
 
 def load_graphs(app: str | None) -> dict[str, CompiledGraph[Any, Any]]:
@@ -51,7 +70,7 @@ def load_graphs(app: str | None) -> dict[str, CompiledGraph[Any, Any]]:
         raise OrchestratorError("Name the module that has your graphs, with -A or ORCHESTRATOR_APP.")
     graphs: dict[str, CompiledGraph[Any, Any]] = {}
     holders: dict[str, tuple[str, object]] = {}
-    for variable, value in list(vars(_import(app)).items()):
+    for variable, value in _top_level(app):
         # Asking the type leaves lazy proxies, such as a web framework's `request`, untouched.
         graph = value.as_node() if hasattr(type(value), "as_node") else value
         if not issubclass(type(graph), CompiledGraph) or graph.name is None:

@@ -40,6 +40,12 @@ class Settings(BaseSettings):
     queues: str = Field("default", pattern=r"[^\s,]", description="The queues to serve, comma-separated.")
     pool: Literal["threads", "prefork"] = Field("threads", description="What a worker runs tasks in.")
     task_events: bool = Field(True, description="Whether workers send the task events that Flower shows.")
+    webhook_prefixes: str | None = Field(
+        None, repr=False, description="The URL prefixes to which webhooks may go, comma-separated."
+    )
+    webhook_secret: str | None = Field(
+        None, repr=False, description="The secret with which workers sign webhooks, or several."
+    )
     metrics_port: int | None = Field(
         None, ge=0, le=65535, description="The port for /metrics, /healthz and /readyz. Without one, none."
     )
@@ -63,6 +69,10 @@ class Settings(BaseSettings):
     @property
     def url(self) -> str:
         return self.redis_url or DEFAULT_REDIS_URL
+
+    @property
+    def allowed_webhooks(self) -> tuple[str, ...]:
+        return tuple((self.webhook_prefixes or "").replace(",", " ").split())
 
     def environment(self) -> dict[str, str]:
         """The variables that give another process these settings."""

@@ -8,6 +8,8 @@ from functools import lru_cache
 
 from .format import read, write
 
+MAX_LABELS = 32
+
 MAX_PRIORITY = 100
 """A priority is a whole number that is at most this far from 0."""
 

@@ -47,6 +47,10 @@ class Head:
     output: dict[str, ValueExpr] = field(default_factory=dict)
     """The single-source expressions whose chunks are the output of a streaming run, each under a name."""
     stranding: Stranding | None = None
+    starts: float | None = None
+    """When the run's delay ends, for as long as it has not."""
+    kept_signals: int = 0
+    """How many signals are in the run's mailbox."""
 
 
 @dataclass

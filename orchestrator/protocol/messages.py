@@ -38,6 +38,17 @@ class RunSpec:
     """Set for a fork that has not begun: the top scope to start from."""
     trace: dict[str, str] = field(default_factory=dict)
     """The trace context, which is passed on to every task."""
+    delay: float | None = None
+    """Seconds from the submission to the run's start."""
+    start: float | None = None
+    """The same as a time since the epoch."""
+    supersedes: bool = False
+    """The run is a delayed turn, and joins its thread with `if_busy="cancel"`."""
+    follows: bool = False
+    """The run was started by `then=`, so its input is a `RunSummary` as plain JSON."""
+
+
+WaitKind = Literal["question", "sleep", "signal"]
 
 
 @dataclass
@@ -63,6 +74,38 @@ class WaitPoint:
     """The question itself, if the call has a key. The planner adds it along with the answer."""
     expired: bool = False
     """The deadline passed, so the answer is the call's default."""
+    kind: WaitKind = "question"
+    """A signal's name is the `key`."""
+    signal: ValueExpr | None = None
+    """The signal that the call was given. It is kept here, since an answer would have to be inline."""
+    deadline: float | None = None
+    """When the wait for that signal would have ended."""
+
+
+@dataclass
+class InterruptRecord:
+    """An open interrupt. A task that sleeps or waits for a signal is described in the same way."""
+
+    id: InterruptId = InterruptId("")
+    node: str = ""
+    step: int = 0
+    info: Tree = None
+    task: TaskId | None = None
+    """None for `interrupt_before` and `interrupt_after`, which hold up `scope` and take no answer."""
+    scope: ScopeId = TOP_SCOPE
+    ordinal: int = 0
+    """The index that the answer will have in `TaskSpec.answers`."""
+    point: WaitPoint | None = None
+    schema: dict[str, Any] | None = None
+    """The JSON schema of the answer's type."""
+    schema_by_name: dict[str, Any] | None = None
+    """The same with the fields' names in place of their aliases, if that makes a difference."""
+    timeout: float | None = None
+    deadline: float | None = None
+    default: Tree = None
+    saved: Tree = None
+    refusal: str | None = None
+    """Why the node refused the previous answer."""
 
 
 @dataclass
@@ -115,7 +158,7 @@ class TaskSpec:
     handed_back: int = 0
     """How often a worker has returned the task, because it lacks the node or is of an older release."""
     answers: list[Tree] = field(default_factory=list)
-    """The answers to the task's interrupts, in the order in which those were opened."""
+    """The answers to the task's interrupts and other waits, in the order in which those began."""
     points: list[WaitPoint | None] = field(default_factory=list)
     """The call that each of `answers` belongs to. It is None, or absent, if format 1 asked the question."""
     carry: Tree = None
@@ -126,6 +169,12 @@ class TaskSpec:
     """Records of `ctx.once` with users' classes, one for each set of classes. New code must read them."""
     interrupt: InterruptId | None = stored_as("asking", None)
     """The open interrupt that the task waits for."""
+    wait: InterruptRecord | None = None
+    """The sleep or the signal that the task waits for."""
+    tenant: str | None = None
+    labels: dict[str, str] = field(default_factory=dict)
+    tick: float | None = None
+    """These three are the run's `Attributes`."""
 
     @property
     def alone(self) -> bool:
@@ -133,38 +182,12 @@ class TaskSpec:
         return self.crashes >= 2
 
 
-@dataclass
-class InterruptRecord:
-    """An open interrupt."""
-
-    id: InterruptId = InterruptId("")
-    node: str = ""
-    step: int = 0
-    info: Tree = None
-    task: TaskId | None = None
-    """None for `interrupt_before` and `interrupt_after`, which hold up `scope` and take no answer."""
-    scope: ScopeId = TOP_SCOPE
-    ordinal: int = 0
-    """The index that the answer will have in `TaskSpec.answers`."""
-    point: WaitPoint | None = None
-    schema: dict[str, Any] | None = None
-    """The JSON schema of the answer's type."""
-    schema_by_name: dict[str, Any] | None = None
-    """The same with the fields' names in place of their aliases, if that makes a difference."""
-    timeout: float | None = None
-    deadline: float | None = None
-    default: Tree = None
-    saved: Tree = None
-    refusal: str | None = None
-    """Why the node refused the previous answer."""
-
-
 OutcomeKind = Literal[
     "opened",  # The task's stream has begun. Only this kind does not end the attempt.
     "done",
     "failed",
     "again",  # The node raised `RetryTask`.
-    "asked",  # The node stopped at `ctx.interrupt`.
+    "asked",  # The node stopped at `ctx.interrupt`, `ctx.sleep` or `ctx.receive`.
     "deferred",  # The task is provisional, and cannot go on until it is confirmed.
     "starved",  # The task is provisional, and the producer of its input failed.
     "unknown",  # The worker lacks the node, or cannot read the task.
@@ -191,6 +214,8 @@ class Outcome:
     """See `TaskSpec.recorded`."""
     log_start: int = 0
     """For a stream that has opened, a position in the log just before its chunks."""
+    unread_signals: list[int] = field(default_factory=list)
+    """The ordinals of the signals that the task was given, and that its last attempt did not receive."""
 
 
 @dataclass
@@ -204,7 +229,10 @@ class Request:
         "cancel",
         "retry",
         "fork",
+        "signal",
         "wake",
+        "start",
+        "deliver",
         "due",
         "expired",
         "evict",
@@ -214,9 +242,9 @@ class Request:
     id: str | None = None
     spec: RunSpec | None = stored_as("job", None)
     target: str = ""
-    """The id of the task, the interrupt or the new run that the request is about."""
+    """The id of the task, the interrupt or the new run that the request is about, or a signal's name."""
     value: list[Tree] = field(default_factory=list)
-    """An answer that names no interrupt. The list has one item or none, since None is a valid answer."""
+    """A signal, or an answer that names no interrupt. There is one item or none, since None is a value."""
     answers: dict[str, Tree] = field(default_factory=dict)
     seen: list[str] = field(default_factory=list)
     """The ids of the interrupts that the client believes are open."""
@@ -226,12 +254,27 @@ class Request:
     seconds: float | None = None
     by: str | None = None
     """Who gave the answers, as the client states it."""
+    signal_id: str | None = None
 
 
 @dataclass
 class Reply:
     error: ErrorJson | None = None
     settled: list[InterruptId] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """Something other than a person's answer that a run is waiting for."""
+
+    kind: Literal["delay", "sleep", "signal"] = "delay"
+    """Whether it is the `delay` of `submit`, a call of `ctx.sleep` or a call of `ctx.receive`."""
+    node: str | None = None
+    """The path of the node that waits."""
+    name: str | None = None
+    """The name of the signal."""
+    until: float | None = None
+    """When the wait ends at the latest, in seconds since the epoch. None if it has no timeout."""
 
 
 @dataclass
@@ -245,6 +288,10 @@ class Summary:
     """Why the run failed or, if it succeeded, why its chunks do not join into one value."""
     void: list[str] = field(default_factory=list)
     """The names that `Head.output` once had, and whose chunks were retracted."""
+    waiting: list[Waiting] = field(default_factory=list)
+    """The oldest few of the run's waits."""
+    announced: bool = False
+    """The run's `then` and `webhook` have been started for its latest ending."""
 
 
 def request_id_of(text: str) -> str | None:

@@ -167,6 +167,9 @@ class Submitter(StoreBase, Protocol):
         The thread goes last, so a call that is cut short leaves it whole, with fewer of its oldest runs.
         """
 
+    def delete_attached(self, prefix: str) -> None:
+        """Remove the keys that others, such as `RedisFiles`, keep beside the store for a tenant."""
+
 
 class Scheduler(StoreBase, Protocol):
     """What a coordinator needs to advance runs, and to act on what falls due."""

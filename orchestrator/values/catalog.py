@@ -30,6 +30,9 @@ C = TypeVar("C", bound=type)
 _Unwrapped = Iterable[tuple[Any, tuple[Any, ...]]]
 _PYDANTIC = "pydantic:"
 
+BUILT_IN: list[type] = []
+"""Orchestrator's own classes that any graph may be given. Their tags have a module, so no user's changes."""
+
 
 def register_type(cls: C) -> C:
     """Let instances of `cls` be stored where no annotation names the class: as `Any`, or in place of a base.
@@ -65,6 +68,7 @@ class Catalog:
         declared, registered = list(reachable(types)), list(reachable(REGISTERED[: self.registered]))
         self._add(declared)
         self._add(registered)
+        self._add(_built_in(*BUILT_IN), qualified=True)
         # Most graphs have no serializers, and looking for their places would triple the time of a compile.
         annotated = any(
             metadata and is_serializer(hint, metadata) for hint, metadata in declared + registered
@@ -85,7 +89,7 @@ class Catalog:
         """
         return self._unnamed.get(cls) or Serializer(cls)
 
-    def _add(self, hints: _Unwrapped) -> None:
+    def _add(self, hints: _Unwrapped, *, qualified: bool = False) -> None:
         namesakes: dict[str, list[type]] = {}
         for cls, hint in _storable(hints):
             if cls not in self._unnamed:
@@ -93,7 +97,7 @@ class Catalog:
                 namesakes.setdefault(short_tag(cls), []).append(cls)
         taken = set(map(short_tag, self.tags))
         for name, group in namesakes.items():
-            collides = name in taken or len(set(map(_module_of, group))) > 1
+            collides = qualified or name in taken or len(set(map(_module_of, group))) > 1
             for cls in group:
                 full = f"{_module_of(cls)}:{name}"
                 tag = stem = full if collides else name
@@ -104,6 +108,11 @@ class Catalog:
                 self.tags[cls] = tag
                 self.classes[tag] = cls
                 self.classes.setdefault(full, cls)
+
+
+@cache
+def _built_in(*classes: type) -> _Unwrapped:
+    return list(reachable(classes))
 
 
 def short_tag(cls: Any) -> str:

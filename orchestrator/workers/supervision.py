@@ -77,7 +77,7 @@ def _serve_suspects() -> None:
     supervision = Supervision(None, None)
     with closing(open_store(settings)) as store:
         runner = TaskRunner(
-            store, load_app(settings.app).plans, worker=worker, supervisor=supervision, batched=True
+            store, load_app(settings).plans, worker=worker, supervisor=supervision, batched=True
         )
         tracing.export("worker")
         with closing(runner):

@@ -65,7 +65,7 @@ class Worker(worker.Worker):  # type: ignore[misc]
         # Celery warns against running as root because a pickled message could run anything. Our messages are
         # JSON.
         warnings.filterwarnings("ignore", category=SecurityWarning)
-        self._plans, _, self._missing_parts = load_app(settings.app)
+        self._plans, _, self._missing_parts, _ = load_app(settings)
         django_orm.close_connections()  # The children of a prefork pool would share those of the import.
         tracing.export("worker")
         check_server(settings, CONTROL_PATTERN)  # Fail at once, and do not retry for ever.

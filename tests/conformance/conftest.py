@@ -8,6 +8,7 @@ import pytest
 from support import probe
 from support.backend import SINGLE, UNSERVED, Backend, graphs_of
 from support.cluster import TESTS, Cluster
+from support.receiver import SECRET, receiving
 
 from orchestrator import AlreadyFinished, Client, Status
 from orchestrator.process.loading import queues_of
@@ -30,13 +31,20 @@ def fresh_probe(probe_folder):
 
 
 @pytest.fixture(scope="session")
-def shared_cluster(request, redis_url, probe_folder):
+def receiver():
+    with receiving() as receiver:
+        yield receiver
+
+
+@pytest.fixture(scope="session")
+def shared_cluster(request, redis_url, probe_folder, receiver):
     """A coordinator and two workers that serve the graphs of every collected module of this folder."""
     here = os.path.dirname(__file__)
     modules = {item.module for item in request.session.items if str(item.path.parent) == here}
     plans = [graph.plan for module in modules for graph in graphs_of(module)]
     queues = [queue for queue in queues_of(plans) if queue not in (SINGLE, UNSERVED)]
     env = {"CONFORMANCE_MODULES": " ".join(sorted(module.__name__ for module in modules))}
+    env |= {"ORCHESTRATOR_WEBHOOK_PREFIXES": receiver.prefix, "ORCHESTRATOR_WEBHOOK_SECRET": SECRET}
     with Cluster("support.conformance_app", redis_url, "conformance", env=env, cwd=TESTS.parent) as cluster:
         cluster.add_coordinator(wait=False)
         cluster.add_worker(SLOTS, queues, wait=False)
@@ -75,7 +83,11 @@ _graphs_of = cache(graphs_of)
 @contextmanager
 def _backend(request, slots):
     if request.param == "local":
-        with Client.local(*_graphs_of(request.module), slots=slots) as client, _tidied(client):
+        webhooks = {
+            "webhook_prefixes": [request.getfixturevalue("receiver").prefix],
+            "webhook_secret": SECRET,
+        }
+        with Client.local(*_graphs_of(request.module), slots=slots, **webhooks) as client, _tidied(client):
             yield Backend(client)
         return
     cluster = request.getfixturevalue("shared_cluster")
@@ -91,6 +103,8 @@ def _backend(request, slots):
 def _tidied(client):
     """Cancel what a test leaves running, so that it takes no slot from the next."""
     yield
+    for schedule in client.schedules():
+        client.schedule(schedule.name, tenant=schedule.tenant).delete()
     for status in (Status.PENDING, Status.RUNNING):
         for summary in client.runs(status=status):
             with suppress(AlreadyFinished):

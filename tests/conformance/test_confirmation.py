@@ -56,16 +56,16 @@ WAITS = {
 ASYNC_ONLY = {"aonce", "aresource"}
 
 NEEDS_NO_WAIT = {
-    "are the same however the task started": "run_id graph thread node step attempt options",
+    "are the same however it started": "run_id graph thread node step attempt options tenant labels tick",
     "are empty until a confirmed attempt has ended": "carry saved unread_questions",
-    "ends the attempt, with an outcome that the planner keeps until the task is confirmed": "interrupt",
+    "end the attempt, with an outcome that is kept until the task is confirmed": "interrupt sleep receive",
     "reads a turn that is over": "turn_events",
     "are about this attempt alone": "cancelled emit log wait",
 }
 
 
 def test_every_member_of_the_context_waits_for_confirmation_or_has_a_reason_not_to():
-    members = {name for name in dir(testing.context()) if not name.startswith("_")} - {"emitted"}
+    members = {name for name in dir(testing.context()) if not name.startswith("_")} - {"emitted", "slept"}
     assert sorted(members) == sorted([*WAITS, *" ".join(NEEDS_NO_WAIT.values()).split()]), (
         "If a new member's effect outlasts the attempt, or it reads what earlier tasks may change, have it "
         "call the backend's wait_until_confirmed() and add it to WAITS. Otherwise add it to NEEDS_NO_WAIT."

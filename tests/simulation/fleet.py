@@ -9,6 +9,7 @@ from simulation.scheduler import Process
 
 from orchestrator import StoreUnavailable
 from orchestrator.coordinator.sweeper import Sweeper
+from orchestrator.engine.schedules import Ticker
 from orchestrator.engine.stepper import RunStepper
 from orchestrator.execution.attempt import Stopped, send_report
 from orchestrator.execution.runner import TaskRunner
@@ -80,7 +81,8 @@ class Fleet:
         self._coordinators.append(process := self.process("coordinator"))
         process.stepper = RunStepper(process.store, self._plans, callback_seconds=None)
         process.replace = self._add_coordinator
-        sweeper = Sweeper(process.store, self, SimpleNamespace(is_set=bool, wait=self.scheduler.sleep))
+        stopping = SimpleNamespace(is_set=bool, wait=self.scheduler.sleep)
+        sweeper = Sweeper(process.store, self, Ticker(process.store), stopping)
         process.store.watch_due(lambda: sweeper.sweep_within(0))
         self.scheduler.spawn(sweeper.serve, process)
 

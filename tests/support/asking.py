@@ -2,6 +2,7 @@
 
 import pytest
 from support import probe
+from support.cluster import wait_until
 
 from orchestrator import Context, Interrupted
 
@@ -32,3 +33,8 @@ def answered(run, *value, **options):
 def snapshot(run):
     """All that a client can see of a run at rest, to show that a refused request changed nothing."""
     return run.status(), run.interrupts(), run.state(), run.history(), list(run.events())
+
+
+def waiting(run, count=1):
+    """The run's waits, once it has that many."""
+    return wait_until(lambda: len(found := run.summary().waiting) == count and found, probe.PATIENCE)

@@ -79,7 +79,7 @@ class MemoryStore(ForkAware):
             raise ValueError(f"lease_seconds must be more than 0, not {lease_seconds!r}.")
         if window < 1:
             raise ValueError(f"window must be at least 1, not {window!r}.")
-        self.lease_seconds = lease_seconds
+        self.lease_seconds, self.clock = lease_seconds, clock
         self._state = self._open(window, clock)
         self._watch_forks()
 
@@ -144,6 +144,9 @@ class MemoryStore(ForkAware):
             for _, run_id in list(state.by_age.get((None, space, thread), ())):
                 runs.forget(state, state.runs[run_id])
             return True
+
+    def delete_attached(self, prefix: str) -> None:
+        """Only Redis has any."""
 
     # Reading
 

@@ -43,6 +43,7 @@ KINDS: dict[tuple[str, ...], tuple[str, ...]] = {
     ("graph",): ("inbox", "bell", "stranded", "totals"),
     ("space",): ("threads",),
     ("schedule",): ("schedule",),
+    ("tenant",): ("attached",),
     ("tag",): ("tag-runs",),
     ("space", "thread"): ("thread", "turns", "thread-values"),
     ("queue",): ("sent", "overdue"),

@@ -196,6 +196,10 @@ class RedisStore(ForkAware):
             pass
         return bool(reply)
 
+    def delete_attached(self, prefix: str) -> None:
+        while self._call("delete_attached", prefix):
+            pass
+
     # Reading
 
     def run(self, run_id: str) -> RunRecord | None:

@@ -94,7 +94,7 @@ def test_a_run_that_used_every_kind_of_key_leaves_none(request, namespace, serve
             assert store.commit(lease, Commit(Status.CANCELLED, hold_thread=False, retention=retention)) == []
         unseen = {kind for kinds in KINDS.values() for kind in kinds} - seen - kinds_in(client, namespace)
         assert unseen == {  # These have test files of their own.
-            *("staging", "staged", "committing", "inline"),
+            *("staging", "staged", "committing", "inline", "attached"),
             *("quota-lane", "quota-rotation", "quota-tenants", "quota-due"),
         }
         assert store.lease(["g"], 0.01) is None

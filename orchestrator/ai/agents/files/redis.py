@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from orchestrator import Context, GraphError
+from orchestrator.protocol.tenants import prefix_of, scoped
 
 from ...errors import ToolError
 from .backend import Files, check_size
@@ -33,8 +34,8 @@ class RedisFiles:
     """A file backend in Redis, which every worker can reach.
 
     Each run has a tree of files of its own, except that the runs of a thread share one. Sub-agents use their
-    parent's tree. A tree expires `ttl` seconds after its last use. `url` and `namespace` default to the
-    worker's settings, and `ttl` to the time for which finished runs are kept.
+    parent's tree, and tenants share none. A tree expires `ttl` seconds after its last use. `url` and
+    `namespace` default to the worker's settings, and `ttl` to the time for which finished runs are kept.
     """
 
     queue: str | None = None
@@ -48,15 +49,17 @@ class RedisFiles:
 
     def open(self, ctx: Context) -> Files:
         """The files of the task's thread, or of its run if the run has no thread."""
-        return self.of_run(ctx.run_id) if ctx.thread is None else self.of_thread(ctx.graph or "", ctx.thread)
+        if ctx.thread is None:
+            return self.of_run(ctx.run_id)
+        return self.of_thread(ctx.graph or "", ctx.thread, tenant=ctx.tenant)
 
     def of_run(self, run_id: str) -> _Tree:
-        """The files of a run that has no thread, to read, write or `delete` from any process."""
+        """The files of a run with this `id` and no thread, to read, write or `delete` from any process."""
         return self._tree("run", run_id)
 
-    def of_thread(self, graph: str, thread: str) -> _Tree:
+    def of_thread(self, graph: str, thread: str, *, tenant: str | None = None) -> _Tree:
         """The files of the thread `thread` of the graph named `graph`, with the methods of `of_run`."""
-        return self._tree("thread", graph, thread)
+        return self._tree("thread", scoped(tenant, graph), thread)
 
     def close(self) -> None:
         """Close the connections to Redis. The next use opens new ones."""
@@ -65,7 +68,7 @@ class RedisFiles:
         if connection:
             connection[0].close()
 
-    def _tree(self, *owner: str) -> _Tree:
+    def _tree(self, kind: str, scoped_id: str, *more: str) -> _Tree:
         # These are slow to import, and most agents never need them.
         from orchestrator.process.settings import Settings
         from orchestrator.store.redis.primary import primary_of
@@ -78,8 +81,10 @@ class RedisFiles:
                 transport = Transport(primary, min_replicas=replicas, retry_seconds=RETRY_SECONDS, text=False)
                 self._connection = transport, settings
             transport, settings = self._connection
-        name = ":".join(quote(part, safe="", errors="surrogatepass") for part in ("files", *owner))
-        return _Tree(transport, name, math.ceil(settings.retention_seconds * 1000))
+        name = ":".join(
+            quote(part, safe="", errors="surrogatepass") for part in ("files", kind, scoped_id, *more)
+        )
+        return _Tree(transport, name, prefix_of(scoped_id), math.ceil(settings.retention_seconds * 1000))
 
 
 @dataclass(frozen=True)
@@ -88,6 +93,7 @@ class _Tree:
 
     transport: Transport
     name: str
+    tenant_prefix: str
     milliseconds: int
 
     @property
@@ -131,8 +137,9 @@ class _Tree:
     def _put(self, path: str, content: bytes, *expected: str) -> Any:
         check_size(path, len(content))
         key, write_id = self.key, secrets.token_hex(8)
+        attached = self.tenant_prefix and f"{self.transport.prefix()}:store:attached:{self.tenant_prefix}"
         return self.transport.send(
-            (_put_script(), key, self.milliseconds, write_id, path.encode(), content, *expected)
+            (_put_script(), key, self.milliseconds, attached, write_id, path.encode(), content, *expected)
         )[0]
 
     def _use(self, command: str, *arguments: bytes) -> Any:

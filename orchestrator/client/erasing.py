@@ -1,0 +1,24 @@
+"""Removes all of a tenant's data."""
+
+from __future__ import annotations
+
+from ..errors import InvalidId
+from ..protocol.attributes import tag
+from ..protocol.tenants import scoped
+from . import directory, schedules
+from .cancelling import delete_tagged
+from .session import Session, checked_tenant
+
+
+def erase(session: Session, tenant: str) -> None:
+    """Each step can be repeated, so a call that is cut short is simply made again."""
+    if checked_tenant(tenant) is None:
+        raise InvalidId("erase needs the name of a tenant.")
+    store = session.store
+    for record in list(schedules.records(session, tenant)):  # First, so that no run starts meanwhile.
+        store.delete_schedule(record.id)
+    delete_tagged(session, tag("tenant", tenant))
+    for graph in store.graphs():
+        for thread in directory.threads(session, graph, tenant, None):
+            directory.ThreadHandle(session, graph, thread, tenant).delete(forks=False)
+    store.delete_attached(scoped(tenant))

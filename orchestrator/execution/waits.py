@@ -1,0 +1,148 @@
+"""The calls at which a node waits: for a person's answer, for a time, and for a signal.
+
+Each looks for its answer among the task's `Answers`. If there is none, it ends the attempt with `Asked`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from pydantic.json_schema import GenerateJsonSchema
+
+from ..errors import InvalidInput
+from ..protocol.durations import MAX_WAIT_SECONDS, Deadline, deadline_of
+from ..protocol.messages import InterruptRecord, TaskSpec, WaitKind
+from ..values.codec import Codec, Tree
+from ..values.serializers import adapter_of
+from ..values.trees import same
+from .fingerprint import Fingerprint, fingerprint
+
+if TYPE_CHECKING:
+    from .context import ContextBackend
+
+MAX_SIGNAL_NAME_LENGTH = 200
+
+
+class Asked(BaseException):
+    """What `ctx.interrupt` raises while it has no answer, and so does `ctx.receive`.
+
+    `info` is the question, or the name of the signal.
+    """
+
+    def __init__(self, info: Any, question: InterruptRecord) -> None:
+        super().__init__(info)
+        self.info, self.question = info, question
+
+
+@dataclass
+class Waits:
+    context: object
+    spec: TaskSpec
+    codec: Codec
+    backend: ContextBackend
+    answered: dict[int, Callable[..., Asked]]
+    """For each answer that has been read, how to ask the question of the call that read it."""
+
+    def interrupt(
+        self, info: Any, type: Any, timeout: float | None, default: Any, save: Any, key: str | None
+    ) -> Any:
+        if timeout is not None and not (
+            isinstance(timeout, int | float) and 0 <= timeout <= MAX_WAIT_SECONDS
+        ):
+            raise ValueError(
+                f"An interrupt needs a timeout of 0 seconds or more, up to 100 years, not {timeout!r}. "
+                "Leave it out to wait for ever."
+            )
+        if not isinstance(key, str | None):
+            raise TypeError(f"An interrupt's key must be a string, not {key!r:.80}.")
+        codec, typed = self.codec, self._typed(type)
+        question, fallback = codec.encode(info), typed.encode(default, type)
+
+        def record() -> InterruptRecord:
+            return _for_type(type, info=question, timeout=timeout, default=fallback, saved=codec.encode(save))
+
+        ordinal = self._take("question", key, question, info, record)
+        answer, asked = self.spec.answers[ordinal], self.backend.answers.points[ordinal]
+        # Format 1 did not record whether the deadline had passed.
+        if asked.expired if asked else timeout is not None and same(answer, fallback):
+            return default if same(answer, fallback) else typed.decode(answer, lenient=True)
+        return self._validated(answer, typed, type, ordinal)
+
+    def sleep(self, duration: object) -> None:
+        seconds, time = deadline_of(duration, "ctx.sleep")
+        record = None if seconds == 0 else lambda: InterruptRecord(timeout=seconds, deadline=time)
+        self._take("sleep", None, [None if seconds is None else float(seconds), time], duration, record)
+
+    def receive(self, name: str, type: Any, timeout: object, default: Any) -> Any:
+        check_signal_name(name)
+        seconds, time = Deadline(None, None) if timeout is None else deadline_of(timeout, "ctx.receive")
+        ordinal = self._take(
+            "signal", name, None, name, lambda: _for_type(type, timeout=seconds, deadline=time)
+        )
+        if (point := self.backend.answers.points[ordinal]) is None or point.signal is None:
+            return default
+        return self._validated(self.backend.evaluate(point.signal), self._typed(type), type, ordinal)
+
+    def _take(
+        self,
+        kind: WaitKind,
+        key: str | None,
+        question: Tree,
+        info: Any,
+        record: Callable[[], InterruptRecord] | None,
+    ) -> int:
+        """The ordinal of the call's answer. With no `record`, the call needs no answer, and may get -1."""
+        code = (
+            fingerprint(question, self.context, self.backend.own_objects()) if key is None else Fingerprint()
+        )
+        point, ordinal, misread = self.backend.answers.take(key, question, code, kind)
+        unused = len(self.spec.answers)
+
+        def ask(ordinal: int = unused, refusal: str | None = None) -> Asked:
+            asked = record() if record else InterruptRecord(timeout=0)
+            return Asked(info, replace(asked, ordinal=ordinal, point=point, refusal=refusal))
+
+        if ordinal is not None:
+            self.answered[ordinal] = ask
+            return ordinal
+        if misread is None and record is None:
+            return -1
+        raise ask() if misread is None else self.answered[misread]()
+
+    def _validated(self, answer: Tree, typed: Codec, type: Any, ordinal: int) -> Any:
+        try:
+            return typed.decode(typed.coerce(answer, type))
+        except InvalidInput as error:  # A validator refused what the schema let through.
+            refusal = str(error)
+        raise self.answered[ordinal](ordinal, refusal)
+
+    def _typed(self, type: Any) -> Codec:
+        return self.codec if type is Any else Codec([*self.codec.types, type])
+
+
+def check_signal_name(name: object) -> None:
+    if not (isinstance(name, str) and 0 < len(name) <= MAX_SIGNAL_NAME_LENGTH):
+        raise InvalidInput(
+            f"A signal's name is a text of 1 to {MAX_SIGNAL_NAME_LENGTH} characters, not {name!r:.80}."
+        )
+
+
+def _for_type(answer_type: Any, **fields: Any) -> InterruptRecord:
+    schema, by_name = _schema(answer_type, by_alias=True), _schema(answer_type, by_alias=False)
+    return InterruptRecord(schema=schema, schema_by_name=None if by_name == schema else by_name, **fields)
+
+
+def _schema(answer_type: Any, *, by_alias: bool) -> dict[str, Any] | None:
+    """The JSON schema against which a coordinator checks an answer, without running the node."""
+    if answer_type is Any:
+        return None
+    return adapter_of(answer_type).json_schema(by_alias=by_alias, schema_generator=_Lenient)
+
+
+class _Lenient(GenerateJsonSchema):
+    """Lets anything pass for a class that has no JSON schema, such as an array. The node checks it."""
+
+    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> dict[str, Any]:
+        return {}

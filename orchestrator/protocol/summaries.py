@@ -1,0 +1,95 @@
+"""`RunSummary`, which a client lists, a follow-up run takes as its input, and a webhook gets."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from ..errors import UnreadableRecord
+from ..values.catalog import BUILT_IN
+from .format import read
+from .messages import ErrorJson, Summary, Waiting
+from .records import RunRecord, Status
+
+WEBHOOK_GRAPH = "orchestrator:webhook"
+"""The graph whose runs deliver webhooks. No user's graph can have such a name."""
+
+
+@dataclass(frozen=True, slots=True)
+class ErrorInfo:
+    """Why a run failed or was cancelled."""
+
+    type: str
+    """The name of the exception's class. If a node raised, this is the node's own exception."""
+    message: str
+    """The exception's text."""
+    node: str | None = None
+    """The path of the node at which it happened, if that is known."""
+
+
+@dataclass(frozen=True, slots=True)
+class RunSummary:
+    """The main facts about a run, as `run.summary()` and `client.runs()` return them."""
+
+    id: str
+    """The run's id."""
+    graph: str
+    """The name of the run's graph."""
+    thread: str | None
+    """The id of the run's thread, or None if the run is not a turn of a thread."""
+    status: Status
+    """The run's status when the summary was read."""
+    created: float
+    """When the run was submitted, in seconds since the epoch."""
+    updated: float
+    """When the run last changed, in seconds since the epoch."""
+    step: int | None
+    """The step that the top graph has reached, or None if the run's record cannot be read."""
+    tenant: str | None = None
+    """The tenant to which the run belongs."""
+    labels: dict[str, str] = field(default_factory=dict, hash=False)
+    """The labels that the run was submitted with, or has inherited."""
+    priority: int = 0
+    """The run's priority within its tenant."""
+    parent: str | None = None
+    """The id of the run that this one is a fork of, follows through `then`, or reports to a webhook."""
+    error: ErrorInfo | None = None
+    """Why the run failed or was cancelled."""
+    waiting: list[Waiting] = field(default_factory=list, hash=False)
+    """The delay, sleeps and signals that the run waits for. Of more than 10, these are the oldest."""
+
+
+BUILT_IN.append(RunSummary)
+
+
+def summarize(run: RunRecord) -> RunSummary:
+    stored = None
+    with suppress(UnreadableRecord):
+        stored = stored_summary(run)
+    own, failed = run.attributes, run.status in (Status.FAILED, Status.CANCELLED)
+    return RunSummary(
+        run.id,
+        run.graph,
+        run.thread,
+        run.status,
+        run.created,
+        run.updated,
+        step=stored.step if stored else None,
+        tenant=own.tenant,
+        labels=dict(own.labels),
+        priority=own.priority,
+        parent=own.parent,
+        error=_info(stored.error) if failed and stored and stored.error else None,
+        waiting=stored.waiting if stored and not run.status.finished else [],
+    )
+
+
+def stored_summary(run: RunRecord) -> Summary:
+    return read(Summary, run.summary, skip_unknown=True) if run.summary else Summary()
+
+
+def _info(error: ErrorJson) -> ErrorInfo:
+    details = error["details"]
+    return ErrorInfo(
+        details.get("type") or error["error"], details.get("message", error["text"]), details.get("node")
+    )
