@@ -8,7 +8,19 @@ from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
 
-from . import agent_turns, redis_cost, replicas, report, scale, slots, startup, steps, streams, tenfold
+from . import (
+    agent_turns,
+    fairness,
+    redis_cost,
+    replicas,
+    report,
+    scale,
+    slots,
+    startup,
+    steps,
+    streams,
+    tenfold,
+)
 from .figures import Figure
 
 PARTS = {
@@ -17,7 +29,7 @@ PARTS = {
         *(steps.celery, steps.temporal, steps.events, steps.in_process, streams.streams, startup.startup),
         *(agent_turns.agent_turns, tenfold.tenfold),
         *(slots.async_nodes, slots.distance, slots.streaming_agents),
-        *(redis_cost.redis_cost, replicas.replicas),
+        *(redis_cost.redis_cost, replicas.replicas, fairness.fairness),
         *(scale.workers, scale.growth, scale.storage, scale.capacity, scale.idle, scale.soak),
     )
 }

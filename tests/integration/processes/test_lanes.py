@@ -5,6 +5,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 import redis
+from support.redis_acl import documented_user
 from support.redis_server import RedisServer
 
 from orchestrator.errors import StoreUnavailable
@@ -138,3 +139,24 @@ def test_a_full_redis_refuses_messages_and_still_gives_them_out(namespace):
             queues.send(dispatch("d", "c~"))
         assert queues.take(3) == ["a", "c", "b"]
         assert queues.keys() == []
+
+
+def test_the_documented_user_may_use_lanes():
+    with RedisServer() as server, redis.from_url(server.url) as admin:
+        admin.execute_command(*documented_user("team", "hunter2"))
+        with opened(server.url.replace("//", "//orchestrator:hunter2@"), "team") as queues:
+            queues.send(dispatch("a", "a~"), dispatch("b", "a~", 1), dispatch("c"), dispatch("d", "a~"))
+            assert (queues.broker.oldest("default"), queues.broker.length("default")) == (1, 4)
+            assert queues.take(4) == ["c", "b", "a", "d"]
+        assert admin.acl_log() == []
+
+
+def test_finding_lost_messages_costs_the_same_for_any_number_of_tenants(namespace):
+    with RedisServer() as server, opened(server.url, namespace) as queues:
+        costs = []
+        for tenants in (2, 2, 2000):  # The first round loads the script.
+            queues.send(*(dispatch("t", f"{number}~") for number in range(tenants)))
+            before = queues.server.info()["total_commands_processed"]
+            assert queues.broker.oldest("default") == 1
+            costs.append(queues.server.info()["total_commands_processed"] - before)
+        assert costs[1] == costs[2]
