@@ -71,6 +71,7 @@ nav:
           - how-to/keep-runs-in-files.md
           - how-to/retry-and-time-out.md
           - how-to/limit-concurrency.md
+          - how-to/share-the-fleet.md
           - how-to/make-side-effects-safe.md
           - how-to/observe-nodes.md
       - Use models and agents:
