@@ -66,11 +66,16 @@ nav:
           - how-to/submit-runs.md
           - how-to/stream-results.md
           - how-to/ask-for-approval.md
+          - how-to/wait-for-a-signal.md
+          - how-to/sleep-and-delay.md
+          - how-to/run-on-a-schedule.md
+          - how-to/act-on-a-runs-end.md
           - how-to/pause-and-fork.md
           - how-to/keep-a-conversation.md
           - how-to/keep-runs-in-files.md
           - how-to/retry-and-time-out.md
           - how-to/limit-concurrency.md
+          - how-to/serve-many-tenants.md
           - how-to/share-the-fleet.md
           - how-to/make-side-effects-safe.md
           - how-to/observe-nodes.md
