@@ -66,13 +66,14 @@ class Codec:
         other._built = _Converters(self._converters().catalog, other._kept)
         return other
 
-    def encode(self, value: Any, declared: Any = Any, reuse: Reuse | None = None) -> Tree:
+    def encode(self, value: Any, declared: Any = Any, reuse: Reuse | None = None, spent: int = 0) -> Tree:
         """The tree of a value, sharing nothing mutable with it.
 
         If `declared` is one of the codec's `types`, the serializers in that annotation are tried first.
         Raises `UnencodableValue` with the path of what would not come back as itself, or `LimitExceeded`.
+        `spent` bytes count towards the limit besides the value's own.
         """
-        return self._converters().encoder.run(value, declared, limits.MAX_STATE_BYTES, reuse)
+        return self._converters().encoder.run(value, declared, limits.MAX_STATE_BYTES, reuse, spent)
 
     def encoded_as(self, items: list[Any], trees: list[Tree]) -> Encoded | None:
         """`trees` with their size, if that is what these items are encoded as in any list. Else None."""

@@ -77,9 +77,10 @@ class Encoder:
         self._by_name = by_name
         self.writers: dict[type, _Writer] = {list: _Walk.items, dict: _Walk.entries}
 
-    def run(self, value: Any, declared: Any, most: int, reuse: Reuse | None = None) -> Tree:
+    def run(self, value: Any, declared: Any, most: int, reuse: Reuse | None = None, spent: int = 0) -> Tree:
         """The tree of a value. Raises `UnencodableValue`, or `LimitExceeded` once past `most` bytes."""
         walk = _Walk(self, most, reuse)
+        walk.size = spent
         try:
             return walk.encode(value, 0, None if declared is Any else self.catalog.places.of_hint(declared))
         except _Refused as refusal:

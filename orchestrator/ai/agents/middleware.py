@@ -107,6 +107,10 @@ class Hooks:
             for hook in self.given(name)
         )
 
+    def are_idle(self, name: str, ctx: Context) -> bool:
+        """Whether all hooks of this name are our own, and can tell cheaply that they have nothing to do."""
+        return all(is_mirrored(hook) and hook.__self__._is_idle(hook, ctx) for hook in self.given(name))
+
     def call(self, name: str, turn: AgentTurn, ctx: Context) -> Routine[None]:
         """Call each middleware's hook `name`, which changes `turn` in place."""
         for hook in self.given(name):

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -49,6 +52,30 @@ class Progress(BaseModel):
     """The agent's private conversation, if it rewrote messages while parallel agents were appending."""
 
 
+@dataclass
+class Latest:
+    """Reads a state whose `messages` may lack all but the last `keep`, which saves checking the others.
+
+    The earlier messages stay in the run, before whatever this list becomes. No hook may get such a state.
+    """
+
+    keep: int
+    field: str = "messages"
+    measure_rest: Callable[[Callable[[list[Message]], int]], int] = lambda measure: 0
+    """After `read`, sums a function over the earlier messages. It is called once for each group of them."""
+
+    def read(self, state: Callable[[], AgentState]) -> AgentState:
+        """`state` is `ctx.copy_state`, or the task's first use of `ctx.state`."""
+        token = _latest.set(self)
+        try:
+            return state()
+        finally:
+            _latest.reset(token)
+
+
+_latest: ContextVar[Latest | None] = ContextVar("latest", default=None)
+
+
 class AgentState(BaseModel):
     """The state of an agent's run or thread, and a tool's `ctx.state`."""
 
@@ -60,6 +87,11 @@ class AgentState(BaseModel):
     """A deep agent's to-do list."""
     progress: dict[str, Progress] = Field(default_factory=dict, repr=False)
     """The progress of each agent that is at work, by the agent's name."""
+
+    @staticmethod
+    def _list_end() -> Latest | None:
+        """Asked whenever this state is decoded for a task."""
+        return _latest.get()
 
 
 def add_input(given: Input, state: AgentState) -> None:

@@ -27,7 +27,7 @@ from .history import AUTHOR, with_pending_results
 from .middleware import Hooks
 from .output import TypedOutput
 from .progress_events import emit_progress
-from .state import Progress
+from .state import AgentState, Latest, Progress
 from .state_view import AgentStateView
 from .stopped_calls import RUN, settle_stopped_calls
 
@@ -69,7 +69,9 @@ class Steps:
         return 1
 
     def prepare(self, iteration: int, ctx: Context) -> Routine[int]:
-        """Call the `before_model` hooks."""
+        """Call the `before_model` hooks, unless they are sure to change nothing."""
+        if not self.view.in_parallel and self.hooks.are_idle("before_model", ctx):
+            return iteration
         with self.view.edit_turn(ctx.state, ctx.copy_state) as turn:
             yield from self.hooks.call("before_model", turn, ctx)
         return iteration
@@ -83,7 +85,8 @@ class Steps:
         """
         if self.typed:
             reply = self.typed.without_answer_call(concat_messages([reply]))
-        with self.view.edit_turn(ctx.state, ctx.copy_state) as turn:
+        state = ctx.state if self.hooks.given("after_model") else self._latest(1, ctx)
+        with self.view.edit_turn(state, ctx.copy_state) as turn:
             earlier = turn.messages[-1] if turn.messages else None
             turn.messages.append(self._with_author(concat_messages([reply])))
             yield from self.hooks.call("after_model", turn, ctx)
@@ -112,6 +115,8 @@ class Steps:
 
         Returns the answer if a tool returns directly, or else the next iteration's number.
         """
+        if not any(message.role == "assistant" for message in self._latest(len(results) + 1, ctx).messages):
+            ctx.state = ctx.copy_state()  # The tools have added many messages. This copy has them all.
         history = self.view.history(ctx.state)
         reply_at = next(
             place for place in reversed(range(len(history))) if history[place].role == "assistant"
@@ -124,6 +129,8 @@ class Steps:
             if not block.extra.pop("announced", False):
                 emit_progress(ctx, "tool_result", block)
         history[reply_at + 1 : reply_at + 1 + len(results)] = map(self._with_author, results)
+        if not self.view.in_parallel:  # A tool may have removed an earlier result.
+            history[:] = with_pending_results(history)
         if final is None:
             return self._next(ctx)
         answer = self._with_author(Message.assistant(*final.content))
@@ -146,6 +153,11 @@ class Steps:
         if self.output_key is not None and action != "transfer":
             ctx.state.values[self.output_key] = value
         return value if self.placement.standalone and self.output is not None else answer
+
+    def _latest(self, keep: int, ctx: Context) -> AgentState:
+        """`ctx.state`, perhaps with only its last messages. A parallel agent may have to copy them all."""
+        state: AgentState = ctx.state if self.view.in_parallel else Latest(keep).read(lambda: ctx.state)
+        return state
 
     def _next(self, ctx: Context) -> int:
         progress = self.view.progress(ctx.state)

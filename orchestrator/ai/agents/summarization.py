@@ -20,6 +20,7 @@ from .base import check_count
 from .history import as_plain_text, plain_text_bytes
 from .middleware import AgentTurn
 from .progress_events import emit_progress
+from .state import Latest
 
 _PROMPT = (
     "Summarise this conversation for an agent that must go on with it and will see nothing else. Keep the "
@@ -74,6 +75,13 @@ class Summarization:
     @property
     def _needs_thread(self) -> bool:
         return self._model._needs_thread
+
+    def _is_idle(self, hook: Callable[..., None], ctx: Context) -> bool:
+        """Whether `estimate_tokens` is within the limit, found without reading the earlier messages again."""
+        if hook != self.before_model or self._count is not estimate_tokens:
+            return False
+        messages = (latest := Latest(0)).read(ctx.copy_state).messages
+        return (latest.measure_rest(plain_text_bytes) + plain_text_bytes(messages)) // 4 <= self._max_tokens
 
     def _tokens(self, messages: Sequence[Message]) -> Routine[int]:
         if self._count is estimate_tokens:
