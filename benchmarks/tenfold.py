@@ -14,6 +14,8 @@ WORKS = {
     "DAG nodes on paths that keep crossing, with state": "dag_ladder_sum",
     "Items, with state": "each_sum",
     "Items that stream to a consumer": "each_pipeline",
+    "Items that stream to a consumer, all at once": "each_pipeline_at_once",
+    "DAG nodes that stream to a consumer, all at once": "dag_streams_edge",
     "Questions, answered one by one": "questions_one_by_one",
     "Nodes with options of their own": "node_options",
 }

@@ -2,15 +2,17 @@
 
 When a table has grown past `INLINE_ENTRIES` at the end of a transition, its entries move to buckets, which
 are chosen by a hash of the node's key. A transition then reads only the buckets of the nodes that it touches.
+The tables of a domain with many open streams are kept in the same way.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, MutableMapping
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import fields, replace
+from typing import TYPE_CHECKING, Any, TypeVar
 from zlib import crc32
 
+from ..protocol.checkpoint import OpenStreams, StreamTables
 from ..protocol.scopes import Bucket, Scope
 
 if TYPE_CHECKING:
@@ -28,75 +30,123 @@ SMALL_DAG = 64
 """Up to this many finished nodes, each result in a DAG merges the edits on all its parallel paths anew."""
 
 _TABLES = {"pregel": ("running", "done"), "dag": ("ready", "running", "done", "awaited", "tips"), "each": ()}
+_STREAM_TABLES = tuple(table.name for table in fields(StreamTables))
+
+HOLDERS = (Scope, OpenStreams)
+H = TypeVar("H", bound=Scope | OpenStreams)
 
 
-def names(scope: Scope) -> list[str]:
-    """The names of the records in which a scope's buckets may be."""
-    return [f"bucket:{number}:{scope.id}" for number in range(scope.buckets)]
+def _tables(holder: Scope | OpenStreams) -> tuple[str, ...]:
+    return _TABLES[holder.kind] if isinstance(holder, Scope) else _STREAM_TABLES
 
 
-def attach(transition: Transition, scope: Scope) -> None:
-    """Make each table of a scope that has buckets look like one mapping."""
-    buckets = _Buckets(transition, scope)
-    for name in _TABLES[scope.kind]:
-        setattr(scope, name, _Table(buckets, name, getattr(scope, name)))
+def _name(holder: Scope | OpenStreams, number: int) -> str:
+    return f"{'bucket' if isinstance(holder, Scope) else 'pipes-bucket'}:{number}:{holder.id}"
 
 
-def detached(scope: Scope) -> Scope:
-    """The part of a scope that is stored in its own record."""
-    return replace(scope, **{name: getattr(scope, name).inline for name in _TABLES[scope.kind]})
+def scope_of(name: str) -> str | None:
+    """The id of the scope, if this is the name of a scope's record or of one of its buckets."""
+    kind, _, rest = name.partition(":")
+    return rest if kind == "scope" else rest.partition(":")[2] if kind == "bucket" else None
 
 
-def spill(transition: Transition, scope: Scope) -> None:
+def names(holder: Scope | OpenStreams) -> list[str]:
+    """The names of the records in which the buckets may be."""
+    return [_name(holder, number) for number in range(holder.buckets)]
+
+
+def attach(transition: Transition, holder: Scope | OpenStreams) -> None:
+    """Make each table of a record that has buckets look like one mapping."""
+    buckets = _Buckets(transition, holder)
+    for name in _tables(holder):
+        setattr(holder, name, _Table(buckets, name, getattr(holder, name)))
+
+
+def detached(holder: H) -> H:
+    """The part that is stored in the holder's own record."""
+    return replace(holder, **{name: getattr(holder, name).inline for name in _tables(holder)})
+
+
+def spread(transition: Transition, holder: Scope | OpenStreams, entries: int) -> None:
+    """Give a record buckets, for tables of about this many entries."""
+    holder.buckets = entries // NODES_PER_BUCKET + 1
+    transition.assume_absent(names(holder))
+    attach(transition, holder)
+
+
+def gather(transition: Transition, holder: Scope | OpenStreams) -> None:
+    """Take a record's buckets away, and put all their entries back in its own tables."""
+    for name in _tables(holder):
+        setattr(holder, name, dict(getattr(holder, name)))
+    for name in names(holder):
+        transition.set_record(name, None)
+    holder.buckets, holder.spilled = 0, {}
+
+
+def spill(transition: Transition, holder: Scope | OpenStreams) -> None:
     """Move the entries of each table that has grown too large to the buckets."""
-    tables = [getattr(scope, name) for name in _TABLES[scope.kind]]
-    if scope.buckets:
-        needed = ("done", "tips") if len(scope.tips) > 1 and len(scope.done) <= SMALL_DAG else ()
-        for name, table in zip(_TABLES[scope.kind], tables, strict=True):
-            if name not in needed:
-                table.spill()
-    elif tables and (size := max(map(len, tables))) > INLINE_ENTRIES:
+    if isinstance(holder, Scope):
+        _spill_nodes(transition, holder)
+    elif holder.buckets:
+        for name in _STREAM_TABLES:
+            getattr(holder, name).spill(0, 0)
+
+
+def _spill_nodes(transition: Transition, scope: Scope) -> None:
+    tables = _TABLES[scope.kind]
+    if not scope.buckets:
+        if (size := max([0, *(len(getattr(scope, name)) for name in tables)])) <= INLINE_ENTRIES:
+            return
         # A deploy may have removed the graph, so its size is only a hint.
         trail = transition.plan.trail(scope.path)
         nodes = getattr(trail[-1].body if trail else transition.plan, "nodes", ())
-        scope.buckets = max(size, len(nodes)) // NODES_PER_BUCKET + 1
-        transition.assume_absent(names(scope))
-        attach(transition, scope)
-        spill(transition, scope)
+        spread(transition, scope, max(size, len(nodes)))
+    merges_anew = len(scope.tips) > 1 and len(scope.done) <= SMALL_DAG
+    for name in tables:
+        table = getattr(scope, name)
+        if merges_anew and name in ("done", "tips"):
+            continue
+        if name != "done":
+            table.spill(INLINE_ENTRIES, 0)
+        elif any(len(node.triggered) > INLINE_ENTRIES for node in table.inline.values()):
+            table.spill(0, 0)  # The record of a node with many successors is large.
+        else:
+            table.spill(2 * RECENT_NODES, RECENT_NODES)
 
 
 class _Buckets:
-    def __init__(self, transition: Transition, scope: Scope) -> None:
-        self.scope, self._transition = scope, transition
-        self._read: dict[str, Bucket] = {}
+    def __init__(self, transition: Transition, holder: Scope | OpenStreams) -> None:
+        self.holder, self._transition = holder, transition
+        self._kind: type[Any] = Bucket if isinstance(holder, Scope) else StreamTables
+        self._read: dict[str, object] = {}
 
     def name(self, key: str) -> str:
-        return f"bucket:{crc32(key.encode(errors='surrogatepass')) % self.scope.buckets}:{self.scope.id}"
+        return _name(self.holder, crc32(key.encode(errors="surrogatepass")) % self.holder.buckets)
 
-    def of(self, key: str) -> Bucket:
+    def of(self, key: str) -> object:
         if (name := self.name(key)) not in self._read:
             # A transition that is likely to need a good part of the buckets reads all in one round trip.
-            many = 16 * (len(self._read) + len(self._transition.lease.messages)) >= self.scope.buckets + 64
-            self.load(names(self.scope) if many else [name])
+            many = 16 * (len(self._read) + len(self._transition.lease.messages)) >= self.holder.buckets + 64
+            self.load(names(self.holder) if many else [name])
         return self._read[name]
 
-    def load(self, wanted: list[str]) -> list[Bucket]:
+    def load(self, wanted: list[str]) -> list[object]:
         self._transition.fetch(wanted)
         for name in wanted:
-            self._read[name] = self._transition.record(Bucket, name) or Bucket()
+            self._read[name] = self._transition.record(self._kind, name) or self._kind()
             self._transition.set_record(name, self._read[name])
         return [self._read[name] for name in wanted]
 
 
 class _Table(MutableMapping[str, Any]):
-    """One table of a scope. A key is either in `inline` or in its bucket."""
+    """One table. A key is either in `inline` or in its bucket."""
 
     def __init__(self, buckets: _Buckets, name: str, inline: MutableMapping[str, Any]) -> None:
         self._buckets, self._name, self.inline = buckets, name, inline
-        self._counts = buckets.scope.spilled
+        self._counts = buckets.holder.spilled
 
-    def spill(self) -> None:
-        most, left = (2 * RECENT_NODES, RECENT_NODES) if self._name == "done" else (INLINE_ENTRIES, 0)
+    def spill(self, most: int, left: int) -> None:
+        """If more than `most` entries are inline, move all but the last `left`."""
         if len(self.inline) > most:
             moved = list(self.inline)[: len(self.inline) - left]
             self._buckets.load(sorted(set(map(self._buckets.name, moved))))
@@ -112,7 +162,7 @@ class _Table(MutableMapping[str, Any]):
         return self.inline
 
     def _spilled(self) -> list[MutableMapping[str, Any]]:
-        wanted = names(self._buckets.scope) if self._counts.get(self._name) else []
+        wanted = names(self._buckets.holder) if self._counts.get(self._name) else []
         return [getattr(bucket, self._name) for bucket in self._buckets.load(wanted)]
 
     def __contains__(self, key: object) -> bool:

@@ -6,13 +6,12 @@ A skipped node has a record in `Scope.done` too, which has no output and trigger
 from __future__ import annotations
 
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import NamedTuple
 
 from ..graph.plan import START, Plan
 from ..protocol.actions import Advance, StartNode
 from ..protocol.scopes import Inputs, NodeRecord, Result, Scope
-from . import edges, history, lineage
+from . import edges, history, kept_preview, lineage
 from .transition import NeedsCommit, Transition
 
 _FEW_PREDECESSORS = 8
@@ -23,10 +22,12 @@ def launch(transition: Transition, scope: Scope) -> None:
     graph = transition.graph(scope)
     launched = []
     for key in sorted(scope.ready, key=graph.order.__getitem__):
-        with suppress(NeedsCommit):  # A preview goes on with the other nodes.
+        try:
             node = record_at_start(transition, scope, key)
             input = edges.gather(transition, scope, key, scope.ready[key])
             launched.append((key, node, *edges.arrive(transition, scope, key, input, node.state_before)))
+        except NeedsCommit:  # A preview goes on with the other nodes.
+            transition.stopped_short = True
     for key, node, input, version in launched:
         scope.running[key] = node
         del scope.ready[key]
@@ -48,6 +49,7 @@ def receive(transition: Transition, scope: Scope, key: str, result: Result) -> N
         node.state_before, node.state_after, node.epoch = before, version if edited else None, started.epoch
         scope.state = lineage.latest(transition, scope, key, node)
         lineage.add(transition, scope, key, node)
+    kept_preview.note(transition, scope.domain, scope.child(key), result)
     del scope.running[key]
     scope.done[key] = node
     scope.step += key != START

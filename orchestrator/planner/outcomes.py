@@ -12,7 +12,7 @@ from ..protocol.ids import INPUT_TASK, TOP_SCOPE
 from ..protocol.messages import Outcome, TaskSpec
 from ..protocol.scopes import Result
 from ..values.trees import digest
-from . import interrupts, provisional, scopes, stranding, tasks, waits
+from . import interrupts, kept_preview, provisional, scopes, stranding, tasks, waits
 from .transition import GraphEvent, Transition
 
 MAX_CRASHES_ALONE = 3
@@ -29,6 +29,7 @@ def apply(transition: Transition, action: ApplyOutcome) -> None:
         spec.recorded = list(dict.fromkeys([*spec.recorded, *outcome.recorded]))
     if spec.stream:
         transition.dirty_domains[spec.domain] = None
+        kept_preview.note(transition, spec.domain, spec.task)
     if outcome.kind == "opened":
         assert spec.attempt_id
         streams = transition.streams(spec.domain)

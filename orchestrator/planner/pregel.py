@@ -9,7 +9,7 @@ from ..protocol.actions import Advance, EndStep, StartNode
 from ..protocol.expressions import ValueExpr
 from ..protocol.ids import TOP_SCOPE, ValueId
 from ..protocol.scopes import Inputs, NodeRecord, Result, Scope
-from . import edges, history, state
+from . import edges, history, kept_preview, state
 from .transition import Transition
 
 _COMPACT_EVERY_STEPS = 64
@@ -27,6 +27,7 @@ def launch(transition: Transition, scope: Scope) -> None:
     for key in keys:
         if transition.preview and graph.nodes[key].before:
             del inputs[key]  # This node cannot start early, but its siblings can.
+            transition.stopped_short = True
             continue
         input = state.as_expr(scope, version) if graph.on_state else inputs[key]
         inputs[key], version = edges.arrive(transition, scope, key, input, version)
@@ -42,6 +43,7 @@ def launch(transition: Transition, scope: Scope) -> None:
 
 
 def receive(transition: Transition, scope: Scope, key: str, result: Result) -> None:
+    kept_preview.note(transition, scope.domain, scope.child(key), result)
     node = scope.done[key] = scope.running.pop(key)
     node.output, node.state_before, node.state_after = result.output, result.state_before, result.state_after
     if not scope.running:

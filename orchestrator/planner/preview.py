@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NoReturn
 
 from ..graph.plan import NodePath, Plan
 from ..protocol.checkpoint import Head
 from ..protocol.expressions import ValueExpr
+from ..protocol.ids import ChildId, ScopeId
 from ..protocol.messages import RunSpec, Summary
 from ..protocol.records import Lease
 from .transition import NeedsCommit, Transition
 
-RecordText = Callable[[str], str | None]
+RecordTexts = Callable[[Sequence[str]], Mapping[str, str | None]]
+
+
+def texts_of(transition: Transition, names: Sequence[str]) -> dict[str, str | None]:
+    """These records with the transition's changes so far, read in one round trip."""
+    transition.fetch(names)
+    return {name: transition.record_text(name) for name in names}
 
 
 class Preview(Transition):
@@ -25,21 +32,29 @@ class Preview(Transition):
 
     preview = True
 
-    def __init__(self, plan: Plan, lease: Lease, spec: RunSpec, record_text: RecordText) -> None:
-        super().__init__(plan, lease, _RecordsOnly(record_text), Head(spec), Summary())
+    def __init__(self, plan: Plan, lease: Lease, spec: RunSpec, texts: RecordTexts) -> None:
+        super().__init__(plan, lease, _RecordsOnly(texts), Head(spec), Summary())
+
+    def scope_ids(self) -> list[ScopeId]:
+        """The scopes that it has read, begun or ended."""
+        names = [name for name in self._records if name.startswith("scope:")]
+        return [ScopeId(ChildId(name.removeprefix("scope:"))) for name in names]
+
+    def has_touched(self, scope_id: ScopeId) -> bool:
+        return f"scope:{scope_id}" in self._records
 
     def whole(self, expr: ValueExpr, path: NodePath) -> NoReturn:
         raise NeedsCommit
 
 
 class _RecordsOnly:
-    def __init__(self, record_text: RecordText) -> None:
-        self._record_text = record_text
+    def __init__(self, texts: RecordTexts) -> None:
+        self._texts = texts
 
     def records(self, names: Sequence[str] | None) -> dict[str, str]:
         if names is None:
             raise NeedsCommit
-        return {name: text for name in names if (text := self._record_text(name)) is not None}
+        return {name: text for name, text in self._texts(names).items() if text is not None}
 
     def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise NeedsCommit

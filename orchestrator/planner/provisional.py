@@ -8,10 +8,10 @@ from ..protocol.actions import ApplyOutcome, DropConditionTask
 from ..protocol.checkpoint import OpenStreams
 from ..protocol.events import attempt_event
 from ..protocol.expressions import Inline, ValueExpr, value_ids
-from ..protocol.ids import AttemptId, ChildId, TaskId, stream_start
+from ..protocol.ids import AttemptId, ChildId, TaskId, ancestor_of, stream_start
 from ..protocol.messages import Outcome, TaskSpec
 from ..protocol.scopes import Scope
-from . import output, tasks
+from . import kept_preview, output, tasks
 from .transition import NeedsCommit, Transition
 
 
@@ -23,8 +23,30 @@ def has_input(streams: OpenStreams, task: TaskId, input: ValueExpr | None) -> bo
 def is_uncommitted(transition: Transition, scope: Scope, expr: ValueExpr) -> bool:
     """Whether an expression reads an open stream, or the output of a provisional task."""
     streams = transition.streams(scope.domain)
+    if streams.buckets:
+        return any(name in streams.log_starts or name in streams.counts for name in value_ids(expr))
     uncommitted = {*streams.producing.values(), *(spec.attempt_id for spec in streams.provisional.values())}
     return not uncommitted.isdisjoint(value_ids(expr))
+
+
+def add(streams: OpenStreams, spec: TaskSpec) -> None:
+    streams.provisional[spec.task] = copy(spec)
+    count(streams, spec, 1)
+
+
+def count(streams: OpenStreams, spec: TaskSpec, change: int) -> None:
+    """Keep `OpenStreams.counts` up to date with a provisional task that comes or goes."""
+    if streams.buckets:
+        scopes = [ancestor_of(spec.task, depth) for depth in range(spec.task.count("/"))]
+        for name in [*scopes, spec.attempt_id] if spec.attempt_id else scopes:
+            streams.counts[name] = streams.counts.get(name, 0) + change
+            if not streams.counts[name]:
+                del streams.counts[name]
+
+
+def _take(streams: OpenStreams, task: TaskId) -> TaskSpec:
+    count(streams, spec := streams.provisional.pop(task), -1)
+    return spec
 
 
 def confirm(transition: Transition, spec: TaskSpec) -> bool:
@@ -33,9 +55,10 @@ def confirm(transition: Transition, spec: TaskSpec) -> bool:
     if task in streams.provisional and not has_input(streams, task, spec.input):
         discard(transition, streams, task)
     count_discarded(streams, spec)
+    kept_preview.note(transition, spec.domain, task)
     if task not in streams.provisional:
         return False
-    started = streams.provisional.pop(task)
+    started = _take(streams, task)
     spec.attempt_id, spec.attempt = started.attempt_id, started.attempt
     spec.extra_starts = started.extra_starts
     tasks.amend(transition, spec)
@@ -54,10 +77,13 @@ def keep_outcome(transition: Transition, spec: TaskSpec, outcome: Outcome, final
     """Keep a provisional task's outcome until the task is confirmed."""
     streams = transition.streams(spec.domain)
     streams.outcomes[spec.task] = outcome
+    if outcome.kind != "done":
+        kept_preview.drop(streams)
     # Chunks before an error that ends the run stay valid: the reader gets them, and then the error.
     if outcome.kind not in ("done", "starved") and not final_failure:
         retract(transition, spec)
-        streams.provisional[spec.task] = copy(spec)
+        _take(streams, spec.task)
+        add(streams, spec)
 
 
 def close_stream(streams: OpenStreams, task: TaskId) -> bool:
@@ -84,6 +110,7 @@ def retract(transition: Transition, spec: TaskSpec) -> None:
         opened = close_stream(streams, spec.task) or (spec.logs_chunks and not spec.reports_open)
         if spec.branch is None and (opened or finished):
             transition.commit.log.append(attempt_event("attempt_retracted", spec))
+        kept_preview.drop(streams)
         output.unbind(transition, attempt_id)
         for task, reader in list(streams.provisional.items()):
             if task in streams.provisional and reader.input and attempt_id in value_ids(reader.input):
@@ -94,7 +121,8 @@ def retract(transition: Transition, spec: TaskSpec) -> None:
 
 def discard(transition: Transition, streams: OpenStreams, task: TaskId) -> None:
     """Stop and forget a provisional task, along with those that read its output."""
-    spec = streams.provisional.pop(task)
+    spec = _take(streams, task)
+    kept_preview.drop(streams)
     if spec.branch is None:
         streams.spent_attempts[task] = spec.attempt
     retract(transition, spec)
@@ -106,11 +134,13 @@ def discard_under(transition: Transition, scope: Scope) -> None:
     """Stop the provisional tasks of a scope that is over."""
     if transition.run_spec.stream:
         streams, prefix = transition.streams(scope.domain), f"{scope.id}/"
-        for task in list(streams.provisional):
+        for task in list(streams.provisional) if scope.id in streams.counts or not streams.buckets else ():
             if task.startswith(prefix) and task in streams.provisional:
                 discard(transition, streams, task)
-        spent = streams.spent_attempts.items()
-        streams.spent_attempts = {task: count for task, count in spent if not task.startswith(prefix)}
+        for task in [task for task in streams.spent_attempts if task.startswith(prefix)]:
+            del streams.spent_attempts[task]
+        if scope.id == scope.domain and streams.buckets:
+            kept_preview.delete_copies(transition, streams)
 
 
 def condition_result(

@@ -17,7 +17,7 @@ from ..errors import (
 )
 from ..graph.plan import Node, NodePath, Plan, show_path
 from ..protocol.actions import Action, AdvanceEach
-from ..protocol.checkpoint import Head, OpenStreams
+from ..protocol.checkpoint import Head, OpenStreams, StreamTables
 from ..protocol.evaluation import Evaluator, Values
 from ..protocol.events import EventRecord
 from ..protocol.expressions import INLINE_BYTES, Chunks, Inline, Picked, Stored, ValueExpr
@@ -76,6 +76,8 @@ class NeedsCommit(Exception):
 class Transition:
     preview = False
     """Whether this is a `Preview`, which ignores the state and starts no task."""
+    stopped_short = False
+    """In a preview, whether it has left out something that a real transition would do."""
 
     def __init__(self, plan: Plan, lease: Lease, reads: PlannerReads, head: Head, summary: Summary) -> None:
         self.plan, self.lease, self.reads, self.head, self.summary = plan, lease, reads, head, summary
@@ -159,7 +161,7 @@ class Transition:
         if name not in self._records:
             text = self._stored_text(name)
             self._records[name] = record = None if text is None else read(kind, text)
-            if type(record) is Scope and record.buckets:
+            if isinstance(record, buckets.HOLDERS) and record.buckets:
                 buckets.attach(self, record)
         found: T | None = self._records[name]
         return found
@@ -178,10 +180,10 @@ class Transition:
         if name not in self._records:
             return self._stored_text(name)
         record = self._records[name]
-        if type(record) is Scope and record.buckets:
+        if isinstance(record, buckets.HOLDERS) and record.buckets:
             record = buckets.detached(record)
         text = None if record is None else write(record)
-        return None if text == _EMPTY and type(record) in (OpenStreams, Bucket) else text
+        return None if text == _EMPTY and type(record) in (OpenStreams, StreamTables, Bucket) else text
 
     def _stored_text(self, name: str) -> str | None:
         if name not in self._stored:
@@ -283,7 +285,7 @@ class Transition:
         self.head.pending = [*self.pending, *self.left_for_next.values()]
         self._records["head"] = self.head
         for record in list(self._records.values()):
-            if type(record) is Scope:
+            if isinstance(record, buckets.HOLDERS):
                 buckets.spill(self, record)
         for name in self._records:
             text = self.record_text(name)

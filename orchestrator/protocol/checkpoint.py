@@ -5,13 +5,15 @@ A transition reads and writes only the records that it touches.
 
 from __future__ import annotations
 
+from collections.abc import MutableMapping
 from dataclasses import dataclass, field
 
 from .actions import Action
 from .expressions import ValueExpr
 from .format import stored_as
-from .ids import AttemptId, TaskId
+from .ids import TOP_SCOPE, AttemptId, ChildId, ScopeId, TaskId
 from .messages import Outcome, RunSpec, TaskSpec
+from .scopes import Result
 
 
 @dataclass
@@ -46,6 +48,7 @@ class Head:
     """When the finished run is forgotten. It is set once, so that a later request does not extend it."""
     output: dict[str, ValueExpr] = field(default_factory=dict)
     """The single-source expressions whose chunks are the output of a streaming run, each under a name."""
+    has_large_output: bool = False
     stranding: Stranding | None = None
     starts: float | None = None
     """When the run's delay ends, for as long as it has not."""
@@ -54,15 +57,49 @@ class Head:
 
 
 @dataclass
-class OpenStreams:
-    """The uncommitted streams of one domain, and the tasks that read them. Stored as "pipes:DOMAIN"."""
+class LargeOutput:
+    """`Head.output`, if it is too large for a record that every transition reads. Stored as "output"."""
 
-    producing: dict[TaskId, AttemptId] = stored_as("open", {})
+    parts: dict[str, ValueExpr] = field(default_factory=dict)
+
+
+@dataclass
+class StreamTables:
+    """The tables of `OpenStreams`. Some entries of large ones are stored as "pipes-bucket:NUMBER:DOMAIN"."""
+
+    producing: MutableMapping[TaskId, AttemptId] = stored_as("open", {})
     """For each task that is producing a stream, the attempt that does it."""
-    log_starts: dict[AttemptId, int] = field(default_factory=dict)
+    log_starts: MutableMapping[AttemptId, int] = field(default_factory=dict)
     """The `Outcome.log_start` of the streams in `producing`."""
-    provisional: dict[TaskId, TaskSpec] = stored_as("early", {})
-    outcomes: dict[TaskId, Outcome] = field(default_factory=dict)
+    provisional: MutableMapping[TaskId, TaskSpec] = stored_as("early", {})
+    outcomes: MutableMapping[TaskId, Outcome] = field(default_factory=dict)
     """How provisional tasks ended. An outcome is applied once its task is confirmed."""
-    spent_attempts: dict[TaskId, int] = stored_as("attempts", {})
+    spent_attempts: MutableMapping[TaskId, int] = stored_as("attempts", {})
     """For each provisional task that was discarded, its attempts so far, so that numbering goes on."""
+    counts: MutableMapping[str, int] = field(default_factory=dict)
+    """With buckets: how many provisional tasks have each attempt id, and how many are inside each scope."""
+    copies: MutableMapping[ScopeId, int] = field(default_factory=dict)
+    """The scopes of which the kept preview has a copy, each with its number of buckets."""
+
+
+@dataclass
+class OpenStreams(StreamTables):
+    """The uncommitted streams of one domain, and the tasks that read them. Stored as "pipes:DOMAIN".
+
+    The fields below are set only while the domain has many.
+    """
+
+    id: ScopeId = TOP_SCOPE
+    buckets: int = 0
+    spilled: dict[str, int] = field(default_factory=dict)
+    kept_for: str | None = None
+    """If the last preview was kept and still holds, the `Plan.shape` under which it was made."""
+    news: dict[ChildId, Result | None] = field(default_factory=dict)
+    """What the kept preview has yet to play."""
+
+
+@dataclass
+class RecordCopy:
+    """A scope or one of its buckets, as the kept preview has it. Stored as "preview:NAME"."""
+
+    text: str = ""

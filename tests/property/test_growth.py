@@ -10,14 +10,17 @@ import pytest
 SCENARIOS = [
     *("dag_row_sum", "dag_wide_sum", "dag_ladder_sum", "dag_diamonds_list"),
     *("loop_stream", "pregel_wide_stream"),
-    *("each_sum", "each_max_concurrency", "each_pipeline", "each_pipeline_at_once", "each_beyond_the_cache"),
+    *("each_sum", "each_max_concurrency", "each_pipeline", "each_beyond_the_cache"),
     *("questions_at_once", "questions_one_by_one", "node_options", "turns"),
 ]
+MANY_STREAMS = ["each_pipeline_at_once", "dag_streams_subgraph", "pregel_streams_relay"]
+"""These have two nodes for each unit of size, and so take half the size."""
 
 
-@pytest.mark.parametrize("scenario", SCENARIOS)
+@pytest.mark.parametrize("scenario", SCENARIOS + MANY_STREAMS)
 def test_cost_grows_no_faster_than_the_job(scenario):
-    command = [sys.executable, "-m", "support.growth", scenario, "--sizes", "40", "400", "--json"]
+    sizes = ["20", "200"] if scenario in MANY_STREAMS else ["40", "400"]
+    command = [sys.executable, "-m", "support.growth", scenario, "--sizes", *sizes, "--json"]
     counts = json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[1]))
     for kind in ("calls", "lines", "read", "written"):
         small, large = counts[kind]

@@ -21,6 +21,7 @@ from orchestrator.client.submitting import submit
 from orchestrator.coordinator import outage, sweeper
 from orchestrator.engine import stepper
 from orchestrator.execution import attempt
+from orchestrator.planner import pipelining
 
 STUCK_SECONDS = 120
 """Simulated seconds without a new event, after which a run is stuck. A re-send waits for 64 at most."""
@@ -69,8 +70,10 @@ class Schedule:
         """Check the promise, and give counts of what happened."""
         # With no patience, a client's own cancel races with the request that it has just posted.
         patience = patch.object(cancelling, "COORDINATOR_SECONDS", self.seed % 2 * LEASE)
+        # Every third schedule keeps its previews, as a run with many open streams does.
+        many = patch.object(pipelining, "MANY_STREAMS", pipelining.MANY_STREAMS if self.seed % 3 else 0)
         try:
-            with closing(self.store), self.scheduler.controlling(), patience:
+            with closing(self.store), self.scheduler.controlling(), patience, many:
                 self.fleet = Fleet(self.scheduler, self.store, self.plans, self._meddle)
                 for run_id in self.streams:
                     self._client(self._submit_and_finish, run_id)

@@ -271,8 +271,8 @@ SCENARIOS["each_pipeline"] = lambda size: streamed_pairs(size, 1)
 SCENARIOS["each_pipeline_at_once"] = lambda size: streamed_pairs(size, size)
 
 
-def pairs_side_by_side(trigger, size):
-    """The same in one graph, where all the streams are in one domain."""
+def pairs_side_by_side(trigger, link, size):
+    """The same in one graph, where all the streams are in one domain. `link` is what is between the two."""
     produce, consume = streaming_pair(size, size)
 
     def producer(item):
@@ -281,16 +281,30 @@ def pairs_side_by_side(trigger, size):
 
         return node
 
+    def relay(chunks: Iterator[int]) -> Iterator[int]:
+        yield consume(chunks)
+
     builder, keys = Graph(int, dict), [f"c{item}" for item in range(size)]
     for item, key in enumerate(keys):
-        builder.add_node(f"p{item}", producer(item)).add_node(key, consume, output_key=key)
-        builder.add_edge(START, f"p{item}").add_edge(f"p{item}", key).add_edge(key, END)
+        if link == "subgraph":
+            pair = Chain(int, int).append(producer(item)).append(consume)
+            builder.add_node(key, pair, output_key=key).add_edge(START, key).add_edge(key, END)
+            continue
+        builder.add_node(f"p{item}", producer(item))
+        builder.add_node(key, relay if link == "relay" else consume, output_key=key)
+        builder.add_edge(START, f"p{item}").add_edge(f"p{item}", key)
+        if link == "branch":
+            builder.add_branch(key, lambda _: END, [END])
+        else:
+            builder.add_edge(key, END)
     options = {"compile": {"trigger": trigger}, "stream": True, "slots": 2 * size + 2}
     return one_run(builder, 0, dict.fromkeys(keys, 4), **options)
 
 
-SCENARIOS["dag_pipeline_at_once"] = partial(pairs_side_by_side, "all")
-SCENARIOS["pregel_pipeline_at_once"] = partial(pairs_side_by_side, "any")
+for (kind, trigger), link in itertools.product(
+    [("dag", "all"), ("pregel", "any")], ["edge", "relay", "subgraph", "branch"]
+):
+    SCENARIOS[f"{kind}_streams_{link}"] = partial(pairs_side_by_side, trigger, link)
 
 
 @scenario
