@@ -73,7 +73,7 @@ class CountedStore(MemoryStore):
 
     def __init__(self):
         self._inner = PacedStore()
-        self.lease_seconds = self._inner.lease_seconds
+        self.lease_seconds, self.clock = self._inner.lease_seconds, self._inner.clock
         self.read, self.written = Counter(), Counter()
         self._lock = threading.Lock()
 
