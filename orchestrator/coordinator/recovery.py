@@ -29,7 +29,6 @@ def _sent_tasks(store: Store, run: RunRecord) -> list[Dispatch]:
     for task in store.tasks(run.id):
         if task.state == "sent" and task.queue:
             spec = read(TaskSpec, task.spec)
-            dispatches.append(
-                Dispatch(run.id, task.id, run.graph, spec.path, spec.step, task.queue, run.updated)
-            )
+            where = run.id, task.id, run.graph, spec.path, spec.step, task.queue
+            dispatches.append(Dispatch(*where, run.updated, priority=run.attributes.priority))
     return dispatches

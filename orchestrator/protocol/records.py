@@ -334,6 +334,13 @@ class Sweep(NamedTuple):
     schedules_due: bool = False
 
 
+class Entry(NamedTuple):
+    """A text in a table, which belongs to no run."""
+
+    text: str
+    expires: float | None = None
+
+
 class ScheduleRecord(NamedTuple):
     id: str
     """The schedule's name, scoped by its tenant."""

@@ -24,6 +24,7 @@ from ..protocol.records import (
     Claim,
     Commit,
     Dispatch,
+    Entry,
     Lease,
     LogEntry,
     Member,
@@ -220,7 +221,7 @@ class Scheduler(StoreBase, Protocol):
         """Set or clear `RunRecord.stranded`, unless the run is finished or has changed since it was read."""
 
     def sweep(self) -> Sweep:
-        """Fire due timers, end task and inbox leases that ran out, reopen limits, and forget expired runs.
+        """Fire due timers, end task and inbox leases that ran out, reopen limits, and forget what expired.
 
         A client's task that nobody claims within a lease is lost too.
         """
@@ -358,5 +359,36 @@ class ScheduleStore(StoreBase, Protocol):
     def delete_schedule(self, schedule_id: str) -> None: ...
 
 
-class Store(RunReader, Submitter, Scheduler, TaskStore, Fleet, ScheduleStore, Protocol):
+class Tables(StoreBase, Protocol):
+    """Named tables of texts by key, which outlive runs. An entry that has expired is absent."""
+
+    def tables(self) -> list[str]:
+        """The names of the tables that have entries."""
+
+    def entry(self, table: str, key: str) -> Entry | None: ...
+
+    def entries(
+        self, table: str, prefix: str = "", *, after: str | None = None, limit: int = 100
+    ) -> dict[str, Entry]:
+        """The entries whose keys start with `prefix`, in the order of their keys."""
+
+    def put_entries(
+        self,
+        table: str,
+        texts: Mapping[str, str | None],
+        *,
+        ttl: float | None = None,
+        claim: Claim | None = None,
+        if_absent: bool = False,
+    ) -> bool:
+        """Write a few hundred entries at most, where None deletes. Deleting works when the store is full.
+
+        False, writing nothing, if `claim` is given and is not current. `if_absent` leaves any that exists.
+        """
+
+    def clear_entries(self, table: str, prefix: str = "") -> None:
+        """Delete the entries whose keys start with `prefix`."""
+
+
+class Store(RunReader, Submitter, Scheduler, TaskStore, Fleet, ScheduleStore, Tables, Protocol):
     """All of the roles. Code that needs only one role asks for that role."""

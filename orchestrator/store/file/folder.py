@@ -1,6 +1,6 @@
 """The folder: one operation at a time across processes, and writes that survive a crash.
 
-run-*.journal, thread-*.journal, schedule-*.journal, fleet.journal     see `journal`
+*.journal        one for each run, thread, schedule and table, and one for the fleet; see `journal`
 store.lock       locked for each operation; lists the journals that were written last
 store.pending    a write to several journals, kept until all of them have it
 store.scratch    a file on its way to an atomic rename
@@ -22,7 +22,7 @@ from ...errors import UnreadableRecord
 from ...protocol.format import FORMAT
 from . import journal
 
-JOURNAL = re.compile(r"((run|thread|schedule)-[0-9a-f]{64}|fleet)\.journal")
+JOURNAL = re.compile(r"((run|thread|schedule|table)-[0-9a-f]{64}|fleet)\.journal")
 OWNER = re.compile(r"owner-([0-9a-f]{32})\.lock")
 
 RECENT = 32

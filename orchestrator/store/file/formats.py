@@ -12,6 +12,7 @@ from typing import Any, get_args
 
 from ...protocol.format import FORMAT
 from ...protocol.records import (
+    Entry,
     LimitSpec,
     LogEntry,
     Member,
@@ -135,6 +136,7 @@ _DECODERS: dict[str, Callable[[Any], object]] = {
     "values": lambda columns: _row(Value, columns),
     "log": lambda columns: _row(LogEntry, columns),
     **dict.fromkeys(("questions", "records", "history", "replies", "submitted"), str),
+    "entries": lambda columns: _row(Entry, columns),
     "schedule": lambda columns: _row(ScheduleRecord, columns),
     **dict.fromkeys(("requests", "graphs", "charges"), bool),
     "counters": int,

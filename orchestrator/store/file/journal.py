@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 from ...errors import UnreadableRecord
 from ...protocol.format import FORMAT, OLDEST_FORMAT
-from ..memory.rows import Entity, FleetEntity, RunEntity, ScheduleEntity, ThreadEntity
+from ..memory.rows import Entity, FleetEntity, RunEntity, ScheduleEntity, TableEntity, ThreadEntity
 from . import formats
 from .formats import Change, NewerContent
 
@@ -33,6 +33,7 @@ _KINDS: dict[str, tuple[Callable[..., Entity], int]] = {
     "run": (RunEntity, 4),
     "thread": (ThreadEntity, 2),
     "schedule": (ScheduleEntity, 1),
+    "table": (TableEntity, 1),
     "fleet": (FleetEntity, 0),
 }
 
@@ -70,7 +71,9 @@ def identity_of(entity: Entity) -> Identity:
         return ["run", entity.id, entity.graph, entity.thread, entity.created]
     if isinstance(entity, ThreadEntity):
         return ["thread", entity.space, entity.id]
-    return ["schedule", entity.id] if isinstance(entity, ScheduleEntity) else ["fleet"]
+    if isinstance(entity, FleetEntity):
+        return ["fleet"]
+    return ["schedule" if isinstance(entity, ScheduleEntity) else "table", entity.id]
 
 
 def blank(identity: Identity) -> Entity:

@@ -10,7 +10,7 @@ from typing import Any, Self
 from ...errors import StoreUnavailable, UnreadableRecord
 from ...protocol.format import FORMAT
 from ..memory.inbox import WOKEN
-from ..memory.rows import Entity, FleetEntity, RunEntity, ScheduleEntity, ThreadEntity
+from ..memory.rows import Entity, FleetEntity, RunEntity, ScheduleEntity, TableEntity, ThreadEntity
 from ..memory.state import StoreState
 from ..memory.threads import thread_of
 from ..memory.watchers import Call, deliver
@@ -115,6 +115,11 @@ class FileState(StoreState):
         if self._faults and schedule_id not in self.schedules:
             self._check(journal.file_name("schedule", schedule_id), f"Schedule {schedule_id!r}")
         return super().schedule(schedule_id)
+
+    def table(self, name: str) -> TableEntity | None:
+        if self._faults and name not in self.tables:
+            self._check(journal.file_name("table", name), f"Table {name!r}")
+        return super().table(name)
 
     def _check(self, name: str, subject: str, **where: str) -> None:
         if name in self._faults:

@@ -1,4 +1,4 @@
-"""All that a store in this process knows: entities (runs, threads, schedules, the fleet) and their rows.
+"""All that a store in this process knows: entities, such as runs and threads, and their rows.
 
 The file store writes rows by position and tables by name, so read file/formats.py before changing either.
 """
@@ -10,6 +10,7 @@ from typing import ClassVar, NamedTuple
 
 from ...protocol.attributes import Attributes, read_attributes
 from ...protocol.records import (
+    Entry,
     LimitSpec,
     LogEntry,
     Member,
@@ -204,6 +205,18 @@ class ScheduleEntity:
         self.schedule: dict[str, ScheduleRecord] = {}
 
 
+class TableEntity:
+    """One of the store's `Tables`."""
+
+    TABLES: ClassVar = ("entries",)
+
+    def __init__(self, id: str) -> None:
+        self.id = id
+        self.entries: dict[str, Entry] = {}
+        self.keys: list[str] = []
+        """In order."""
+
+
 class FleetEntity:
     TABLES: ClassVar = ("graphs", "members", "uses")
 
@@ -213,4 +226,4 @@ class FleetEntity:
         self.uses: dict[str, RateUseRow] = {}
 
 
-Entity = RunEntity | ThreadEntity | ScheduleEntity | FleetEntity
+Entity = RunEntity | ThreadEntity | ScheduleEntity | TableEntity | FleetEntity

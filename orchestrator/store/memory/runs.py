@@ -16,7 +16,7 @@ from ...protocol.records import (
     Submission,
     Sweep,
 )
-from . import inbox, limits, tasks, threads
+from . import inbox, limits, tables, tasks, threads
 from .rows import ONLY, MessageRow, RunEntity, RunRow, TimerRow
 from .state import StoreState
 
@@ -157,6 +157,7 @@ def sweep(state: StoreState) -> Sweep:
     now = state.now
     for run_id in state.expiries.passed(now):
         forget(state, state.runs[run_id])
+    tables.sweep(state)
     lost = 0
     for table, run_id, key in state.due.passed(now):
         run = state.runs[run_id]

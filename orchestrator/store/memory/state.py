@@ -12,7 +12,7 @@ from operator import attrgetter
 from typing import Any, Self
 
 from ...protocol.attributes import read_attributes
-from ...protocol.records import LogEntry, ScheduleRecord, Status
+from ...protocol.records import Entry, LogEntry, ScheduleRecord, Status
 from ...protocol.tenants import prefix_of
 from .indexes import Deadlines, LimitState, set_membership, set_sorted_membership
 from .rows import (
@@ -24,6 +24,7 @@ from .rows import (
     RunEntity,
     RunRow,
     ScheduleEntity,
+    TableEntity,
     TaskRow,
     ThreadEntity,
     ThreadRow,
@@ -55,6 +56,7 @@ class StoreState:
         self.runs: dict[str, RunEntity] = {}
         self.threads: dict[tuple[str, str], ThreadEntity] = {}
         self.schedules: dict[str, ScheduleEntity] = {}
+        self.tables: dict[str, TableEntity] = {}
         self.fleet = FleetEntity()
 
         self.by_age: dict[Filter, list[tuple[float, str]]] = {}
@@ -69,6 +71,7 @@ class StoreState:
         self.due: Deadlines[tuple[str, str, str]] = Deadlines()
         """Timers and leases, by table, run and key."""
         self.expiries: Deadlines[str] = Deadlines()
+        self.entry_expiries: Deadlines[tuple[str, str]] = Deadlines()
         self.unclaimed: dict[str, Deadlines[tuple[str, str]]] = {}
         """For each queue, when its sent tasks are overdue."""
         self.totals: dict[str, dict[str, int]] = {}
@@ -115,6 +118,9 @@ class StoreState:
 
     def schedule(self, schedule_id: str) -> ScheduleEntity | None:
         return self.schedules.get(schedule_id)
+
+    def table(self, name: str) -> TableEntity | None:
+        return self.tables.get(name)
 
     def limit_state(self, limit: str) -> LimitState:
         if limit not in self.limits:
@@ -289,6 +295,14 @@ class StoreState:
         set_sorted_membership(self.schedule_ids, schedule.id, new is not None)
         self.ticks.set(schedule.id, new.due if new else None)
 
+    def _table_entry(self, table: TableEntity, key: str, old: Entry | None, new: Entry | None) -> None:
+        if table.entries:
+            self.tables[table.id] = table
+        else:
+            del self.tables[table.id]
+        set_sorted_membership(table.keys, key, new is not None)
+        self.entry_expiries.set((table.id, key), new.expires if new else None)
+
     def _use(self, _: FleetEntity, key: str, old: RateUseRow | None, new: RateUseRow | None) -> None:
         if old:
             self.limit_state(old.limit).uses.set(key, None)
@@ -304,6 +318,7 @@ def _filters(run: RunEntity, status: Status | None) -> list[Filter]:
 _INDEXES: dict[str, Callable[..., None]] = {
     "submitted": StoreState._attributes,
     "schedule": StoreState._schedule,
+    "entries": StoreState._table_entry,
     "heads": StoreState._head,
     "questions": StoreState._interrupt,
     "inbox": StoreState._inbox,

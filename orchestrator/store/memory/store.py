@@ -25,6 +25,7 @@ from ...protocol.records import (
     Claim,
     Commit,
     Dispatch,
+    Entry,
     Lease,
     LogEntry,
     Member,
@@ -41,7 +42,7 @@ from ...protocol.records import (
 )
 from ...streams.forking import ForkAware
 from ..roles import Claimed, Committed, Unsubscribe
-from . import counters, inbox, limits, runs, tasks, threads
+from . import counters, inbox, limits, runs, tables, tasks, threads
 from .forking import leave_work_to_parent
 from .listing import newest_first
 from .rows import ONLY, MemberRow, MessageRow, ScheduleEntity
@@ -435,6 +436,46 @@ class MemoryStore(ForkAware):
         with self._state as state:
             if found := state.schedule(schedule_id):
                 state.remove(found)
+
+    # Tables
+
+    def tables(self) -> list[str]:
+        with self._state as state:
+            return sorted(state.tables)
+
+    def entry(self, table: str, key: str) -> Entry | None:
+        with self._state as state:
+            return tables.entry(state, table, key)
+
+    def entries(
+        self, table: str, prefix: str = "", *, after: str | None = None, limit: int = 100
+    ) -> dict[str, Entry]:
+        with self._state as state:
+            found = (
+                (key, tables.entry(state, table, key)) for key in tables.keys(state, table, prefix, after)
+            )
+            return dict(islice(((key, entry) for key, entry in found if entry), max(limit, 0)))
+
+    def put_entries(
+        self,
+        table: str,
+        texts: Mapping[str, str | None],
+        *,
+        ttl: float | None = None,
+        claim: Claim | None = None,
+        if_absent: bool = False,
+    ) -> bool:
+        with self._state as state:
+            if claim and not ((run := state.run(claim.run_id)) and tasks.current(run, claim)):
+                return False
+            if if_absent:
+                texts = {key: text for key, text in texts.items() if not tables.entry(state, table, key)}
+            tables.put(state, table, texts, ttl)
+            return True
+
+    def clear_entries(self, table: str, prefix: str = "") -> None:
+        with self._state as state:
+            tables.put(state, table, dict.fromkeys(reversed(list(tables.keys(state, table, prefix)))))
 
     # The fleet
 

@@ -20,6 +20,8 @@ KINDS: dict[tuple[str, ...], tuple[str, ...]] = {
         "inline",
         "schedules",
         "ticks",
+        "tables",
+        "entry-expiry",
         "quota-due",
     ),
     ("run",): (
@@ -44,6 +46,8 @@ KINDS: dict[tuple[str, ...], tuple[str, ...]] = {
     ("space",): ("threads",),
     ("schedule",): ("schedule",),
     ("tenant",): ("attached",),
+    ("table",): ("table",),
+    ("table", "key"): ("entry",),
     ("tag",): ("tag-runs",),
     ("space", "thread"): ("thread", "turns", "thread-values"),
     ("queue",): ("sent", "overdue"),

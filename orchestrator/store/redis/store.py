@@ -22,6 +22,7 @@ from ...protocol.records import (
     Claim,
     Commit,
     Dispatch,
+    Entry,
     Lease,
     LogEntry,
     Member,
@@ -113,7 +114,9 @@ class RedisStore(ForkAware):
         return self._transport.send(self._script(name, *arguments), replicated=name not in UNREPLICATED)[0]
 
     def _call_on(self, run_id: str, name: str, *arguments: Argument) -> Any:
-        command, replicated = self._script(name, run_id, *arguments), name not in UNREPLICATED
+        return self._send_on(run_id, self._script(name, run_id, *arguments), name not in UNREPLICATED)
+
+    def _send_on(self, run_id: str, command: Command, replicated: bool = True) -> Any:
         while True:
             try:
                 return self._transport.send(command, run_id=run_id, replicated=replicated)[0]
@@ -537,6 +540,45 @@ class RedisStore(ForkAware):
 
     def delete_schedule(self, schedule_id: str) -> None:
         self._call("delete_schedule", schedule_id)
+
+    # Tables
+
+    def tables(self) -> list[str]:
+        return sorted(self._transport.send(("SMEMBERS", self._keys.key("tables")))[0])
+
+    def entry(self, table: str, key: str) -> Entry | None:
+        reply = self._call("read_entry", table, key)
+        return wire.unpack_entry(*reply) if reply else None
+
+    def entries(
+        self, table: str, prefix: str = "", *, after: str | None = None, limit: int = 100
+    ) -> dict[str, Entry]:
+        found: dict[str, Entry] = {}
+        after = None if after is None or after < prefix else after
+        while len(found) < limit:
+            page, after = self._call("read_entries", table, prefix, optional(after), limit - len(found))
+            found |= {key: wire.unpack_entry(text, expires) for key, text, expires in page}
+            if after is None:
+                break
+        return found
+
+    def put_entries(
+        self,
+        table: str,
+        texts: Mapping[str, str | None],
+        *,
+        ttl: float | None = None,
+        claim: Claim | None = None,
+        if_absent: bool = False,
+    ) -> bool:
+        arguments = table, optional(None if ttl is None else micros(ttl)), int(if_absent)
+        fence = map(optional, claim or (None, None, None))
+        command = self._script("put_entries", *arguments, *fence, *wire.pack_fields(texts))
+        return bool(self._send_on(claim.run_id, command) if claim else self._transport.send(command)[0])
+
+    def clear_entries(self, table: str, prefix: str = "") -> None:
+        while self._call("clear_entries", table, prefix):
+            pass
 
     # The fleet
 

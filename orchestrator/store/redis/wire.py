@@ -13,6 +13,7 @@ from ...protocol.records import (
     HOT_RECORDS,
     Commit,
     Dispatch,
+    Entry,
     InboxMessage,
     Lease,
     LogEntry,
@@ -76,7 +77,7 @@ def _row(*fields: str | int | None) -> bytes:
     return _GAP.join([_NONE if field is None else encode(str(field)) for field in fields])
 
 
-def _fields(mapping: Mapping[str, str | None]) -> list[Argument]:
+def pack_fields(mapping: Mapping[str, str | None]) -> list[Argument]:
     arguments: list[Argument] = [len(mapping)]
     for name, text in mapping.items():
         arguments += (name, optional(text))
@@ -84,7 +85,7 @@ def _fields(mapping: Mapping[str, str | None]) -> list[Argument]:
 
 
 def pack_counters(counters: Mapping[str, int]) -> list[Argument]:
-    return _fields({name: str(count) for name, count in counters.items()})
+    return pack_fields({name: str(count) for name, count in counters.items()})
 
 
 def pack_values(values: Mapping[str, Value]) -> list[Argument]:
@@ -146,11 +147,11 @@ def pack_changes(commit: Commit) -> list[Argument]:
     arguments = [*counted(commit.drop), len(commit.start)]
     for task in commit.start:
         arguments += (task.id, task.spec, _pack_definition(task))
-    arguments += _fields(commit.records)
+    arguments += pack_fields(commit.records)
     arguments += counted(commit.history)
     arguments += pack_values(commit.values)
     arguments += counted(commit.log)
-    arguments += (*_fields(commit.amend), *_fields(commit.interrupts), *_fields(commit.replies))
+    arguments += (*pack_fields(commit.amend), *pack_fields(commit.interrupts), *pack_fields(commit.replies))
     arguments.append(len(commit.timers))
     for name, timer in commit.timers.items():
         arguments += (name, _NONE, "") if timer is None else (name, micros(timer.delay), timer.text)
@@ -213,6 +214,10 @@ def unpack_run(reply: Sequence[Any]) -> RunRecord:
 def unpack_thread(reply: Sequence[Any]) -> ThreadRecord:
     space, thread, state, turn, queued, last_turn, updated = reply
     return ThreadRecord(space, thread, state, turn, queued, last_turn, seconds(updated))
+
+
+def unpack_entry(text: str, expires: str | None) -> Entry:
+    return Entry(text, None if expires is None else seconds(expires))
 
 
 def unpack_schedules(reply: Sequence[Any]) -> list[ScheduleRecord]:

@@ -72,6 +72,7 @@ def test_a_run_that_used_every_kind_of_key_leaves_none(request, namespace, serve
         for name in "bc":
             assert store.claim(Claim("r", name, name), "w") is None
         seen = kinds_in(client, namespace)
+        assert store.put_entries("memory", {"a": "1"}, ttl=3600, claim=first)
         assert store.renew([first]) == []
         assert store.report(first, 1, message="result", final=True)
         store.post("r", "request", "cancel")
@@ -101,6 +102,7 @@ def test_a_run_that_used_every_kind_of_key_leaves_none(request, namespace, serve
 
         store.retire("w")
         store.delete_schedule("nightly")
+        store.clear_entries("memory")
         assert store.sweep().next_due is None
         if ending == "delete":
             assert store.delete("r") and store.delete("next")

@@ -1,5 +1,5 @@
 -- Do a batch of what has fallen due. Commits, timers, lost tasks and expiry work when Redis is full.
--- Uses: forget commits
+-- Uses: forget commits tables
 -- Keys: any.
 -- Arguments: none.
 -- Replies: whether more is due, the time until the next sweep or nil, the stale queues, how many task leases
@@ -78,6 +78,8 @@ drain(key('quota-due'), RUNS_PER_PAGE, function(name)
   touched_limits[name] = true
 end)
 reopen_limits()
+
+drain(key('entry-expiry'), RUNS_PER_PAGE, function(entry) delete_entry(unpack(split(entry))) end)
 
 drain(key('alive'), PAGE, function(id)
   call('ZREM', key('alive'), id)
