@@ -127,6 +127,9 @@ class RunReader(StoreBase, Protocol):
     def counters(self, run_id: str) -> dict[str, int]:
         """The sums of a run's charges."""
 
+    def counters_of(self, run_ids: Sequence[str]) -> list[dict[str, int]]:
+        """The `counters` of each of some runs that `runs` has listed, in a round trip for each page."""
+
     def history(self, run_id: str) -> list[str]: ...
 
     def recent_history(self, run_id: str, count: int) -> list[str]:

@@ -234,6 +234,10 @@ class MemoryStore(ForkAware):
         with self._state as state:
             return dict(run.counters) if (run := state.run(run_id)) else {}
 
+    def counters_of(self, run_ids: Sequence[str]) -> list[dict[str, int]]:
+        with self._state as state:
+            return [dict(run.counters) if (run := state.run(run_id)) else {} for run_id in run_ids]
+
     def history(self, run_id: str) -> list[str]:
         with self._state as state:
             return [run.history[at] for at in range(len(run.history))] if (run := state.run(run_id)) else []

@@ -301,6 +301,15 @@ class RedisStore(ForkAware):
     def counters(self, run_id: str) -> dict[str, int]:
         return {name: int(count) for name, count in self._read_hash(run_id, "counters").items()}
 
+    def counters_of(self, run_ids: Sequence[str]) -> list[dict[str, int]]:
+        found = []
+        for page in pages.paged(run_ids):
+            scans = (("HSCAN", self._keys.key("counters", each), 0, "COUNT", pages.PAGE) for each in page)
+            for run_id, (cursor, flat) in zip(page, self._transport.send(*scans), strict=True):
+                first = dict(zip(flat[::2], map(int, flat[1::2]), strict=True))
+                found.append(first if cursor == "0" else self.counters(run_id))
+        return found
+
     def history(self, run_id: str) -> list[str]:
         found: list[str] = []
         while True:

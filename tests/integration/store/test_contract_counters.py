@@ -25,3 +25,12 @@ def test_totals_have_the_models_of_all_runs_up_to_a_limit(bench):
         store.charge(run_id, Charge("a", amounts))
         assert store.counters(run_id) == amounts
     assert store.totals("g") == many | {"model calls 0": 3}
+
+
+def test_the_counters_of_many_runs_are_read_together(bench):
+    amounts = {"r": {"calls": 2}, "wide": {f"model calls {number}": 1 for number in range(1500)}, "idle": {}}
+    for run_id, each in amounts.items():
+        bench.submit(run_id)
+        bench.store.charge(run_id, Charge("a", each))
+    assert bench.store.counters_of([]) == []
+    assert bench.store.counters_of([*["gone"] * 600, *amounts]) == [*[{}] * 600, *amounts.values()]
