@@ -20,13 +20,14 @@ from ..process import webhooks
 from ..protocol.records import DEFAULT_RETENTION_SECONDS, Status
 from ..protocol.schedules import Schedule
 from ..protocol.summaries import RunSummary
+from ..protocol.usage import RunUsage
 from ..store.memory import MemoryStore
 from ..streams import background
 from ..streams.forking import ForkAware
 from ..streams.isolation import copy_context
 from ..streams.iterators import running_loop
 from ..streams.routines import at_once, run_async
-from . import calls, directory, erasing, schedules
+from . import calls, directory, erasing, schedules, usage
 from .directory import RunFilters, ThreadHandle
 from .handle import Handle
 from .local import LocalDriver
@@ -233,6 +234,27 @@ class Client(_Client):
         filters = RunFilters(status, graph, thread, tenant, labels, parent, since, until)
         return directory.runs(self._session, filters, before, limit)
 
+    def usage(
+        self,
+        *,
+        by: str = "tenant",
+        status: Status | str | None = None,
+        graph: Any = None,
+        thread: str | None = None,
+        tenant: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        parent: str | None = None,
+        since: float | datetime | None = None,
+        until: float | datetime | None = None,
+    ) -> dict[str | None, RunUsage]:
+        """Total the tokens and cost of the stored runs that pass the filters, which are those of `runs`.
+
+        `by` is `"tenant"`, `"graph"` or `"label:KEY"`, and gives the keys of the result. Runs that have no
+        tenant, or lack the label, are under None. A total's `cost` is None if any of its calls has no price.
+        """
+        filters = RunFilters(status, graph, thread, tenant, labels, parent, since, until)
+        return usage.totals(self._session, by, filters)
+
     def interrupts(
         self, *, graph: Any = None, tenant: str | None = None, limit: int | None = None
     ) -> list[Interrupt]:
@@ -321,6 +343,23 @@ class AsyncClient(_Client):
         """List runs, newest first, as `Client.runs` does."""
         filters = RunFilters(status, graph, thread, tenant, labels, parent, since, until)
         return await off_loop(self._session, lambda: directory.runs(self._session, filters, before, limit))
+
+    async def usage(
+        self,
+        *,
+        by: str = "tenant",
+        status: Status | str | None = None,
+        graph: Any = None,
+        thread: str | None = None,
+        tenant: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        parent: str | None = None,
+        since: float | datetime | None = None,
+        until: float | datetime | None = None,
+    ) -> dict[str | None, RunUsage]:
+        """Total the tokens and cost of runs, as `Client.usage` does."""
+        filters = RunFilters(status, graph, thread, tenant, labels, parent, since, until)
+        return await off_loop(self._session, lambda: usage.totals(self._session, by, filters))
 
     async def interrupts(
         self, *, graph: Any = None, tenant: str | None = None, limit: int | None = None
