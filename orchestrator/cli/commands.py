@@ -12,8 +12,22 @@ from typing import Annotated
 import typer
 
 from ..errors import Interrupted, NodeFailed, OrchestratorError, StoreUnavailable
-from . import fleet, local, processes, runs
-from .output import as_json, complain, one_line
+from . import (
+    bulk,
+    erasing,
+    fleet,
+    listing,
+    local,
+    processes,
+    schedules,
+    showing,
+    steering,
+    submitting,
+    threads,
+    usage,
+)
+from .options import as_default
+from .output import as_json, complain, error_line, one_line
 
 FAILED, PAUSED, UNAVAILABLE = 1, 3, 4
 
@@ -55,14 +69,32 @@ def _build() -> typer.Typer:
         processes.flower
     )
 
-    for command in (runs.submit, runs.interrupts, fleet.graphs, fleet.status, fleet.check):
+    for command in (submitting.submit, listing.interrupts, usage.usage, erasing.erase):
+        root.command()(command)
+    for command in (fleet.graphs, fleet.status, fleet.check):
         root.command()(command)
 
     of_runs = _group("Look at and steer runs.")
-    of_runs.command("list")(runs.list_runs)
-    for command in (runs.show, runs.watch, runs.resume, runs.cancel, runs.retry, runs.fork, runs.delete):
+    of_runs.command("list")(listing.list_runs)
+    for command in (showing.show, showing.watch, steering.resume, steering.signal, steering.fork):
+        of_runs.command()(command)
+    for command in (bulk.cancel, bulk.retry, bulk.delete):
         of_runs.command()(command)
     root.add_typer(of_runs, name="runs")
+
+    of_schedules = _group("List and steer schedules. Without a command, list them.")
+    of_schedules.callback(invoke_without_command=True)(as_default(schedules.list_schedules))
+    of_schedules.command("list")(schedules.list_schedules)
+    for command in (schedules.show, schedules.put, schedules.pause, schedules.resume):
+        of_schedules.command()(command)
+    for command in (schedules.trigger, schedules.delete):
+        of_schedules.command()(command)
+    root.add_typer(of_schedules, name="schedules", no_args_is_help=False)
+
+    of_threads = _group("List and delete threads.")
+    of_threads.command("list")(threads.list_threads)
+    of_threads.command()(threads.delete)
+    root.add_typer(of_threads, name="threads")
 
     graph = _group("Look at a graph's code.")
     graph.command()(local.draw)
@@ -84,7 +116,7 @@ def main() -> None:
         complain(one_line(f"Run {paused.run_id} is paused.{asked} {advice}"))
         sys.exit(PAUSED)
     except OrchestratorError as error:
-        complain("error: " + " ".join(str(error.args[0]).split()))
+        complain("error: " + error_line(error))
         if isinstance(error, NodeFailed) and error.traceback:
             complain(error.traceback.rstrip())
         sys.exit(UNAVAILABLE if isinstance(error, StoreUnavailable) else FAILED)

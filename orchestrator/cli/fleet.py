@@ -3,40 +3,35 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, redirect_stdout
-from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from ..client.schedules import declarations
 from ..engine.stranding import misfit, unfinished_ids
 from ..errors import UnknownGraph, UnreadableRecord
 from ..graph.plan import Plan
 from ..process.connect import open_store
-from ..process.loading import load_plans
+from ..process.loading import load_app, load_plans
 from ..process.membership import queue_loads
 from ..process.settings import Settings
 from ..process.waiting import EXAMPLES, stranded_runs, unserved_queues
 from ..protocol.records import Member, Status, StrandedRuns
+from ..protocol.summaries import WEBHOOK_GRAPH
 from ..store.redis.url import masked
 from ..store.roles import Store
 from .options import CONNECTION, Json, with_settings
-from .output import one_line, say, say_json, say_table
+from .output import counted, one_line, say, say_json, say_table
 
 
 @with_settings(*CONNECTION)
 def graphs(settings: Settings, json: Json = False) -> None:
     """List the registered graphs. Shows how many live processes have each."""
     with closing(open_store(settings)) as store:
-        names, members = sorted(store.graphs()), store.members()
-
-    def count(role: str, name: str) -> int:
-        return sum(member.role == role and name in member.graphs for member in members)
-
-    rows = [
-        {"name": n, "coordinators": count("coordinator", n), "workers": count("worker", n)} for n in names
-    ]
+        names, members = sorted(own_graphs(store.graphs())), store.members()
+    rows = [{"name": name} | _serving(members, name) for name in names]
     if json:
         say_json(rows)
     else:
@@ -50,6 +45,7 @@ def status(settings: Settings, json: Json = False) -> None:
         members = sorted(store.members(), key=lambda member: (member.role, member.id))
         backlog, counts, warnings = store.backlog(), store.counts(), store.warnings()
         stranded = stranded_runs(store, members)
+        webhooks = _serving(members, WEBHOOK_GRAPH) if WEBHOOK_GRAPH in store.graphs() else None
     problems = _problems(members, backlog) + [text for each in stranded for text in _describe(each)]
     for member in members:
         if member.trouble and member.slots:
@@ -60,16 +56,20 @@ def status(settings: Settings, json: Json = False) -> None:
     queues = [load._asdict() for load in queue_loads(members, backlog)]
     if json:
         where = {"redis": masked(settings.url), "namespace": settings.namespace}
-        fleet = {"members": [asdict(member) for member in members], "queues": queues, "runs": runs}
+        fleet = {"members": list(map(_member_fields, members)), "queues": queues, "runs": runs}
         faults = {"problems": problems, "warnings": warnings, "stranded": [s._asdict() for s in stranded]}
-        say_json(where | fleet | faults)
+        say_json(where | fleet | {"webhooks": webhooks} | faults)
     else:
         say(f"Redis {masked(settings.url)}, namespace {settings.namespace}")
-        say("Runs: " + ", ".join(f"{count} {name}" for name, count in runs.items()) + "\n")
+        say("Runs: " + ", ".join(f"{count} {name}" for name, count in runs.items()))
+        if webhooks:
+            planners, senders = webhooks["coordinators"], webhooks["workers"]
+            say(f"Webhooks: allowed by {counted(planners, 'coordinator')} and {counted(senders, 'worker')}")
+        say("")
         say_table(
             ["PROCESS", "ROLE", "SLOTS", "QUEUES", "GRAPHS"],
             (
-                [m.id, m.role, m.slots or None, ",".join(m.queues) or None, ",".join(m.graphs)]
+                [m.id, m.role, m.slots or None, ",".join(m.queues) or None, ",".join(own_graphs(m.graphs))]
                 for m in members
             ),
         )
@@ -81,7 +81,7 @@ def status(settings: Settings, json: Json = False) -> None:
     raise typer.Exit(1 if problems else 0)
 
 
-@with_settings("app", *CONNECTION)
+@with_settings("app", *CONNECTION, "webhook_prefixes")
 def check(
     settings: Settings,
     graph: Annotated[
@@ -95,16 +95,47 @@ def check(
         with closing(open_store(settings)) as store:
             if unknown := sorted(set(graph or ()).difference(plans, store.graphs())):
                 raise UnknownGraph(f"Neither the module nor the cluster has a graph named {unknown[0]!r}.")
+            _check_schedules(store, plans, settings)
             verdicts = list(_verdicts(store, plans, graph))
     rows = [row for row in verdicts if row["reason"]]
     if json:
         say_json({"checked": len(verdicts), "stranded": rows})
     elif rows:
         say_table(["RUN", "GRAPH", "STATUS", "REASON"], (list(row.values()) for row in rows))
-        say(f"\nThis code cannot continue {len(rows)} of {_runs(len(verdicts), 'unfinished run')}.")
+        say(f"\nThis code cannot continue {len(rows)} of {counted(len(verdicts), 'unfinished run')}.")
     else:
-        say(f"Checked {_runs(len(verdicts), 'unfinished run')}. This code strands none.")
+        say(f"Checked {counted(len(verdicts), 'unfinished run')}. This code strands none.")
     raise typer.Exit(1 if rows else 0)
+
+
+def own_graphs(names: Iterable[str]) -> list[str]:
+    """The names without that of the built-in graph, which is in no module and cannot be submitted."""
+    return [name for name in names if name != WEBHOOK_GRAPH]
+
+
+def _serving(members: Sequence[Member], graph: str) -> dict[str, Any]:
+    roles = [member.role for member in members if graph in member.graphs]
+    return {"coordinators": roles.count("coordinator"), "workers": roles.count("worker")}
+
+
+def _member_fields(member: Member) -> dict[str, Any]:
+    """Only these, because a member also lists its webhook prefixes, which may hold tokens."""
+    shown = {name: getattr(member, name) for name in ("id", "role", "graphs", "queues", "slots", "trouble")}
+    return shown | {"graphs": own_graphs(member.graphs)}
+
+
+def _check_schedules(store: Store, plans: Mapping[str, Plan], settings: Settings) -> None:
+    """Raises if a coordinator would refuse the module's schedules, or nothing could run one."""
+    prefixes = settings.allowed_webhooks or [
+        prefix for member in store.members() for prefix in member.webhook_prefixes
+    ]
+    known = {None, *plans, *store.graphs()}
+    for each in declarations(load_app(settings, runs_nodes=False).schedules, plans, prefixes):
+        if unknown := {each.graph, each.attributes.then} - known:
+            raise UnknownGraph(
+                f"The schedule {each.name!r} names the graph {unknown.pop()!r}, "
+                "which neither the module nor the cluster has."
+            )
 
 
 def _verdicts(
@@ -116,7 +147,9 @@ def _verdicts(
         except UnreadableRecord as error:
             yield {"id": run_id, "graph": None, "status": None, "reason": str(error)}
             continue
-        if run and not run.status.finished and (not graphs or run.graph in graphs):
+        if run is None or run.status.finished or run.graph == WEBHOOK_GRAPH:
+            continue
+        if not graphs or run.graph in graphs:
             yield {
                 "id": run_id,
                 "graph": run.graph,
@@ -139,11 +172,8 @@ def _problems(members: Sequence[Member], backlog: dict[str, int]) -> list[str]:
 def _describe(stranded: StrandedRuns) -> Iterator[str]:
     """A problem for each reason, which names its runs."""
     graph, total, reasons = stranded
+    hint = " (Only a process with --webhook-prefixes has this graph.)" if graph == WEBHOOK_GRAPH else ""
     for reason in dict.fromkeys(reasons.values()):
         named = [run_id for run_id in reasons if reasons[run_id] == reason][:EXAMPLES]
         which = ", ".join(named) if len(named) == total else f"among them {', '.join(named)}"
-        yield f"The graph {graph} has {_runs(total, 'stranded run')}: {which}. {reason}"
-
-
-def _runs(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+        yield f"The graph {graph} has {counted(total, 'stranded run')}: {which}. {reason}{hint}"

@@ -57,6 +57,18 @@ def read_json(argument: str) -> Any:
         raise OrchestratorError(f"{what} cannot be used: {error}.") from None
 
 
+def read_labels(arguments: list[str] | None) -> dict[str, str] | None:
+    """Parse the values of `--label KEY=VALUE`."""
+    labels: dict[str, str] = {}
+    for argument in arguments or ():
+        key, equals, value = argument.partition("=")
+        if not equals:
+            raise typer.BadParameter(f"Give KEY=VALUE, not {argument!r}.", param_hint="--label")
+        if labels.setdefault(key, value) != value:
+            raise typer.BadParameter(f"A run has only one value for {key!r}.", param_hint="--label")
+    return labels or None
+
+
 def _read(file: IO[bytes], what: str) -> bytearray:
     """The file's bytes. Reading stops as soon as it is clear that the value would be too large to store."""
     data, content = bytearray(), 0

@@ -15,11 +15,14 @@ from ..execution import tracing
 from ..process.loading import load_graphs
 from ..process.log_output import configure_logging, without_passwords
 from ..process.settings import Settings
+from .fleet import own_graphs
 from .inputs import Input, read_json
 from .local_cluster import LocalCluster
 from .local_redis import redis_program
 from .options import COORDINATOR, PROCESS, WORKER, GraphName, with_settings
-from .output import say, say_json
+from .output import one_line, say, say_json
+from .processes import hide_webhook_secret
+from .schedules import describe_timing
 
 Workers = Annotated[int, typer.Option(min=1, help="How many worker processes to start.")]
 
@@ -34,9 +37,14 @@ def dev(
     flower_port: Annotated[int, typer.Option(min=0, max=65535, help="The port to prefer for Flower.")] = 5555,
 ) -> None:
     """Keep a local cluster up. It has a coordinator, workers, Flower and, without a URL, its own Redis."""
+    hide_webhook_secret(settings)
     cluster = _cluster(settings, workers, port=port, data=data, log_level=settings.log_level)
     with suppress(KeyboardInterrupt), cluster:
-        say(f"Graphs:  {', '.join(cluster.plans)}")
+        say(f"Graphs:  {', '.join(own_graphs(cluster.plans))}")
+        for each in cluster.schedules:
+            whose = "" if each.attributes.tenant is None else f" of {each.attributes.tenant}"
+            when = describe_timing(each.timing.cron, each.timing.zone, each.timing.every)
+            say(one_line(f"Schedule {each.name}{whose}: {each.graph}, {when}"))
         say(f"Redis:   {without_passwords(cluster.url)}")
         if settings.redis_url is None:
             kept = f"Runs are kept in {data}." if redis_program() else "This is fakeredis: runs end with it."
@@ -53,9 +61,10 @@ def dev(
 @with_settings(*PROCESS, *COORDINATOR, *WORKER)
 def run(settings: Settings, graph: GraphName, input: Input, workers: Workers = 2) -> None:
     """Run a graph once on a local cluster. Prints its result as JSON."""
+    hide_webhook_secret(settings)
     value = read_json(input)
     cluster = _cluster(settings, workers)
-    _check_known(graph, cluster.plans, settings)
+    _check_known(graph, own_graphs(cluster.plans), settings)
     tracing.export("client")
     with cluster:
         job = cluster.client().submit(graph, value)

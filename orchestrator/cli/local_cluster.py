@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from .. import Client
+from ..client.schedules import declarations
 from ..errors import OrchestratorError, StoreUnavailable
 from ..logs import log
 from ..process.connect import open_store
@@ -51,6 +52,7 @@ class LocalCluster:
         self.settings = Settings.read(app=os.fspath(app), **settings)
         loaded = load_app(self.settings)
         self.plans = loaded.plans | loaded.waiting
+        self.schedules = declarations(loaded.schedules, self.plans, self.settings.allowed_webhooks)
         self._update(queues=",".join(queues_of(self.plans.values())))
         if "log_level" not in self.settings.model_fields_set:
             self._update(log_level="warning")
@@ -119,6 +121,8 @@ class LocalCluster:
         # Settings go in variables, because every user can read a command line and its passwords.
         env = os.environ | self.settings.environment()
         env.pop(variable("metrics_port"), None)  # The processes cannot all listen on one port.
+        if arguments[0] != "worker":
+            env.pop(variable("webhook_secret"), None)
         return self._group.start([*ORCHESTRATOR, *arguments], env=env, cwd=self._cwd)
 
     def _add(self, role: str) -> None:

@@ -25,21 +25,51 @@ Command = Callable[..., None]
 
 def with_settings(*names: str) -> Callable[[Command], Command]:
     """Give a command a flag for each named setting, and pass it the result as `settings`."""
+    return _with_flags("settings", [_parameter(name) for name in names], Settings.read)
 
+
+def with_flags_of(read: Callable[..., Any], argument: str) -> Callable[[Command], Command]:
+    """Give a command the parameters of `read` as flags, and pass it what `read` returns as `argument`."""
+    return _with_flags(argument, list(inspect.signature(read, eval_str=True).parameters.values()), read)
+
+
+def _with_flags(
+    argument: str, flags: list[inspect.Parameter], read: Callable[..., Any]
+) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         own = inspect.signature(command, eval_str=True).parameters
-        parameters = [own[name] for name in own if name != "settings"] + [_parameter(name) for name in names]
 
-        @functools.wraps(command)
         def wrapper(**values: Any) -> None:
-            settings = Settings.read(**{name: values.pop(name) for name in names})
-            command(settings=settings, **values)
+            value = read(**{each.name: values.pop(each.name) for each in flags})
+            command(**{argument: value}, **values)
 
-        wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        return wrapper
+        return _disguised(wrapper, command, [*(own[name] for name in own if name != argument), *flags])
 
     return decorate
+
+
+def as_default(command: Command) -> Command:
+    """A group's callback, which runs `command` if no other command of the group is named."""
+
+    def callback(context: typer.Context, **values: Any) -> None:
+        if context.invoked_subcommand is None:
+            command(**values)
+        elif any(value != own[name].default for name, value in values.items()):
+            # Or `schedules --tenant acme delete x` would delete the schedule of no tenant.
+            context.fail(f"Put the flags after `{context.invoked_subcommand}`.")
+
+    own = inspect.signature(command, eval_str=True).parameters
+    first = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)
+    return _disguised(callback, command, [first, *own.values()])
+
+
+def _disguised(wrapper: Command, command: Command, parameters: list[inspect.Parameter]) -> Command:
+    """The wrapper, with the command's name and help, and with the parameters that Typer is to see."""
+    functools.update_wrapper(wrapper, command)
+    by_keyword = [each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in parameters]
+    wrapper.__signature__ = inspect.Signature(by_keyword)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return wrapper
 
 
 def _parameter(name: str) -> inspect.Parameter:
@@ -60,3 +90,9 @@ def _parameter(name: str) -> inspect.Parameter:
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 GraphName = Annotated[str, typer.Argument(metavar="GRAPH", help="The graph's name.")]
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
+RunTenant = Annotated[
+    str | None, typer.Option(help="The run's tenant, so that RUN can be the id that it was submitted with.")
+]
+Follow = Annotated[bool, typer.Option("--follow", "-f", help="Show events until the run pauses or ends.")]
+Limit = Annotated[int, typer.Option(min=1, help="The most rows to show.")]

@@ -15,7 +15,10 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 from rich.cells import cell_len, set_cell_size
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
+from ..errors import OrchestratorError
 from ..process.log_output import printable, without_passwords
 from ..values.text import brief_str
 from ..values.trees import plain_object
@@ -84,12 +87,29 @@ def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None
         say("  ".join(set_cell_size(cell, width) for cell, width in zip(line, widths, strict=True)).rstrip())
 
 
+def progress_bars() -> Progress:
+    """Bars on standard error, which are drawn only if that is a terminal."""
+    console = Console(file=sys.stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
+    return Progress(
+        *columns, TimeElapsedColumn(), console=console, redirect_stdout=False, disable=not console.is_terminal
+    )
+
+
 def one_line(text: str) -> str:
     return printable(text).replace("\n", "\\n").replace("\t", "\\t")
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def moment(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
+
+
+def error_line(error: OrchestratorError) -> str:
+    return " ".join(str(error.args[0]).split())
 
 
 def duration(seconds: float | None) -> str | None:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import signal
+import sys
 import threading
 from typing import Annotated
 
 import typer
 
 from ..process.log_output import configure_logging
-from ..process.settings import Settings, variable
+from ..process.settings import Settings, flag, variable
 from .options import CONNECTION, COORDINATOR, METRICS, PROCESS, WORKER, with_settings
 
 Name = Annotated[str | None, typer.Option(help="The process's name in the fleet. By default a unique one.")]
@@ -19,6 +20,22 @@ Name = Annotated[str | None, typer.Option(help="The process's name in the fleet.
 def exit_at_once(number: int, _frame: object) -> None:
     """What a signal does by default, except in a container's first process, where the kernel drops it."""
     os._exit(128 + number)
+
+
+def hide_webhook_secret(settings: Settings) -> None:
+    """If the secret is on this process's command line, start again with it in the environment instead.
+
+    Every user can read a command line, and a forked child has that of its parent.
+    """
+    name, words, kept = flag("webhook_secret"), iter(sys.orig_argv), []
+    for word in words:
+        if word == name:
+            next(words, None)
+        elif not word.startswith(f"{name}="):
+            kept.append(word)
+    if settings.webhook_secret and kept != sys.orig_argv:
+        env = os.environ | {variable("webhook_secret"): settings.webhook_secret}
+        os.execve(sys.executable, [sys.executable, *kept[1:]], env)
 
 
 @with_settings(*PROCESS, *COORDINATOR, *METRICS)
@@ -41,6 +58,7 @@ def coordinator(settings: Settings, name: Name = None) -> None:
 @with_settings(*PROCESS, *WORKER, "queues", *METRICS)
 def worker(settings: Settings, name: Name = None) -> None:
     """Run nodes. On SIGTERM or Ctrl-C, finish the running ones and stop."""
+    hide_webhook_secret(settings)
     from orchestrator.workers.worker import serve
 
     # Export the flags, so that a Client or RedisFiles that a node opens with default settings uses this

@@ -7,15 +7,18 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from .. import ErrorInfo
 from ..graph.plan import show_path
 from ..process.waiting import why_stranded
 from ..protocol.events import EventRecord
 from ..protocol.format import read
 from ..protocol.messages import TaskSpec
 from ..protocol.records import LogEntry, RunRecord, Status, TaskRecord
+from ..protocol.summaries import summarize
 from ..protocol.tenants import space_of
 from ..store.roles import Store
-from .output import duration, say_table
+from .output import counted, duration, say_table
+from .summaries import describe_wait
 
 BAR_WIDTH = 30
 
@@ -62,6 +65,8 @@ def attempts(store: Store, run: RunRecord) -> list[TimelineRow]:
             running[record.task] = found[-1]
         elif record.task in running and subject in ("node", "attempt", "interrupt"):
             end(running.pop(record.task), "asked" if verb == "opened" else verb, entry.time)
+        elif record.task in running and record.kind == "wait_started":
+            end(running.pop(record.task), "slept" if record.data["kind"] == "sleep" else "waited", entry.time)
         elif subject == "run" and verb not in ("started", "resumed"):
             while running:
                 end(running.popitem()[1], "stopped", entry.time)
@@ -110,6 +115,8 @@ def waits(store: Store, run: RunRecord) -> list[str]:
     members = store.members()
     stranded = why_stranded(store, run, members)
     found = [f"a process that can advance it. {stranded}"] if stranded else []
+    listed = summarize(run).waiting  # Only the oldest.
+    found += map(describe_wait, listed)
     if run.status is Status.PAUSED:
         resume = f"someone to resume it: orchestrator runs resume {run.id}"
         return found if store.interrupts(run.id) else [*found, resume]
@@ -117,18 +124,29 @@ def waits(store: Store, run: RunRecord) -> list[str]:
     if thread is not None and run.id in thread.queued:
         found.append(f"its turn on the thread, which run {thread.turn} holds")
     served = {queue for member in members if run.graph in member.graphs for queue in member.queues}
-    reasons = Counter(filter(None, (_reason(task, served) for task in store.tasks(run.id))))
+    tasks = [(task, read(TaskSpec, task.spec, skip_unknown=True)) for task in store.tasks(run.id)]
+    if (unlisted := sum(spec.wait is not None for _, spec in tasks) - len(listed)) > 0:
+        found.append(f"sleeps or signals in {counted(unlisted, 'more task')}")
+    reasons = Counter(filter(None, (_reason(task, spec, served) for task, spec in tasks)))
     return found + [
         reason if count == 1 else f"{reason} ({count} tasks)" for reason, count in reasons.items()
     ]
 
 
-def _reason(task: TaskRecord, served: set[str]) -> str | None:
-    spec = read(TaskSpec, task.spec, skip_unknown=True)
+def last_failure(store: Store, run_id: str) -> ErrorInfo | None:
+    """Why the run's latest failed attempt failed. A run that is still retrying has no error of its own."""
+    found = None
+    for entry in _log(store, run_id):
+        if (record := EventRecord.read(entry.text)).kind == "node_failed":
+            found = ErrorInfo(record.data["type"], record.data["message"], record.node)
+    return found
+
+
+def _reason(task: TaskRecord, spec: TaskSpec, served: set[str]) -> str | None:
     node = show_path(spec.path)
     if task.state == "done":
-        # Between attempts, a task that asks nothing is waiting for its retry delay.
-        return f"the next attempt of {node}" if not spec.attempt_id and spec.interrupt is None else None
+        # Between attempts, a task that waits for nothing else is waiting for its retry delay.
+        return None if spec.attempt_id or spec.interrupt or spec.wait else f"the next attempt of {node}"
     if task.queue is None:
         return "the client to finish its input stream"
     if task.state == "running":

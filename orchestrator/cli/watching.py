@@ -2,18 +2,29 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
+from rich.progress import Progress, TaskID
 
-from .. import Event, Run
+from .. import Event, Run, Waiting
 from ..process.log_output import without_passwords
-from .output import as_json, one_line, say_json
+from .output import as_json, complain, one_line, progress_bars, say, say_json
+from .summaries import describe_wait
 
 _FIELDS = ("cursor", "kind", "time", "node", "step", "attempt", "worker")
 _WIDEST_DATA = 200
+
+
+def report(run: Run[Any], follow: bool, json: bool, *, new: bool = False) -> None:
+    """End a command that has started or changed a run: follow the run, or print its id or its status."""
+    if follow:
+        if new:
+            complain(f"Run {run.id}")
+        follow_run(run, json)
+    elif json:
+        say_json({"id": run.id, "status": run.status()})
+    else:
+        say(run.id if new else f"Run {run.id} is {run.status()}.")
 
 
 def follow_run(run: Run[Any], json: bool) -> None:
@@ -26,11 +37,8 @@ def follow_run(run: Run[Any], json: bool) -> None:
             say_json({name: getattr(event, name) for name in _FIELDS} | {"data": _data(event)})
         run.result()
         return
-    console = Console(file=sys.stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
-    with Progress(
-        *columns, TimeElapsedColumn(), console=console, redirect_stdout=False, disable=not console.is_terminal
-    ) as progress:
+    with progress_bars() as progress:
+        console = progress.console
         bars = _EachBars(progress)
         began = None
         for event in run.events():
@@ -55,6 +63,15 @@ def _line(event: Event, elapsed: float) -> str:
     words = [f"{elapsed:8.3f} s", f"{event.kind:<18}", event.node]
     if event.kind == "node_started":
         words += [f"on {event.worker}", None if event.attempt == 1 else f"attempt {event.attempt}"]
+    elif event.kind == "wait_started":
+        wait = Waiting(event.data["kind"], name=event.data["name"], until=event.data["until"])
+        words.append(f"for {describe_wait(wait)}")
+    elif event.kind == "wait_ended":
+        name, came = event.data["name"], "did not come in time" if event.data["expired"] else "came"
+        words.append("the sleep is over" if name is None else f"the signal {name!r} {came}")
+    elif event.kind == "signal_sent":
+        words.append(repr(event.data["name"]))
+        words += [f"{key} {event.data[key]!r}" for key in ("id", "by") if event.data[key] is not None]
     elif event.data is not None:
         data = as_json(_data(event))
         words.append(data if len(data) <= _WIDEST_DATA else data[:_WIDEST_DATA] + "...")

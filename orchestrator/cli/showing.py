@@ -1,0 +1,129 @@
+"""The commands that look at one run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+from .. import ErrorInfo, Run, RunSummary, RunUsage
+from ..errors import RunCancelled, RunFailed, UnknownRun
+from ..process.connect import open_store
+from ..process.log_output import without_passwords
+from ..process.settings import Settings
+from ..protocol.records import RunRecord
+from ..protocol.summaries import WEBHOOK_GRAPH, summarize
+from ..store.roles import Store
+from . import timeline
+from .connecting import connect, find_run
+from .options import CONNECTION, Json, Limit, RunId, RunTenant, with_settings
+from .output import as_json, counted, moment, one_line, say, say_json
+from .summaries import describe_error, error_fields, interrupt_fields, run_fields
+from .watching import follow_run
+
+
+class _Child(NamedTuple):
+    """A fork, a follow-up run or a webhook delivery."""
+
+    run: RunSummary
+    last_failure: ErrorInfo | None
+
+
+@with_settings(*CONNECTION)
+def show(
+    settings: Settings, run_id: RunId, tenant: RunTenant = None, limit: Limit = 100, json: Json = False
+) -> None:
+    """Show a run's timeline, the runs that it started, and its result or what it is waiting for."""
+    with closing(open_store(settings)) as store, connect(settings) as client:
+        run = find_run(client, run_id, tenant)
+        if (record := store.run(run.id)) is None:
+            raise UnknownRun(f"Run {run.id!r} has just been deleted.")
+        summary = summarize(record)
+        attempts, waits = timeline.attempts(store, record), timeline.waits(store, record)
+        open_interrupts, usage = run.interrupts(), run.usage()
+        children = [_child(store, each) for each in client.runs(parent=run.id, limit=None)]
+        outcome = _outcome(run) if record.status.finished else {}
+    if json:
+        own = {name: value for name, value in run_fields(summary).items() if name != "error"}
+        details = {
+            "waiting_for": waits,
+            "interrupts": [interrupt_fields(each) for each in open_interrupts],
+            "usage": usage.model_dump(),
+            "attempts": [asdict(each) for each in attempts],
+            "children": [_child_fields(each) for each in children if each.run.graph != WEBHOOK_GRAPH],
+            "deliveries": [_child_fields(each) for each in children if each.run.graph == WEBHOOK_GRAPH],
+        }
+        say_json(own | outcome | details)
+        return
+    for line in _heading(summary):
+        say(one_line(line))
+    if attempts:
+        say("")
+        timeline.draw(attempts[-limit:])
+        earlier = len(attempts) - limit
+        say(f"{earlier} earlier attempts need a higher --limit.\n" if earlier > 0 else "")
+    lines = [
+        *(_describe_usage(model, used) for model, used in usage.by_model.items()),
+        *(_describe_child(record, each) for each in children[:limit]),
+        *([f"{len(children) - limit} earlier runs need a higher --limit."] if children[limit:] else []),
+        *(f"Waiting for {wait}" for wait in waits),
+        *(f"Waiting for an answer to {i.id} at {i.node}: {as_json(i.info)}" for i in open_interrupts),
+    ]
+    for line in lines:
+        say(one_line(line))
+    if "result" in outcome:
+        say(f"Result: {as_json(outcome['result'])}")
+    elif outcome:
+        say(f"{outcome['error']['type']}: {outcome['error']['message']}")
+
+
+@with_settings(*CONNECTION)
+def watch(settings: Settings, run_id: RunId, tenant: RunTenant = None, json: Json = False) -> None:
+    """Show a run's events, live, until it pauses or ends."""
+    with connect(settings) as client:
+        follow_run(find_run(client, run_id, tenant), json)
+
+
+def _heading(run: RunSummary) -> Iterator[str]:
+    thread = "" if run.thread is None else f", thread {run.thread}"
+    yield f"Run {run.id} of {run.graph}{thread}: {run.status}, created {moment(run.created)}"
+    labels = ", ".join(f"{key}={value}" for key, value in run.labels.items())
+    facts = {"Tenant": run.tenant, "Labels": labels, "Priority": run.priority, "Parent": run.parent}
+    yield from (f"{name}: {value}" for name, value in facts.items() if value)
+
+
+def _describe_usage(model: str, used: RunUsage) -> str:
+    cost = "cost unknown" if used.cost is None else f"${used.cost:.4f}"
+    tokens = f"{used.input_tokens:,} tokens in, {used.output_tokens:,} out"
+    return f"Model {model}: {counted(used.calls, 'call')}, {tokens}, {cost}"
+
+
+def _child(store: Store, run: RunSummary) -> _Child:
+    # The log of a user's run can be long, and is not worth reading once the run is over.
+    in_log = run.error is None and (run.graph == WEBHOOK_GRAPH or not run.status.finished)
+    return _Child(run, timeline.last_failure(store, run.id) if in_log else run.error)
+
+
+def _child_fields(child: _Child) -> dict[str, Any]:
+    return run_fields(child.run) | {"last_failure": error_fields(child.last_failure)}
+
+
+def _describe_child(parent: RunRecord, child: _Child) -> str:
+    run = child.run
+    if run.graph == WEBHOOK_GRAPH:
+        what = f"Webhook delivery {run.id}"
+    elif run.graph != parent.graph:
+        what = f"Follow-up run {run.id} of {run.graph}"
+    else:
+        what = f"{'Fork or follow-up run' if parent.attributes.then == run.graph else 'Fork'} {run.id}"
+    failure = f". Last failure: {describe_error(child.last_failure)}" if child.last_failure else ""
+    return f"{what}: {run.status}{failure}"
+
+
+def _outcome(run: Run[Any]) -> dict[str, Any]:
+    try:
+        return {"result": run.result(timeout=0)}
+    except (RunFailed, RunCancelled) as error:
+        message = without_passwords(str(error))
+        return {"error": {"type": type(error).__name__, "node": error.node, "message": message}}

@@ -1,0 +1,51 @@
+"""How the commands print a run's summary, an interrupt and a model's usage."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Any
+
+from .. import ErrorInfo, Interrupt, RunSummary, Waiting
+from ..process.log_output import without_passwords
+from .output import duration, moment, say_table
+
+_WIDEST_MESSAGE = 120
+
+
+def run_fields(run: RunSummary) -> dict[str, Any]:
+    return asdict(run) | {"error": error_fields(run.error)}
+
+
+def error_fields(error: ErrorInfo | None) -> dict[str, Any] | None:
+    return None if error is None else asdict(error) | {"message": without_passwords(error.message)}
+
+
+def interrupt_fields(interrupt: Interrupt) -> dict[str, Any]:
+    return {name: getattr(interrupt, name) for name in ("id", "run_id", "node", "info", "deadline")}
+
+
+def say_runs(runs: Iterable[RunSummary]) -> None:
+    say_table(["RUN", "GRAPH", "STATUS", "CREATED", "TOOK", "THREAD", "TENANT", "DETAIL"], map(_row, runs))
+
+
+def _row(run: RunSummary) -> list[str | None]:
+    took = duration(run.updated - run.created) if run.status.finished else None
+    detail = describe_error(run.error) if run.error else None
+    if run.waiting:
+        detail = f"waits for {describe_wait(run.waiting[0])}{', and more' if run.waiting[1:] else ''}"
+    return [run.id, run.graph, run.status, moment(run.created), took, run.thread, run.tenant, detail]
+
+
+def describe_error(error: ErrorInfo) -> str:
+    message = without_passwords(error.message)  # Before the cut, which could hide that a text is a URL.
+    if len(message) > _WIDEST_MESSAGE:
+        message = message[:_WIDEST_MESSAGE] + "..."
+    return f"{error.type}{f' at {error.node}' if error.node else ''}: {message}"
+
+
+def describe_wait(wait: Waiting) -> str:
+    """What follows the words "waiting for"."""
+    what = {"delay": "its delay", "sleep": "a sleep"}.get(wait.kind, f"the signal {wait.name!r}")
+    where = f" at {wait.node}" if wait.node else ""
+    return f"{what}{where}, {'with no timeout' if wait.until is None else f'until {moment(wait.until)}'}"
