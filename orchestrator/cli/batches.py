@@ -28,7 +28,7 @@ def apply_to_all(
 
     Only Ctrl-C, or a Redis that is unavailable, keeps the remaining runs from being tried.
     """
-    left, done, refused = iter(run_ids), 0, 0
+    left, begun, done, refused = iter(run_ids), 0, 0, 0
     progress = progress_bars()
     bar = progress.add_task(verb, total=len(run_ids))
     # A line on standard output would be drawn over the bar, so on a terminal those lines come afterwards.
@@ -41,8 +41,9 @@ def apply_to_all(
             say(f"Run {run_id} is {status}.")
 
     async def work(find: Callable[[str], AsyncRun[Any]]) -> None:
-        nonlocal done, refused
+        nonlocal begun, done, refused
         for run_id in left:
+            begun += 1
             try:
                 status = await action(run := find(run_id))
             except StoreUnavailable:
@@ -74,7 +75,8 @@ def apply_to_all(
         for each in held:
             announce(*each)
         if len(run_ids) != 1:
-            refusals = f" {refused:,} refused." if refused else ""
-            complain(f"{verb} {done:,} of {counted(len(run_ids), 'run')}.{refusals}")
+            others = {"refused": refused, "under way, which may have changed": begun - done - refused}
+            remarks = "".join(f" {count:,} {what}." for what, count in others.items() if count)
+            complain(f"{verb} {done:,} of {counted(len(run_ids), 'run')}.{remarks}")
     if refused:
         raise typer.Exit(1)

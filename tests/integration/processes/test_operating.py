@@ -21,7 +21,7 @@ from support.commands import COMMAND, announced_url, error_of, in_process, termi
 from support.receiver import SECRET, receiving
 from support.redis_store import opened
 
-from orchestrator import AsyncRun, Client, Status
+from orchestrator import AsyncRun, Client, Status, StoreUnavailable
 from orchestrator.cli import batches, erasing
 from orchestrator.cli.output import moment
 from orchestrator.cli.process_group import ORCHESTRATOR
@@ -306,6 +306,16 @@ def test_a_few_runs_are_under_way_at_once(cli, client, tenant, monkeypatch):
     monkeypatch.setattr(batches, "AT_ONCE", 3)
     assert cli("runs", "cancel", "--tenant", tenant).stderr == "Cancelled 7 of 7 runs.\n"
     assert (max(counts), len(counts)) == (3, 7)
+
+
+def test_an_outage_stops_a_bulk_command_which_says_what_was_under_way(cli, client, tenant, monkeypatch):
+    for _ in range(3):
+        client.submit("job", 1, tenant=tenant, delay=3600)
+    monkeypatch.setattr(batches, "AT_ONCE", 1)
+    monkeypatch.setattr(AsyncRun, "cancel", mock.AsyncMock(side_effect=[None, StoreUnavailable("Gone.")]))
+    done = cli("runs", "cancel", "--tenant", tenant)
+    assert done.returncode == 4
+    assert done.stderr == "Cancelled 1 of 3 runs. 1 under way, which may have changed.\nerror: Gone.\n"
 
 
 def test_a_terminal_gets_a_progress_bar_for_many_runs(fleet, client, tenant):
