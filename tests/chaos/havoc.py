@@ -9,6 +9,7 @@ from collections import defaultdict
 from contextlib import suppress
 from functools import wraps
 
+from orchestrator import StoreUnavailable
 from orchestrator.process.broker import queue_key
 from orchestrator.store.redis.connection import connect
 from orchestrator.store.redis.primary import primary_of
@@ -22,6 +23,13 @@ async def until(condition, seconds):
     while not (result := condition()) and time.monotonic() < deadline:
         await asyncio.sleep(0.02)
     return result
+
+
+async def insist(call, *args, **options):
+    while True:
+        with suppress(StoreUnavailable):
+            return await call(*args, **options)
+        await asyncio.sleep(0.2)
 
 
 class Ledger:

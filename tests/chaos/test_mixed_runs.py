@@ -9,4 +9,5 @@ def test_mixed_runs_keep_the_promise_while_processes_and_redis_fail():
     trial = Trial(runs=30, seed=1, batch=6, workers=2, lease=2)
     trial.play()
     assert not trial.problems
-    assert trial.tally["run_succeeded"] == 30 and trial.tally["attempt_lost"]
+    assert trial.tally["run_succeeded"] == 30 + trial.tally["waiting runs"] == 36
+    assert trial.tally["attempt_lost"] and trial.tally["ticks"] and trial.tally["run_cancelled"]

@@ -4,21 +4,22 @@ import asyncio
 import random
 import tempfile
 from collections import Counter
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
-from chaos import servers
-from chaos.havoc import Havoc, Ledger, until
+from chaos import servers, waiting
+from chaos.havoc import Havoc, Ledger, insist, until
 from chaos.hostile_app import DEEDS
 from chaos.mixed_app import GRAPHS
 from support.cluster import Cluster
 from support.promise import audit
+from support.receiver import SECRET, receiving
 
 import orchestrator as o
 
 PATIENCE = 180
 """Seconds after which a run is stuck."""
 
-RUNS_AT_ONCE, FAULTS_AT_ONCE, RUNS_PER_HOSTILE_RUN = 60, 2, 35
+RUNS_AT_ONCE, FAULTS_AT_ONCE, RUNS_PER_HOSTILE_RUN, RUNS_PER_WAITING_RUN = 60, 2, 35, 5
 TOO_LATE = (o.AlreadyFinished, o.NotPaused, o.UnknownInterrupt)
 """What a request meets if it was sent again after an outage, and the first got through."""
 
@@ -33,14 +34,20 @@ class Trial:
         self._rng, self._fencing, self._say = random.Random(seed), fencing, say
 
     def play(self):
-        with servers.started(self._redis, self._rng) as server, tempfile.NamedTemporaryFile("r") as file:
+        with (
+            servers.started(self._redis, self._rng) as server,
+            tempfile.NamedTemporaryFile("r") as file,
+            receiving() as self._receiver,
+        ):
             env = {"CHAOS_LEDGER": file.name, "CHAOS_FENCING": self._fencing}
             settings = {
                 "lease_seconds": self._lease,
                 "callback_seconds": 2,
                 "min_replicas": server.min_replicas,
+                "webhook_prefixes": self._receiver.prefix,
+                "webhook_secret": SECRET,
             }
-            with Cluster("chaos.mixed_app", server.url, servers.NAMESPACE, env=env, **settings) as cluster:
+            with Cluster("chaos.waiting_app", server.url, servers.NAMESPACE, env=env, **settings) as cluster:
                 self._ledger = Ledger(file)
                 asyncio.run(self._play(cluster, Havoc(cluster, server, self._ledger, self._rng)))
 
@@ -59,12 +66,15 @@ class Trial:
                 for number in range(first, min(first + self._batch, self._runs)):
                     await run_room.acquire()
                     tasks.create_task(self._check(number)).add_done_callback(lambda _: run_room.release())
+                    if number % RUNS_PER_WAITING_RUN == 0:
+                        tasks.create_task(self._check_waiting(number // RUNS_PER_WAITING_RUN))
                     if (number + 1) % RUNS_PER_HOSTILE_RUN == 0:
                         graph, how = DEEDS[number // RUNS_PER_HOSTILE_RUN % len(DEEDS)]
                         for place, given in enumerate(["fine", how, "fine"]):
                             tasks.create_task(self._check_hostile(graph, given, f"hostile-{number}-{place}"))
                 strike = self._strike(fault, f"run-{number}")
                 tasks.create_task(strike).add_done_callback(lambda _: fault_room.release())
+        await self._check_ticks(cluster)
         for run_id, events in self._events.items():  # Only now has every frozen worker had its say.
             self.tally.update(event.kind for event in events)
             try:
@@ -94,6 +104,27 @@ class Trial:
             self._say(self.problems[-1])
         self.tally["healthy runs of hostile graphs" if how == "fine" else "hostile runs"] += 1
 
+    async def _check_waiting(self, number):
+        with self._noting(f"waiting run {number}"):
+            async with asyncio.timeout(PATIENCE):
+                run_id, events = await waiting.check_waiting_run(self._remote, self._receiver, number)
+            self._events[run_id] = events
+        self.tally["waiting runs"] += 1
+
+    async def _check_ticks(self, cluster):
+        with self._noting("the schedule"):
+            self.tally["ticks"] += await waiting.check_ticks(cluster.client(), cluster.store, PATIENCE)
+
+    @contextmanager
+    def _noting(self, subject):
+        try:
+            yield
+        except Exception as error:
+            self.problems.append(
+                f"{subject}: {'It is stuck' if isinstance(error, TimeoutError) else repr(error)}"
+            )
+            self._say(self.problems[-1])
+
     async def _strike(self, fault, run_id):
         await until(lambda: self._ledger.calls(run_id), PATIENCE)
         await asyncio.sleep(self._rng.uniform(0, 0.6))
@@ -103,7 +134,7 @@ class Trial:
 
     async def _check(self, number):
         graph, run_id = GRAPHS[number % len(GRAPHS)], f"run-{number}"
-        try:
+        with self._noting(f"{run_id} of {graph.name}"):
             async with asyncio.timeout(PATIENCE):
                 run, outcome = await act_as_user(self._remote, graph, number, pauses=number % 7 == 0)
                 self._events[run_id] = [event async for event in run.events()]
@@ -112,10 +143,6 @@ class Trial:
             assert min(called, 1) <= counted <= called, f"Its usage has {counted} of {called} calls"
             _, expected = await act_as_user(self._local, graph, number)
             assert outcome == expected, f"It gave {outcome}, and in this process {expected}"
-        except Exception as error:
-            problem = "It is stuck" if isinstance(error, TimeoutError) else repr(error)
-            self.problems.append(f"{run_id} of {graph.name}: {problem}")
-            self._say(self.problems[-1])
         self.tally["runs"] += 1
 
 
@@ -137,10 +164,3 @@ async def act_as_user(client, graph, number, pauses=False):
             answers = {question.id: f"yes to {question.info}" for question in pause.interrupts}
             with suppress(o.StoreUnavailable, *TOO_LATE):
                 await run.resume(answers=answers or None)
-
-
-async def insist(call, *args, **options):
-    while True:
-        with suppress(o.StoreUnavailable):
-            return await call(*args, **options)
-        await asyncio.sleep(0.2)
