@@ -3,17 +3,30 @@
 No task has a limit: the stores are free to send tasks that waited for a limit in different orders.
 """
 
+import math
 import random
 from contextlib import closing
 from dataclasses import replace
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 from support.clocked_store import ClockedRedisStore, clocked_lua
 from support.promise import small_pages
-from support.store_operations import by_id, contents, plain_commit, random_commit, unordered
+from support.store_operations import (
+    RUNS,
+    SPACES,
+    by_id,
+    contents,
+    plain_commit,
+    random_commit,
+    random_schedule,
+    random_submission,
+    unordered,
+)
 
-from orchestrator.protocol.records import TAKEOVER_SEQ, Cancellation, Charge, Claim, Member, Submission, Value
-from orchestrator.store.memory import MemoryStore
+from orchestrator.protocol.records import TAKEOVER_SEQ, Cancellation, Charge, Claim, Member, Value
+from orchestrator.store.memory import MemoryStore, runs
 
 
 class Pair:
@@ -30,14 +43,16 @@ class Pair:
         return replies[0]
 
     def submit(self, step):
-        rng = self.rng
-        thread = rng.choice([None, "t"])
-        if_busy = thread and rng.choice([None, "enqueue", "reject", "cancel"])
-        graph, digest = rng.choice("ggggh"), rng.choice("ddde")
-        self.both("submit", Submission(rng.choice("xyz"), graph, digest, "in", {}, thread, if_busy))
+        self.both("submit", random_submission(self.rng, "ggggh", "ddde"))
+
+    def schedule(self, step):
+        self.both("put_schedule", *(arguments := random_schedule(self.rng, step, self.stores[0])))
+        self.both("due_schedules", 9)
+        if self.rng.random() < 0.1:
+            self.both("delete_schedule", arguments[0].id)
 
     def post(self, step):
-        self.both("post", self.rng.choice("xyz"), str(step // 4), f"request {step}")
+        self.both("post", self.rng.choice(RUNS), str(step // 4), f"request {step}")
 
     def sweep(self):
         memory, redis = (store.sweep() for store in self.stores)
@@ -69,7 +84,7 @@ class Pair:
         if rng.random() < 0.05:
             twins = [replace(lease, token="unknown") for lease in twins]
         method, *arguments = rng.choice(
-            [("commit", random_commit(rng, step, limited=False))] * 8
+            [("commit", random_commit(rng, step, twins[0], limited=False))] * 8
             + [("release", rng.choice([0, 1])), ("extend",)]
         )
         replies = [
@@ -82,7 +97,7 @@ class Pair:
 
     def plain_step(self, step):
         """A run's only task goes on as far as chance lets it, to the commit that starts the next."""
-        rng, run_id = self.rng, self.rng.choice("xyz")
+        rng, run_id = self.rng, self.rng.choice(RUNS)
         tasks = [each.id for each in self.both("tasks", run_id, shown=by_id)]
         claim = Claim(run_id, (tasks or "a")[0], f"token {step}")
         if self.both("claim", claim, "w"):
@@ -103,12 +118,12 @@ class Pair:
     def cancel(self, step):
         """Some cancels go by a record that was read several operations ago."""
         rng = self.rng
-        self.records = [*self.records[-1:], self.both("run", rng.choice("xyz"))]
+        self.records = [*self.records[-1:], self.both("run", rng.choice(RUNS))]
         if (run := rng.choice(self.records)) and rng.random() < 0.5:
             self.both("cancel", run, Cancellation(f"summary {step}", "entry", "rest", rng.choice([None, 4])))
 
     def claim(self, step):
-        claim = Claim(self.rng.choice("xyz"), self.rng.choice("abcd"), f"token {step}")
+        claim = Claim(self.rng.choice(RUNS), self.rng.choice("abcd"), f"token {step}")
         if self.both("claim", claim, "w", log_start=self.rng.random() < 0.9):
             self.claims = [*self.claims[-3:], [claim, 0]]
 
@@ -129,34 +144,38 @@ class Pair:
             )
 
     def housekeep(self, step):
-        self.both("charge", run_id := "xyz"[step % 3], Charge(str(step % 5), {"n": 1}, {"n": 2}))
+        self.both("charge", run_id := RUNS[step % 3], Charge(str(step % 5), {"n": 1}, {"n": 2}))
         self.both("counters", run_id)
         self.rng.choice(
             [
                 lambda: self.both("renew", [claim for claim, _ in self.claims]),
                 lambda: self.sweep() or self.both("resend", "q", None, shown=unordered),
-                lambda: self.both("delete", self.rng.choice("xyz"), off_thread=self.rng.random() < 0.3),
-                lambda: self.both("sizes", self.rng.choice("xyz"), ["v", "absent", "~v"]),
-                lambda: self.both("delete_thread", "g", "t"),
+                lambda: self.both("delete", self.rng.choice(RUNS), off_thread=self.rng.random() < 0.3),
+                lambda: self.both("sizes", self.rng.choice(RUNS), ["v", "absent", "~v"]),
+                lambda: self.both("delete_thread", self.rng.choice(SPACES), "t"),
             ]
         )()
 
 
 @pytest.mark.parametrize(
-    ("seed", "page", "plain"), [(0, 500, 0), (1, 500, 8), (2, 500, 25), (3, 1, 0), (4, 1, 8)]
+    ("seed", "page", "plain"), [(0, 500, 0), (6, 500, 8), (2, 500, 25), (3, 1, 0), (9, 1, 8)]
 )
 def test_memory_and_redis_reply_alike_to_random_operations(redis_url, namespace, seed, page, plain):
     rng, now = random.Random(seed), [100.0]
     options = {"clock": lambda: now[0], "lease_seconds": 3, "window": 2}
     redis = ClockedRedisStore(redis_url, namespace=namespace, **options)
-    with clocked_lua(), small_pages(page), closing(redis):
+    # Runs that one write creates are a microsecond apart in Redis, and less in memory.
+    in_microseconds = SimpleNamespace(inf=math.inf, nextafter=lambda time, _: round(time + 1e-6, 6))
+    with clocked_lua(), small_pages(page), closing(redis), patch.object(runs, "math", in_microseconds):
         pair = Pair(rng, memory := MemoryStore(**options), redis)
         pair.both("register", Member("c", "coordinator", ["g"]))
         operations = [pair.submit, pair.post, *[pair.lease, pair.end_lease, pair.report, pair.housekeep] * 2]
         for step in range(600):
             now[0] += 0.125
-            rng.choice(operations + [pair.claim] * 5 + [pair.cancel] + [pair.plain_step] * plain)(step)
+            rng.choice(
+                operations + [pair.claim] * 5 + [pair.cancel, pair.schedule] + [pair.plain_step] * plain
+            )(step)
             if step % 10 == 9:
                 assert contents(memory) == contents(redis), step
-    writes = "commit", "claim", "report", "cancel"
+    writes = "commit", "claim", "report", "cancel", "put_schedule"
     assert {(method, done) for method in writes for done in (True, False)} <= pair.seen

@@ -9,16 +9,28 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
-from support.store_operations import contents, random_commit, task, unordered
+from support.store_operations import (
+    SPACES,
+    contents,
+    random_commit,
+    random_schedule,
+    random_submission,
+    task,
+    unordered,
+)
 
 from orchestrator.errors import StoreUnavailable, UnreadableRecord
+from orchestrator.protocol.attributes import Attributes
 from orchestrator.protocol.format import FORMAT
 from orchestrator.protocol.records import (
     Claim,
     Commit,
     Member,
+    Outgoing,
+    ScheduleRecord,
     Status,
     Submission,
     Value,
@@ -103,17 +115,25 @@ def hand_over(store, lease):
     store.commit(lease, change)
 
 
+TENANTS_TURN = Submission("a~new", "g", "digest", "input", thread="t", attributes=Attributes("a", {"k": "1"}))
+
 OPERATIONS = {
     "append": lambda store, lease: store.commit(lease, Commit(Status.PAUSED, log=["x"])),
     "create": lambda store, lease: store.submit(Submission("c", "g", "digest", "input", thread="t")),
     "hand over": hand_over,
     "delete": lambda store, lease: store.delete_thread("g", "old"),
+    "follow up": lambda store, lease: store.commit(
+        lease, Commit(Status.FAILED, outbox=[Outgoing(TENANTS_TURN)])
+    ),
+    "tick": lambda store, lease: store.put_schedule(ScheduleRecord("s", "2", "", 9), "1", [TENANTS_TURN]),
+    "delay": lambda store, lease: store.submit(replace(TENANTS_TURN, delayed=True)),
 }
 
 
 def prepared(home):
     store = opened(home, clock=lambda: 100.0)
     begin(store, "old", "old", Status.SUCCEEDED, hold_thread=False)
+    store.put_schedule(ScheduleRecord("s", "1", "", 5), None)
     for run_id in "ab":
         store.submit(Submission(run_id, "g", "digest", "input", thread="t"))
     return store, store.lease(["g"], 0)
@@ -393,13 +413,15 @@ def test_two_objects_that_alternate_act_as_one_memory_store(home, monkeypatch, n
             return result
 
         now[0] += 0.25
-        run_id = rng.choice("xyz")
-        both("submit", Submission(run_id, "g", "digest", "input", thread=rng.choice([None, "t"])))
+        both("submit", submission := random_submission(rng))
+        run_id = submission.run_id
+        if step % 3 == 0:
+            both("put_schedule", *random_schedule(rng, step, memory))
         both("post", run_id, str(step), "request")
         # Objects may differ on which woken run is next, so every one of them is advanced.
         leases = {lease.run.id: lease for lease in iter(lambda file=file: file.lease(["g"], 0), None)}
         for lease in list(iter(lambda: memory.lease(["g"], 0), None)):
-            twin, change = leases.pop(lease.run.id), random_commit(rng, step, limited=not rewrites)
+            twin, change = leases.pop(lease.run.id), random_commit(rng, step, lease, limited=not rewrites)
             assert (twin.run, twin.messages, twin.thread) == (lease.run, lease.messages, lease.thread)
             assert unordered(other.commit(twin, change)) == unordered(memory.commit(lease, change))
         assert not leases
@@ -408,6 +430,13 @@ def test_two_objects_that_alternate_act_as_one_memory_store(home, monkeypatch, n
             if both("claim", claim, "w") and rng.random() < 0.6:
                 both("report", claim, 1, message="result", final=True, quiet=True)
         both(
-            *rng.choice([("sweep",), ("resend", "q", None), ("delete", run_id), ("delete_thread", "g", "t")])
+            *rng.choice(
+                [
+                    ("sweep",),
+                    ("resend", "q", None),
+                    ("delete", run_id),
+                    ("delete_thread", rng.choice(SPACES), "t"),
+                ]
+            )
         )
     assert contents(memory) == contents(files[0]) == contents(files[1]) == contents(FileStore(home))
