@@ -8,15 +8,18 @@ from collections import Counter
 from contextlib import nullcontext
 
 from simulation.schedule import Schedule, patched
+from simulation.waiting import WaitingSchedule
 from support.redis_server import RedisServer
 
 SHOWN = 10
+KINDS = {each.kind: each for each in (Schedule, WaitingSchedule)}
 
 
 def main():
     parser = argparse.ArgumentParser(prog="simulation", description=__doc__)
     parser.add_argument("-n", "--schedules", type=int, default=10_000)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--kind", nargs="+", choices=KINDS, default=list(KINDS), help="these take turns")
     parser.add_argument("--redis", action="store_true", help="use the Lua scripts on a real Redis")
     parser.add_argument("--no-fencing", action="store_true", help="on Redis, accept any attempt's writes")
     options = parser.parse_args()
@@ -27,7 +30,7 @@ def main():
     ):
         for seed in range(options.first, options.first + options.schedules):
             try:
-                tally += Schedule(seed, make_store).play()
+                tally += KINDS[options.kind[seed % len(options.kind)]](seed, make_store).play()
             except Exception as error:
                 failed.append(seed)
                 if len(failed) <= SHOWN:

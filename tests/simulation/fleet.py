@@ -33,6 +33,9 @@ WRITES = {
     "resend",
     "sweep",
     "renew",
+    "put_schedule",
+    "delete_schedule",
+    "delete",
 }
 PROCESS_FAULTS = ["kill", "kill", "freeze", "freeze until overtaken", "cut off", "outage", "meddle", "meddle"]
 CALL_FAULTS = ["lost reply", "repeated write", "late write"]
@@ -40,13 +43,17 @@ MESSAGE_FAULTS = ["lost message", "duplicated message", "late message", "reorder
 
 
 class Fleet:
-    """`meddle` is called at awkward moments, for a client to pause, cancel or retry something."""
+    """`meddle` is called at awkward moments, for a client to pause, cancel or retry something.
 
-    def __init__(self, scheduler, store, plans, meddle):
+    Every coordinator declares the schedules in `declared`.
+    """
+
+    def __init__(self, scheduler, store, plans, meddle, declared=()):
         self.scheduler, self.store, self.rng = scheduler, store, scheduler.rng
         self.tally, self.calls = Counter(), defaultdict(list)
         self.charges_begun, self.charges_made = Counter(), Counter()
-        self._plans, self._meddle = plans, meddle
+        self.late_writes, self.first_schedules = 0, {}
+        self._plans, self._meddle, self._declared = plans, meddle, declared
         self._faults_left = self.rng.randint(2, MAX_FAULTS)
         self._fault_odds = self.rng.choice([0.01, 0.03, 0.08])
         self._coordinators, self._workers, self._queue, self._frozen = [], [], [], []
@@ -82,7 +89,7 @@ class Fleet:
         process.stepper = RunStepper(process.store, self._plans, callback_seconds=None)
         process.replace = self._add_coordinator
         stopping = SimpleNamespace(is_set=bool, wait=self.scheduler.sleep)
-        sweeper = Sweeper(process.store, self, Ticker(process.store), stopping)
+        sweeper = Sweeper(process.store, self, Ticker(process.store, self._declared), stopping)
         process.store.watch_due(lambda: sweeper.sweep_within(0))
         self.scheduler.spawn(sweeper.serve, process)
 
@@ -164,6 +171,9 @@ class Fleet:
             self._claimants[args[0][:2]] = next(each for each in self._workers if each.name == args[1])
         if name == "cancel":
             self.tally["cancels without a coordinator"] += result
+        elif name == "put_schedule":
+            self.tally["refused changes of schedules"] += not result
+            self.first_schedules.setdefault(args[0].id, args[0])
         elif name == "commit":
             self.tally["commits" if result is not None else "refused commits"] += 1
         elif name == "claim" and result:
@@ -175,6 +185,14 @@ class Fleet:
                 if not read(TaskSpec, task.spec).provisional:
                     self._results.add(args[0][:2])
         return result
+
+    def apply_late(self, *call):
+        def arrive():
+            self.late_writes -= 1
+            self.apply(*call)
+
+        self.late_writes += 1
+        self.scheduler.at(self.a_while(), arrive)
 
     # Faults
 
@@ -244,7 +262,7 @@ class Connection:
             raise StoreUnavailable("The simulated network is down.")
         fault = risky and fleet.fault(CALL_FAULTS, 0.7)
         if fault == "late write":
-            scheduler.at(fleet.a_while(), partial(fleet.apply, name, args, options))
+            fleet.apply_late(name, args, options)
             raise StoreUnavailable("The simulated write timed out.")
         result = fleet.apply(name, args, options)
         if fault == "lost reply":

@@ -1,4 +1,4 @@
-"""Random graphs whose nodes also ask, fail, hang and wait for limits, none of which changes the result."""
+"""Random graphs whose nodes also ask, sleep, fail, hang and wait, none of which changes the result."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,7 +12,7 @@ from orchestrator import Chain, Each, Graph, Limit, Passthrough, Retry, RetryTas
 
 INPUT = {"input": "x"}
 WORK_SECONDS = [0, 0.005, 0.05, 0.3]
-TROUBLES = [None] * 8 + ["asks", "asks", "flaky", "again", "hangs", "long", "broken"]
+TROUBLES = [None] * 8 + ["asks", "asks", "flaky", "again", "hangs", "long", "broken", "sleeps", "listens"]
 POLICIES = {"retry": Retry(attempts=100, delay=0.1, max_delay=1, on=(ConnectionError, TimeoutError))}
 LIMITS = [[]] * 6 + [[Limit("one", concurrency=1)], [Limit("slow", rate=2, per=1)]]
 
@@ -94,7 +94,7 @@ def _pipeline(function, scheduler, collected):
 
 def _trouble(scheduler, collected):
     """What a node does besides giving its result."""
-    kind = scheduler.rng.choice(TROUBLES)
+    kind, first_calls = scheduler.rng.choice(TROUBLES), {}
 
     def trouble(ctx):
         scheduler.sleep(scheduler.rng.choice(WORK_SECONDS))
@@ -102,6 +102,12 @@ def _trouble(scheduler, collected):
             while (answer := ctx.interrupt(ctx.node)) is None:  # A resume() that was meant for a pause.
                 pass
             assert answer == f"answer to {ctx.node}"
+        elif kind == "sleeps":
+            began = first_calls.setdefault((ctx.run_id, ctx._spec.task), scheduler.now)
+            ctx.sleep(1)
+            assert scheduler.now >= began + 0.998, "A sleep ended early"
+        elif kind == "listens":
+            assert ctx.receive("news", timeout=1, default="news") == "news"
         elif kind == "again" and ctx.carry is None:
             raise RetryTask(0.2, "carried")
         elif kind == "flaky" and ctx.attempt == 1:

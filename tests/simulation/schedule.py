@@ -19,7 +19,7 @@ from orchestrator.client.handle import Handle
 from orchestrator.client.session import Session
 from orchestrator.client.submitting import submit
 from orchestrator.coordinator import outage, sweeper
-from orchestrator.engine import stepper
+from orchestrator.engine import schedules, stepper
 from orchestrator.execution import attempt
 from orchestrator.planner import pipelining
 
@@ -39,7 +39,7 @@ def patched(redis_url=None, fencing=True):
 
     log = SimpleNamespace(error=fail, exception=fail, warning=lambda *_, **__: None, info=lambda *_: None)
     with ExitStack() as patches:
-        for module in (stepper, attempt, outage, sweeper, o.client.session):
+        for module in (stepper, schedules, attempt, outage, sweeper, o.client.session):
             patches.enter_context(patch.object(module, "log", log))
         patches.enter_context(clocked_lua())
         if not fencing:
@@ -55,6 +55,8 @@ def patched(redis_url=None, fencing=True):
 
 
 class Schedule:
+    kind = "graphs"
+
     def __init__(self, seed, make_store):
         self.seed, self.rng = seed, random.Random(seed)
         self.scheduler = scheduler = Scheduler(self.rng)
@@ -74,20 +76,23 @@ class Schedule:
         many = patch.object(pipelining, "MANY_STREAMS", pipelining.MANY_STREAMS if self.seed % 3 else 0)
         try:
             with closing(self.store), self.scheduler.controlling(), patience, many:
-                self.fleet = Fleet(self.scheduler, self.store, self.plans, self._meddle)
-                for run_id in self.streams:
-                    self._client(self._submit_and_finish, run_id)
-                self._run_until_clients_finish()
-                for run_id in self.streams:
-                    counted = self.store.counters(run_id).get("attempts", 0)
-                    assert self.fleet.charges_made[run_id] <= counted <= self.fleet.charges_begun[run_id]
-            for run_id, events in self.events.items():
-                audit(events, self.fleet.calls[run_id])
-                self.fleet.tally.update(event.kind for event in events)
+                self._play()
         except BaseException as error:
-            error.add_note(f"Seed {self.seed}. Play it again: make simulate ARGS='--first {self.seed} -n 1'")
+            arguments = f"--kind {self.kind} --first {self.seed} -n 1"
+            error.add_note(f"Seed {self.seed}. Play it again: make simulate ARGS='{arguments}'")
             raise
         return self.fleet.tally
+
+    def _play(self):
+        self.fleet = Fleet(self.scheduler, self.store, self.plans, self._meddle)
+        for run_id in self.streams:
+            self._client(self._submit_and_finish, run_id)
+        self._run_until_clients_finish()
+        for run_id, events in self.events.items():
+            counted = self.store.counters(run_id).get("attempts", 0)
+            assert self.fleet.charges_made[run_id] <= counted <= self.fleet.charges_begun[run_id]
+            audit(events, self.fleet.calls[run_id])
+            self.fleet.tally.update(event.kind for event in events)
 
     def _run_until_clients_finish(self):
         scheduler, lengths, look_at = self.scheduler, None, 0
@@ -108,12 +113,15 @@ class Schedule:
         process = self.fleet.process("client")
 
         def run():
-            script(o.Run(Handle(session, run_id, self.plans["random"])), session)
+            script(self._handle(session, run_id), session)
             self.busy -= 1
 
         session = Session(process.store, o.Run, self.plans, self.scheduler.spawn)
         self.busy += 1
         self.scheduler.spawn(run, process)
+
+    def _handle(self, session, run_id):
+        return o.Run(Handle(session, run_id, self.plans.get("random")))
 
     def _retrying(self, call, *expected):
         while True:
@@ -126,11 +134,15 @@ class Schedule:
         options = {"run_id": run.id, "stream": self.streams[run.id]}
         self._retrying(partial(submit, session, "random", None, graphs.INPUT, **options))
         self._client(self._read, run.id)
+        assert self._finish(run) == self.result
+        assert self._retrying(run.state) == self.state
+        self.events[run.id] = self._retrying(lambda: list(run.events()))
+
+    def _finish(self, run):
         while True:
             with suppress(*REFUSALS):
                 try:
-                    assert run.result() == self.result
-                    break
+                    return run.result()
                 except o.Interrupted as pause:
                     self._answer(run, pause.interrupts)
                 except (o.RunCancelled, o.NodeFailed) as error:
@@ -138,8 +150,6 @@ class Schedule:
                     run.retry()
                 continue
             self.scheduler.sleep(0.3)
-        assert self._retrying(run.state) == self.state
-        self.events[run.id] = self._retrying(lambda: list(run.events()))
 
     def _answer(self, run, questions):
         chosen = self.rng.sample(questions, self.rng.randint(1, len(questions))) if questions else []
@@ -153,13 +163,17 @@ class Schedule:
 
     def _meddle(self):
         run_id = self.rng.choice(list(self.streams))
-        for action in self.rng.choice([["pause"], ["pause"], ["cancel"], ["cancel", "retry"], ["answer"]]):
+        for action in self.rng.choice(
+            [["pause"], ["pause"], ["cancel"], ["cancel", "retry"], ["answer"], ["signal"]]
+        ):
             self._client(partial(self._request, action), run_id)
 
     def _request(self, action, run, _session):
         with suppress(o.UnknownRun, *REFUSALS):
             if action == "answer":
                 self._answer(run, run.interrupts())
+            elif action == "signal":
+                run.signal("news", "news")
             elif action == "pause":
                 run.pause(self.rng.choice([None, 0, 0.5]))
             else:

@@ -14,7 +14,7 @@ from support.simulation import Fiber
 
 from orchestrator.client import session
 from orchestrator.coordinator import sweeper
-from orchestrator.engine import stepper
+from orchestrator.engine import schedules, stepper
 from orchestrator.execution import attempt, time_limit
 from orchestrator.store import tail
 from orchestrator.streams import background, sources
@@ -130,7 +130,7 @@ class Scheduler:
             (background, "after", self.after),
             (sources, "wait", self.wait),
             (secrets, "token_hex", lambda size: self.rng.randbytes(size).hex()),
-            *((module, "time", clock) for module in (stepper, sweeper, tail, session, time_limit)),
+            *((module, "time", clock) for module in (stepper, schedules, sweeper, tail, session, time_limit)),
             *((module, "threading", locks) for module in (attempt, sweeper)),
         ]
         with ExitStack() as patches:

@@ -16,7 +16,7 @@ class ClockedRedisStore(RedisStore):
 
     def __init__(self, url, clock, **options):
         super().__init__(url, **options)
-        self._clock = clock
+        self._clock, self.place = clock, (url, options.get("namespace", "orchestrator"))
         self.watch_log = self.watch_run = self.watch_claims = self.watch_due = lambda *_: lambda: None
 
     def _script(self, name, *arguments):
