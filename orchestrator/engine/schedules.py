@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from ..errors import ScheduleConflict, UnreadableRecord
+from ..errors import ScheduleConflict, StoreUnavailable, UnreadableRecord
 from ..logs import log
 from ..protocol.format import read, write
 from ..protocol.messages import Request
@@ -118,9 +118,11 @@ class Ticker:
                         self._put_off(record, now)
                         continue
                 self._tick(record, state, now)
-            except UnreadableRecord as error:
+            except StoreUnavailable:
+                raise
+            except Exception as error:  # Or it would stay first in line, and hold up every other schedule.
                 if record.id not in self._reported:
-                    log.error("schedule cannot be read", schedule=record.id, error=str(error))
+                    log.error("schedule cannot tick", schedule=record.id, error=str(error))
                 self._reported.add(record.id)
                 self._put_off(record, now)
 

@@ -186,3 +186,16 @@ def test_wrong_names_and_sizes_are_refused():
         Client.local(hourly(), hourly(input=1))
     with pytest.raises(LimitExceeded, match="262,144"):
         Client.local(hourly(input="x" * 2**18))
+
+
+def test_a_schedule_that_this_process_cannot_work_out_holds_up_no_other(caplog):
+    """Its time zone stands for one that only the client's database has."""
+    store = MemoryStore(clock=(clock := Clock(MIDNIGHT)), lease_seconds=1200)
+    with Client.local(job, store=store) as client:
+        client.put_schedule(Schedule("far", job, cron="30 * * * *", zone="Europe/Oslo"))
+        far = store.schedule("far")
+        store.put_schedule(far._replace(version="2", text=far.text.replace("Oslo", "Atlantis")), far.version)
+        client.put_schedule(hourly())
+        clock.advance(2 * HOUR)
+        assert hours(client) == [1, 2]
+    assert caplog.text.count("schedule cannot tick") == 1 and "Europe/Atlantis" in caplog.text
