@@ -56,6 +56,8 @@ def serve(settings: Settings, stopping: threading.Event, name: str | None = None
         log.info("coordinator stopped", coordinator=coordinator)
         return
     app, worth_a_spare = _load(settings)
+    # Before `Ready`, so that a mistake in a schedule ends the coordinator, as one in a graph does.
+    declared = declarations(app.schedules, app.plans | app.waiting, settings.allowed_webhooks)
     tracing.export("coordinator")
     if post.first:
         check_server(settings)
@@ -65,7 +67,8 @@ def serve(settings: Settings, stopping: threading.Event, name: str | None = None
             return
         post = post._replace(number=begin.number, quarantined=begin.quarantined)
     with closing(open_store(settings)) as store, closing(Broker(settings)) as broker:
-        _Child(settings, post, app, store, broker, metrics, stopping).serve(coordinator, server)
+        ticker = Ticker(store, declared)
+        _Child(settings, post, app, store, broker, metrics, stopping).serve(coordinator, server, ticker)
 
 
 def _load(settings: Settings) -> tuple[App, bool]:
@@ -100,12 +103,9 @@ class _Child:
         self._ending = threading.Lock()
         self._replaced = False
 
-    def serve(self, coordinator: str, server: WSGIServer | None) -> None:
+    def serve(self, coordinator: str, server: WSGIServer | None, ticker: Ticker) -> None:
         settings, post, store = self._settings, self._post, self._store
         allowed = settings.allowed_webhooks
-        ticker = Ticker(
-            store, declarations(self._app.schedules, self._app.plans | self._app.waiting, allowed)
-        )
         graphs = list(self._app.plans)
         member = Member(
             coordinator, "coordinator", graphs, schedules=ticker.digests, webhook_prefixes=allowed

@@ -63,6 +63,14 @@ def test_a_declared_schedule_ticks_while_any_coordinator_of_its_own_app_lives(cl
     assert_it_ticks_and_has_missed_none(cluster, "one")
 
 
+def test_a_coordinator_whose_schedule_is_wrong_says_so_and_exits(cluster, tmp_path):
+    app = tmp_path / "app.py"
+    app.write_text(f"from {APP} import *\nsecond = Schedule('one', ticking, every=9)\n")
+    node = cluster.add_coordinator(app=app, wait=False)
+    assert node.wait(PATIENCE) == 1
+    assert node.output() == "error: Two schedules are named 'one'. Rename one of them.\n"
+
+
 def test_a_sleep_a_delay_and_a_kept_signal_outlive_every_process_and_redis():
     with (
         RedisServer("--appendonly", "yes") as server,
