@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import wraps
 
 from orchestrator import StoreUnavailable
+from orchestrator.cli.commands import UNAVAILABLE
 from orchestrator.process.broker import queue_key
 from orchestrator.store.redis.connection import connect
 from orchestrator.store.redis.primary import primary_of
@@ -30,6 +31,15 @@ async def insist(call, *args, **options):
         with suppress(StoreUnavailable):
             return await call(*args, **options)
         await asyncio.sleep(0.2)
+
+
+def _has_started(node, role):
+    """A coordinator's main process is replaced if Redis fails just as it starts."""
+    return node.logs(f"{role} ready") or node.logs("main process replaced")
+
+
+def _found_redis_down(record):
+    return "Cannot use Redis" in record["event"] or record.get("cause") == f"the exit code {UNAVAILABLE}"
 
 
 class Ledger:
@@ -88,7 +98,7 @@ class Havoc:
                 node = self._cluster.add_worker(SLOTS, wait=False)
             else:
                 node = self._cluster.add_coordinator(wait=False)
-            await until(lambda node=node: not node.alive or f"{role} ready" in node.output(), 120)
+            await until(lambda node=node: not node.alive or _has_started(node, role), 120)
             if node.alive:
                 return self._well[role].append(node)
             assert "Cannot use Redis" in node.output(), f"{node.id} did not start:\n{node.output()}"
@@ -100,7 +110,7 @@ class Havoc:
             (node, record)
             for node in self._cluster.nodes
             for record in node.logs()
-            if record["level"] in ("error", "critical") and "Cannot use Redis" not in record["event"]
+            if record["level"] in ("error", "critical") and not _found_redis_down(record)
         ]
         hostile = [record for _, record in errors if record.get("graph", "").startswith("hostile")]
         # Every run that was being planned is logged when a process dies.
