@@ -23,6 +23,7 @@ from orchestrator import Client, MemoryStore
 from orchestrator.protocol.records import MAX_LEASE_MESSAGES
 from orchestrator.store.memory import inbox
 
+from . import growth_waits  # noqa: F401 (adds its scenarios)
 from .growth_scenarios import SCENARIOS
 
 WARM_UP_SIZE = 4
