@@ -11,6 +11,7 @@ from pathlib import Path
 from . import (
     agent_turns,
     fairness,
+    listing,
     redis_cost,
     replicas,
     report,
@@ -29,7 +30,7 @@ PARTS = {
         *(steps.celery, steps.temporal, steps.events, steps.in_process, streams.streams, startup.startup),
         *(agent_turns.agent_turns, tenfold.tenfold),
         *(slots.async_nodes, slots.distance, slots.streaming_agents),
-        *(redis_cost.redis_cost, replicas.replicas, fairness.fairness),
+        *(redis_cost.redis_cost, replicas.replicas, fairness.fairness, listing.listing),
         *(scale.workers, scale.growth, scale.storage, scale.capacity, scale.idle, scale.soak),
     )
 }
