@@ -25,11 +25,11 @@ def play(seeds, *where):
 def test_waits_endings_and_ticks_keep_their_promises_through_faults():
     seen = ["receives that timed out", "repeated signals", "signals_unread", "run_cancelled", "run_failed"]
     seen += ["follow-up runs", "ticks", "refused changes of schedules", "erased tenants", "kill"]
-    assert not set(seen) - set(play(range(15)))
+    assert not set(seen) - set(play(range(20)))
 
 
 def test_they_keep_them_on_the_lua_scripts(redis_url):
-    assert play(range(15, 19), redis_url)["ticks"]
+    assert play(range(20, 24), redis_url)["ticks"]
 
 
 def around(owner, name, wrapper):
