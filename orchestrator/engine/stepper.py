@@ -61,7 +61,7 @@ class RunStepper:
             return []
 
     def plan(self, lease: Lease, watch: CallWatch | None = None) -> Commit | None:
-        """Return what to commit, or None if the lease was released. Raises only `StoreUnavailable`."""
+        """Return what to commit, or None if the lease is over. Raises only `StoreUnavailable`."""
         run, store, began = lease.run, self._store, time.time_ns()
         owner = owner_key(lease.connection_epoch, run.id, run.graph, run.thread)
         reads = StoreReads(store, lease, self._cache, owner, self._runtime, self._callback_seconds, watch)
@@ -81,9 +81,13 @@ class RunStepper:
                     mark_stranded(store, run, str(error))
                     store.release(lease, NEWER_WAIT_SECONDS)
                 return None
+            if self._was_overtaken(lease):
+                return None
             log.error("run cannot be read", run=run.id, error=str(error))
             commit = self.give_up(lease, error)
         except Exception as error:
+            if self._was_overtaken(lease):
+                return None
             log.exception("run could not be advanced", run=run.id)
             commit = self.give_up(lease, RunFailed(f"Orchestrator could not advance the run: {error!r}"))
         if commit.stranded or run.stranded:
@@ -91,6 +95,13 @@ class RunStepper:
         if waiting or commit.status is Status.PAUSED or (commit.status.finished and run.thread is None):
             self._cache.forget(owner)
         return commit
+
+    def _was_overtaken(self, lease: Lease) -> bool:
+        """Whether another commit has ended the lease. Records read around it need not fit together."""
+        with suppress(UnreadableRecord):
+            run = self._store.run(lease.run.id)
+            return run is None or (run.version, run.created) != (lease.run.version, lease.run.created)
+        return False
 
     def give_up(self, lease: Lease, error: OrchestratorError) -> Commit:
         """Answer every request with the error, and fail the run unless it is over. Its records stay."""

@@ -1,5 +1,6 @@
 """Orders of events that are too rare for a quick search, played by hand."""
 
+import itertools
 from typing import Any
 
 import pytest
@@ -8,7 +9,7 @@ from support.sketch import sketch
 
 from orchestrator import Chain, Each, MemoryStore, Status
 from orchestrator.protocol.format import write
-from orchestrator.protocol.messages import Outcome
+from orchestrator.protocol.messages import Outcome, Request
 
 
 def same(value):
@@ -74,3 +75,27 @@ def test_a_run_that_is_left_for_another_release_is_offered_at_uneven_intervals()
     assert max(waits) - min(waits) > 0.2 and max(waits) <= 1.001
     hand.advance()
     assert hand.run.result(timeout=0) == "x"
+
+
+@pytest.mark.parametrize("reads", range(1, 8))
+def test_a_transition_that_is_overtaken_between_two_reads_reports_no_error(reads, monkeypatch, caplog):
+    graph = Chain(str, list).append(lambda _, ctx: [ctx.receive("news"), ctx.receive("news")], key="a")
+    hand = ByHand(graph.compile("overtaken"), "x")
+    for number in "12":
+        signal = Request("signal", number, target="news", value=[number])
+        hand.store.post(hand.run.id, number, write(signal))
+    hand.advance()
+    hand.work("a")
+    lease, records, count = hand.lease(), hand.store.records, itertools.count(1)
+
+    def overtake(*arguments):
+        if next(count) == reads:
+            hand.advance(lease)
+        return records(*arguments)
+
+    monkeypatch.setattr(hand.store, "records", overtake)
+    hand.advance(lease)
+    while hand.sent:
+        hand.work("a")
+        hand.advance()
+    assert hand.run.result(timeout=0) == ["1", "2"] and not caplog.records
