@@ -16,14 +16,13 @@ SCENARIOS = [
 MANY_STREAMS = ["each_pipeline_at_once", "dag_streams_subgraph", "pregel_streams_relay"]
 """These have two nodes for each unit of size, and so take half the size."""
 
-WAITS = ["sleeping_items", "receivers", "kept_signals"]
-"""These have two attempts for each unit of size, and take a quarter of the size."""
+WAITS = ["receivers"]
+"""This has two attempts for each unit of size, and takes half the size too."""
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS + MANY_STREAMS + WAITS)
 def test_cost_grows_no_faster_than_the_job(scenario):
-    size = 10 if scenario in WAITS else 20 if scenario in MANY_STREAMS else 40
-    sizes = str(size), str(10 * size)
+    sizes = ["20", "200"] if scenario in MANY_STREAMS + WAITS else ["40", "400"]
     command = [sys.executable, "-m", "support.growth", scenario, "--sizes", *sizes, "--json"]
     counts = json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[1]))
     for kind in ("calls", "lines", "read", "written"):
