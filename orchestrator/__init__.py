@@ -39,6 +39,7 @@ from .errors import (
 )
 from .execution.context import Context, RetryTask
 from .execution.handlers import RunInfo, add_global_handler
+from .execution.memory import AsyncMemory, Memory
 from .execution.meter import Meter
 from .execution.resources import Resource, resource
 from .graph.chain import Chain
@@ -48,7 +49,7 @@ from .graph.graph import Graph
 from .graph.missing_part import MissingPart
 from .graph.nodes import Passthrough
 from .graph.plan import END, START
-from .graph.policies import Budget, Limit, Retry
+from .graph.policies import Budget, Cache, Limit, Retry
 from .graph.runnable import Runnable
 from .graph.state_graph import StateGraph
 from .graph.workflow import Workflow
@@ -103,11 +104,13 @@ __all__ = [
     "START",
     "AlreadyFinished",
     "AsyncClient",
+    "AsyncMemory",
     "AsyncRun",
     "AsyncScheduleHandle",
     "AsyncThread",
     "Budget",
     "BudgetExceeded",
+    "Cache",
     "Chain",
     "Checkpoint",
     "Client",
@@ -131,6 +134,7 @@ __all__ = [
     "Limit",
     "LimitExceeded",
     "MaxStepsExceeded",
+    "Memory",
     "MemoryStore",
     "Merge",
     "MergeConflict",

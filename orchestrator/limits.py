@@ -26,3 +26,11 @@ MAX_SIGNAL_BYTES = 2**20
 
 MAX_SCHEDULE_BYTES = 256 * 2**10
 """A schedule's encoded input and options, which each tick reads and writes."""
+
+MAX_BLOB_BYTES = 4 * 2**30
+"""With a blob store: one array or one run of bytes."""
+
+MAX_BLOB_JSON_BYTES = 2**30
+"""With a blob store: all the rest of one encoded value or state."""
+
+MIN_BLOB_THRESHOLD, MAX_BLOB_THRESHOLD = 1024, MAX_VALUE_BYTES // 2

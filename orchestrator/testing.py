@@ -12,6 +12,7 @@ from .engine.clock import Clock
 from .errors import GraphError
 from .execution.answers import Answers
 from .execution.context import Context
+from .execution.memory import Memory, MemoryAccess
 from .execution.runtime import Runtime
 from .execution.waits import Asked
 from .protocol.durations import deadline_of
@@ -19,6 +20,7 @@ from .protocol.events import EventRecord
 from .protocol.expressions import Inline, ValueExpr
 from .protocol.ids import ChildId, TaskId
 from .protocol.messages import TaskSpec, WaitPoint
+from .store.memory import MemoryStore
 from .values.codec import Codec, Tree
 
 __all__ = ["Asked", "Clock", "FakeContext", "context"]
@@ -31,6 +33,7 @@ class _FakeBackend:
         self.emitted: list[Any] = []
         self.exit_stack: ExitStack | AsyncExitStack = ExitStack()
         self._values: dict[str, Tree] = {}
+        self._memory = Memory(MemoryStore(), "", lambda: MemoryAccess(codec))
 
     def wait_until_confirmed(self) -> None:
         """No task comes before this one, so there is nothing to wait for."""
@@ -62,6 +65,9 @@ class _FakeBackend:
 
     def turn_log(self, run_id: str) -> Iterator[EventRecord]:
         return iter(())
+
+    def memory(self) -> Memory:
+        return self._memory
 
     def load_value(self, value_id: str) -> Tree | None:
         return self._values.get(value_id)
@@ -100,6 +106,7 @@ def context(
     signals: Mapping[str, Sequence[Any]] | None = None,
     tenant: str | None = None,
     labels: Mapping[str, str] | None = None,
+    memory: Mapping[str, Any] | None = None,
 ) -> FakeContext:
     """Make a context with which a test can call a node directly.
 
@@ -133,4 +140,6 @@ def context(
     backend = _FakeBackend(spec, state, cancelled, codec)
     ctx = FakeContext(run_id, spec, codec, Runtime(fakes=resources or {}), backend)
     ctx.emitted, ctx.slept = backend.emitted, []
+    for key, value in (memory or {}).items():
+        ctx.memory.put(key, value)
     return ctx

@@ -18,7 +18,7 @@ from ..process.connect import open_store
 from ..process.loading import load_app, queues_of
 from ..process.membership import member_id
 from ..process.settings import Settings, variable
-from .local_redis import free_port, start_redis
+from .local_redis import free_port, redis_program, start_redis
 from .process_group import ORCHESTRATOR, Process, ProcessGroup, stop
 
 DRAIN_SECONDS = 3
@@ -96,6 +96,8 @@ class LocalCluster:
             self._group = cleanup.enter_context(closing(ProcessGroup()))
             if self.settings.redis_url is None:
                 self._update(redis_url=start_redis(self._group, cleanup, self._port, self._data))
+                folder = self._data if self._data and redis_program() else self._group.folder
+                self._update(blob_url=self.settings.blob_url or (folder.resolve() / "blobs").as_uri())
             self._store = cleanup.enter_context(closing(open_store(self.settings)))
             self._store.members()
             cleanup.callback(lambda: stop([process for _, process in self._members.values()], DRAIN_SECONDS))

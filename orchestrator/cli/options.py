@@ -12,13 +12,22 @@ import typer
 from ..process.settings import Settings, flag, variable
 
 CONNECTION = ("redis_url", "namespace", "min_replicas")
-PROCESS = ("app", *CONNECTION, "lease_seconds", "window", "webhook_prefixes", "log_level", "log_format")
-COORDINATOR = ("retention_seconds", "callback_seconds")
+PROCESS = (
+    "app",
+    *CONNECTION,
+    "lease_seconds",
+    "window",
+    "blob_url",
+    "webhook_prefixes",
+    "log_level",
+    "log_format",
+)
+COORDINATOR = ("retention_seconds", "callback_seconds", "blob_threshold", "blob_grace_seconds")
 METRICS = ("metrics_port", "metrics_address")
 WORKER = ("concurrency", "pool", "task_events", "webhook_secret")
 
 _SHORT = {"app": ["-A"], "concurrency": ["-c"], "queues": ["-Q"], "pool": ["-P"]}
-_METAVARS = {"app": "MODULE", "redis_url": "URL"}
+_METAVARS = {"app": "MODULE", "redis_url": "URL", "blob_url": "URL"}
 
 Command = Callable[..., None]
 

@@ -98,7 +98,9 @@ class Calls(Runnable[In, Out]):
 def _feed(run: Handle, chunks: Any) -> Routine[None]:
     """Send the caller's chunks to the run as its input, as soon as the run is ready for them."""
     session, wakeup = run.session, Wakeup()
-    runner = TaskRunner(session.store, {}, worker=f"client-{run.id}", runtime=session.runtime)
+    runner = TaskRunner(
+        session.store, {}, worker=f"client-{run.id}", runtime=session.runtime, locator=session.locator
+    )
     unsubscribe = session.store.watch_run(run.id, wakeup.set)
     try:
         while not runner.feed(run.id, chunks, codec_of(run.plan)):

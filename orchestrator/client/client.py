@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,15 +13,26 @@ from typing import Any, ClassVar, Self, TypeVar, Unpack, overload
 
 from ..engine.clock import Clock
 from ..engine.driver import SLOTS, Driver
-from ..errors import GraphError
+from ..errors import GraphError, InvalidInput
+from ..execution import caching
+from ..execution.memory import AsyncMemory, Memory, MemoryAccess
 from ..execution.runtime import Runtime
 from ..graph.compiled import CompiledGraph
+from ..graph.plan import show_path
 from ..graph.runnable import Runnable
 from ..process import webhooks
-from ..protocol.records import DEFAULT_RETENTION_SECONDS, Status
+from ..protocol.records import (
+    DEFAULT_BLOB_GRACE_SECONDS,
+    DEFAULT_BLOB_THRESHOLD,
+    DEFAULT_RETENTION_SECONDS,
+    Status,
+)
 from ..protocol.schedules import Schedule
 from ..protocol.summaries import RunSummary
+from ..protocol.tenants import scoped
 from ..protocol.usage import RunUsage
+from ..store.blobs.collector import Collector
+from ..store.blobs.location import Locator, wanted_location
 from ..store.memory import MemoryStore
 from ..streams import background
 from ..streams.forking import ForkAware
@@ -33,7 +45,7 @@ from .handle import Handle
 from .local import LocalDriver
 from .runs import AsyncRun, AsyncThread, Run, Thread, off_loop
 from .schedules import AsyncScheduleHandle, ScheduleHandle
-from .session import Session, checked_id
+from .session import Session, checked_id, checked_tenant, codec_of
 from .submissions import SubmitOptions, name_of
 from .submitting import submit
 from .views import Interrupt, ScheduleSummary
@@ -83,9 +95,13 @@ class _Client:
         from ..process.connect import open_store
         from ..process.settings import Settings
 
-        store = open_store(Settings.read(redis_url=url, namespace=namespace, min_replicas=min_replicas))
+        store = open_store(
+            settings := Settings.read(redis_url=url, namespace=namespace, min_replicas=min_replicas)
+        )
         threads = _StoreThreads()
-        self._session = Session(store, type(self)._run_class, spawn=threads.spawn)
+        self._session = Session(
+            store, type(self)._run_class, spawn=threads.spawn, locator=Locator(store, settings.blob_url)
+        )
         self._exits = ExitStack()
         self._exits.callback(store.close)
         self._exits.callback(threads.close)
@@ -103,6 +119,9 @@ class _Client:
         webhook_prefixes: Sequence[str] = (),
         webhook_secret: str | None = None,
         clock: Clock | None = None,
+        blob_url: str | None = None,
+        blob_threshold: int = DEFAULT_BLOB_THRESHOLD,
+        blob_grace_seconds: float = DEFAULT_BLOB_GRACE_SECONDS,
     ) -> Self:
         """Make a client that runs `graphs` in this process, with no Redis. Each graph needs a name.
 
@@ -115,6 +134,7 @@ class _Client:
 
         A `Schedule` among `graphs` ticks while the client is open. Webhooks may go to `webhook_prefixes`, and
         are signed with `webhook_secret`. `clock` is a `testing.Clock`, for a client that makes its own store.
+        The arguments that begin with `blob_` are a coordinator's settings of those names.
         """
         if not isinstance(store, MemoryStore | None):
             raise TypeError(f"store= takes a MemoryStore or a FileStore, not a {type(store).__name__}.")
@@ -137,6 +157,8 @@ class _Client:
             if plans.setdefault(name, plan) is not plan:
                 raise GraphError(f"Two graphs are named {name!r}. Rename one of them.")
         store = store or MemoryStore(clock=clock or time.time)
+        locator, wanted = Locator(store), wanted_location(blob_url, blob_threshold, blob_grace_seconds)
+        (collector := Collector(locator, wanted, "local")).publish()
         loop = running_loop()
         runtime = Runtime(fakes=resources or {}, handlers=tuple(handlers))
         runtime.loop, runtime.blocked = (loop, None) if cls._run_class is AsyncRun else (None, loop)
@@ -149,12 +171,15 @@ class _Client:
             callback_seconds=callback_seconds,
             retention_seconds=retention_seconds,
             context=copy_context(),
+            locator=locator,
             schedules=schedules.declarations(declared, plans, prefixes),
         )
         driver = LocalDriver(start)
         client = cls.__new__(cls)
         client._session = Session(store, cls._run_class, driver.plans, causes=driver.causes, driver=driver)
-        client._session.webhook_prefixes = prefixes
+        client._session.webhook_prefixes, client._session.locator = prefixes, locator
+        if wanted:
+            threading.Thread(target=collector.serve, args=(client._session.stopped,), daemon=True).start()
         client._exits = ExitStack()
         client._exits.callback(store.close)
         client._exits.callback(driver.close)
@@ -171,6 +196,21 @@ class _Client:
         Giving up on a call cancels its run, unless it was given a `run_id`.
         """
         return calls.through(self._session, *name_of(graph))
+
+    def _memory(self, tenant: str | None, graph: Any) -> Memory:
+        session, prefix = self._session, scoped(checked_tenant(tenant))
+        plan = None if graph is None else session.plan(*name_of(graph))
+        return Memory(session.store, prefix, lambda: MemoryAccess(codec_of(plan), session.blobs(prefix)))
+
+    def _clear_cache(self, graph: Any, node: str | None, tenant: str | None) -> None:
+        if graph is None and node is not None:
+            raise InvalidInput("A node belongs to a graph. Pass the graph as well.")
+        name, plan = (None, None) if graph is None else name_of(graph)
+        if plan and node is not None and node not in (paths := [show_path(path) for path, _ in plan.walk()]):
+            raise InvalidInput(
+                f"The graph has no node {node!r}. Its nodes are {', '.join(map(repr, paths[:30]))}."
+            )
+        caching.clear(self._session.store, name, node, checked_tenant(tenant))
 
     def _handle(self, run_id: str, graph: Any, tenant: str | None) -> Handle:
         return Handle(self._session, checked_id(run_id, tenant), None if graph is None else name_of(graph)[1])
@@ -285,10 +325,24 @@ class Client(_Client):
         """List all schedules, or one tenant's. `limit` is the most to list."""
         return schedules.summaries(self._session, tenant, limit)
 
-    def erase(self, *, tenant: str) -> None:
-        """Remove all of a tenant's runs, even unfinished ones, and its threads, schedules and `RedisFiles`.
+    def memory(self, tenant: str | None = None, *, graph: Any = None) -> Memory:
+        """Get what the nodes of a tenant's runs, or of the runs with no tenant, have as `ctx.memory`.
 
-        Stop submitting for the tenant first. If the call is cut short, make it again.
+        Pass a compiled `graph` to get values back as the types that it knows.
+        """
+        return self._memory(tenant, graph)
+
+    def clear_cache(self, graph: Any = None, node: str | None = None, *, tenant: str | None = None) -> None:
+        """Remove cached results: all, or a graph's, or those of one of its nodes and the nodes inside that.
+
+        Without `tenant`, those of every tenant are removed.
+        """
+        self._clear_cache(graph, node, tenant)
+
+    def erase(self, *, tenant: str) -> None:
+        """Remove a tenant's runs, threads, schedules, memory, cached results, blobs and `RedisFiles`.
+
+        Unfinished runs go too. Stop submitting for the tenant first. If the call is cut short, make it again.
         """
         erasing.erase(self._session, tenant)
 
@@ -391,6 +445,16 @@ class AsyncClient(_Client):
     ) -> list[ScheduleSummary]:
         """List schedules, as `Client.schedules` does."""
         return await off_loop(self._session, lambda: schedules.summaries(self._session, tenant, limit))
+
+    def memory(self, tenant: str | None = None, *, graph: Any = None) -> AsyncMemory:
+        """Get a tenant's memory, as `Client.memory` does."""
+        return AsyncMemory(self._memory(tenant, graph))
+
+    async def clear_cache(
+        self, graph: Any = None, node: str | None = None, *, tenant: str | None = None
+    ) -> None:
+        """Remove cached results, as `Client.clear_cache` does."""
+        await off_loop(self._session, lambda: self._clear_cache(graph, node, tenant))
 
     async def erase(self, *, tenant: str) -> None:
         """Remove all of a tenant's data, as `Client.erase` does."""

@@ -21,7 +21,7 @@ from ..store.cache import StoredValues
 from ..streams.routines import Routine
 from .cancelling import delete_tagged
 from .handle import open_interrupts
-from .session import Session, checked_id, checked_tenant, codec_of
+from .session import Session, checked_id, checked_tenant
 from .submissions import checked_labels, checked_thread, name_of
 from .submitting import submit, thread_busy
 from .views import Interrupt
@@ -128,8 +128,11 @@ class ThreadHandle:
         thread = store.thread(self._space, self.id)
         if thread is None or thread.state is None:
             return None
-        values = StoredValues(lambda ids, _: store.thread_values(self._space, self.id, ids))
-        return codec_of(self._plan).decode(values.tree(thread.state)[ROOT_LAYER], lenient=True)
+        codec = self.session.codec(self._plan, self._space)
+        values = StoredValues(
+            lambda ids, _: store.thread_values(self._space, self.id, ids), blobs=codec.blobs
+        )
+        return codec.decode(values.tree(thread.state)[ROOT_LAYER], lenient=True)
 
     def update(self, changes: Any, replace: bool) -> Routine[Any]:
         update: Literal["replace", "merge"] = "replace" if replace else "merge"

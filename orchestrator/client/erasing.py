@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from ..errors import InvalidId
+from ..execution.caching import CACHE
+from ..execution.memory import MEMORY
 from ..protocol.attributes import tag
 from ..protocol.tenants import scoped
+from ..store.blobs import collector
 from . import directory, schedules
 from .cancelling import delete_tagged
 from .session import Session, checked_tenant
@@ -21,4 +24,8 @@ def erase(session: Session, tenant: str) -> None:
     for graph in store.graphs():
         for thread in directory.threads(session, graph, tenant, None):
             directory.ThreadHandle(session, graph, thread, tenant).delete(forks=False)
-    store.delete_attached(scoped(tenant))
+    store.delete_attached(prefix := scoped(tenant))
+    for table in (MEMORY, CACHE):
+        store.clear_entries(prefix + table)
+    if location := session.locator and session.locator.find(urgent=True):
+        collector.erase(store, location, prefix)

@@ -24,11 +24,11 @@ from ..protocol.format import from_json, read
 from ..protocol.ids import ValueId, stream_start
 from ..protocol.messages import Summary
 from ..protocol.records import LogEntry, RunRecord, Status
-from ..store.cache import StoredValues
 from ..store.tail import PAGE, RECHECK_SECONDS, Tail
 from ..streams.routines import Routine, Wakeup
+from ..values.blobs import opened
 from ..values.codec import Tree
-from .session import RunWaiter, Session, codec_of
+from .session import RunWaiter, Session
 from .views import Event
 
 STOP_KINDS = frozenset({"run_paused", "run_succeeded", "run_failed", "run_cancelled"})
@@ -138,7 +138,7 @@ class Follower:
         )
 
     def decode(self, tree: Tree) -> Any:
-        return codec_of(self._plan).decode(tree, lenient=True)
+        return self._session.codec(self._plan, self._run_id).decode(tree, lenient=True)
 
     def _restore(self, seq: int, bound_at: int | None) -> None:
         """Find which expressions were the output at entry `seq`."""
@@ -207,11 +207,12 @@ class Follower:
         self, entry: LogEntry, record: EventRecord, singles: dict[str, ValueExpr]
     ) -> list[OutputEvent]:
         """The output chunks that these expressions make of one chunk in the log."""
-        events, data = [], record.data
+        events, blobs = [], self._session.blobs(self._run_id)
+        data, plan = opened(record.data, blobs), self._plan and self._plan.using(blobs)
         for name, single in singles.items():
-            for tree in shape_chunk(single, data, self._plan):
+            for tree in shape_chunk(single, data, plan):
                 events.append(
-                    OutputEvent(entry, record if tree is data else record._replace(data=tree), (name,))
+                    OutputEvent(entry, record if tree is record.data else record._replace(data=tree), (name,))
                 )
         return events
 
@@ -237,7 +238,7 @@ class Follower:
 
     def _stored(self, entry: LogEntry, name: str, single: ValueExpr) -> list[OutputEvent]:
         """The output chunks of an expression that reads a stored value, and not the log."""
-        chunks = source_chunks(next(sources(single)), self._values())
+        chunks = source_chunks(next(sources(single)), self._session.values(self._run_id))
         stream = _stream_of(name, single)
         return [
             event
@@ -249,9 +250,6 @@ class Follower:
         """The output of a run that does not stream is its result, as one chunk."""
         result = read(Summary, self._session.record(self._run_id).summary or "", skip_unknown=True).result
         return [] if result is None else self._stored(entry, "result", result)
-
-    def _values(self) -> StoredValues:
-        return StoredValues(partial(self._store.values, self._run_id))
 
 
 def parse_cursor(cursor: str | None) -> tuple[int, int | None, int | None]:

@@ -35,7 +35,6 @@ from ..protocol.scopes import HistoryEntry
 from ..protocol.summaries import stored_summary
 from ..protocol.tenants import prefix_of
 from ..protocol.usage import RunUsage, usage_of
-from ..store.cache import StoredValues
 from ..store.tail import RECHECK_SECONDS
 from ..streams.routines import Routine, Wakeup
 from ..values.codec import Codec, Tree, dumps, plain
@@ -106,16 +105,15 @@ class Handle:
                 known = f"steps {min(states)} to {max(states)}" if states else "no step yet"
                 raise RunConflict(f"Run {self.id!r} has no step {step!r}. Its history has {known}.")
             version = states[step]
-        return None if version is None else self._decode(self._values().tree(version)[ROOT_LAYER])
+        return (
+            None if version is None else self._decode(self.session.values(self.id).tree(version)[ROOT_LAYER])
+        )
 
     def _history(self) -> list[HistoryEntry]:
         return [read(HistoryEntry, text, skip_unknown=True) for text in self._store.history(self.id)]
 
-    def _values(self) -> StoredValues:
-        return StoredValues(partial(self._store.values, self.id))
-
     def _decode(self, tree: Tree) -> Any:
-        return codec_of(self.plan).decode(tree, lenient=True)
+        return self.session.codec(self.plan, self.id).decode(tree, lenient=True)
 
     # Waiting
 
@@ -152,8 +150,9 @@ class Handle:
         if summary.error:
             raise self._error(summary.error)
         assert summary.result
+        values = self.session.values(self.id)
         try:
-            return self._decode(Evaluator(self._values(), self.plan).whole(summary.result))
+            return self._decode(Evaluator(values, self.plan).whole(summary.result))
         except IncompatibleGraph as error:
             raise ConcatError(
                 f"Joining the chunks of run {self.id!r} needs their classes. "
@@ -279,7 +278,8 @@ class Handle:
 
     def _encode_state(self, state: Any) -> list[Tree]:
         declared = self.plan.state_type if self.plan else Any
-        return [] if state is UNSET else [codec_of(self.plan).encode_input(state, declared=declared)]
+        codec = self.session.codec(self.plan, self.id)
+        return [] if state is UNSET else [codec.encode_input(state, declared=declared)]
 
     def request(self, request: Request, timeout: float | None = None) -> Routine[Reply]:
         """Post a request, and wait for a coordinator's reply. After a `TimeoutError` it stays posted."""
@@ -295,7 +295,9 @@ class Handle:
         unsubscribe = self._store.watch_run(self.id, wakeup.set)
         try:
             epoch = self._store.connection_epoch
-            post = partial(self._store.post, self.id, request_id, write(request))
+            post = partial(self._store.post, self.id, request_id, sent := write(request))
+            if blobs := self.session.blobs(self.id):
+                post = partial(blobs.holding, blobs.holds([(("run", self.id), sent)]), post)
             if not post():
                 raise unknown_run(self.id)
             while not (text := (yield from waiter.retrying(partial(self._store.reply, self.id, request_id)))):

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from ..errors import ClusterWarning, InvalidId, StoreUnavailable, UnknownRun
@@ -19,6 +19,9 @@ from ..logs import log
 from ..process.waiting import missing_workers, why_stranded
 from ..protocol.records import RunRecord
 from ..protocol.tenants import prefix_of, scoped
+from ..store.blobs.access import TenantBlobs
+from ..store.blobs.location import Locator
+from ..store.cache import StoredValues
 from ..store.roles import RETRY_SECONDS, Store
 from ..streams import background
 from ..streams.routines import Routine, Spawn, Wait, Wakeup
@@ -50,6 +53,18 @@ class Session:
     """What advances the runs of an in-process client or call."""
     webhook_prefixes: Sequence[str] = ()
     """Those of an in-process client. A cluster's coordinators list their own."""
+    locator: Locator | None = None
+    """None for a call that has a store of its own, and so no blobs."""
+
+    def blobs(self, scoped_id: str) -> TenantBlobs | None:
+        """For one call about something of the tenant whose prefix this id has."""
+        return TenantBlobs(self.locator, prefix_of(scoped_id)) if self.locator else None
+
+    def codec(self, plan: Plan | None, scoped_id: str) -> Codec:
+        return codec_of(plan).using(self.blobs(scoped_id))
+
+    def values(self, run_id: str) -> StoredValues:
+        return StoredValues(partial(self.store.values, run_id), blobs=self.blobs(run_id))
 
     def check_open(self) -> None:
         """Make sure that something will advance the runs of an in-process client."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from typing import Any, Literal, TypedDict
 
@@ -14,13 +14,14 @@ from ..graph.compiled import CompiledGraph
 from ..graph.plan import Plan
 from ..protocol.attributes import MAX_LABELS, MAX_PRIORITY, Attributes
 from ..protocol.durations import Deadline, deadline_of
-from ..protocol.expressions import INLINE_BYTES, Inline, Stored, ValueExpr
+from ..protocol.expressions import Inline, Stored, ValueExpr, is_inline
 from ..protocol.ids import ValueId
 from ..protocol.messages import RunSpec
 from ..protocol.options import INLINE_OPTIONS_BYTES
 from ..protocol.records import Submission, Value
 from ..protocol.summaries import WEBHOOK_GRAPH
 from ..protocol.tenants import scoped
+from ..values.blobs import Blobs, pack
 from ..values.codec import Codec, Tree, dumps, plain
 from .handle import new_run_id
 from .session import checked_tenant, chosen_id, codec_of
@@ -89,6 +90,7 @@ def prepare(
     uid: str,
     given: SubmitOptions,
     update: Literal["merge", "replace"] | None = None,
+    blobs_of: Callable[[str], Blobs | None] = lambda _: None,
 ) -> tuple[RunSpec, Submission]:
     """Check and encode what a run is submitted with. The submission's text is left to be made of the spec."""
     _check(name, given)
@@ -100,9 +102,10 @@ def prepare(
     if input is not FED:
         merges = update == "merge" or (not update and thread is not None and (not plan or plan.on_state))
         declared = Any if plan is None else plan.state_type if update else plan.input_type
-        text = dumps(tree := codec.encode_input(input, merges, declared))
+        blobs = blobs_of(run_id)
+        text = pack(tree := codec.using(blobs).encode_input(input, merges, declared), blobs)
         encoded = Inline(tree)
-        if len(text) > INLINE_BYTES:
+        if not is_inline(text):
             encoded, values = Stored(ValueId(uid)), {uid: Value(text)}
         if own_id is not None:
             digest = _digest(name, thread, tree)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import secrets
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, Unpack
 
 from ..errors import RunConflict, ThreadBusy, UnknownGraph
@@ -14,6 +15,7 @@ from ..protocol.attributes import Attributes
 from ..protocol.format import write
 from ..protocol.messages import Request
 from ..protocol.summaries import WEBHOOK_GRAPH
+from ..store.blobs.access import value_texts
 from .handle import Handle
 from .session import Session
 from .submissions import SubmitOptions, prepare
@@ -32,11 +34,16 @@ def submit(
     """Store a new run. `update` and `chunks_only` are internal, and are described in `RunSpec`."""
     session.check_open()
     plan = session.plan(name, plan)
-    spec, submission = prepare(name, plan, input, secrets.token_hex(8), given, update)
+    spec, submission = prepare(name, plan, input, secrets.token_hex(8), given, update, session.blobs)
     check_followers(session, submission.attributes)
     run_id, thread, spec = submission.run_id, submission.thread, replace(spec, chunks_only=chunks_only)
     with session.starting(run_id), tracing.submission(name, run_id, spec):
-        verdict, busy = session.store.submit(replace(submission, text=write(Request("submit", spec=spec))))
+        send = partial(session.store.submit, replace(submission, text=write(Request("submit", spec=spec))))
+        if blobs := session.blobs(run_id):
+            send = partial(
+                blobs.holding, blobs.holds(value_texts(run_id, name, thread, submission.values)), send
+            )
+        verdict, busy = send()
     if verdict == "unknown_graph":
         raise _unknown_graph(session, name)
     if verdict == "conflict":

@@ -28,6 +28,8 @@ from ..process.membership import Membership, member_id
 from ..process.monitoring import bind, endpoints
 from ..process.settings import Settings
 from ..protocol.records import Member
+from ..store.blobs.collector import Collector
+from ..store.blobs.location import Locator, wanted_location
 from ..store.roles import Store
 from .guard import Guard
 from .inbox import InboxConsumer
@@ -97,6 +99,7 @@ class _Child:
     ) -> None:
         self._settings, self._post, self._app, self._stopping = settings, post, app, stopping
         self._store, self._broker, self._metrics = store, broker, metrics
+        self._locator = Locator(store, settings.blob_url)
         self._graphs = self._own_graphs(post.quarantined)
         self._duties = ExitStack()
         """Ends what only the main process does."""
@@ -115,6 +118,7 @@ class _Child:
             self._app.plans,
             callback_seconds=settings.callback_seconds,
             retention_seconds=settings.retention_seconds,
+            locator=self._locator,
         )
         guard = Guard(
             store,
@@ -140,7 +144,11 @@ class _Child:
 
     def _begin_duties(self, member: Member, ticker: Ticker, server: WSGIServer | None) -> None:
         store, duties, stopping = self._store, self._duties, self._stopping
+        settings = self._settings
+        wanted = wanted_location(settings.blob_url, settings.blob_threshold, settings.blob_grace_seconds)
+        collector = Collector(self._locator, wanted, settings.namespace)
         if self._post.first:
+            collector.publish()
             # Clients may submit to the graphs that wait, too.
             store.register(replace(member, graphs=[*self._app.plans, *self._app.waiting]))
             for warning in store.warnings():
@@ -160,6 +168,8 @@ class _Child:
             thread = threading.Thread(target=duty.serve, name=name, daemon=True)
             thread.start()
             duties.callback(thread.join)
+        # Nothing waits for this thread, since a blob store that is away can hold it for long.
+        threading.Thread(target=collector.serve, args=(stopping,), name="blobs", daemon=True).start()
         duties.callback(sweeper.sweep_within, 0)
         duties.callback(stopping.set)
 

@@ -18,6 +18,7 @@ from ..graph.plan import Plan
 from ..logs import log
 from ..protocol.records import DEFAULT_RETENTION_SECONDS, Dispatch, Member
 from ..protocol.schedules import Definition
+from ..store.blobs.location import Locator
 from ..store.cache import ValueCache
 from ..store.memory import MemoryStore
 from ..streams import background, django_orm
@@ -61,6 +62,7 @@ class Driver:
         retention_seconds: float = DEFAULT_RETENTION_SECONDS,
         context: contextvars.Context | None = None,
         schedules: Sequence[Definition] = (),
+        locator: Locator | None = None,
     ) -> None:
         self.plans = {name: _keeping_objects(plan, store) for name, plan in plans.items()}
         self.causes: dict[str, BaseException] = {}
@@ -74,8 +76,11 @@ class Driver:
             retention_seconds=retention_seconds,
             runtime=runtime,
             cache=cache,
+            locator=locator,
         )
-        self._runner = TaskRunner(store, self.plans, worker=self._id, runtime=runtime, cache=cache)
+        self._runner = TaskRunner(
+            store, self.plans, worker=self._id, runtime=runtime, cache=cache, locator=locator
+        )
         self.contexts = RunContexts(store, copy_context(context))
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)

@@ -12,6 +12,9 @@ from typing import TypeVar
 from ..errors import OrchestratorError
 from ..execution.runtime import Runtime
 from ..protocol.records import Lease, Value
+from ..protocol.tenants import prefix_of
+from ..store.blobs.access import TenantBlobs
+from ..store.blobs.location import Locator
 from ..store.cache import StoredValues, ValueCache
 from ..store.roles import Store
 from ..streams import background
@@ -57,9 +60,12 @@ class _Fetcher:
         self.busy = False
 
     def __call__(self, value_ids: Sequence[str], known: Collection[str]) -> Mapping[str, Value]:
+        return self.waiting_for(lambda: self._store.values(self._run_id, value_ids, known))
+
+    def waiting_for(self, call: Callable[[], T]) -> T:
         self.busy = True
         try:
-            return self._store.values(self._run_id, value_ids, known)
+            return call()
         finally:
             self.busy = False
 
@@ -74,9 +80,13 @@ class StoreReads(StoredValues):
         runtime: Runtime,
         deadline: float | None,
         watch: CallWatch | None = None,
+        locator: Locator | None = None,
     ) -> None:
         self._fetcher = _Fetcher(store, lease.run.id)
-        super().__init__(self._fetcher, cache, owner)
+        self.tenant_blobs = (
+            TenantBlobs(locator, prefix_of(lease.run.id), self._fetcher.waiting_for) if locator else None
+        )
+        super().__init__(self._fetcher, cache, owner, self.tenant_blobs)
         self._raw.update(lease.values)
         self._store, self._lease, self._run_id, self._deadline = store, lease, lease.run.id, deadline
         self._renew_at = time.monotonic() + store.lease_seconds / 3

@@ -22,7 +22,10 @@ from ..planner.planner import plan_transition
 from ..protocol.events import EventRecord
 from ..protocol.format import read, write
 from ..protocol.messages import Reply, Summary, request_id_of
-from ..protocol.records import DEFAULT_RETENTION_SECONDS, Commit, Dispatch, Lease, Status
+from ..protocol.records import DEFAULT_RETENTION_SECONDS, Commit, Dispatch, Lease, RunRecord, Status
+from ..store.blobs.access import TenantBlobs, value_texts
+from ..store.blobs.backends import BlobStoreUnavailable
+from ..store.blobs.location import Locator
 from ..store.cache import ValueCache, owner_key
 from ..store.roles import Store
 from .graph_handlers import GraphHandlerDispatcher
@@ -31,6 +34,8 @@ from .stranding import log_change, mark_stranded
 
 NEWER_WAIT_SECONDS = 2.0
 """How long a run in a newer format waits to be offered to another coordinator."""
+
+BLOB_WAIT_SECONDS = 1.0
 
 
 class RunStepper:
@@ -45,8 +50,9 @@ class RunStepper:
         retention_seconds: float = DEFAULT_RETENTION_SECONDS,
         runtime: Runtime | None = None,
         cache: ValueCache | None = None,
+        locator: Locator | None = None,
     ) -> None:
-        self._store, self._plans = store, plans
+        self._store, self._plans, self._locator = store, plans, locator
         self._callback_seconds, self._retention = callback_seconds, retention_seconds
         self._runtime, self._cache = runtime or Runtime(), cache or ValueCache()
         self._handlers = GraphHandlerDispatcher(self._runtime)
@@ -64,15 +70,23 @@ class RunStepper:
         """Return what to commit, or None if the lease is over. Raises only `StoreUnavailable`."""
         run, store, began = lease.run, self._store, time.time_ns()
         owner = owner_key(lease.connection_epoch, run.id, run.graph, run.thread)
-        reads = StoreReads(store, lease, self._cache, owner, self._runtime, self._callback_seconds, watch)
+        reads = StoreReads(
+            store, lease, self._cache, owner, self._runtime, self._callback_seconds, watch, self._locator
+        )
         waiting = False
         try:
             transition = plan_transition(self._plans[run.graph], lease, reads, self._retention)
             commit = transition.commit
             waiting = bool(transition.summary.waiting and not commit.start)
+            if reads.tenant_blobs:
+                _hold_blobs(reads.tenant_blobs, run, commit)
             # Handlers run before the commit, so a caller who has the result knows that they have run.
             self._handlers.dispatch(transition)
             tracing.transition(run.graph, run.id, transition.run_spec, transition.summary.step, began)
+        except BlobStoreUnavailable as error:
+            log.warning("run is waiting for the blob store", run=run.id, error=str(error))
+            store.release(lease, BLOB_WAIT_SECONDS)
+            return None
         except StoreUnavailable:
             raise
         except UnreadableRecord as error:
@@ -122,3 +136,11 @@ class RunStepper:
         if commit.outbox or not lease.run.status.finished:
             commit.summary = write(summary)
         return commit
+
+
+def _hold_blobs(blobs: TenantBlobs, run: RunRecord, commit: Commit) -> None:
+    """If a failover loses these holds it loses the lease too, and so the commit."""
+    texts = [*value_texts(run.id, run.graph, run.thread, commit.values)]
+    for new, _, _ in commit.outbox:
+        texts += value_texts(new.run_id, new.graph, new.thread, new.values)
+    blobs.hold(blobs.holds(texts))

@@ -12,6 +12,7 @@ from ..logs import log
 from ..planner import deploys
 from ..planner.transition import Transition
 from ..protocol.records import HOT_RECORDS, Lease, RunRecord, Status
+from ..store.blobs.location import Locator
 from ..store.cache import ValueCache
 from ..store.roles import RunReader, Scheduler, Store
 from .reads import StoreReads
@@ -85,7 +86,9 @@ def _try(
         lease = Lease(run, "", time.time(), (), 0, store.records(run.id, HOT_RECORDS), 0)
         if "head" in lease.records:
             transition = Transition.begin(
-                plan, lease, StoreReads(store, lease, ValueCache(), None, Runtime(), None)
+                plan,
+                lease,
+                StoreReads(store, lease, ValueCache(), None, Runtime(), None, locator=Locator(store)),
             )
             if same_shape_too or transition.head.shape != plan.shape:
                 check(transition)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from ..errors import StoreUnavailable, UnreadableRecord
@@ -12,7 +12,9 @@ from ..logs import log
 from ..protocol.format import read, write
 from ..protocol.messages import Outcome, TaskSpec
 from ..protocol.records import TAKEOVER_SEQ, Charge, Claim, Report, Value
+from ..store.blobs.access import Holder, TenantBlobs, value_texts
 from ..store.roles import RETRY_SECONDS, Store
+from ..streams import background
 from ..streams.routines import Routine, Wait, Wakeup, at_once, run_detached, run_sync
 from .batching import Batcher
 from .time_limit import TimeLimit
@@ -43,6 +45,8 @@ class Attempt:
     ) -> None:
         self.store, self.claim, self.spec, self._reports = store, claim, spec, reports
         self.stopped = False
+        self.blobs: TenantBlobs | None = None
+        self.graph = ""
         self.log_start = 0
         """The length of the run's log when the attempt began."""
         self.time_limit: TimeLimit | None = None
@@ -85,12 +89,17 @@ class Attempt:
 
     def close(self) -> None:
         """Call when the attempt is over. Drops what refers back to it, so that it is freed at once."""
-        self._on_stop, self.time_limit, self.held_up = [], None, _never_held_up
+        self._on_stop, self.time_limit, self.held_up, self.blobs = [], None, _never_held_up, None
 
     def check(self) -> None:
         """Raise `Stopped` if the attempt has been stopped."""
         if self.stopped:
             raise Stopped
+
+    def waiting_for(self, call: Callable[[], T]) -> T:
+        """Like `retrying`, for a call that may take long."""
+        background.about_to_block()
+        return self.retrying(call)
 
     def retrying(self, call: Callable[[], T]) -> T:
         """Repeat a call to the store until it gets through, or the attempt is stopped."""
@@ -240,9 +249,16 @@ class Attempt:
         return current
 
     def _send(self, report: Report) -> Routine[bool]:
+        if (blobs := self.blobs) and (holds := blobs.holds(self._texts_of(report))):
+            return blobs.holding(holds, lambda: send_report(self.store, report))
         if self._reports and _size(report) <= SMALL_REPORT:
             return (yield from self._reports.call(report))
         return send_report(self.store, report)
+
+    def _texts_of(self, report: Report) -> Iterator[tuple[Holder, str]]:
+        run_id = self.claim.run_id
+        yield from value_texts(run_id, self.graph, self.spec.thread, report.values)
+        yield ("run", run_id), "".join(report.log)
 
 
 def _never_held_up() -> float:

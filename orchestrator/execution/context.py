@@ -23,6 +23,7 @@ from ..streams.iterators import running_loop
 from ..values.codec import Codec, Tree
 from ..values.trees import classes_in, digest
 from .answers import Answers
+from .memory import Memory
 from .meter import Meter
 from .resources import Resource
 from .waits import Asked, Waits
@@ -91,6 +92,9 @@ class ContextBackend(Protocol):
     def turn_log(self, run_id: str) -> Iterator[EventRecord]:
         """The log of a run, if that is a turn of the task's own thread."""
 
+    def memory(self) -> Memory:
+        """The memory of the run's tenant."""
+
     def load_value(self, value_id: str) -> Tree | None:
         """The value that an attempt stored under this id, or None if there is none."""
 
@@ -155,6 +159,11 @@ class Context:
         """
         self._backend.wait_until_confirmed()
         return self._backend.copy_state()
+
+    @property
+    def memory(self) -> Memory:
+        """Values by key that outlive runs and threads. Each tenant has its own."""
+        return self._backend.memory()
 
     @cached_property
     def options(self) -> dict[str, Any]:
@@ -248,7 +257,8 @@ class Context:
 
     @property
     def _waits(self) -> Waits:
-        return Waits(self, self._spec, self._codec, self._backend, self._answered)
+        """Questions are kept in the checkpoint, which holds no blobs."""
+        return Waits(self, self._spec, self._codec.using(None), self._backend, self._answered)
 
     def unread_questions(self, key: str) -> list[Any]:
         """The `info` of each question with this key whose answer this attempt has not read, oldest first.

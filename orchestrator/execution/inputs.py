@@ -16,6 +16,7 @@ from ..store.cache import StoredValues
 from ..store.stream_reader import StreamReader
 from ..store.tail import PAGE
 from ..streams.routines import Routine, Wakeup
+from ..values.blobs import opened
 from ..values.codec import Tree
 from .attempt import Attempt, Stopped
 
@@ -58,7 +59,7 @@ def chunks_of(
                     continue
                 if record.kind == "chunk":
                     for single in live[record.stream]:
-                        shaped += shape_chunk(single, record.data, plan)
+                        shaped += shape_chunk(single, opened(record.data, values.blobs), plan)
                 elif record.kind == "node_finished":
                     del live[record.stream]
                 elif record.kind == "node_failed":

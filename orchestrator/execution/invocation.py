@@ -16,25 +16,29 @@ from ..graph.plan import show_path
 from ..lazy import cached_property
 from ..protocol.evaluation import Evaluator
 from ..protocol.events import EventRecord, attempt_event
-from ..protocol.expressions import INLINE_BYTES, Chunks, Inline, Stored, ValueExpr, value_ids
-from ..protocol.ids import ValueId, ancestor_of, interrupt_id
+from ..protocol.expressions import Chunks, Inline, Stored, ValueExpr, is_inline, value_ids
+from ..protocol.ids import ValueId, ancestor_of, interrupt_id, state_id
 from ..protocol.messages import Outcome
-from ..protocol.records import THREAD_VALUE, Value
+from ..protocol.records import Value
+from ..protocol.tenants import prefix_of
 from ..store.cache import StoredValues
 from ..streams import background
 from ..streams.iterators import running_loop
 from ..streams.routines import Routine, run_async, run_sync, stream_of
 from ..streams.stream import Stream
-from ..values.codec import Tree, dumps
+from ..values.blobs import has_packed, pack, pack_json
+from ..values.codec import Tree, loads
 from ..values.concat import concat
 from ..values.patches import diff
 from ..values.reuse import Copier
 from . import meter
 from .answers import Answers
 from .attempt import Attempt, Stopped
+from .caching import CachedResult
 from .context import Context
 from .handlers import HandlerGroup, RunInfo, all_handlers
 from .inputs import chunks_of, logged_questions, turn_log
+from .memory import Memory, MemoryAccess
 from .resolved_node import ResolvedNode
 from .runtime import LoopCall, Runtime
 
@@ -68,8 +72,9 @@ class NodeInvocation:
     def __init__(self, attempt: Attempt, node: ResolvedNode, values: StoredValues, runtime: Runtime) -> None:
         self._attempt, self._node, self._values, self._runtime = attempt, node, values, runtime
         spec, run_id = attempt.spec, attempt.claim.run_id
-        self._codec = node.codec
-        self._ctx = Context(run_id, spec, node.codec, runtime, self)
+        self._plan = node.plan and node.plan.using(values.blobs)
+        self._codec = self._plan.codec if self._plan else node.codec.using(values.blobs)
+        self._ctx = Context(run_id, spec, self._codec, runtime, self)
         self._ctx.graph = node.plan.name if node.plan else None
         if node.plan:
             budgets = [(ancestor_of(spec.task, depth), budget) for depth, budget in node.budgets]
@@ -96,11 +101,14 @@ class NodeInvocation:
         self._trees: list[Tree] = []
         self._chunk_head = ""
         self._bytes = 0
+        self._cached: CachedResult | None = None
+        self._cache_note: dict[str, str] | None = None
+        """The data of the `node_finished` event: whether the cache had the result, or why it gets none."""
         self.handlers: HandlerGroup | None = None
         if node.plan and not node.branch and (handlers := all_handlers(node.handlers, runtime.handlers)):
             name = spec.path[-1] or spec.path[-2]
             info = RunInfo(name, self._ctx.node, "node", node.type_name, run_id, spec.step, spec.attempt)
-            self.handlers = HandlerGroup(handlers, info, node.codec.decode, runtime.resolve)
+            self.handlers = HandlerGroup(handlers, info, self._codec.decode, runtime.resolve)
 
     def call(self) -> Routine[None]:
         """Call the node. A sync node runs on this thread, and an async node is waited for."""
@@ -158,6 +166,9 @@ class NodeInvocation:
             attempt.post(outcome=Outcome("opened", log_start=attempt.log_start))
         if self.handlers and call.gives_stream:
             self.handlers.open("on_end_stream")
+        if self._cached and (parts := self._cached.load()) is not None:
+            self._cached, self._cache_note = None, {"cache": "hit"}
+            return self._on_thread(lambda: iter(parts) if call.gives_stream else parts[0])
         start = partial(call.fn, argument, ctx=self._ctx) if call.takes_ctx else partial(call.fn, argument)
         if not call.is_async:
             return self._on_thread(start)
@@ -240,6 +251,7 @@ class NodeInvocation:
         if node.call.takes_stream and handlers:
             handlers.open("on_start_stream")
         if node.call.takes_stream and spec.stream and not spec.on_state:
+            self._bypass_cache("its input is a stream")
             self._input = stream_of(self._input_chunks(spec.input), background.soon).map(self._admit)
             return self._input
         # `ctx.state` cannot be awaited, so a fetch there would hold up the event loop for a round trip.
@@ -248,8 +260,13 @@ class NodeInvocation:
         if spec.on_state:
             tree, value = self._state_tree(), self._ctx.state
         else:
-            tree = Evaluator(self._values, node.plan).whole(spec.input)
+            tree = Evaluator(self._values, self._plan).whole(spec.input)
             value = self._checked(tree)
+        if self._codec.opaque:
+            self._bypass_cache("its graph has a cloner")
+        elif node.cache:
+            self._cached = CachedResult(self._attempt, node, node.cache, self._codec, tree, self._ctx.options)
+            self._cache_note = {"cache": "miss"}
         if handlers and node.call.takes_stream:
             handlers.chunk("on_start_stream", tree)
             handlers.end("on_start_stream")
@@ -259,10 +276,10 @@ class NodeInvocation:
 
     def _input_chunks(self, expr: ValueExpr) -> Routine[None]:
         attempt, node = self._attempt, self._node
-        assert node.plan
+        assert self._plan
         starve = partial(setattr, self, "starved", True)
         try:
-            yield from chunks_of(expr, attempt, self._values, node.plan, starve)
+            yield from chunks_of(expr, attempt, self._values, self._plan, starve)
             if self.handlers:
                 self.handlers.end("on_start_stream")
             # An async node cannot wait inside `ctx.state` and the like, so it waits here in case.
@@ -289,15 +306,15 @@ class NodeInvocation:
     def _chunk(self, chunk: Any) -> None:
         self._attempt.check()
         spec = self._attempt.spec
-        node = self._node
-        tree = node.codec.encode(chunk, node.output_type) if node.plan else node.codec.encode_input(chunk)
-        text = self._counted(dumps(tree))
+        node, codec = self._node, self._codec
+        tree = codec.encode(chunk, node.output_type) if node.plan else codec.encode_input(chunk)
+        text = self._counted(pack(tree, codec.blobs))
         if spec.on_state:
             self._ctx.state = chunk
-        elif spec.logs_chunks:
-            self._texts.append(text)
-        else:
+        elif not spec.logs_chunks:
             self._trees.append(tree)
+        if self._cached or (spec.logs_chunks and not spec.on_state):
+            self._texts.append(text)
         if spec.logs_chunks:
             self._chunk_head = self._chunk_head or attempt_event("chunk", spec, 0).removesuffix("0]")
             self._attempt.post(f"{self._chunk_head}{text}]")
@@ -323,7 +340,7 @@ class NodeInvocation:
             if result is not None and not node.call.gives_stream:
                 self._ctx.state = result
         elif spec.logs_chunks:
-            output = Chunks(self._keep(Value(f"[{','.join(self._texts)}]")))
+            output = Chunks(self._keep(Value(self._chunks_text())))
         else:
             if node.call.gives_stream:
                 result = concat([codec.decode(chunk) for chunk in self._trees])
@@ -332,15 +349,32 @@ class NodeInvocation:
         self._state = _UNREAD  # The next task can reuse the state's objects once nothing refers to them.
         if self.handlers and not node.call.gives_stream:
             self.handlers.value("on_end", self._state_tree(version) if spec.on_state else tree)
-        self.entries.append(attempt_event("node_finished", spec))
+        if self._cached:
+            self._save_result(self._state_tree(version) if spec.on_state else tree)
+        self.entries.append(attempt_event("node_finished", spec, self._cache_note))
         return Outcome("done", output, version, unread_signals=self.answers.unread("signal"))
 
+    def _chunks_text(self) -> str:
+        return pack_json(f"[{','.join(self._texts)}]".encode(), self._codec.blobs)
+
+    def _save_result(self, tree: Tree) -> None:
+        if any(point is None or point.kind != "sleep" for point in self.answers.points):
+            self._bypass_cache("it had an answer or a signal")
+        if self._cached:
+            # A generator of a StateGraph may also change the state after its last chunk.
+            whole = not self._node.call.gives_stream or self._attempt.spec.on_state
+            self._cached.save(f"[{pack(tree, self._codec.blobs)}]" if whole else self._chunks_text())
+
+    def _bypass_cache(self, reason: str) -> None:
+        if self._node.cache:
+            self._cached, self._cache_note = None, {"cache": "bypassed", "reason": reason}
+
     def _output(self, tree: Tree) -> ValueExpr:
-        spec, text = self._attempt.spec, dumps(tree)
+        spec, text = self._attempt.spec, pack(tree, self._codec.blobs)
         if spec.stream:
-            self.entries.append(attempt_event("chunk", spec, tree))
+            self.entries.append(attempt_event("chunk", spec, loads(text) if has_packed(text) else tree))
         # A provisional output is stored under the attempt's id, by which a retraction finds its readers.
-        if len(text) <= INLINE_BYTES and not spec.provisional:
+        if is_inline(text) and not spec.provisional:
             return Inline(tree)
         return Stored(self._keep(Value(text)))
 
@@ -361,8 +395,9 @@ class NodeInvocation:
         new = {**old, spec.layer: self._copier.encode(state, self._node.state_type)}
         if not (patch := diff(old, new)):
             return None
-        version = ValueId(f"{'' if spec.thread is None else THREAD_VALUE}{spec.attempt_id}s")
-        self.stored[version] = Value(dumps(patch), spec.state)
+        assert spec.attempt_id
+        version = state_id(spec.attempt_id, spec.thread is not None)
+        self.stored[version] = Value(pack(patch, self._codec.blobs), spec.state)
         self._values.made(version, self.stored[version], patch)
         return version
 
@@ -391,7 +426,7 @@ class NodeInvocation:
         return [self._given, self._state]
 
     def evaluate(self, expr: ValueExpr) -> Tree:
-        return Evaluator(self._values, self._node.plan).whole(expr)
+        return Evaluator(self._values, self._plan).whole(expr)
 
     def get_state(self) -> Any:
         if self._state is _UNREAD:
@@ -414,6 +449,8 @@ class NodeInvocation:
         if attempt.spec.layer is None:
             raise GraphError("ctx.state was used in a graph that has none. Pass state= to its builder.")
         self._node.reads_state_on_loop |= self._is_async
+        if not attempt.spec.on_state:
+            self._bypass_cache("it used ctx.state")
         state = self._copier.decode(self._state_tree(version))
         return self._node.cloner(state) if self._node.cloner else state
 
@@ -426,15 +463,26 @@ class NodeInvocation:
             self._attempt.post(self._counted(attempt_event("progress", self._attempt.spec, tree)))
 
     def turn_log(self, run_id: str) -> Iterator[EventRecord]:
+        self._bypass_cache("it read another turn")
         plan = self._node.plan
         return turn_log(self._attempt, plan.name if plan else None, run_id)
+
+    def memory(self) -> Memory:
+        attempt = self._attempt
+
+        def access() -> MemoryAccess:
+            self.wait_until_confirmed()
+            self._bypass_cache("it used ctx.memory")
+            return MemoryAccess(self._codec, attempt.blobs, attempt)
+
+        return Memory(attempt.store, prefix_of(attempt.claim.run_id), access)
 
     def load_value(self, value_id: str) -> Tree | None:
         self._attempt.check()
         return self._values.tree(value_id) if self._values.exists(value_id) else None
 
     def store_value(self, value_id: str, tree: Tree) -> None:
-        self._attempt.store_now({value_id: Value(dumps(tree))})
+        self._attempt.store_now({value_id: Value(pack(tree, self._codec.blobs))})
 
 
 def _only_async(chunks: Any) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..graph.lookups import Policy, layer_name, policy_of
 from ..graph.plan import Branch, Call, Plan, Work, show_path
-from ..graph.policies import Budget
+from ..graph.policies import Budget, Cache
 from ..protocol.messages import TaskSpec
 from ..values.codec import Codec
 from .handlers import declared_handlers
@@ -35,6 +35,7 @@ class ResolvedNode:
     """The declared type of the output, or of one chunk of it, whose serializers store it."""
     budgets: Sequence[tuple[int, Budget]] = ()
     """The budgets of the graphs around the node, each with the length of its graph's path."""
+    cache: Cache | None = None
     reads_state_on_loop: bool = False
     """Whether an attempt in this process has read the state from async code."""
 
@@ -93,4 +94,5 @@ def _find(plan: Plan, spec: TaskSpec) -> ResolvedNode | None:
         owner.cloner if isinstance(owner, Plan) and plan.codec.opaque else None,
         output_type=trail[-1].output_type,
         budgets=_budgets(bodies),
+        cache=trail[-1].cache,
     )

@@ -14,6 +14,9 @@ from ..protocol.format import read
 from ..protocol.ids import INPUT_TASK
 from ..protocol.messages import Outcome, TaskSpec
 from ..protocol.records import Claim, Dispatch, Report, Value
+from ..protocol.tenants import prefix_of
+from ..store.blobs.access import TenantBlobs
+from ..store.blobs.location import Locator
 from ..store.cache import StoredValues, ValueCache, owner_key
 from ..store.roles import Claimed, Store
 from ..streams.isolation import isolated
@@ -22,6 +25,7 @@ from ..values.codec import Codec
 from . import tracing
 from .attempt import Attempt, send_report
 from .batching import Batcher
+from .entry import run_entry
 from .lease_renewer import LeaseRenewer
 from .resolved_node import ResolvedNode, resolve_node
 from .run_attempt import run_attempt
@@ -53,8 +57,9 @@ class TaskRunner:
         cache: ValueCache | None = None,
         supervisor: Supervisor | None = None,
         batched: bool = False,
+        locator: Locator | None = None,
     ) -> None:
-        self._store, self._plans, self._worker = store, plans, worker
+        self._store, self._plans, self._worker, self._locator = store, plans, worker, locator
         self._runtime, self._cache, self._supervisor = runtime or Runtime(), cache or ValueCache(), supervisor
         self._renewer = LeaseRenewer(store, worker)
         self._tokens = map(f"{secrets.token_hex(6)}.{{}}".format, itertools.count())
@@ -86,6 +91,8 @@ class TaskRunner:
         try:
             if (attempt := (yield from self._attempt(claim))) is None:
                 return None
+            if attempt.spec.entry:
+                return (yield from run_entry(attempt, self._plans[graph], self._values(graph, attempt)))
             if (node := resolve_node(self._plans[graph], attempt.spec)) is None:
                 yield from attempt.end(Outcome("unknown"))
                 return None
@@ -165,6 +172,8 @@ class TaskRunner:
         def fetch(ids: Sequence[str], known: Collection[str]) -> dict[str, Value]:
             return attempt.retrying(lambda: self._store.values(run_id, ids, known))
 
-        return StoredValues(
-            fetch, self._cache, owner_key(self._store.connection_epoch, run_id, graph, thread)
-        )
+        if self._locator:
+            attempt.graph = graph
+            attempt.blobs = TenantBlobs(self._locator, prefix_of(run_id), attempt.waiting_for)
+        owner = owner_key(self._store.connection_epoch, run_id, graph, thread)
+        return StoredValues(fetch, self._cache, owner, attempt.blobs)

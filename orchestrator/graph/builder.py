@@ -120,6 +120,7 @@ class KeyedBuilder(Builder[In, Out]):
 
         `queue` names the queue whose workers run the node. `retry` is a `Retry`, `timeout` is the seconds
         that one attempt may take, and `limits` is a list of `Limit`s. `handlers` observe this node.
+        `cache` is a `Cache`, which skips the call when the node has had the same input before.
 
         `input_key` gives the node one key of its input, and `output_key` wraps its output in a dict with that
         key. `before` and `after` are state functions: each is called as `fn(value, state)` and returns the

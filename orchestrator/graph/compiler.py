@@ -60,6 +60,12 @@ def compile_plan(
     parallels = _parallels(draft, found)
     statics = build_statics(draft.statics, found)
     _check_state(draft, nodes, cloner, found)
+    for key, node in nodes.items():
+        if draft.on_state and node.cache and node.cache.key:
+            found.add(
+                f"Node {key!r} gives the whole state, so its cache must go by the whole state. "
+                "Remove key=, or do the work in a graph whose node takes only what it needs."
+            )
 
     codec = Codec(_distinct(found.types))
     plan = Plan(

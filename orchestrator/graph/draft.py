@@ -13,7 +13,7 @@ from ..errors import GraphError
 from ..values.namespaces import Names, frames
 from ..values.serializers import Declared
 from .plan import END, START, StateUse
-from .policies import Limit, Retry
+from .policies import Cache, Limit, Retry
 from .signatures import Role, Signature, check_handler, read_call
 
 
@@ -34,6 +34,7 @@ class NodeOptions(PolicyOptions, total=False):
     before: Callable[..., Any] | None
     after: Callable[..., Any] | None
     handlers: Sequence[Any]
+    cache: Cache | None
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,8 @@ from .compiled import CompiledGraph
 from .draft import Findings, NodeDraft, NodeOptions, PolicyOptions, as_str, is_key
 from .each import Each, Failure, Route
 from .lookups import is_set
-from .plan import EachBody, Node, Plan, StateUse
-from .policies import Limit, Retry
+from .plan import EachBody, Node, Plan, StateUse, Work
+from .policies import Cache, Limit, Retry
 from .signatures import Signature, read_work
 
 
@@ -60,7 +60,27 @@ def build_node(draft: NodeDraft, found: Findings) -> TypedNode:
         after=after.call if after else None,
         handlers=found.handlers(options.get("handlers"), f"{subject}: handlers"),
     )
+    if (cache := options.get("cache")) is not None:
+        node = _cached(node, cache, subject, found)
     return TypedNode(node, before, after)
+
+
+def _cached(node: Node, cache: object, subject: str, found: Findings) -> Node:
+    body = node.body
+    if not isinstance(cache, Cache):
+        found.add(f"{subject} has cache={cache!r}. Pass a Cache, such as Cache(ttl=3600).")
+    elif isinstance(body, EachBody):
+        routes = {name: _cached(route, cache, subject, found) for name, route in body.routes.items()}
+        return replace(node, body=replace(body, routes=MappingProxyType(routes)))
+    elif not isinstance(body, Work):
+        found.add(
+            f"{subject} has a cache, but only a function's result can be cached. Cache the nodes inside."
+        )
+    elif all(form.takes_stream for form in body.forms.values()):
+        found.add(f"{subject} has a cache, but takes a stream, so its input is not known when it starts.")
+    else:
+        return replace(node, cache=cache)
+    return node
 
 
 def checking_input(node: Node) -> Node:

@@ -13,10 +13,11 @@ from pydantic import BaseModel
 
 from ..errors import GraphError
 from ..lazy import cached_property
+from ..values.blobs import Blobs
 from ..values.codec import Codec, Tree
 from ..values.hints import class_of, is_named_tuple, reachable, show_type, with_arguments, written_fields
 from ..values.namespaces import Namespace
-from .policies import Budget, Limit, Retry
+from .policies import Budget, Cache, Limit, Retry
 
 START: Final = "start"
 """The source of the edges that carry a graph's input."""
@@ -104,6 +105,8 @@ class Node:
     """What `before` takes."""
     after: Call | None = None
     handlers: tuple[Any, ...] = ()
+    cache: Cache | None = None
+    """Set only where the body is `Work`. An `Each` hands its own to its routes."""
 
 
 @dataclass(frozen=True)
@@ -262,6 +265,16 @@ class Plan:
         """A cache for what other layers work out from this plan alone. It lasts as long as the plan."""
         return {}
 
+    def using(self, blobs: Blobs | None) -> Plan:
+        """This plan, with a codec that reaches these blobs. The two share all that is worked out lazily."""
+        if blobs is None or blobs is self.codec.blobs:
+            return self
+        if "using" not in self.memo:
+            self.memo["using"] = [getattr(self, name) for name in _LAZY]
+        other = object.__new__(Plan)
+        other.__dict__.update(self.__dict__, codec=self.codec.using(blobs))
+        return other
+
     def check_runs_alone(self) -> None:
         """Raise `GraphError` if this plan can only be a subgraph, because it needs its parent's state."""
         problems = [
@@ -329,3 +342,6 @@ def _members(hint: Any) -> list[tuple[str, str]]:
         for name, (owner, field) in written_fields(cls).items()
     }
     return sorted((name, show_type(field)) for name, field in with_arguments(fields, hint).items())
+
+
+_LAZY = [name for name, member in vars(Plan).items() if isinstance(member, cached_property)]

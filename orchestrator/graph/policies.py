@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
 
 from ..errors import GraphError
 
@@ -60,6 +64,37 @@ class Limit:
             raise GraphError(f"{self} needs a name, a whole concurrency or rate of at least 1, and per > 0.")
         if not isinstance(self.per_tenant, bool):
             raise GraphError(f"{self} needs True or False for per_tenant. Each run names its own tenant.")
+
+
+@dataclass(frozen=True)
+class Cache:
+    """Keeps a node's results for `ttl` seconds, or for ever if that is None, for any run and any worker.
+
+    A call is skipped if the same node of the same graph has succeeded for the same tenant, input, options and
+    `version`. Change `version` when the node's code changes. `key(input)` gives a storable value that is
+    compared in place of the input, such as a file's hash. On an `Each`, the cache applies to each item.
+
+    A result is not kept if the call used `ctx.state`, `ctx.memory`, an answer or a signal.
+    """
+
+    ttl: float | timedelta | None = 86400
+    key: Callable[[Any], Any] | None = None
+    version: str = "1"
+
+    def __post_init__(self) -> None:
+        if self.ttl is not None:
+            ttl_seconds(self.ttl, GraphError)
+        if self.key is not None and (not callable(self.key) or inspect.iscoroutinefunction(self.key)):
+            raise GraphError(f"A Cache's key is a plain function of the node's input, not {self.key!r:.80}.")
+        if not isinstance(self.version, str):
+            raise GraphError(f"A Cache's version is a string, not {self.version!r:.80}.")
+
+
+def ttl_seconds(ttl: float | timedelta, error: type[Exception]) -> float:
+    seconds = ttl.total_seconds() if isinstance(ttl, timedelta) else ttl
+    if not (_at_least(0, seconds) and seconds):
+        raise error(f"ttl takes seconds or a timedelta above 0, or None for no expiry, not {ttl!r:.80}.")
+    return seconds
 
 
 @dataclass(frozen=True, kw_only=True)

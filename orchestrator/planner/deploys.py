@@ -10,7 +10,7 @@ from ..errors import IncompatibleGraph, InvalidInput, NodeFailed, UnencodableVal
 from ..graph.lookups import layer_types
 from ..graph.plan import END, START, EachBody, Plan, Work, show_path
 from ..protocol.expressions import Chunks, Stored, ValueExpr, sources
-from ..protocol.ids import INPUT_TASK
+from ..protocol.ids import ENTRY_TASK, INPUT_TASK
 from ..protocol.messages import TaskSpec
 from ..protocol.records import RunRecord
 from ..protocol.scopes import Scope
@@ -95,7 +95,7 @@ def _check_nodes(transition: Transition, scopes: Sequence[Scope], specs: Sequenc
     for spec in specs:
         trail = transition.plan.trail(spec.path)
         if (
-            spec.task != INPUT_TASK
+            spec.task not in (INPUT_TASK, ENTRY_TASK)
             and spec.branch is None
             and not (trail and isinstance(trail[-1].body, Work))
         ):
@@ -109,7 +109,7 @@ def _check(
 ) -> None:
     """The plan must have the nodes that these scopes and tasks need, and the classes of their values."""
     _check_nodes(transition, scopes, specs)
-    pending = [spec.input for spec in specs if not spec.on_state]
+    pending = [spec.input for spec in specs if not spec.on_state and not spec.entry]
     pending += [Stored(record) for spec in specs for record in spec.recorded]
     pending += [expr for scope in scopes for expr in _pending(transition, scope)]
     # A stream may still be open, and then has no stored value.
@@ -159,7 +159,7 @@ def _defaults_to_none(cls: Any, name: str) -> bool:
 def _or_incompatible(transition: Transition, thunk: Callable[[], Tree]) -> Tree:
     """Run code that decodes stored values. If it fails, the deployed classes do not match them."""
     try:
-        return transition.call("A class of the graph", (), thunk)
+        return transition.inspect("A class of the graph", (), thunk)
     except (InvalidInput, IncompatibleGraph, UnencodableValue, NodeFailed) as error:
         safe = f"One of its classes raised {error.type}" if isinstance(error, NodeFailed) else None
         raise Misfit(transition.lease.run, error.args[0].rstrip("."), safe) from error

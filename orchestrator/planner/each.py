@@ -16,9 +16,11 @@ from ..protocol.format import from_json, to_json
 from ..protocol.ids import ChildId, ValueId, item_id, name_in_parent, parent_of
 from ..protocol.records import Value
 from ..protocol.scopes import Result, Scope
+from ..values.blobs import is_packed
 from ..values.codec import Tree, dumps
 from ..values.trees import to_bytes
 from . import scopes, sizes, state
+from .references import by_reference, outermost
 from .transition import Transition
 
 ITEMS_PER_TRANSITION = 500
@@ -29,12 +31,12 @@ _LARGE_LIST_BYTES, _ITEMS_PER_PAGE = 2**18, 100
 
 def read_items(transition: Transition, scope: Scope) -> None:
     assert scope.items
-    name, items = show_path(scope.path), transition.whole(scope.items, scope.path)
+    name, items = show_path(scope.path), outermost(transition, scope.items, scope.path)
     stored_as_list = isinstance(scope.items, Stored)
     if isinstance(items, dict) and items.get("$") == ":tuple":
         items, stored_as_list = items["v"], False
     if not isinstance(items, list):
-        kind = type(transition.plan.codec.decode(items)).__name__
+        kind = type(transition.plan.codec.decode(transition.whole(scope.items, scope.path))).__name__
         raise InvalidInput(f"Each {name!r} needs a list, and got {kind}.", node=name)
     if len(items) > MAX_FAN_OUT:
         raise LimitExceeded(
@@ -46,7 +48,8 @@ def read_items(transition: Transition, scope: Scope) -> None:
     scope.size = len(items)
     at_once = min(_body(transition, scope).max_concurrency or scope.size, ITEMS_PER_TRANSITION)
     stored = scope.items.id if isinstance(scope.items, Stored) else None
-    if scope.size > at_once and stored and transition.reads.weight(stored) > _LARGE_LIST_BYTES:
+    large = scope.size > at_once and stored and transition.reads.sizes([stored])[0] > _LARGE_LIST_BYTES
+    if large or (stored and is_packed(transition.reads.packed(stored))):
         _store_pages(transition, scope, items)
     transition.log("scope_started", {"items": scope.size}, name, scope.step)
     transition.push(AdvanceEach(scope.id))
@@ -63,7 +66,7 @@ def _store_pages(transition: Transition, scope: Scope, items: list[Tree]) -> Non
 def _input_of(transition: Transition, scope: Scope, index: int) -> ValueExpr:
     assert scope.items
     if scope.pages is None:
-        return transition.put(transition.whole(scope.items, scope.path)[index])
+        return transition.put(by_reference(transition, scope.items, scope.path)[index])
     page, place = divmod(index, _ITEMS_PER_PAGE)
     input: ValueExpr = from_json(ValueExpr, transition.reads.tree(ValueId(f"{scope.pages}p{page}"))[place])
     return input
@@ -99,7 +102,7 @@ def receive(transition: Transition, scope: Scope, index: str, result: Result) ->
     output = result.output
     if output is not None and not isinstance(output, Inline | Stored):
         # The size of joined chunks, or of a part of a value, is known only once it has been worked out.
-        output = sizes.put_joined(transition, transition.whole(output, scope.path), scope.path)
+        output = sizes.put_joined(transition, by_reference(transition, output, scope.path), scope.path)
     result = Result(output, result.state_before, result.state_after)
     transition.set_record(f"item:{item_id(scope.id, index)}", result)
     transition.unmeasured.setdefault(scope.id, []).append(result)
@@ -180,7 +183,7 @@ def _route(transition: Transition, scope: Scope, input: ValueExpr) -> str:
         extra = [state.decoded(transition, scope, scope.state)] if route.takes_state else []
         return transition.reads.resolve(route.fn(state.checked_copy(transition, route, item), *extra))
 
-    key, name = transition.call("The route", scope.path, run), show_path(scope.path)
+    key, name = transition.inspect("The route", scope.path, run), show_path(scope.path)
     if not isinstance(key, str) or key not in each.routes:
         raise InvalidBranch(
             f"The route of {name!r} chose {key!r:.80}, "
@@ -199,7 +202,7 @@ def _join(transition: Transition, scope: Scope) -> None:
     outputs = [result.output or Inline(None) for result in results]
     transition.reads.load([value_id for output in outputs for value_id in value_ids(output)])
     joined = sizes.put_joined(
-        transition, [transition.whole(each, scope.path) for each in outputs], scope.path
+        transition, [by_reference(transition, each, scope.path) for each in outputs], scope.path
     )
     edits = [
         state.Edit(f"{scope.path[-1] or 'item'}[{index}]", result.state_before, result.state_after)

@@ -14,6 +14,7 @@ from ..protocol.expressions import Checked, Filled, Inline, Keyed, Merged, Picke
 from ..protocol.ids import ValueId
 from ..protocol.scopes import Inputs, Scope
 from . import provisional, sizes, state
+from .references import by_reference
 from .transition import Transition
 
 Sent = dict[str, ValueExpr | None]
@@ -73,9 +74,9 @@ def gather(transition: Transition, scope: Scope, key: str, received: Inputs) -> 
     merge = Merged(parts)
     _check_size(transition, graph.nodes.get(key), merge, path)
     if not transition.run_spec.stream:
-        return sizes.put_joined(transition, transition.whole(merge, path), path)
+        return sizes.put_joined(transition, by_reference(transition, merge, path), path)
     if not transition.preview:
-        transition.call("A fan-in", path, lambda: transition.evaluator.check_interleaving(merge))
+        transition.inspect("A fan-in", path, lambda: transition.evaluator.check_interleaving(merge))
     return merge
 
 
@@ -103,7 +104,7 @@ def _call_condition(
             arguments.append(state.decoded(transition, scope, version))
         return chosen(branch, transition.reads.resolve(condition.fn(*arguments)), show_path(path))
 
-    return transition.call("The branch condition", path, run)
+    return transition.inspect("The branch condition", path, run)
 
 
 def _assembled(

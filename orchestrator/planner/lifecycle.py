@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 from ..errors import ConcatError, InvalidInput, OrchestratorError, RunCancelled, RunTimedOut, error_to_json
 from ..graph.lookups import ROOT_LAYER
 from ..graph.plan import START, show_path
 from ..protocol.actions import Advance, BeginRun, Succeed
+from ..protocol.entry import Entering
 from ..protocol.expressions import Inline, Stored, ValueExpr
 from ..protocol.format import write
-from ..protocol.ids import INPUT_TASK, TOP_SCOPE, ValueId
-from ..protocol.messages import Request, RunSpec, Waiting
+from ..protocol.ids import ENTRY_TASK, INPUT_TASK, TOP_SCOPE, ValueId
+from ..protocol.messages import EntrySpec, Request, RunSpec, Waiting
 from ..protocol.records import Status, Timer
 from ..protocol.scopes import Scope
-from ..protocol.summaries import RunSummary
+from ..values.blobs import BlobNeeded
 from ..values.codec import Tree
-from ..values.merge import next_turn, refuse_unknown_fields
 from ..values.patches import diff
 from . import dag, endings, history, output, scopes, state, tasks
+from .references import by_reference
 from .transition import GraphEvent, Transition
 
 
@@ -83,33 +84,42 @@ def begin(transition: Transition) -> None:
 
 def enter_top_graph(transition: Transition, input: ValueExpr | None) -> None:
     """Validate the input, make the first state, and enter the top graph."""
-    plan, codec, thread = transition.plan, transition.plan.codec, transition.lease.thread
-    update, top = transition.run_spec.update, Scope(layer=ROOT_LAYER)
-    version = state.compacted(transition, ValueId(thread.state)) if thread and thread.state else None
-    given = None if input is None else transition.whole(input, ())
-    if update and plan.state_type is None:
+    plan, run, thread = transition.plan, transition.run_spec, transition.lease.thread
+    if run.update and plan.state_type is None:
         raise InvalidInput(f"Graph {plan.name!r} declares no state, so its threads have none to update.")
+    version = state.compacted(transition, ValueId(thread.state)) if thread and thread.state else None
+    entry, blobs = EntrySpec(run.update, run.follows), transition.reads.blobs
+    # No task can wait for a client's stream, or run for a turn that is cancelled already.
+    has_task = input is not None and not transition.status.finished
+    prepare = partial(_prepared, transition, entry, input, version)
+    try:
+        entered(transition, *(blobs.refusing(prepare) if blobs and has_task else prepare()))
+    except BlobNeeded:
+        spec = tasks.new_spec(transition, Scope(), ENTRY_TASK, [START], input, 0)
+        spec.entry, spec.state, spec.stream = entry, version, False
+        transition.head.live_tasks += 1
+        tasks.dispatch(transition, spec)
 
-    def first_state() -> Tree:
-        carried = state.rewritten(transition, top, version) if version and update != "replace" else None
-        if not plan.on_state and not update:
-            return carried or codec.encode(plan.state_type())
-        if thread:
-            refuse_unknown_fields(given, plan.state_type)
-        if carried is None:
-            return codec.coerce(given, plan.state_type)
-        return next_turn(carried, given, plan.state_type, codec)
 
-    if input is not None and not plan.on_state and not update:
-        declared = RunSummary if transition.run_spec.follows and plan.input_type is Any else plan.input_type
-        valid = transition.call("The input's validation", (), lambda: codec.coerce(given, declared))
+def _prepared(
+    transition: Transition, entry: EntrySpec, input: ValueExpr | None, version: ValueId | None
+) -> tuple[ValueExpr | None, ValueId | None]:
+    plan, entering = transition.plan, Entering(transition.evaluator, entry, bool(transition.lease.thread))
+    given = None if input is None else transition.whole(input, ())
+    if input is not None and not plan.on_state and not entry.update:
+        valid = transition.call("The input's validation", (), lambda: entering.input(given))
         input = transition.put(valid) if diff(given, valid) else input
     if plan.state_type is None:
-        scopes.enter(transition, Scope(), input, None)
-        return
-    first = transition.call("The state's class", (), first_state)
-    version = state.with_layer(transition, version, ROOT_LAYER, first)
-    if update:
+        return input, None
+    first = transition.call("The state's class", (), lambda: entering.state(given, version))
+    return input, state.with_layer(transition, version, ROOT_LAYER, first)
+
+
+def entered(transition: Transition, input: ValueExpr | None, version: ValueId | None) -> None:
+    """Enter the top graph with a valid input and the first version of its state."""
+    plan = transition.plan
+    top = Scope(layer=None if plan.state_type is None else ROOT_LAYER)
+    if transition.run_spec.update:
         transition.push(Succeed(TOP_SCOPE, state.as_expr(top, version), version))
     else:
         scopes.enter(transition, top, state.as_expr(top, version) if plan.on_state else input, version)
@@ -123,7 +133,7 @@ def succeed(transition: Transition, action: Succeed) -> None:
     result: ValueExpr | None = value
     if not isinstance(value, Inline | Stored) and not transition.plan.on_state and not run.chunks_only:
         try:
-            result = transition.put(transition.whole(value, ()))
+            result = transition.put(by_reference(transition, value, ()))
         except (ConcatError, InvalidInput) as error:
             # Chunks that do not join, or that lack a key, are still a good stream.
             if not run.stream:

@@ -12,7 +12,7 @@ from ..protocol.ids import INPUT_TASK, TOP_SCOPE
 from ..protocol.messages import Outcome, TaskSpec
 from ..protocol.scopes import Result
 from ..values.trees import digest
-from . import interrupts, kept_preview, provisional, scopes, stranding, tasks, waits
+from . import interrupts, kept_preview, lifecycle, provisional, scopes, stranding, tasks, waits
 from .transition import GraphEvent, Transition
 
 MAX_CRASHES_ALONE = 3
@@ -57,6 +57,9 @@ def _done(transition: Transition, spec: TaskSpec, outcome: Outcome) -> None:
         waits.give_back(transition, spec, outcome.unread_signals)
     if spec.reports_open:
         provisional.close_stream(transition.streams(spec.domain), spec.task)
+    if spec.entry:
+        lifecycle.entered(transition, outcome.output, outcome.state)
+        return
     if spec.task != INPUT_TASK:
         scopes.deliver(transition, spec.task, Result(outcome.output, spec.state, outcome.state))
         return

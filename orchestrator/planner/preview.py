@@ -11,6 +11,7 @@ from ..protocol.expressions import ValueExpr
 from ..protocol.ids import ChildId, ScopeId
 from ..protocol.messages import RunSpec, Summary
 from ..protocol.records import Lease
+from ..values.blobs import Blobs
 from .transition import NeedsCommit, Transition
 
 RecordTexts = Callable[[Sequence[str]], Mapping[str, str | None]]
@@ -59,5 +60,6 @@ class _RecordsOnly:
     def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise NeedsCommit
 
-    tree = load = patch = weight = copier = sizes = add = _refuse
+    blobs: Blobs | None = None
+    packed = tree = load = patch = weight = copier = sizes = add = _refuse
     specs = interrupts = history = call = resolve = _refuse

@@ -21,7 +21,8 @@ from ..protocol.messages import Request
 from ..protocol.records import THREAD_VALUE, Submission, Value
 from ..protocol.scopes import NodeRecord, Result, Scope
 from ..protocol.tenants import space_of
-from ..values.codec import Tree, dumps
+from ..values.blobs import pack
+from ..values.codec import Tree
 from ..values.merge import refuse_unknown_fields
 from ..values.patches import Patch, diff
 from ..values.trees import TAG, digest, has_keys, same
@@ -135,9 +136,9 @@ def fork(transition: Transition, request: Request, scope: Scope) -> Submission:
 
     @cache
     def copied(value_id: ValueId, is_state: bool = False) -> ValueId:
-        tree = transition.reads.tree(value_id)
-        name = ValueId(digest(uid, value_id.removeprefix(THREAD_VALUE), is_state))
-        values[name] = Value(dumps(rewrite(tree) if rewrite and is_state else tree))
+        reads, name = transition.reads, ValueId(digest(uid, value_id.removeprefix(THREAD_VALUE), is_state))
+        tree = rewrite(reads.tree(value_id)) if rewrite and is_state else reads.packed(value_id)
+        values[name] = Value(pack(tree, reads.blobs))
         return name
 
     _rename_versions(scope, lambda version: copied(version, True), True)

@@ -211,7 +211,7 @@ def _check_type(transition: Transition, expr: ValueExpr, declared: Any, path: li
             codec.check(codec.decode(tree), declared, chunk=stream)
 
     if not transition.preview:
-        transition.call("A type check", path, run)
+        transition.inspect("A type check", path, run)
 
 
 def _check_step_limit(transition: Transition, scope: Scope, graph: Plan) -> None:

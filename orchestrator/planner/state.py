@@ -14,10 +14,11 @@ from ..protocol.expressions import Picked, Stored, ValueExpr
 from ..protocol.ids import ValueId
 from ..protocol.scopes import Scope
 from ..streams.stream import Stream
-from ..values.codec import Tree, dumps
+from ..values.codec import Tree
 from ..values.merge import Change, has_rules, merge_changes
 from ..values.patches import Patch, apply, diff
 from ..values.rules import shared_fields
+from ..values.trees import to_bytes
 from .transition import Transition
 
 _MIN_BYTES_TO_COMPACT = 32_000
@@ -58,7 +59,7 @@ def version_of(transition: Transition, scope: Scope, tree: Tree, similar: ValueI
     assert scope.base and similar
     for version in (scope.base, similar):
         patch = diff(transition.reads.tree(version), tree)
-        if version == similar or len(dumps(patch)) <= _SMALL_PATCH_BYTES:
+        if version == similar or len(to_bytes(patch)) <= _SMALL_PATCH_BYTES:
             break
     return transition.put_state(patch, version) if patch else version
 
@@ -159,7 +160,7 @@ def compacted(transition: Transition, version: ValueId | None) -> ValueId | None
     if version is None or reads.weight(version) < _MIN_BYTES_TO_COMPACT:
         return version
     tree = reads.tree(version)
-    return transition.put_state(tree) if reads.weight(version) > 8 * len(dumps(tree)) else version
+    return transition.put_state(tree) if reads.weight(version) > 8 * len(to_bytes(tree)) else version
 
 
 def call_state_function(
@@ -203,12 +204,6 @@ def decoded(transition: Transition, scope: Scope, version: ValueId | None) -> An
     if version is None:
         return None
     return transition.reads.copier(transition.plan.codec).decode(transition.reads.tree(version)[scope.layer])
-
-
-def rewritten(transition: Transition, scope: Scope, version: ValueId) -> Tree:
-    """The scope's state as its classes would store it now, with defaults for the fields that they gained."""
-    copier = transition.reads.copier(transition.plan.codec)
-    return copier.encode(copier.decode(transition.reads.tree(version)[scope.layer]))
 
 
 def checked_copy(transition: Transition, call: Call, tree: Tree) -> Any:

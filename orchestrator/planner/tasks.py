@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from ..graph.lookups import policy_of
+from ..graph.plan import NodePath, Plan, Work
 from ..protocol.events import attempt_event
 from ..protocol.expressions import ValueExpr
 from ..protocol.format import write
@@ -48,8 +49,8 @@ def dispatch(transition: Transition, spec: TaskSpec, *, urgent: bool = False) ->
     """Begin an attempt: the commit will create the task's record, or replace it, and send it to a worker."""
     lease = transition.lease
     spec.attempt_id = new_attempt_id(transition.new_id(), lease.run.log_length if spec.logs_chunks else None)
-    policy = policy_of(transition.plan, spec.path)
-    is_node = spec.branch is None and spec.task != INPUT_TASK
+    policy = policy_of(transition.plan, _first_work(transition.plan) if spec.entry else spec.path)
+    is_node = spec.branch is None and spec.task != INPUT_TASK and not spec.entry
     transition.specs[spec.task] = spec
     transition.commit.amend.pop(spec.task, None)
     transition.starts[spec.task] = TaskStart(
@@ -66,6 +67,11 @@ def dispatch(transition: Transition, spec: TaskSpec, *, urgent: bool = False) ->
             for x in (policy.limits if is_node else ())
         ],
     )
+
+
+def _first_work(plan: Plan) -> NodePath:
+    """The entry task goes to the queue of this node, which some worker must serve."""
+    return next((path for path, node in plan.walk() if isinstance(node.body, Work)), ())
 
 
 def amend(transition: Transition, spec: TaskSpec) -> None:

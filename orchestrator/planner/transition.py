@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap, deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from ..errors import (
@@ -20,13 +21,14 @@ from ..protocol.actions import Action, AdvanceEach
 from ..protocol.checkpoint import Head, OpenStreams, StreamTables
 from ..protocol.evaluation import Evaluator, Values
 from ..protocol.events import EventRecord
-from ..protocol.expressions import INLINE_BYTES, Chunks, Inline, Picked, Stored, ValueExpr
+from ..protocol.expressions import Chunks, Inline, Picked, Stored, ValueExpr, is_inline
 from ..protocol.format import read, write
 from ..protocol.ids import TOP_SCOPE, ChildId, ScopeId, TaskId, ValueId
 from ..protocol.messages import RunSpec, Summary, TaskSpec
 from ..protocol.records import HOT_RECORDS, THREAD_VALUE, Commit, Lease, Status, TaskStart, Value
 from ..protocol.scopes import Bucket, Result, Scope
-from ..values.codec import Tree, dumps
+from ..values.blobs import BlobNeeded, pack
+from ..values.codec import Tree
 from ..values.trees import digest
 from . import buckets
 
@@ -35,6 +37,9 @@ T = TypeVar("T")
 
 class PlannerReads(Values, Protocol):
     """All that the planner may ask of the outside. What is stored is as it was when the transition began."""
+
+    def packed(self, value_id: ValueId) -> Tree:
+        """The value's tree, in which large parts stay packed in their blobs. It is only fit to be stored."""
 
     def add(self, value_id: ValueId, value: Value) -> None:
         """Make a value readable that this transition has made, and that is not stored yet."""
@@ -80,8 +85,9 @@ class Transition:
     """In a preview, whether it has left out something that a real transition would do."""
 
     def __init__(self, plan: Plan, lease: Lease, reads: PlannerReads, head: Head, summary: Summary) -> None:
-        self.plan, self.lease, self.reads, self.head, self.summary = plan, lease, reads, head, summary
-        self.evaluator = Evaluator(reads, plan)
+        self.lease, self.reads, self.head, self.summary = lease, reads, head, summary
+        self.plan = plan.using(reads.blobs)
+        self.evaluator = Evaluator(reads, self.plan)
         self.commit = Commit(lease.run.status)
         self.pending = deque(head.pending)
         """The actions still to carry out, in order."""
@@ -231,16 +237,17 @@ class Transition:
 
     def put(self, tree: Tree) -> ValueExpr:
         """An expression for a value, which is stored unless it is small."""
-        text = dumps(tree)
-        return Inline(tree) if len(text) <= INLINE_BYTES else Stored(self._store("", Value(text)))
+        text = pack(tree, self.reads.blobs)
+        return Inline(tree) if is_inline(text) else Stored(self._store("", Value(text)))
 
     def put_chunks(self, chunks: list[Tree]) -> ValueExpr:
         """An expression for a whole stream."""
-        return Chunks(self._store("", Value(dumps(chunks))))
+        return Chunks(self._store("", Value(pack(chunks, self.reads.blobs))))
 
     def put_state(self, tree: Tree, base: ValueId | None = None) -> ValueId:
         """Store a version of the state: a whole tree, or a patch on `base`."""
-        return self._store("" if self.lease.run.thread is None else THREAD_VALUE, Value(dumps(tree), base))
+        value = Value(pack(tree, self.reads.blobs), base)
+        return self._store("" if self.lease.run.thread is None else THREAD_VALUE, value)
 
     def _store(self, prefix: str, value: Value) -> ValueId:
         return self.store_value(ValueId(prefix + self.new_id()), value)
@@ -258,6 +265,11 @@ class Transition:
             return self.evaluator.whole(expr)
         return self.call("A merge or concat function", path, lambda: self.evaluator.whole(expr))
 
+    def inspect(self, label: str, path: NodePath, thunk: Callable[[], T]) -> T:
+        """Like `call`, for code that only looks at values. It fetches only if it uses bytes or arrays."""
+        blobs = self.reads.blobs
+        return self.call(label, path, partial(blobs.sparing, thunk) if blobs else thunk)
+
     def call(self, label: str, path: NodePath, thunk: Callable[[], T]) -> T:
         """Run code that is a user's, or may call a user's. `label` names that code in an error.
 
@@ -267,7 +279,7 @@ class Transition:
         name = f"{label} at {node!r}" if node else label
         try:
             return self.reads.call(name, thunk)
-        except (StoreUnavailable, UnreadableRecord, NeedsCommit):
+        except (StoreUnavailable, UnreadableRecord, NeedsCommit, BlobNeeded):
             raise
         except BaseException as error:
             # An error that extends only the root, such as `ToolError`, would lose its name on its way to the

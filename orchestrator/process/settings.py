@@ -8,7 +8,7 @@ from pydantic import Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from ..errors import OrchestratorError
-from ..protocol.records import DEFAULT_RETENTION_SECONDS
+from ..protocol.records import DEFAULT_BLOB_GRACE_SECONDS, DEFAULT_BLOB_THRESHOLD, DEFAULT_RETENTION_SECONDS
 
 DEFAULT_REDIS_URL = "redis://127.0.0.1:6379/0"
 
@@ -40,6 +40,15 @@ class Settings(BaseSettings):
     queues: str = Field("default", pattern=r"[^\s,]", description="The queues to serve, comma-separated.")
     pool: Literal["threads", "prefork"] = Field("threads", description="What a worker runs tasks in.")
     task_events: bool = Field(True, description="Whether workers send the task events that Flower shows.")
+    blob_url: str | None = Field(
+        None, description="Where large values go: file:///folder or s3://bucket/prefix."
+    )
+    blob_threshold: int = Field(
+        DEFAULT_BLOB_THRESHOLD, description="The bytes above which a value goes there."
+    )
+    blob_grace_seconds: float = Field(
+        DEFAULT_BLOB_GRACE_SECONDS, gt=0, description="How long a blob is kept once nothing needs it."
+    )
     webhook_prefixes: str | None = Field(
         None, repr=False, description="The URL prefixes to which webhooks may go, comma-separated."
     )

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from ..errors import InvalidInput, MergeConflict
 from ..graph.plan import Plan, show_path
 from ..values import trees
+from ..values.blobs import Blobs
 from ..values.codec import Codec, Tree
 from ..values.concat import concat
 from ..values.merge import merge_values, mergeable
@@ -37,6 +38,8 @@ from .ids import ValueId
 class Values(Protocol):
     """A run's stored values."""
 
+    blobs: Blobs | None
+
     def tree(self, value_id: ValueId) -> Tree: ...
 
     def load(self, value_ids: Sequence[ValueId]) -> None:
@@ -61,7 +64,11 @@ class Evaluator:
 
     @property
     def codec(self) -> Codec:
-        return self.plan.codec if self.plan else Codec()
+        return (self.plan.codec if self.plan else Codec()).using(self.values.blobs)
+
+    @property
+    def _bound_plan(self) -> Plan | None:
+        return self.plan and self.plan.using(self.values.blobs)
 
     def whole(self, expr: ValueExpr) -> Tree:
         if isinstance(expr, Inline):
@@ -80,7 +87,7 @@ class Evaluator:
                 tree = trees.place(tree, tuple(path), self.whole(part))
             return tree
         try:
-            return _apply(expr, self.whole(expr.inner), self.plan)
+            return _apply(expr, self.whole(expr.inner), self._bound_plan)
         except _MissingKey as missing:
             raise _unpickable(missing.args[0], "is missing") from None
 
@@ -90,7 +97,7 @@ class Evaluator:
             shaped
             for single in split(expr)
             for chunk in source_chunks(next(sources(single)), self.values)
-            for shaped in shape_chunk(single, chunk, self.plan)
+            for shaped in shape_chunk(single, chunk, self._bound_plan)
         ]
 
     def check_interleaving(self, merge: Merged) -> None:

@@ -106,6 +106,11 @@ Join = Merged | Filled
 ValueExpr = Source | Wrapper | Join
 
 
+def is_inline(text: str) -> bool:
+    """Whether a value with this text goes inside its expression. Only a stored value can hold a blob."""
+    return len(text) <= INLINE_BYTES and trees.BLOB not in text
+
+
 def sources(expr: ValueExpr) -> Iterator[Source]:
     """The values and streams that an expression is made of, in declared order."""
     if isinstance(expr, Source):

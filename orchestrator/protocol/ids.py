@@ -10,6 +10,7 @@ from __future__ import annotations
 from typing import NewType
 
 from ..values.trees import digest
+from .records import THREAD_VALUE
 
 ChildId = NewType("ChildId", str)
 ScopeId = NewType("ScopeId", ChildId)
@@ -27,6 +28,9 @@ TOP_SCOPE = ScopeId(ChildId(""))
 
 INPUT_TASK = TaskId(ChildId("/0:start"))
 """The task that a client performs by feeding the run's input stream."""
+
+ENTRY_TASK = TaskId(ChildId("/0:start/entry"))
+"""See `protocol.entry`."""
 
 
 def item_id(each: ScopeId, index: int | str) -> ChildId:
@@ -62,3 +66,8 @@ def stream_start(stream: ValueId) -> int | None:
     """A position in the log before all of a stream's chunks. None if the chunks were never logged."""
     _, logged, seq = stream.partition("@")
     return int(seq) if logged else None
+
+
+def state_id(attempt_id: AttemptId, on_thread: bool) -> ValueId:
+    """The id of the version of the state that an attempt leaves."""
+    return ValueId(f"{THREAD_VALUE if on_thread else ''}{attempt_id}s")

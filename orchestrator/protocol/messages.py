@@ -108,6 +108,14 @@ class InterruptRecord:
     """Why the node refused the previous answer."""
 
 
+@dataclass(frozen=True)
+class EntrySpec:
+    """The fields of `RunSpec` that `protocol.entry` needs."""
+
+    update: Literal["merge", "replace"] | None = None
+    follows: bool = False
+
+
 @dataclass
 class TaskSpec:
     """All that a worker needs to run one attempt of a task."""
@@ -143,6 +151,8 @@ class TaskSpec:
     trace: dict[str, str] = field(default_factory=dict)
     branch: int | None = None
     """If set, the task evaluates this branch condition of the node at `path`, and not the node."""
+    entry: EntrySpec | None = None
+    """If set, this is the run's entry task, which runs no node."""
     provisional: bool = False
     """The task was started on a stream that is not committed yet. See `planner.pipelining`."""
     must_not_wait: bool = stored_as("stranded", False)

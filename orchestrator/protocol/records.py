@@ -15,6 +15,9 @@ THREAD_VALUE = "~"
 DEFAULT_RETENTION_SECONDS = 7 * 24 * 3600
 """How long a finished run is kept, unless the settings say otherwise."""
 
+DEFAULT_BLOB_THRESHOLD = 256 * 2**10
+DEFAULT_BLOB_GRACE_SECONDS = 24 * 3600.0
+
 MAX_LEASE_MESSAGES = 500
 """The most inbox messages that one lease carries."""
 

@@ -10,9 +10,11 @@ from typing import NamedTuple
 from ..errors import UnreadableRecord
 from ..protocol.records import Value
 from ..protocol.tenants import space_of
+from ..values.blobs import Blobs, has_packed, unpacked
 from ..values.codec import Codec, Tree, loads
 from ..values.patches import Patch, apply, diff
 from ..values.reuse import Copier, ObjectPool
+from ..values.trees import to_bytes
 
 Fetch = Callable[[Sequence[str], Collection[str]], Mapping[str, Value]]
 """Like `RunReader.values`, for one run or thread."""
@@ -32,6 +34,8 @@ class _Known(NamedTuple):
     """The same object for all the trees that were patched from one tree, and so share most of their parts."""
     own_bytes: int
     """The part of `weight` that the tree does not share with the one that it was patched from."""
+    packed: Tree = None
+    """The tree as it is stored, if parts of it are packed in blobs."""
 
 
 def _bytes_of(values: Collection[_Known]) -> int:
@@ -97,8 +101,15 @@ class ValueCache:
 class StoredValues:
     """One reader's view of an owner's values. The trees that it gives are shared, and must not be changed."""
 
-    def __init__(self, fetch: Fetch, cache: ValueCache | None = None, owner: Hashable = None) -> None:
-        self._fetch, self._cache, self._owner = fetch, cache, owner
+    def __init__(
+        self,
+        fetch: Fetch,
+        cache: ValueCache | None = None,
+        owner: Hashable = None,
+        blobs: Blobs | None = None,
+    ) -> None:
+        self._fetch, self._cache, self._owner, self.blobs = fetch, cache, owner, blobs
+        self._packed: dict[str, Tree] = {}
         self._known = cache.recall(owner) if cache else {}
         self._bases = list(self._known)
         self._raw: dict[str, Value] = {}
@@ -109,7 +120,8 @@ class StoredValues:
 
     def made(self, value_id: str, value: Value, patch: Patch) -> None:
         """Like `add`, for a patch that is at hand, on a value that was read here."""
-        base, size = self._get(value.base or ""), len(value.text)
+        base = self._get(value.base or "")
+        size = len(to_bytes(patch)) if has_packed(value.text) else len(value.text)
         tree = apply(base.tree, patch)
         self._remember(value_id, _Known(tree, base.weight + size, value.base, patch, base.family, size))
 
@@ -128,6 +140,13 @@ class StoredValues:
 
     def tree(self, value_id: str) -> Tree:
         return self._get(value_id).tree
+
+    def packed(self, value_id: str) -> Tree:
+        """Like `tree`, but fetches no blob unless the value is a patch. It is only fit to be stored."""
+        value = self._raw[value_id] if value_id not in self._known and self.exists(value_id) else None
+        if value and value.base is None and has_packed(value.text):
+            return self._packed.get(value_id) or self._packed.setdefault(value_id, loads(value.text))
+        return (known := self._get(value_id)).packed or known.tree
 
     def weight(self, value_id: str) -> int:
         return self._get(value_id).weight
@@ -151,14 +170,19 @@ class StoredValues:
         base = None if name is None else self._known[name]
         try:
             parts = [loads(value.text) for value in reversed(chain)]
+            size, packed = sum(len(value.text) for value in chain), None
+            for at, value in enumerate(reversed(chain)):
+                if has_packed(value.text):
+                    packed = parts[at] if chain[0].base is None else None
+                    parts[at] = unpacked(parts[at], self.blobs)
+                    size += len(to_bytes(parts[at]))
             tree = base.tree if base else parts.pop(0)
             tree = apply(tree, [operation for patch in parts for operation in patch])
         except (ValueError, TypeError) as error:
             raise UnreadableRecord(f"The stored value {value_id!r} is damaged: {error}") from error
-        size = sum(len(value.text) for value in chain)
         weight, family = (base.weight + size, base.family) if base else (size, object())
         patch = parts[-1] if parts else []
-        return self._remember(value_id, _Known(tree, weight, chain[0].base, patch, family, size))
+        return self._remember(value_id, _Known(tree, weight, chain[0].base, patch, family, size, packed))
 
     def _remember(self, value_id: str, known: _Known) -> _Known:
         self._known[value_id] = known

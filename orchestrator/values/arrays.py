@@ -13,7 +13,7 @@ from __future__ import annotations
 import importlib
 import sys
 from base64 import b64decode, b64encode
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, get_args
 
 from ..errors import IncompatibleGraph
@@ -41,8 +41,11 @@ def is_time(cls: Any) -> bool:
     return is_numpy(cls) and cls is sys.modules["numpy"].datetime64
 
 
-def write(value: Any) -> dict[str, Any]:
-    """The tree of an array or a scalar. Raises `ValueError` if its bytes would not bring it back."""
+def write(value: Any, refer: Callable[[Any], Any] | None = None) -> dict[str, Any]:
+    """The tree of an array or a scalar. Raises `ValueError` if its bytes would not bring it back.
+
+    `refer` stores the bytes, and gives what stands for them in place of base64.
+    """
     numpy = sys.modules["numpy"]
     array = numpy.asarray(value)
     is_scalar = type(value) is not numpy.ndarray
@@ -55,19 +58,26 @@ def write(value: Any) -> dict[str, Any]:
         # The gaps between fields hold arbitrary memory, which must neither leak nor look like a change.
         source, array = array, numpy.zeros(array.shape, array.dtype)
         _copy_fields(source, array)
-    content = b64encode(array.tobytes()).decode()
+    if refer:
+        content = refer(numpy.ascontiguousarray(array).reshape(-1).view(numpy.uint8))
+    else:
+        content = b64encode(array.tobytes()).decode()
     return {"$": SCALAR if is_scalar else ARRAY, "dtype": described, "shape": list(array.shape), "v": content}
 
 
-def read(tree: dict[str, Any]) -> Any:
-    """A new, writable array, or a scalar. Raises `IncompatibleGraph` if numpy is not installed."""
+def import_numpy() -> Any:
     try:
-        numpy = importlib.import_module("numpy")
+        return importlib.import_module("numpy")
     except ImportError:
         raise IncompatibleGraph(
             "A stored value is a numpy array or scalar, and this process has no numpy. Install it."
         ) from None
-    dtype, data = _dtype(numpy, tree["dtype"]), bytearray(b64decode(tree["v"]))
+
+
+def read(tree: dict[str, Any], data: bytearray | None = None) -> Any:
+    """A new, writable array, or a scalar. `data` has the bytes, if the tree only refers to them."""
+    numpy = import_numpy()
+    dtype, data = _dtype(numpy, tree["dtype"]), bytearray(b64decode(tree["v"])) if data is None else data
     if dtype.hasobject:  # Outside input could otherwise pass bytes off as pointers.
         raise ValueError("an array of objects cannot be read from bytes")
     array = numpy.ndarray(tree["shape"], dtype, data)

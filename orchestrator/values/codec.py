@@ -8,6 +8,7 @@ from typing import Any
 from .. import limits
 from ..errors import InvalidInput, LimitExceeded
 from . import checking, defaults
+from .blobs import Blobs
 from .catalog import Catalog, register_type
 from .coercion import Coercer
 from .decoding import Decoder, LenientDecoder, ListReader
@@ -41,6 +42,9 @@ class Codec:
     codec. Each run therefore takes its own codec from `fresh()`.
     """
 
+    blobs: Blobs | None = None
+    """Where large bytes and arrays go, and come from. See `using`."""
+
     def __init__(self, types: Iterable[Any] = (), opaque: bool = False) -> None:
         self.types = tuple(types)
         self.opaque = opaque
@@ -66,6 +70,15 @@ class Codec:
         other._built = _Converters(self._converters().catalog, other._kept)
         return other
 
+    def using(self, blobs: Blobs | None) -> Codec:
+        """This codec, with another access to blobs."""
+        if blobs is self.blobs:
+            return self
+        other = Codec.__new__(Codec)
+        self._converters()  # So that the two share what is built for newly registered classes.
+        other.__dict__ = {**self.__dict__, "blobs": blobs}
+        return other
+
     def encode(self, value: Any, declared: Any = Any, reuse: Reuse | None = None, spent: int = 0) -> Tree:
         """The tree of a value, sharing nothing mutable with it.
 
@@ -73,11 +86,13 @@ class Codec:
         Raises `UnencodableValue` with the path of what would not come back as itself, or `LimitExceeded`.
         `spent` bytes count towards the limit besides the value's own.
         """
-        return self._converters().encoder.run(value, declared, limits.MAX_STATE_BYTES, reuse, spent)
+        return self._converters().encoder.run(
+            value, declared, limits.MAX_STATE_BYTES, reuse, spent, self.blobs
+        )
 
     def encoded_as(self, items: list[Any], trees: list[Tree]) -> Encoded | None:
         """`trees` with their size, if that is what these items are encoded as in any list. Else None."""
-        return self._converters().encoder.encoded_as(items, trees)
+        return self._converters().encoder.encoded_as(items, trees, self.blobs)
 
     def decode(self, tree: Tree, lenient: bool = False) -> Any:
         """A new deep copy of the value. No validator runs, and absent fields get their defaults.
@@ -87,11 +102,11 @@ class Codec:
         if type(tree) is not dict and type(tree) is not list:
             return tree
         converters = self._converters()
-        return (converters.lenient_decoder if lenient else converters.decoder).decode(tree)
+        return (converters.lenient_decoder if lenient else converters.decoder).using(self.blobs).decode(tree)
 
     def decode_with(self, tree: Tree, long_lists: ListReader) -> Any:
         """Like `decode`, with another way to read long lists."""
-        return self._converters().decoder.reading_long_lists(long_lists).decode(tree)
+        return self._converters().decoder.using(self.blobs, long_lists).decode(tree)
 
     def encode_input(self, value: Any, only_set: bool = False, declared: Any = Any) -> Tree:
         """Like `encode`, for a client: a class that the codec does not know is tagged with its name.
@@ -100,7 +115,9 @@ class Codec:
         top-level struct that the caller set. A dataclass does not remember which were set, so its fields
         count as set where they differ from their defaults.
         """
-        tree = self._converters().input_encoder.run(value, declared, limits.MAX_VALUE_BYTES)
+        tree = self._converters().input_encoder.run(
+            value, declared, limits.MAX_VALUE_BYTES, None, 0, self.blobs
+        )
         cls: Any = type(value)
         if only_set and is_struct(cls) and has_keys(tree):
             unset = set(layout_of(cls).names) - set(layout_of(cls).given(value))
@@ -109,8 +126,12 @@ class Codec:
 
     def coerce(self, tree: Tree, declared: Any) -> Tree:
         """Validate plain JSON, or a tree from `encode_input`, into `declared`. Raises `InvalidInput`."""
+        return self.encode(self.validated(tree, declared), declared)
+
+    def validated(self, tree: Tree, declared: Any) -> Any:
+        """Like `coerce`, but gives the value and not its tree."""
         try:
-            value = self._converters().coercer.convert(tree, declared)
+            return self._converters().coercer.using(self.blobs).convert(tree, declared)
         except checking.Mismatch as mismatch:
             raise mismatch.explain(declared) from mismatch.__cause__
         except RecursionError:
@@ -121,7 +142,6 @@ class Codec:
             raise InvalidInput(
                 f'Not a valid {name_of(declared)}: a "$" key holds a malformed tag.'
             ) from error
-        return self.encode(value, declared)
 
     def check(self, value: Any, declared: Any, chunk: bool = False) -> None:
         """Raise `InvalidInput` unless the value already is a `declared`, or if `chunk`, a chunk of one."""

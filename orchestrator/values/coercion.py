@@ -21,6 +21,7 @@ from pydantic.fields import FieldInfo
 
 from ..errors import IncompatibleGraph
 from . import arrays
+from .blobs import inlined
 from .catalog import short_tag
 from .checking import PROMOTIONS, Mismatch, Path, is_instance, item_hints, require
 from .decoding import Decoder
@@ -272,7 +273,9 @@ class Coercer(Decoder):
             raise wrong from None
         if type(value) not in (str, int, float) and not issubclass(cls, Enum):
             raise wrong
-        return _validate(lambda: adapter.validate_json(to_text(plain(tree)), strict=True), path)
+        return _validate(
+            lambda: adapter.validate_json(to_text(plain(inlined(tree, self._blobs))), strict=True), path
+        )
 
     def _collection(self, tree: Tree, hint: Any, concrete: Any, path: Path, rules: _Rules) -> Any:
         items = tree if type(tree) is list else tree["v"]

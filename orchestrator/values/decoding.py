@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel
 
 from ..errors import IncompatibleGraph
 from . import arrays
+from .blobs import PACKED, Blobs, StandIn, inlined, opened, required
 from .builtin_types import BUILTIN_TYPES_BY_TAG
 from .catalog import Catalog
 from .equality import equal
@@ -19,6 +20,7 @@ from .structs import StructLayout, layout_of
 from .trees import CUSTOM, RESERVED, TAG, VARS, Tree, plain, unescape
 
 _NESTED = (dict, list)
+_MAY_REFER = frozenset({":bytes", ":bytearray", arrays.ARRAY, PACKED})
 
 LONG_LIST = 16
 ListReader = Callable[[list[Tree], Callable[[Tree], Any]], list[Any]]
@@ -33,11 +35,14 @@ class Decoder:
         self.kept = kept
         self._layouts: dict[str, StructLayout] = {}
         self._long_list: ListReader | None = None
+        self._blobs: Blobs | None = None
 
-    def reading_long_lists(self, reader: ListReader) -> Decoder:
-        """A decoder like this one, which leaves long lists to `reader`."""
-        other = Decoder(self.catalog, self.kept)
-        other._layouts, other._long_list = self._layouts, reader
+    def using(self, blobs: Blobs | None, long_lists: ListReader | None = None) -> Self:
+        """A decoder like this one, which fetches from `blobs` and leaves long lists to `long_lists`."""
+        if blobs is None and long_lists is None:
+            return self
+        other = type(self)(self.catalog, self.kept)
+        other._layouts, other._long_list, other._blobs = self._layouts, long_lists, blobs
         return other
 
     def decode(self, tree: Tree) -> Any:
@@ -67,6 +72,8 @@ class Decoder:
         tag = tree[TAG]
         if tag[:1] != ":":
             return self._struct(tag, tree)
+        if tag in _MAY_REFER and type(tree["v"]) is dict:
+            return self._from_blob(tag, tree)
         if builtin := BUILTIN_TYPES_BY_TAG.get(tag):
             return builtin.read(tree, self.decode)
         if tag == ":ref":
@@ -79,8 +86,9 @@ class Decoder:
         if tag in (arrays.ARRAY, arrays.SCALAR):
             return arrays.read(tree)
         if tag == CUSTOM and (serializer := self.catalog.places.by_name.get(tree.get("at", ""))):
+            content = self.decode(tree["v"])
             try:
-                return serializer.read(self.decode(tree["v"]))
+                return serializer.read(content)
             except Exception as error:
                 raise _changed(tree["t"]) from error
         cls = self.catalog.class_of(tree.get("t", ""))
@@ -100,6 +108,15 @@ class Decoder:
         except (ValueError, KeyError) as error:
             raise _changed(cls.__qualname__) from error
         raise _changed(cls.__qualname__)
+
+    def _from_blob(self, tag: str, tree: dict[str, Tree]) -> Any:
+        if tag == PACKED:
+            return self.decode(opened(tree, self._blobs))
+        cls = {":bytes": bytes, ":bytearray": bytearray}.get(tag) or arrays.import_numpy().ndarray
+        data = required(self._blobs).fetch(tree["v"]["v"], cls)
+        if type(data) is StandIn or cls is bytearray:
+            return data
+        return bytes(data) if cls is bytes else arrays.read(tree, data)
 
     def _from_lost_place(self, cls: Any, content: Tree) -> Any:
         """A value whose place was renamed or removed, if the serializers that would write it so agree."""
@@ -148,13 +165,13 @@ class LenientDecoder(Decoder):
         try:
             return super().tagged(tree)
         except (IncompatibleGraph, TypeError):  # A set cannot hold the dicts that stand in for structs.
-            return plain(tree)
+            return plain(inlined(tree, self._blobs))
 
     def entries(self, tree: dict[str, Tree]) -> dict[Any, Any]:
         try:
             return super().entries(tree)
         except TypeError:  # Nor can such a dict be a key.
-            return dict(plain(tree))
+            return dict(plain(inlined(tree, self._blobs)))
 
 
 def _unknown(tag: str) -> IncompatibleGraph:

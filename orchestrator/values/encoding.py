@@ -15,6 +15,7 @@ from orchestrator import limits
 
 from ..errors import LimitExceeded, UnencodableValue
 from . import arrays
+from .blobs import Blobs
 from .builtin_types import BUILTIN_TYPES, BuiltinType
 from .catalog import Catalog, pydantic_tag, short_tag
 from .decoding import LONG_LIST
@@ -77,20 +78,28 @@ class Encoder:
         self._by_name = by_name
         self.writers: dict[type, _Writer] = {list: _Walk.items, dict: _Walk.entries}
 
-    def run(self, value: Any, declared: Any, most: int, reuse: Reuse | None = None, spent: int = 0) -> Tree:
+    def run(
+        self, value: Any, declared: Any, most: int, reuse: Reuse | None, spent: int, blobs: Blobs | None
+    ) -> Tree:
         """The tree of a value. Raises `UnencodableValue`, or `LimitExceeded` once past `most` bytes."""
-        walk = _Walk(self, most, reuse)
+        walk = _Walk(self, most, reuse, blobs)
         walk.size = spent
         try:
             return walk.encode(value, 0, None if declared is Any else self.catalog.places.of_hint(declared))
         except _Refused as refusal:
             if self.kept is not None:
                 return walk.keep(value)
-            raise _explain(refusal, value, declared, most) from refusal.__cause__
+            if not (type(refusal) is _TooLarge and blobs and blobs.threshold(urgent=True)):
+                raise _explain(refusal, value, declared, most) from refusal.__cause__
+        if most == limits.MAX_BLOB_JSON_BYTES:
+            raise LimitExceeded(
+                f"A value's JSON takes more than the limit of {most:,} bytes. Split it into parts."
+            )
+        return self.run(value, declared, limits.MAX_BLOB_JSON_BYTES, reuse, spent, blobs)
 
-    def encoded_as(self, items: list[Any], trees: list[Tree]) -> Encoded | None:
+    def encoded_as(self, items: list[Any], trees: list[Tree], blobs: Blobs | None) -> Encoded | None:
         """`trees` with their size, if that is what these items are encoded as in any list. Else None."""
-        walk = _Walk(self, limits.MAX_STATE_BYTES)
+        walk = _Walk(self, limits.MAX_STATE_BYTES, None, blobs)
         try:
             written = walk.items(items, _DEEPEST_REUSE, None)
         except _Refused:
@@ -145,10 +154,10 @@ class _Walk:
     small in memory can be huge once every object that its parts share is written out.
     """
 
-    __slots__ = ("_encoder", "_most", "_reuse", "_shared", "_writers", "size")
+    __slots__ = ("_encoder", "_most", "_reuse", "_shared", "_writers", "blobs", "size")
 
-    def __init__(self, encoder: Encoder, most: int, reuse: Reuse | None = None) -> None:
-        self._encoder = encoder
+    def __init__(self, encoder: Encoder, most: int, reuse: Reuse | None, blobs: Blobs | None) -> None:
+        self._encoder, self.blobs = encoder, blobs
         self._reuse = reuse
         self._writers = encoder.writers
         self._most = most
@@ -272,9 +281,10 @@ class _Walk:
         return tree
 
     def array(self, value: Any, depth: int, place: Place | None, tag: str | None) -> Tree:
-        self._count(value.nbytes * 4 // 3 + 40)
+        refer = self.blobs.refer if self.blobs and value.shape and self.blobs.takes(value.nbytes) else None
+        self._count(100 if refer else value.nbytes * 4 // 3 + 40)
         try:
-            return arrays.write(value)
+            return arrays.write(value, refer)
         except ValueError as error:
             if tag is None:
                 raise _Refused(f"it is a numpy {type(value).__name__}, and {error}") from None
@@ -354,6 +364,9 @@ def _struct(
 
 def _builtin(builtin: BuiltinType, walk: _Walk, value: Any, depth: int, place: Place | None) -> Tree:
     if type(value) is bytes or type(value) is bytearray:
+        if walk.blobs and walk.blobs.takes(len(value)):
+            walk.size += 100
+            return {TAG: builtin.tag, "v": walk.blobs.refer(value)}
         walk.expect(len(value) * 4 // 3)
     walk.size += 12
     inner = place and Place(parts=place.parts)

@@ -44,7 +44,7 @@ def merge_values(named: Sequence[tuple[str, Tree]], codec: Codec) -> Tree:
     if len(named) == 1:
         return named[0][1]
     all_dicts = all(type(tree) is dict and TAG not in tree for _, tree in named)
-    if all_dicts and not _MERGERS.covers(dict):
+    if all_dicts and unites_dicts():
         return _unite(named)
     names = [name for name, _ in named]
     values = [codec.decode(tree) for _, tree in named]
@@ -64,6 +64,11 @@ def merge_values(named: Sequence[tuple[str, Tree]], codec: Codec) -> Tree:
         "merged. Give each node an output_key, or call register_merge for the type.",
         nodes=names,
     )
+
+
+def unites_dicts() -> bool:
+    """Whether plain dicts are merged by their keys, and not by a user's function."""
+    return not _MERGERS.covers(dict)
 
 
 def _unite(named: Sequence[tuple[str, Tree]]) -> Tree:

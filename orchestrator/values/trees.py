@@ -34,6 +34,8 @@ ROOT = "$root"
 VARS = "$vars"
 """Holds the attributes of a dataclass that are not fields."""
 RESERVED = frozenset({TAG, ROOT, VARS})
+BLOB = ":blob"
+"""The tag of a reference to data outside the store. See `blobs`."""
 CUSTOM = ":custom"
 """The tag of a value that a pydantic serializer wrote. Its key "at" names the serializer's place."""
 
@@ -46,7 +48,10 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 def dumps(tree: Tree) -> str:
     """Compact JSON that is always valid UTF-8. Raises `LimitExceeded` past `MAX_VALUE_BYTES`."""
-    data = to_bytes(tree)
+    return checked_text(to_bytes(tree))
+
+
+def checked_text(data: bytes) -> str:
     if len(data) > limits.MAX_VALUE_BYTES:
         raise too_large(f"{len(data):,}")
     return data.decode()
@@ -64,7 +69,7 @@ def too_large(size: str) -> LimitExceeded:
     """The error for a value that takes `size` bytes."""
     return LimitExceeded(
         f"A value takes {size} bytes, and the limit is {limits.MAX_VALUE_BYTES:,}. "
-        "Keep large data in a file or an object store, and pass its address."
+        "For larger inputs, outputs and states, start the coordinators with --blob-url."
     )
 
 
@@ -73,7 +78,7 @@ def digest(*parts: object) -> str:
     return hashlib.blake2b(dumps(list(parts)).encode(errors="surrogatepass"), digest_size=12).hexdigest()
 
 
-def loads(text: str | bytes) -> Tree:
+def loads(text: str | bytes | bytearray) -> Tree:
     """The tree that `dumps` wrote."""
     try:
         return from_json(text, cache_strings="keys")
@@ -112,7 +117,10 @@ def same(a: Tree, b: Tree) -> bool:
         return len(a) == len(b) and all(map(same, a, b))
     if kind is dict:
         if list(a) == list(b):
-            return all(map(same, a.values(), b.values()))
+            if all(map(same, a.values(), b.values())):
+                return True
+            # Two blobs have the same data if their names begin with the same hash.
+            return bool(a.get(TAG) == BLOB == b[TAG] and a["v"][:64] == b["v"][:64])
         return TAG in a and a.keys() == b.keys() and all(same(item, b[key]) for key, item in a.items())
     return bool(a == b) and (kind is not float or a != 0 or str(a) == str(b))
 
@@ -161,6 +169,8 @@ def plain(tree: Tree) -> Any:
     if type(tree) is not dict:
         return tree
     if not has_keys(tree):
+        if type(content := tree.get("v")) is dict and content.get(TAG) == BLOB:
+            return f"<blob {content['v'][:64]} {tree.get('dtype', '')} {tree.get('shape', '')}>"
         return plain_array(tree) if tree[TAG] in (ARRAY, SCALAR) else _plain_atom(tree[TAG], tree["v"])
     if TAG not in tree:
         entries = {plain_key(key): plain(item) for key, item in tree.items()}

@@ -23,6 +23,7 @@ from ..process.log_output import configure_logging
 from ..process.settings import Settings
 from ..protocol.messages import TaskSpec
 from ..protocol.records import Claim
+from ..store.blobs.location import Locator
 from ..streams import background
 from ..streams.routines import Routine, run_detached
 from .subprocesses import GRACE_SECONDS, Subprocesses
@@ -77,7 +78,12 @@ def _serve_suspects() -> None:
     supervision = Supervision(None, None)
     with closing(open_store(settings)) as store:
         runner = TaskRunner(
-            store, load_app(settings).plans, worker=worker, supervisor=supervision, batched=True
+            store,
+            load_app(settings).plans,
+            worker=worker,
+            supervisor=supervision,
+            batched=True,
+            locator=Locator(store, settings.blob_url),
         )
         tracing.export("worker")
         with closing(runner):

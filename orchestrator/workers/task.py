@@ -18,6 +18,7 @@ from ..process.broker import TASK_NAME
 from ..process.connect import open_store
 from ..process.settings import Settings
 from ..protocol.records import Dispatch
+from ..store.blobs.location import Locator
 from ..store.roles import Store
 from ..streams.isolation import isolated
 from ..streams.routines import Routine, run_sync
@@ -64,6 +65,7 @@ class Runners:
             runtime=self._runtime,
             supervisor=Supervision(None if in_child else self.watchdog, self.subprocesses),
             batched=not in_child,
+            locator=Locator(store, self._settings.blob_url),
         )
 
 

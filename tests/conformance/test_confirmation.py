@@ -46,6 +46,7 @@ WAITS = {
     "state": lambda ctx, text: ctx.state and lasting(text),
     "copy_state": lambda ctx, text: ctx.copy_state() and lasting(text),
     "idempotency_key": lambda ctx, text: ctx.idempotency_key and lasting(text),
+    "memory": lambda ctx, text: ctx.memory.put("order", text) or lasting(text),
     "once": lambda ctx, text: ctx.once("order", lambda: lasting(text)),
     "aonce": lambda ctx, text: ctx.aonce("order", lambda: alasting(text)),
     "resource": lambda ctx, text: ctx.resource(transaction).append(text),

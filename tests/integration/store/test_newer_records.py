@@ -36,7 +36,7 @@ def tamper(hand, **changes):
 
 def test_a_worker_hands_back_a_task_whose_spec_has_an_unknown_field(hand, calls):
     (task,) = hand.store.tasks(hand.run.id)
-    tamper(hand, amend={task.id: json.dumps(json.loads(task.spec) | {"tenant": "acme"})})
+    tamper(hand, amend={task.id: json.dumps(json.loads(task.spec) | {"of_a_later_release": 1})})
     hand.work("a")
     (message,) = hand.lease().messages
     assert read(Outcome, message.text) == Outcome("unknown") and calls == []
@@ -44,7 +44,7 @@ def test_a_worker_hands_back_a_task_whose_spec_has_an_unknown_field(hand, calls)
 
 @pytest.mark.parametrize(
     "request_",
-    [{"kind": "signal"}, {"kind": "cancel", "force": True}, {"kind": "cancel", "v": FORMAT + 1}],
+    [{"kind": "of a later release"}, {"kind": "cancel", "force": True}, {"kind": "cancel", "v": FORMAT + 1}],
     ids=["kind", "field", "format"],
 )
 def test_an_unknown_request_is_refused_and_the_run_goes_on(hand, request_):

@@ -1,0 +1,123 @@
+"""`Memory`: values by key that outlive runs and threads."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+from ..errors import InvalidInput
+from ..graph.policies import ttl_seconds
+from ..store.blobs.access import TenantBlobs
+from ..store.roles import Store
+from ..values.blobs import pack, unpacked
+from ..values.codec import Codec, loads
+from .attempt import Attempt
+from .entries import put_entry, retrying
+
+MEMORY = "memory"
+"""A tenant's table has this name after the tenant's prefix."""
+
+MAX_KEY_LENGTH = 1000
+
+
+class MemoryAccess(NamedTuple):
+    """What one call needs."""
+
+    codec: Codec
+    blobs: TenantBlobs | None = None
+    attempt: Attempt | None = None
+    """Set in a node, whose writes count only while its attempt does."""
+
+
+class Memory:
+    """Values by key that outlive runs and threads. Each tenant has its own, which all of its graphs share.
+
+    A node has it as `ctx.memory`, and `client.memory(tenant)` gives the same from outside. A write takes
+    effect at once, even if the node then fails, and the last write of a key wins. An attempt that was
+    cancelled, timed out or replaced can no longer write. Each method has an async twin, such as `aget`.
+    """
+
+    def __init__(self, store: Store, tenant_prefix: str, access: Callable[[], MemoryAccess]) -> None:
+        self._store, self._table, self._access = store, tenant_prefix + MEMORY, access
+
+    def get(self, key: str, default: Any = None, *, type: Any = Any) -> Any:
+        """The value of `key`, or `default` if it has none.
+
+        An instance of a class that this graph does not know comes back as plain JSON, unless `type` names
+        the class. With `type`, the value is validated, which raises `InvalidInput` if it does not fit.
+        """
+        _check_key(key)
+        access = self._access()
+        entry = retrying(access.attempt, lambda: self._store.entry(self._table, key))
+        return default if entry is None else _decoded(access, entry.text, type)
+
+    def put(self, key: str, value: Any, ttl: float | timedelta | None = None) -> None:
+        """Set `key` to any storable value. After `ttl` seconds it is gone, and without a `ttl` it stays."""
+        _check_key(key)
+        seconds = None if ttl is None else ttl_seconds(ttl, InvalidInput)
+        codec, blobs, attempt = self._access()
+        text = pack(codec.using(blobs).encode_input(value), blobs)
+        put_entry(self._store, self._table, key, text, seconds, blobs, attempt)
+
+    def delete(self, key: str) -> None:
+        """Remove `key`, if it is there."""
+        _check_key(key)
+        put_entry(self._store, self._table, key, None, None, None, self._access().attempt)
+
+    def list(
+        self, prefix: str = "", *, after: str | None = None, limit: int = 100, type: Any = Any
+    ) -> dict[str, Any]:
+        """Up to `limit` of the keys that start with `prefix`, in order, each with its value.
+
+        For the next page, pass the last key as `after`.
+        """
+        if not (isinstance(prefix, str) and isinstance(after, str | None)):
+            raise InvalidInput(f"prefix and after must be strings, not {prefix!r:.80} and {after!r:.80}.")
+        if not isinstance(limit, int) or limit < 0:
+            raise InvalidInput(f"limit must be a whole number, 0 or more, not {limit!r:.80}.")
+        access = self._access()
+        found = retrying(
+            access.attempt, lambda: self._store.entries(self._table, prefix, after=after, limit=limit)
+        )
+        return {key: _decoded(access, entry.text, type) for key, entry in found.items()}
+
+    async def aget(self, key: str, default: Any = None, *, type: Any = Any) -> Any:
+        """Like `get`, without blocking the event loop."""
+        return await asyncio.to_thread(self.get, key, default, type=type)
+
+    async def aput(self, key: str, value: Any, ttl: float | timedelta | None = None) -> None:
+        """Like `put`, without blocking the event loop."""
+        await asyncio.to_thread(self.put, key, value, ttl)
+
+    async def adelete(self, key: str) -> None:
+        """Like `delete`, without blocking the event loop."""
+        await asyncio.to_thread(self.delete, key)
+
+    async def alist(
+        self, prefix: str = "", *, after: str | None = None, limit: int = 100, type: Any = Any
+    ) -> dict[str, Any]:
+        """Like `list`, without blocking the event loop."""
+        return await asyncio.to_thread(self.list, prefix, after=after, limit=limit, type=type)
+
+
+class AsyncMemory:
+    """What `AsyncClient.memory` gives: a `Memory` whose `get`, `put`, `delete` and `list` are awaited."""
+
+    def __init__(self, memory: Memory) -> None:
+        self.get, self.put, self.delete, self.list = memory.aget, memory.aput, memory.adelete, memory.alist
+
+
+def _check_key(key: object) -> None:
+    if not (isinstance(key, str) and 0 < len(key) <= MAX_KEY_LENGTH):
+        raise InvalidInput(
+            f"A key in memory is a text of 1 to {MAX_KEY_LENGTH:,} characters, not {key!r:.80}."
+        )
+
+
+def _decoded(access: MemoryAccess, text: str, declared: Any) -> Any:
+    if declared is Any:
+        return access.codec.using(access.blobs).decode(loads(text), lenient=True)
+    typed = Codec([*access.codec.types, declared]).using(access.blobs)
+    return typed.validated(unpacked(loads(text), access.blobs), declared)

@@ -1,0 +1,136 @@
+"""Graphs that pass large values. Every process notes the blobs that it reads."""
+
+import os
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, field_validator
+from support import probe
+
+from orchestrator import END, START, Cache, Chain, Context, Each, Merge, StateGraph, Stream
+from orchestrator.engine.reads import _Fetcher
+from orchestrator.store.blobs.access import TenantBlobs
+
+THRESHOLD = 4096
+_read = TenantBlobs.read
+
+
+def noting_read(self, name):
+    if isinstance(getattr(self._attempting, "__self__", None), _Fetcher):
+        probe.record("the planner read a blob")
+    return _read(self, name)
+
+
+if os.environ.get("NOTE_BLOB_READS"):
+    TenantBlobs.read = noting_read
+
+
+def ones(count: int) -> np.ndarray:
+    return np.full(5000, count, np.float32)
+
+
+def text(count: int) -> list[str]:
+    return [f"{count} {number}" for number in range(2000)]
+
+
+def same(value):
+    return value
+
+
+def total(arrays: list[np.ndarray]) -> int:
+    return int(sum(array.sum() for array in arrays))
+
+
+echo = Chain(Any, Any).append(same).append(same).compile(name="echo")
+doubled = Chain(np.ndarray, np.ndarray).append(lambda a: a * 2).append(same).compile(name="doubled")
+shards = Chain(list[int], int).append(Each(ones)).append(Each(same)).append(total).compile(name="shards")
+pages = Chain(list[int], list).append(Each(text)).append(Each(same)).compile(name="pages")
+counted = Chain(list, list).append(Each(lambda word: len(word), max_concurrency=7)).compile(name="counted")
+both = Chain(int, Any).append_parallel({"array": ones, "text": text}).append(same).compile(name="both")
+
+
+class Upload(BaseModel):
+    name: str
+    content: bytes
+
+    @field_validator("content")
+    @classmethod
+    def _is_pdf(cls, content):
+        probe.record("validated")
+        if not content.startswith(b"%PDF"):
+            raise ValueError("not a PDF")
+        return content
+
+
+def describe(upload: Upload) -> Upload:
+    return upload
+
+
+uploaded = Chain(Upload, Upload).append(describe).compile(name="uploaded")
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+    weights: np.ndarray | None = None
+    passes: Annotated[int, Merge(lambda _, values: max(values))] = 0
+    notes: list[bytes] = []
+
+
+def train(state: Model) -> None:
+    state.passes += 1
+
+
+def looping(name, condition):
+    graph = StateGraph(Model)
+    graph.add_node("train", train)
+    graph.add_edge(START, "train")
+    graph.add_branch("train", condition, ["train", END])
+    return graph.compile(name=name)
+
+
+trained = looping(
+    "trained", lambda state: END if state.passes % 3 == 0 and state.weights is not None else "train"
+)
+judged = looping("judged", lambda state: END if state.weights.sum() > 0 else "train")
+
+
+def forgiving(state):
+    try:
+        return END if len(state.weights) else "train"
+    except BaseException:
+        return "train"
+
+
+forgave = looping("forgave", forgiving)
+
+
+def produce(count: int):
+    for number in range(count):
+        yield {"text": "x" * 5000 * (number + 1)}
+
+
+def measure(chunks: Stream[str]):
+    for chunk in chunks:
+        yield chunk.upper()
+
+
+streamed = Chain(int, str).append(produce).append(measure, input_key="text").compile(name="streamed")
+
+
+def costly(array: np.ndarray) -> np.ndarray:
+    probe.record("costly")
+    return array + 1
+
+
+cached = Chain(np.ndarray, np.ndarray).append(costly, cache=Cache()).compile(name="cached")
+
+
+def gated(count: int, ctx: Context) -> np.ndarray:
+    kept = ctx.once("first", lambda: ones(count))
+    ctx.interrupt("go on?")
+    probe.record("arrived")
+    probe.wait("go")
+    return kept + 1
+
+
+waits = Chain(int, np.ndarray).append(gated).append(same).compile(name="waits")
