@@ -44,6 +44,7 @@ from .errors import (
     ToolError,
 )
 from .mcp.tools import mcp_tools
+from .memory import memory_tools
 from .messages import Message, Usage
 from .models import ChatModel, ModelOptions
 from .prices import register_price
@@ -130,6 +131,7 @@ __all__ = [
     "concat_messages",
     "exit_tool",
     "mcp_tools",
+    "memory_tools",
     "register_price",
     "tool",
 ]

@@ -17,7 +17,6 @@ from orchestrator import Context, GraphError, Limit, Retry, Stream, register_typ
 from orchestrator.callables import name_of, unwrapped, wraps_async
 
 from .awaiting import as_async
-from .awaiting import await_if_needed as await_if_needed
 from .blocks import Media, Text, ToolCall, ToolResult
 from .chunks import join_blocks
 from .errors import ToolError

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from orchestrator import Context, GraphError
 
+from ...awaiting import await_if_needed
 from ...errors import ToolError
-from ...tools import await_if_needed
 
 _POLL_SECONDS = 0.05
 
