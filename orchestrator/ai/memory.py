@@ -29,7 +29,8 @@ MAX_SEARCHED = 1000
 
 Key = Annotated[str, Field(min_length=1, max_length=MAX_KEY_CHARS)]
 Note = Annotated[str, Field(min_length=1, max_length=MAX_NOTE_CHARS)]
-Short = Annotated[str, Field(max_length=MAX_KEY_CHARS)]
+Short = Annotated[str, Field(max_length=MAX_KEY_CHARS)] | None
+"""Models often send null for an argument that they do not need."""
 
 
 def memory_tools(
@@ -68,7 +69,7 @@ class _Notes:
         return "Saved."
 
     async def recall(
-        self, ctx: Context, key: Short = "", words: Short = "", prefix: Short = "", after: Short = ""
+        self, ctx: Context, key: Short = None, words: Short = None, prefix: Short = None, after: Short = None
     ) -> dict[str, Any]:
         """Read saved notes. With no arguments, this lists them in the order of their keys.
 
@@ -84,9 +85,10 @@ class _Notes:
                 raise ToolError(f"No note has the key {key!r}. Leave out the key to list or search them.")
             return {"notes": {key: _as_text(note)}}
 
-        terms = set(re.findall(r"\w+", _folded(words)))
+        terms = set(re.findall(r"\w+", _folded(words or "")))
         most = MAX_SEARCHED if terms else MAX_RECALLED
-        found = await ctx.memory.alist(root + prefix, after=root + after if after else None, limit=most + 1)
+        start = root + after if after else None
+        found = await ctx.memory.alist(root + (prefix or ""), after=start, limit=most + 1)
         keys = [stored.removeprefix(root) for stored in found]
         notes = {name: _as_text(found[root + name]) for name in keys[:most]}
         matches = _ranked(notes, terms) if terms else list(notes)

@@ -70,7 +70,7 @@ def test_a_search_ranks_notes_by_the_words_in_their_keys_and_texts():
     call = caller(testing.context(memory={f"p#{key}": text for key, text in notes.items()}))
     assert list(call("recall", words="café, tea?")["notes"]) == ["drinks/tea", "a"]
     assert list(call("recall", words="咖啡")["notes"]) == ["z"]
-    assert call("recall", words="zebra") == {"notes": {}}
+    assert call("recall", words="zebra", key=None, prefix=None, after="") == {"notes": {}}
 
 
 def test_a_search_reads_and_returns_only_so_much_and_says_where_to_go_on():
