@@ -61,6 +61,8 @@ nav:
           - how-to/map-fields.md
           - how-to/run-for-each-item.md
           - how-to/use-resources.md
+          - how-to/pass-large-values.md
+          - how-to/cache-results.md
           - how-to/test-a-graph.md
       - Run graphs:
           - how-to/submit-runs.md
@@ -72,6 +74,7 @@ nav:
           - how-to/act-on-a-runs-end.md
           - how-to/pause-and-fork.md
           - how-to/keep-a-conversation.md
+          - how-to/remember-across-runs.md
           - how-to/keep-runs-in-files.md
           - how-to/retry-and-time-out.md
           - how-to/limit-concurrency.md
