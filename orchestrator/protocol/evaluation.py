@@ -102,6 +102,11 @@ class Evaluator:
 
     def check_interleaving(self, merge: Merged) -> None:
         """Refuse a fan-in of streams that would be refused as a fan-in of values, without merging it."""
+        own = {
+            part.key for _, part in merge.parts if isinstance(part, Keyed) and isinstance(part.inner, Source)
+        }
+        if len(own) == len(merge.parts):
+            return  # Each has a key of its own, so no value need be read.
         keys: list[tuple[str, Tree]] = []
         for source, part in merge.parts:
             chunks = [self.codec.decode(chunk) for chunk in self.chunks(part)]

@@ -51,6 +51,7 @@ def test_items_and_branches_join_by_reference(fleet):
     assert fleet.submit(app.pages, [1, 2]).result(PATIENCE) == [app.text(1), app.text(2)]
     joined = fleet.submit(app.both, 3).result(PATIENCE)
     assert joined["text"] == app.text(3) and joined["array"].sum() == 15000
+    assert fleet.submit(app.both, 3, stream=True).result(PATIENCE)["text"] == app.text(3)
     assert probe.calls() == []
 
 
