@@ -49,15 +49,16 @@ def timed_out(seconds: float) -> TimeoutError:
 
 
 class _Fetcher:
-    """Fetches a run's values.
+    """Fetches a run's values, and keeps its lease meanwhile.
 
     As a method of `StoreReads` it would make a reference cycle, and a transition's values would stay in
     memory until the garbage collector ran.
     """
 
-    def __init__(self, store: Store, run_id: str) -> None:
-        self._store, self._run_id = store, run_id
-        self.busy = False
+    def __init__(self, store: Store, lease: Lease) -> None:
+        self._store, self._lease, self._run_id = store, lease, lease.run.id
+        self._renew_at = time.monotonic() + store.lease_seconds / 3
+        self.busy = self._transferring = False
 
     def __call__(self, value_ids: Sequence[str], known: Collection[str]) -> Mapping[str, Value]:
         return self.waiting_for(lambda: self._store.values(self._run_id, value_ids, known))
@@ -68,6 +69,31 @@ class _Fetcher:
             return call()
         finally:
             self.busy = False
+
+    def waiting_for_blob(self, call: Callable[[], T]) -> T:
+        """A transfer may outlast a lease, and would then begin again in each coordinator that took over."""
+        self._transferring = True
+        self._keep_renewing()
+        try:
+            return self.waiting_for(call)
+        finally:
+            self._transferring = False
+            self._alarm.cancel()
+
+    def _keep_renewing(self) -> None:
+        if self._transferring:
+            self.renew()
+            self._alarm = background.after(self._store.lease_seconds / 6, self._keep_renewing)
+
+    def renew(self) -> None:
+        """Extend the lease on another thread, so that a call stays watched while the store is away."""
+        if time.monotonic() >= self._renew_at:
+            self._renew_at = time.monotonic() + self._store.lease_seconds / 3
+            background.spawn(self._extend)
+
+    def _extend(self) -> None:
+        with suppress(OrchestratorError):  # The commit meets the same error.
+            self._store.extend(self._lease)
 
 
 class StoreReads(StoredValues):
@@ -82,18 +108,16 @@ class StoreReads(StoredValues):
         watch: CallWatch | None = None,
         locator: Locator | None = None,
     ) -> None:
-        self._fetcher = _Fetcher(store, lease.run.id)
-        self.tenant_blobs = (
-            TenantBlobs(locator, prefix_of(lease.run.id), self._fetcher.waiting_for) if locator else None
-        )
+        self._fetcher = _Fetcher(store, lease)
+        prefix, writer = prefix_of(lease.run.id), ("transition", lease.run.id, str(lease.run.version))
+        self.tenant_blobs = locator and TenantBlobs(locator, prefix, self._fetcher.waiting_for_blob, writer)
         super().__init__(self._fetcher, cache, owner, self.tenant_blobs)
         self._raw.update(lease.values)
         self._store, self._lease, self._run_id, self._deadline = store, lease, lease.run.id, deadline
-        self._renew_at = time.monotonic() + store.lease_seconds / 3
         self._runtime, self._watch = runtime, watch or CallWatch()
 
     def records(self, names: Sequence[str] | None) -> dict[str, str]:
-        self._renew()
+        self._fetcher.renew()
         return self._store.records(self._run_id, names) if self._lease.run.version else {}
 
     def sizes(self, value_ids: Sequence[str]) -> list[int]:
@@ -125,12 +149,12 @@ class StoreReads(StoredValues):
             except BaseException as error:
                 outcome.set_exception(error)
 
-        self._renew()
+        self._fetcher.renew()
         with self._watch.calling(name):
             left, counted_until = self._deadline, time.monotonic()
             background.spawn(partial(copy_context().run, run))
             while not wait([outcome], POLL_SECONDS).done:
-                self._renew()
+                self._fetcher.renew()
                 now = max(self._watch.clock(), counted_until)
                 if not self._fetcher.busy:  # A slow store is not the user's fault.
                     left -= min(now - counted_until, LONGEST_GAP_SECONDS)
@@ -141,13 +165,3 @@ class StoreReads(StoredValues):
         if (raised := outcome.exception()) is not None:  # `result` would miss an exception that is falsy.
             raise raised
         return outcome.result()
-
-    def _renew(self) -> None:
-        """Extend the lease on another thread, so that a call stays watched while the store is away."""
-        if time.monotonic() >= self._renew_at:
-            self._renew_at = time.monotonic() + self._store.lease_seconds / 3
-            background.spawn(self._extend)
-
-    def _extend(self) -> None:
-        with suppress(OrchestratorError):  # The commit meets the same error.
-            self._store.extend(self._lease)

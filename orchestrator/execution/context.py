@@ -20,6 +20,7 @@ from ..protocol.ids import ValueId
 from ..protocol.messages import TaskSpec
 from ..protocol.options import options_at
 from ..streams.iterators import running_loop
+from ..values.blobs import off_loop_for_blobs
 from ..values.codec import Codec, Tree
 from ..values.trees import classes_in, digest
 from .answers import Answers
@@ -306,9 +307,10 @@ class Context:
         await self._backend.await_confirmed()
         if (record := await asyncio.to_thread(self._backend.load_value, self._once_id(key))) is None:
             with self._backend.answers.watch() as read:
-                record = self._once_record(fn, await fn(), read)
+                encode = partial(self._once_record, fn, await fn(), read)
+                record = await off_loop_for_blobs(encode)
             await asyncio.to_thread(self._backend.store_value, self._once_id(key), record)
-        return cast(T, self._replay(key, record))
+        return cast(T, await off_loop_for_blobs(partial(self._replay, key, record)))
 
     def _once_id(self, key: str) -> str:
         return digest(self._spec.uid, self._spec.task, "once", key)
@@ -320,8 +322,9 @@ class Context:
         result, *questions = record
         if classes := classes_in(result):
             self._recorded.setdefault(classes, ValueId(self._once_id(key)))
+        value = self._codec.decode(result)
         self._backend.answers.skip(*questions)  # The function that is skipped may have asked some.
-        return self._codec.decode(result)
+        return value
 
     def wait(self, awaitable: Awaitable[T]) -> T:
         """Let a sync node await something, on the event loop that async nodes and resources use."""

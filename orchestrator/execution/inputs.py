@@ -16,7 +16,7 @@ from ..store.cache import StoredValues
 from ..store.stream_reader import StreamReader
 from ..store.tail import PAGE
 from ..streams.routines import Routine, Wakeup
-from ..values.blobs import opened
+from ..values.blobs import is_packed, opened
 from ..values.codec import Tree
 from .attempt import Attempt, Stopped
 
@@ -60,6 +60,9 @@ def chunks_of(
                 if record.kind == "chunk":
                     for single in live[record.stream]:
                         shaped += shape_chunk(single, opened(record.data, values.blobs), plan)
+                    if is_packed(record.data):  # A page of such chunks would not fit in memory.
+                        yield shaped
+                        shaped = []
                 elif record.kind == "node_finished":
                     del live[record.stream]
                 elif record.kind == "node_failed":

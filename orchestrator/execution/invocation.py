@@ -5,9 +5,9 @@ from __future__ import annotations
 import asyncio
 import inspect
 from collections.abc import AsyncIterable, Iterable, Iterator
-from contextlib import AbstractContextManager, AsyncExitStack, ExitStack
+from contextlib import AbstractContextManager, AsyncExitStack, ExitStack, closing
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from .. import limits
 from ..errors import GraphError, LimitExceeded
@@ -26,7 +26,7 @@ from ..streams import background
 from ..streams.iterators import running_loop
 from ..streams.routines import Routine, run_async, run_sync, stream_of
 from ..streams.stream import Stream
-from ..values.blobs import has_packed, pack, pack_json
+from ..values.blobs import has_packed, off_loop_for_blobs, pack, pack_json, refers
 from ..values.codec import Tree, loads
 from ..values.concat import concat
 from ..values.patches import diff
@@ -52,6 +52,12 @@ _UNREAD: Any = object()
 
 class Deferred(BaseException):
     """Ends a provisional node that needs confirmation and cannot wait for it. The task runs again later."""
+
+
+class _Decoded(NamedTuple):
+    """A chunk of the input that was decoded before it reached the event loop."""
+
+    value: Any
 
 
 class _ExitStack(ExitStack):
@@ -86,6 +92,7 @@ class NodeInvocation:
         self._thread_stack = _ExitStack()
         self.exit_stack: ExitStack | AsyncExitStack = self._thread_stack
         self._state = _UNREAD
+        self._state_ahead = _UNREAD
         self._given: Any = None
         self.answers = Answers(spec, partial(logged_questions, attempt))
         self._result: Any = None
@@ -172,6 +179,7 @@ class NodeInvocation:
         start = partial(call.fn, argument, ctx=self._ctx) if call.takes_ctx else partial(call.fn, argument)
         if not call.is_async:
             return self._on_thread(start)
+        self._fetch_state_ahead()
         self._on_loop = self._start_on_loop(start)
         return None
 
@@ -226,7 +234,7 @@ class NodeInvocation:
     def _take(self, chunks: Iterable[Any]) -> None:
         try:
             for chunk in chunks:
-                self._chunk(chunk)
+                self._chunk(chunk, *self._encoded(chunk))
         finally:
             if close := getattr(chunks, "close", None):
                 close()
@@ -236,7 +244,8 @@ class NodeInvocation:
             chunks = Stream(chunks)
         try:
             async for chunk in chunks:
-                self._chunk(chunk)
+                tree, text = await off_loop_for_blobs(partial(self._encoded, chunk))
+                self._chunk(chunk, tree, text)
         finally:
             if close := getattr(chunks, "aclose", None):
                 await close()
@@ -279,18 +288,46 @@ class NodeInvocation:
         assert self._plan
         starve = partial(setattr, self, "starved", True)
         try:
-            yield from chunks_of(expr, attempt, self._values, self._plan, starve)
+            chunks = chunks_of(expr, attempt, self._values, self._plan, starve)
+            yield from self._decoding_ahead(chunks) if self._is_async and self._has_blob_store() else chunks
             if self.handlers:
                 self.handlers.end("on_start_stream")
             # An async node cannot wait inside `ctx.state` and the like, so it waits here in case.
             if self._is_async and node.call.takes_ctx:
                 yield from attempt.confirmation()
+                self._fetch_state_ahead()
         except Stopped:
             if self._is_async:
                 raise asyncio.CancelledError from None
             raise
 
+    def _has_blob_store(self) -> bool:
+        return (blobs := self._codec.blobs) is not None and blobs.threshold() is not None
+
+    def _decoding_ahead(self, chunks: Routine[None]) -> Routine[None]:
+        """Decode each chunk that has a blob as the node asks for it. A routine runs off the event loop."""
+        with closing(chunks):
+            for step in chunks:
+                if isinstance(step, list) and refers(step):
+                    yield from ([_Decoded(self._admit(tree))] for tree in step)
+                else:
+                    yield step
+
+    def _fetch_state_ahead(self) -> None:
+        """`ctx.state` cannot be awaited, so a state that has blobs is decoded before an async node asks."""
+        spec, node = self._attempt.spec, self._node
+        if spec.state is None or spec.layer is None or spec.provisional or not node.call.takes_ctx:
+            return
+        unread = self._state is _UNREAD and self._state_ahead is _UNREAD
+        wanted = (
+            unread and self._has_blob_store() and (node.reads_state_on_loop or _names_state(node.call.fn))
+        )
+        if wanted and self._values.refers(spec.state):
+            self._state_ahead = self._copier.decode(self._state_tree())
+
     def _admit(self, tree: Tree) -> Any:
+        if type(tree) is _Decoded:
+            return tree.value
         if self.handlers:
             self.handlers.chunk("on_start_stream", tree)
         return self._checked(tree)
@@ -303,12 +340,14 @@ class NodeInvocation:
 
     # Output
 
-    def _chunk(self, chunk: Any) -> None:
+    def _encoded(self, chunk: Any) -> tuple[Tree, str]:
         self._attempt.check()
-        spec = self._attempt.spec
         node, codec = self._node, self._codec
         tree = codec.encode(chunk, node.output_type) if node.plan else codec.encode_input(chunk)
-        text = self._counted(pack(tree, codec.blobs))
+        return tree, pack(tree, codec.blobs)
+
+    def _chunk(self, chunk: Any, tree: Tree, text: str) -> None:
+        spec, text = self._attempt.spec, self._counted(text)
         if spec.on_state:
             self._ctx.state = chunk
         elif not spec.logs_chunks:
@@ -451,7 +490,9 @@ class NodeInvocation:
         self._node.reads_state_on_loop |= self._is_async
         if not attempt.spec.on_state:
             self._bypass_cache("it used ctx.state")
-        state = self._copier.decode(self._state_tree(version))
+        state, self._state_ahead = self._state_ahead, _UNREAD
+        if state is _UNREAD or version:
+            state = self._copier.decode(self._state_tree(version))
         return self._node.cloner(state) if self._node.cloner else state
 
     def _state_tree(self, version: str | None = None) -> Tree:
@@ -483,6 +524,12 @@ class NodeInvocation:
 
     def store_value(self, value_id: str, tree: Tree) -> None:
         self._attempt.store_now({value_id: Value(pack(tree, self._codec.blobs))})
+
+
+def _names_state(fn: Any) -> bool:
+    """Whether a function's code, or that of one inside it, has an attribute `state`."""
+    code = getattr(inspect.unwrap(fn), "__code__", fn)
+    return inspect.iscode(code) and ("state" in code.co_names or any(map(_names_state, code.co_consts)))
 
 
 def _only_async(chunks: Any) -> bool:

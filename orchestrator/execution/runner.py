@@ -174,6 +174,7 @@ class TaskRunner:
 
         if self._locator:
             attempt.graph = graph
-            attempt.blobs = TenantBlobs(self._locator, prefix_of(run_id), attempt.waiting_for)
+            writer = ("attempt", run_id, attempt.claim.task_id, attempt.spec.attempt_id or "")
+            attempt.blobs = TenantBlobs(self._locator, prefix_of(run_id), attempt.waiting_for, writer)
         owner = owner_key(self._store.connection_epoch, run_id, graph, thread)
         return StoredValues(fetch, self._cache, owner, attempt.blobs)

@@ -14,7 +14,7 @@ from ..values.blobs import Blobs, has_packed, unpacked
 from ..values.codec import Codec, Tree, loads
 from ..values.patches import Patch, apply, diff
 from ..values.reuse import Copier, ObjectPool
-from ..values.trees import to_bytes
+from ..values.trees import BLOB, to_bytes
 
 Fetch = Callable[[Sequence[str], Collection[str]], Mapping[str, Value]]
 """Like `RunReader.values`, for one run or thread."""
@@ -36,6 +36,8 @@ class _Known(NamedTuple):
     """The part of `weight` that the tree does not share with the one that it was patched from."""
     packed: Tree = None
     """The tree as it is stored, if parts of it are packed in blobs."""
+    refers: bool = False
+    """Whether decoding the tree may fetch a blob."""
 
 
 def _bytes_of(values: Collection[_Known]) -> int:
@@ -83,6 +85,10 @@ class ValueCache:
             alike = [name for name, other in kept.items() if (other.base is None) == (known.base is None)]
             if len(alike) > VALUES_PER_OWNER:
                 del kept[alike[0]]
+            if known.weight > CACHE_BYTES:  # One value that is larger than the whole cache is enough.
+                for name, other in list(kept.items()):
+                    if other.weight > CACHE_BYTES and other.family is not known.family:
+                        del kept[name]
             size = _bytes_of(kept.values())
             self._bytes += size - self._sizes.get(owner, 0)
             self._sizes[owner] = size
@@ -123,7 +129,10 @@ class StoredValues:
         base = self._get(value.base or "")
         size = len(to_bytes(patch)) if has_packed(value.text) else len(value.text)
         tree = apply(base.tree, patch)
-        self._remember(value_id, _Known(tree, base.weight + size, value.base, patch, base.family, size))
+        refers = base.refers or BLOB in value.text
+        self._remember(
+            value_id, _Known(tree, base.weight + size, value.base, patch, base.family, size, None, refers)
+        )
 
     def copier(self, codec: Codec) -> Copier:
         """What decodes a state for one call of users' code, and encodes what the call leaves."""
@@ -147,6 +156,9 @@ class StoredValues:
         if value and value.base is None and has_packed(value.text):
             return self._packed.get(value_id) or self._packed.setdefault(value_id, loads(value.text))
         return (known := self._get(value_id)).packed or known.tree
+
+    def refers(self, value_id: str) -> bool:
+        return self._get(value_id).refers
 
     def weight(self, value_id: str) -> int:
         return self._get(value_id).weight
@@ -182,7 +194,10 @@ class StoredValues:
             raise UnreadableRecord(f"The stored value {value_id!r} is damaged: {error}") from error
         weight, family = (base.weight + size, base.family) if base else (size, object())
         patch = parts[-1] if parts else []
-        return self._remember(value_id, _Known(tree, weight, chain[0].base, patch, family, size, packed))
+        refers = bool(base and base.refers) or any(BLOB in value.text for value in chain)
+        return self._remember(
+            value_id, _Known(tree, weight, chain[0].base, patch, family, size, packed, refers)
+        )
 
     def _remember(self, value_id: str, known: _Known) -> _Known:
         self._known[value_id] = known

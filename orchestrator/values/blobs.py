@@ -11,11 +11,14 @@ no name is used twice, and a blob can be deleted without racing a new writer of 
 
 from __future__ import annotations
 
+import asyncio
 import re
 from abc import ABC, abstractmethod
 from base64 import b64encode
 from collections.abc import Callable
-from typing import Any, Literal, NoReturn, TypeVar
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import Any, NoReturn, TypeVar
 
 from .. import limits
 from ..errors import LimitExceeded, UnreadableRecord
@@ -24,22 +27,25 @@ from .trees import BLOB, TAG, Tree, checked_text, dumps, loads, to_bytes
 T = TypeVar("T")
 
 PACKED = ":json"
+NAME_PATTERN = r"[0-9a-f]{64}\.[0-9a-f]{16}"
 
 _PACKED_MARK = f'{{"{TAG}":"{PACKED}"'
-_NAME = re.compile(r'":blob\\*",\\*"v\\*":\\*"([0-9a-f]{64}\.[0-9a-f]{16})')
+_NAME = re.compile(rf'":blob\\*",\\*"v\\*":\\*"({NAME_PATTERN})')
 """The backslashes are for a reference inside a dict's key."""
+
+_refused = ContextVar("refused", default=False)
+"""A context variable, because a node's other threads may use the same blobs meanwhile."""
 
 
 class BlobNeeded(BaseException):
-    """Ends code that would have to fetch a blob, while its caller is trying to do without."""
+    """Ends code that would have to fetch or write a blob, while its caller is trying to do without."""
 
 
 class Blobs(ABC):
     """One reader's and writer's access to the blobs of one tenant."""
 
     def __init__(self) -> None:
-        self._mode: Literal["read", "stand in", "refuse"] = "read"
-        self._stood_in = self._needed = False
+        self._sparing = self._stood_in = self._needed = False
 
     @abstractmethod
     def threshold(self, *, urgent: bool = False) -> int | None:
@@ -67,28 +73,31 @@ class Blobs(ABC):
         """Store an object's bytes, and give a reference to them."""
         if (view := memoryview(data)).nbytes > limits.MAX_BLOB_BYTES:
             raise _too_large("An array or a run of bytes", view.nbytes, limits.MAX_BLOB_BYTES)
+        if _refused.get():
+            raise BlobNeeded
         return reference(self.write(view))
 
     def fetch(self, name: str, cls: Any = None) -> Any:
         """A blob's data. Given the class that the data is decoded as, this may give a `StandIn` instead."""
-        if self._mode == "refuse":
+        if _refused.get():
             raise BlobNeeded
-        if self._mode == "stand in" and cls is not None:
+        if self._sparing and cls is not None:
             self._stood_in = True
             return StandIn(cls, self._need)
         return self.read(name)
 
-    def refusing(self, call: Callable[[], T]) -> T:
-        """Make a call that raises `BlobNeeded` in place of fetching any blob."""
-        self._mode = "refuse"
+    @staticmethod
+    def refusing(call: Callable[[], T]) -> T:
+        """Make a call that raises `BlobNeeded` in place of fetching or writing any blob."""
+        token = _refused.set(True)
         try:
             return call()
         finally:
-            self._mode = "read"
+            _refused.reset(token)
 
     def sparing(self, call: Callable[[], T]) -> T:
         """Make a call that can be repeated: with stand-ins for bytes and arrays, and again if it uses any."""
-        self._mode, self._stood_in, self._needed = "stand in", False, False
+        self._sparing, self._stood_in, self._needed = True, False, False
         try:
             result = call()
             if not self._needed:
@@ -97,7 +106,7 @@ class Blobs(ABC):
             if not self._stood_in:
                 raise
         finally:
-            self._mode = "read"
+            self._sparing = False
         return call()
 
     def _need(self) -> NoReturn:
@@ -121,6 +130,13 @@ class StandIn:
     # Python looks these up on the class, and has a default for each. Other operators raise `TypeError`.
     __bool__ = __eq__ = __ne__ = __hash__ = __repr__ = __str__ = __format__ = __sizeof__ = _use
     __len__ = __iter__ = __getitem__ = __contains__ = __setattr__ = _use
+
+
+async def off_loop_for_blobs(call: Callable[[], T]) -> T:
+    """Make a call that can be repeated: on the event loop, and again on a thread if it needs a blob."""
+    with suppress(BlobNeeded):
+        return Blobs.refusing(call)
+    return await asyncio.to_thread(call)
 
 
 def reference(name: str) -> Tree:
@@ -148,6 +164,11 @@ def pack_json(data: bytes, blobs: Blobs | None) -> str:
 
 def is_packed(tree: Tree) -> bool:
     return type(tree) is dict and tree.get(TAG) == PACKED
+
+
+def refers(tree: Tree) -> bool:
+    """Whether decoding the tree may fetch a blob."""
+    return type(tree) in (dict, list) and BLOB.encode() in to_bytes(tree)
 
 
 def has_packed(text: str) -> bool:

@@ -1,6 +1,8 @@
 """Graphs that pass large values. Every process notes the blobs that it reads."""
 
 import os
+import resource
+import signal
 from typing import Annotated, Any
 
 import numpy as np
@@ -23,6 +25,10 @@ def noting_read(self, name):
 
 if os.environ.get("NOTE_BLOB_READS"):
     TenantBlobs.read = noting_read
+if most := int(os.environ.get("DIE_AT_FILE_BYTES", 0)):  # The system kills the process in mid-write.
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (most, most))
 
 
 def ones(count: int) -> np.ndarray:
@@ -134,3 +140,21 @@ def gated(count: int, ctx: Context) -> np.ndarray:
 
 
 waits = Chain(int, np.ndarray).append(gated).append(same).compile(name="waits")
+
+
+def fill(size: int) -> np.ndarray:
+    probe.record("fill")
+    return np.ones(size, np.uint8)
+
+
+filled = Chain(int, np.ndarray).append(fill).compile(name="filled")
+
+
+def slowly(count: int):
+    yield bytes([count]) * 9999
+    probe.record("arrived")
+    probe.wait("go")
+    yield b"!"
+
+
+slow = Chain(int, bytes).append(slowly).compile(name="slow")

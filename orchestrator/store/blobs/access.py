@@ -1,7 +1,7 @@
 """Reads and writes a tenant's blobs, and records what needs them.
 
 A *hold* is an entry of the table `blobs` that says "this run, value or entry needs that blob". It is written
-after the blob and before the text that refers to the blob. Nothing has to release it: `collector` looks
+before the text that refers to the blob. Nothing has to release it: `collector` looks
 whether the holder still exists. Its key is the blob's path, a slash and the holder, and its text is its time.
 """
 
@@ -27,7 +27,10 @@ HOLDS = "blobs"
 PAGE = 200
 
 Holder = tuple[str, ...]
-"""("run", RUN), ("value", RUN, ID), ("thread", SPACE, THREAD, ID) or ("entry", TABLE, KEY)."""
+"""("run", RUN), ("value", RUN, ID), ("thread", SPACE, THREAD, ID) or ("entry", TABLE, KEY).
+
+A writer is ("attempt", RUN, TASK, ID) or ("transition", RUN, VERSION).
+"""
 
 
 class Attempting(Protocol):
@@ -41,10 +44,16 @@ def _once(call: Callable[[], Any]) -> Any:
 
 
 class TenantBlobs(Blobs):
-    """Make one for each attempt, transition or call of a client. It writes no data again that it has met."""
+    """Make one for each attempt, transition or call of a client. It writes no data again that it has met.
 
-    def __init__(self, locator: Locator, tenant_prefix: str, attempting: Attempting = _once) -> None:
+    `writer` holds each blob from before it is written, since the text that refers to it may come much later.
+    """
+
+    def __init__(
+        self, locator: Locator, tenant_prefix: str, attempting: Attempting = _once, writer: Holder = ()
+    ) -> None:
         super().__init__()
+        self._writer = writer
         self._locator, self._prefix, self._attempting = locator, tenant_prefix, attempting
         self._met: dict[str, tuple[str, float]] = {}
         """By hash, the name of a blob and when it was seen to exist."""
@@ -57,8 +66,11 @@ class TenantBlobs(Blobs):
         digest = hashlib.sha256(data).hexdigest()
         name, met = self._met.get(digest, ("", 0))
         # A blob that was met long ago may have been collected since.
-        if not name or time.monotonic() - met > self._location(name).grace_seconds / 2:
+        if new := not name or time.monotonic() - met > self._location(name).grace_seconds / 2:
             name = f"{digest}.{secrets.token_hex(8)}"
+        if self._writer:
+            self._attempting(lambda: self.hold([self._hold_key(name, self._writer)]))
+        if new:
             self._attempting(lambda: self._location(name).backend.write(self._path(name), data))
             self._met[digest] = name, time.monotonic()
         return name
@@ -77,9 +89,7 @@ class TenantBlobs(Blobs):
 
     def holds(self, texts: Iterable[tuple[Holder, str]]) -> list[str]:
         """The keys of the holds that these texts need."""
-        return [
-            f"{self._path(name)}/{json.dumps(holder)}" for holder, text in texts for name in names_in(text)
-        ]
+        return [self._hold_key(name, holder) for holder, text in texts for name in names_in(text)]
 
     def holding(self, holds: list[str], write: Callable[[], T]) -> T:
         """Write the holds, and then whatever needs them."""
@@ -95,6 +105,9 @@ class TenantBlobs(Blobs):
         store, left = self._locator.store, iter(holds)
         while page := list(islice(left, PAGE)):
             store.put_entries(HOLDS, dict.fromkeys(page, repr(store.now())))
+
+    def _hold_key(self, name: str, holder: Holder) -> str:
+        return f"{self._path(name)}/{json.dumps(holder)}"
 
     def _location(self, name: str) -> Location:
         if (location := self._locator.find(urgent=True)) is None:

@@ -23,6 +23,9 @@ class Backend(Protocol):
     def create(self) -> None:
         """Make the root, if it needs making."""
 
+    def check(self) -> None:
+        """Return if this process can reach the root."""
+
     def write(self, path: str, data: memoryview) -> None:
         """The data is durable once this returns."""
 
@@ -58,6 +61,10 @@ class FolderBackend:
     def create(self) -> None:
         with self._disk():
             self._root.mkdir(parents=True, exist_ok=True)
+
+    def check(self) -> None:
+        with self._disk():
+            os.listdir(self._root)
 
     def write(self, path: str, data: memoryview) -> None:
         target = self._root / path

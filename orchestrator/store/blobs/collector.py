@@ -8,18 +8,23 @@ of its holds are older than the grace period. Until then a failover or a backup 
 from __future__ import annotations
 
 import json
+import re
 import threading
 from collections.abc import Callable, Iterator
 from itertools import groupby
 
 from ...errors import StoreUnavailable, UnreadableRecord
 from ...logs import log
+from ...values.blobs import NAME_PATTERN
 from ..roles import Store
 from .access import HOLDS, PAGE
 from .backends import BlobStoreUnavailable
 from .location import SETTINGS, Location, Locator, folder_of, publish
 
 PASSES_PER_GRACE = 4
+
+_BLOB_PATH = re.compile(f"[^/]+/{NAME_PATTERN}")
+"""Other programs leave things among the blobs too, such as the empty object that stands for a folder."""
 
 
 class Collector:
@@ -59,7 +64,7 @@ class Collector:
 
 
 def collect(store: Store, location: Location, stopped: Callable[[], bool] = bool) -> None:
-    unheld = set(location.backend.paths())
+    unheld = set(filter(_BLOB_PATH.fullmatch, location.backend.paths()))
     for path, entries in groupby(_entries(store), lambda entry: "/".join(entry[0].split("/")[:2])):
         if stopped():
             return
@@ -89,7 +94,7 @@ def _judge(store: Store, location: Location, path: str, times: dict[str, float])
     # A hold comes before its holder, and a writer gets at least a lease for the rest.
     long_ago = now - max(location.grace_seconds, store.lease_seconds)
     gone: list[str] = []
-    for key in times.keys() - {path}:
+    for key in sorted(times.keys() - {path}, key=times.__getitem__):  # A writer's hold is the oldest.
         if _exists(store, json.loads(key.removeprefix(f"{path}/")), path):
             for outdated in [*gone, *({path} & times.keys())]:
                 store.put_entries(HOLDS, {outdated: None})
@@ -108,6 +113,11 @@ def _exists(store: Store, holder: list[str], path: str) -> bool:
         match holder:
             case ["run", run_id]:
                 return store.run(run_id) is not None
+            case ["attempt", run_id, task_id, attempt_id]:
+                tasks = store.tasks(run_id, [task_id])
+                return any(task.state == "running" and json.dumps(attempt_id) in task.spec for task in tasks)
+            case ["transition", run_id, version]:
+                return (run := store.run(run_id)) is not None and str(run.version) == version
             case ["value", run_id, value_id]:
                 return store.sizes(run_id, [value_id]) != [0]
             case ["thread", space, thread, value_id]:

@@ -17,6 +17,7 @@ try:
     import boto3
     from botocore.config import Config
     from botocore.exceptions import BotoCoreError, ClientError
+    from urllib3.exceptions import HTTPError
 except ImportError:
     raise OrchestratorError("Blobs in S3 need an extra: pip install 'pregel-orchestrator[s3]'") from None
 
@@ -52,7 +53,11 @@ class S3Backend:
         self._lock = threading.Lock()
 
     def create(self) -> None:
-        """A prefix needs no making."""
+        self.check()  # A prefix needs no making, but a wrong bucket or login should show at once.
+
+    def check(self) -> None:
+        with self._s3() as s3:
+            s3.list_objects_v2(Bucket=self._bucket, Prefix=self._root, MaxKeys=1)
 
     def write(self, path: str, data: memoryview) -> None:
         with self._s3() as s3, _Reader(data) as body:
@@ -92,7 +97,7 @@ class S3Backend:
                         "s3", region, endpoint_url=endpoint, config=_CONFIG
                     )
             yield self._clients[pid]
-        except (BotoCoreError, ClientError, OSError, ValueError) as error:
+        except (BotoCoreError, ClientError, HTTPError, OSError, ValueError) as error:
             raise BlobStoreUnavailable(f"The blobs in s3://{self._bucket} cannot be used: {error}") from error
 
 

@@ -74,6 +74,23 @@ def test_a_blob_that_no_commit_ever_named_is_collected(fleet):
     assert left(fleet) == 2
 
 
+def test_an_attempt_that_outlasts_the_grace_period_keeps_what_it_has_written(fleet):
+    run = fleet.submit(app.slow, 1)
+    probe.wait("arrived")
+    assert left(fleet) == 1
+    probe.open_gate("go")
+    assert run.result(PATIENCE) == b"\1" * 9999 + b"!"
+    run.delete()
+    assert left(fleet) == 0
+
+
+def test_what_is_not_a_blob_is_left_alone_and_costs_no_blob_its_holds(fleet):
+    run = fleet.submit(app.doubled, ARRAY)
+    run.result(PATIENCE)
+    (blob := fleet.files()[0]).with_name(blob.name[0]).touch()
+    assert left(fleet) == left(fleet) == 3 and (run.result() == ARRAY * 2).all()
+
+
 def test_tenants_share_no_blob_and_erase_does_not_wait(fleet):
     other = f"{fleet.tenant}.2"
     runs = [fleet.submit(app.cached, ARRAY, tenant=tenant) for tenant in (fleet.tenant, other)]
