@@ -19,14 +19,14 @@ from ..errors import InvalidId
 from ..graph.plan import Plan
 from ..protocol.evaluation import shape_chunk, source_chunks
 from ..protocol.events import EventRecord, OutputChange
-from ..protocol.expressions import Chunks, ValueExpr, sources
+from ..protocol.expressions import Chunks, Source, ValueExpr, sources
 from ..protocol.format import from_json, read
 from ..protocol.ids import ValueId, stream_start
 from ..protocol.messages import Summary
 from ..protocol.records import LogEntry, RunRecord, Status
 from ..store.tail import PAGE, RECHECK_SECONDS, Tail
 from ..streams.routines import Routine, Wakeup
-from ..values.blobs import opened
+from ..values.blobs import BlobNeeded, Blobs, is_packed, opened
 from ..values.codec import Tree
 from .session import RunWaiter, Session
 from .views import Event
@@ -68,11 +68,10 @@ class Follower:
         """Yield the wanted events after a cursor."""
 
         def take(entries: Entries) -> Routine[None]:
-            yield [
-                self._event(str(entry.seq), entry, record)
-                for entry, record in entries
-                if record.kind != "output" and wanted(record)
+            chosen = [
+                (str(e.seq), e, record) for e, record in entries if record.kind != "output" and wanted(record)
             ]
+            return self.decoding(lambda each: self._event(*each), chosen)
 
         return self._follow(parse_cursor(after)[0], take)
 
@@ -80,9 +79,8 @@ class Follower:
         """Yield the wanted events of the output after a cursor."""
 
         def give(batch: list[tuple[str, OutputEvent]]) -> Routine[None]:
-            yield [
-                self._event(cursor, entry, record) for cursor, (entry, record, _) in batch if wanted(record)
-            ]
+            chosen = [(cursor, entry, record) for cursor, (entry, record, _) in batch if wanted(record)]
+            return self.decoding(lambda each: self._event(*each), chosen)
 
         return self.output(after, give)
 
@@ -137,6 +135,16 @@ class Follower:
             cursor, kind, entry.time, node, step, attempt, entry.worker, self.decode(data), task, stream
         )
 
+    def decoding(self, decode: Callable[[Any], Any], items: list[Any]) -> Routine[None]:
+        """Yield the decoded items. If any has a blob, each is fetched only as the reader comes to it."""
+        try:
+            pages = [Blobs.refusing(lambda: list(map(decode, items)))]
+        except BlobNeeded:
+            pages = []
+        yield from pages
+        for item in () if pages else items:
+            yield [(yield from self._waiter.retrying(partial(decode, item)))]
+
     def decode(self, tree: Tree) -> Any:
         return self._session.codec(self._plan, self._run_id).decode(tree, lenient=True)
 
@@ -158,6 +166,8 @@ class Follower:
         if record.kind != "chunk":
             return self._other_pages(entry, record)
         singles = self._bound.get(record.stream or "")
+        if singles and is_packed(record.data):
+            return (partial(self._shaped, entry, record, singles),)
         return (self._shaped(entry, record, singles),) if singles else ()
 
     def _other_pages(self, entry: LogEntry, record: EventRecord) -> Iterator[Page]:
@@ -208,7 +218,9 @@ class Follower:
     ) -> list[OutputEvent]:
         """The output chunks that these expressions make of one chunk in the log."""
         events, blobs = [], self._session.blobs(self._run_id)
-        data, plan = opened(record.data, blobs), self._plan and self._plan.using(blobs)
+        data, plan = record.data, self._plan and self._plan.using(blobs)
+        if is_packed(data) and not all(isinstance(single, Source) for single in singles.values()):
+            data = opened(data, blobs)
         for name, single in singles.items():
             for tree in shape_chunk(single, data, plan):
                 events.append(

@@ -200,9 +200,9 @@ class Handle:
             for _, (_, record, names) in batch:
                 if record.kind == "chunk" and names[0] not in void:
                     given.add(names[0])
-                    chunks.append(follower.decode(record.data))
+                    chunks.append(record.data)
                 elif record.kind == "attempt_retracted" and not given.isdisjoint(names):
-                    yield chunks
+                    yield from follower.decoding(follower.decode, chunks)
                     raise StreamRetracted(
                         f"The chunks so far from run {self.id!r} are void: the attempt that made them did "
                         "not finish. Call stream() on this error's `run` for the valid ones, from the start.",
@@ -210,7 +210,7 @@ class Handle:
                         node=record.node,
                     )
             cursor = batch[-1][0] if batch else cursor
-            yield chunks
+            yield from follower.decoding(follower.decode, chunks)
 
         while True:
             try:
