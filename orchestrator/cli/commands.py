@@ -18,6 +18,7 @@ from . import (
     fleet,
     listing,
     local,
+    memory,
     processes,
     schedules,
     showing,
@@ -95,6 +96,16 @@ def _build() -> typer.Typer:
     of_threads.command("list")(threads.list_threads)
     of_threads.command()(threads.delete)
     root.add_typer(of_threads, name="threads")
+
+    of_memory = _group("Read and change what nodes keep in ctx.memory.")
+    of_memory.command("list")(memory.list_keys)
+    for command in (memory.get, memory.put, memory.delete):
+        of_memory.command()(command)
+    root.add_typer(of_memory, name="memory")
+
+    of_cache = _group("Clear cached results.")
+    of_cache.command()(memory.clear)
+    root.add_typer(of_cache, name="cache")
 
     graph = _group("Look at a graph's code.")
     graph.command()(local.draw)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import closing
 from typing import Any
 
 from .. import AsyncClient, Client, Run
 from ..errors import UnknownRun
+from ..process.connect import open_store
 from ..process.settings import Settings
+from ..store.blobs.location import Locator
 
 
 def connect(settings: Settings) -> Client:
@@ -15,6 +18,12 @@ def connect(settings: Settings) -> Client:
 
 def connect_async(settings: Settings) -> AsyncClient:
     return AsyncClient(settings.url, namespace=settings.namespace, min_replicas=settings.min_replicas)
+
+
+def has_blobs(settings: Settings) -> bool:
+    """Whether the cluster has a blob store."""
+    with closing(open_store(settings)) as store:
+        return Locator(store).find() is not None
 
 
 def find_run(client: Client, run_id: str, tenant: str | None) -> Run[Any]:

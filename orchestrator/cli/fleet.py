@@ -5,13 +5,15 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, redirect_stdout
+from dataclasses import asdict
+from queue import Empty, SimpleQueue
 from typing import Annotated, Any
 
 import typer
 
 from ..client.schedules import declarations
 from ..engine.stranding import misfit, unfinished_ids
-from ..errors import UnknownGraph, UnreadableRecord
+from ..errors import OrchestratorError, UnknownGraph, UnreadableRecord
 from ..graph.plan import Plan
 from ..process.connect import open_store
 from ..process.loading import load_app, load_plans
@@ -20,10 +22,14 @@ from ..process.settings import Settings
 from ..process.waiting import EXAMPLES, stranded_runs, unserved_queues
 from ..protocol.records import Member, Status, StrandedRuns
 from ..protocol.summaries import WEBHOOK_GRAPH
+from ..store.blobs.location import Location, Locator
 from ..store.redis.url import masked
 from ..store.roles import Store
+from ..streams import background
 from .options import CONNECTION, Json, with_settings
 from .output import counted, one_line, say, say_json, say_table
+
+BLOB_CHECK_SECONDS = 10.0
 
 
 @with_settings(*CONNECTION)
@@ -46,7 +52,11 @@ def status(settings: Settings, json: Json = False) -> None:
         backlog, counts, warnings = store.backlog(), store.counts(), store.warnings()
         stranded = stranded_runs(store, members)
         webhooks = _serving(members, WEBHOOK_GRAPH) if WEBHOOK_GRAPH in store.graphs() else None
+        location = Locator(store, settings.blob_url).find()
     problems = _problems(members, backlog) + [text for each in stranded for text in _describe(each)]
+    blobs = None if location is None else _blob_fields(location)
+    if blobs and blobs["error"]:
+        problems.append(f"This process cannot reach the blob store. {blobs['error']}")
     for member in members:
         if member.trouble and member.slots:
             warnings.append(f"The worker {member.id} has lost slots. {member.trouble}")
@@ -58,10 +68,12 @@ def status(settings: Settings, json: Json = False) -> None:
         where = {"redis": masked(settings.url), "namespace": settings.namespace}
         fleet = {"members": list(map(_member_fields, members)), "queues": queues, "runs": runs}
         faults = {"problems": problems, "warnings": warnings, "stranded": [s._asdict() for s in stranded]}
-        say_json(where | fleet | {"webhooks": webhooks} | faults)
+        say_json(where | fleet | {"webhooks": webhooks, "blobs": blobs} | faults)
     else:
         say(f"Redis {masked(settings.url)}, namespace {settings.namespace}")
         say("Runs: " + ", ".join(f"{count} {name}" for name, count in runs.items()))
+        if location:
+            say(one_line(f"Blobs: values above {location.threshold:,} bytes go to {location.url}"))
         if webhooks:
             planners, senders = webhooks["coordinators"], webhooks["workers"]
             say(f"Webhooks: allowed by {counted(planners, 'coordinator')} and {counted(senders, 'worker')}")
@@ -116,6 +128,25 @@ def own_graphs(names: Iterable[str]) -> list[str]:
 def _serving(members: Sequence[Member], graph: str) -> dict[str, Any]:
     roles = [member.role for member in members if graph in member.graphs]
     return {"coordinators": roles.count("coordinator"), "workers": roles.count("worker")}
+
+
+def _blob_fields(location: Location) -> dict[str, Any]:
+    """The check has a thread of its own, since a silent server or a hung mount would hold it for minutes."""
+    answers: SimpleQueue[str | None] = SimpleQueue()
+
+    def check_store() -> None:
+        try:
+            location.backend.check()
+        except OrchestratorError as error:
+            return answers.put(str(error))
+        answers.put(None)
+
+    background.spawn(check_store)
+    try:
+        error = answers.get(timeout=BLOB_CHECK_SECONDS)
+    except Empty:
+        error = f"It gave no answer within {BLOB_CHECK_SECONDS:g} s."
+    return asdict(location) | {"error": error}
 
 
 def _member_fields(member: Member) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Annotated, Any
 
@@ -21,10 +22,11 @@ _MAX_PADDING = 4
 Input = Annotated[str, typer.Argument(metavar="INPUT", help=f"The input: {FORMS}.")]
 
 
-def read_json(argument: str) -> Any:
+def read_json(argument: str, has_blobs: Callable[[], object] = bool) -> Any:
     """Parse an argument that is JSON, `@FILE`, or `-` for standard input.
 
-    A file may be in UTF-8, UTF-16 or UTF-32, with or without a byte order mark.
+    A file may be in UTF-8, UTF-16 or UTF-32, with or without a byte order mark. `has_blobs` says whether
+    the value can go to a blob store. It is asked only about a value that is too large for Redis.
     """
     source: str | bytearray = argument
     what, hint = "The argument", f"""Give {FORMS}. Text needs double quotes: '"some text"'."""
@@ -32,12 +34,12 @@ def read_json(argument: str) -> Any:
         what, hint = "Standard input", _STRICT
         if sys.stdin is None:
             raise OrchestratorError(f"{what} is closed. Give {FORMS}.")
-        source = _read(sys.stdin.buffer, what)
+        source = _read(sys.stdin.buffer, what, has_blobs)
     elif argument.startswith("@"):
         what, hint = f"The file {argument[1:]!r}", _STRICT
         try:
             with Path(argument[1:]).open("rb") as file:
-                source = _read(file, what)
+                source = _read(file, what, has_blobs)
         except OSError as error:
             raise OrchestratorError(f"{what} cannot be read: {error.strerror}.") from None
     try:
@@ -69,19 +71,23 @@ def read_labels(arguments: list[str] | None) -> dict[str, str] | None:
     return labels or None
 
 
-def _read(file: IO[bytes], what: str) -> bytearray:
+def _read(file: IO[bytes], what: str, has_blobs: Callable[[], object]) -> bytearray:
     """The file's bytes. Reading stops as soon as it is clear that the value would be too large to store."""
-    data, content = bytearray(), 0
+    data, content, most = bytearray(), 0, limits.MAX_VALUE_BYTES
     while block := file.read(_BLOCK_BYTES):
         data += block
         # The zero bytes of UTF-16 and UTF-32 do not count, and nor does most of an escape such as \u00e9.
         bare = block.translate(None, b" \t\r\n\0")
         content += len(bare) - 5 * bare.count(b"\\u")
-        if content > limits.MAX_VALUE_BYTES or len(data) > _MAX_PADDING * limits.MAX_VALUE_BYTES:
-            raise LimitExceeded(
-                f"{what} is too large: the limit for one value is {limits.MAX_VALUE_BYTES:,} bytes. "
-                "Keep large data in a file or an object store, and pass its name."
-            )
+        while content > most or len(data) > _MAX_PADDING * most:
+            too_large = f"{what} is too large: the limit for one value is {most:,} bytes."
+            if most == limits.MAX_BLOB_JSON_BYTES:
+                raise LimitExceeded(f"{too_large} Split it into parts.")
+            if not has_blobs():
+                raise LimitExceeded(
+                    f"{too_large} With --blob-url on the coordinators, an input may be larger."
+                )
+            most = limits.MAX_BLOB_JSON_BYTES
     return data
 
 

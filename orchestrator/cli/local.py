@@ -15,6 +15,7 @@ from ..execution import tracing
 from ..process.loading import load_graphs
 from ..process.log_output import configure_logging, without_passwords
 from ..process.settings import Settings
+from .connecting import has_blobs
 from .fleet import own_graphs
 from .inputs import Input, read_json
 from .local_cluster import LocalCluster
@@ -62,7 +63,7 @@ def dev(
 def run(settings: Settings, graph: GraphName, input: Input, workers: Workers = 2) -> None:
     """Run a graph once on a local cluster. Prints its result as JSON."""
     hide_webhook_secret(settings)
-    value = read_json(input)
+    value = read_json(input, lambda: settings.redis_url is None or settings.blob_url or has_blobs(settings))
     cluster = _cluster(settings, workers)
     _check_known(graph, own_graphs(cluster.plans), settings)
     tracing.export("client")

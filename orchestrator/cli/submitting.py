@@ -8,7 +8,7 @@ import typer
 
 from ..execution import tracing
 from ..process.settings import Settings
-from .connecting import connect
+from .connecting import connect, has_blobs
 from .inputs import FORMS, Input, read_json, read_labels
 from .options import CONNECTION, Follow, GraphName, Json, with_flags_of, with_settings
 from .times import read_delay
@@ -74,7 +74,8 @@ def submit(
     json: Json = False,
 ) -> None:
     """Start a run on the cluster and print its id."""
-    value, start = read_json(input), None if delay is None else read_delay(delay, "--delay")
+    value = read_json(input, lambda: has_blobs(settings))
+    start = None if delay is None else read_delay(delay, "--delay")
     tracing.export("client")
     with connect(settings) as client:
         run = client.submit(

@@ -64,7 +64,9 @@ def attempts(store: Store, run: RunRecord) -> list[TimelineRow]:
             )
             running[record.task] = found[-1]
         elif record.task in running and subject in ("node", "attempt", "interrupt"):
-            end(running.pop(record.task), "asked" if verb == "opened" else verb, entry.time)
+            cached = record.kind == "node_finished" and (record.data or {}).get("cache") == "hit"
+            outcome = "cache hit" if cached else "asked" if verb == "opened" else verb
+            end(running.pop(record.task), outcome, entry.time)
         elif record.task in running and record.kind == "wait_started":
             end(running.pop(record.task), "slept" if record.data["kind"] == "sleep" else "waited", entry.time)
         elif subject == "run" and verb not in ("started", "resumed"):
