@@ -25,6 +25,7 @@ spec:
           args: [coordinator]
           envFrom:
             - configMapRef: {name: orchestrator}
+            - secretRef: {name: orchestrator-blobs, optional: true}
           env:
             - name: REDIS_PASSWORD
               valueFrom:

@@ -18,3 +18,5 @@ configMapGenerator:
       - ORCHESTRATOR_APP=graphs
       # One run shows the autoscaler at most this many waiting tasks.
       - ORCHESTRATOR_WINDOW=128
+      # Where large values go. The login is in the secret `orchestrator-blobs`.
+      # - ORCHESTRATOR_BLOB_URL=s3://my-bucket/orchestrator

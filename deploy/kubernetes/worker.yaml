@@ -28,6 +28,7 @@ spec:
           args: [worker, --queues, default, --concurrency, "256"]
           envFrom:
             - configMapRef: {name: orchestrator}
+            - secretRef: {name: orchestrator-blobs, optional: true}
           env:
             - name: REDIS_PASSWORD
               valueFrom:
