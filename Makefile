@@ -5,6 +5,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST_ARGS ?= -n 3
 WITH_REDIS = PATH="$$PATH:$$(cd "$(VENV)" && pwd)/redis/bin"
+WITH_S3 = PATH="$$PATH:$$(cd "$(VENV)" && pwd)/redis/bin:$$PWD/build/seaweedfs/bin"
 LOWEST := build/lowest
 UV = UV_SYSTEM_CERTS=true $(LOWEST)/bin/uv --quiet
 LOWEST_PINS = $(UV) pip compile --python $(LOWEST) --resolution lowest-direct pyproject.toml
@@ -15,7 +16,7 @@ override FOLDER := $(value FOLDER)
 override QUESTION := $(value QUESTION)
 export FOLDER QUESTION
 
-.PHONY: demo test test-live record test-lowest simulate chaos bench docs lint check check-deploy pins
+.PHONY: demo test test-s3 test-live record test-lowest simulate chaos bench docs lint check check-deploy pins
 
 ## Answer a question on a local cluster: make demo [FOLDER=notes] [QUESTION="..."]
 demo: $(VENV)/.installed
@@ -25,6 +26,12 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	@.ci/get-redis "$(VENV)/redis"
 	$(WITH_REDIS) $(BIN)/python -m pytest $(PYTEST_ARGS)
+
+## Keep blobs in a real S3-compatible server, on loopback. The first run downloads it into build/seaweedfs.
+test-s3: $(VENV)/.installed-dev
+	@.ci/get-redis "$(VENV)/redis"
+	@.ci/get-seaweedfs build/seaweedfs
+	$(WITH_S3) $(BIN)/python -m pytest tests/integration/blobs/test_s3.py $(ARGS)
 
 ## Run agents on a real model and real MCP servers, on loopback. The first run downloads them into build/live.
 test-live: $(VENV)/.installed-dev
@@ -63,7 +70,8 @@ chaos: $(VENV)/.installed
 ## Measure Orchestrator beside its peers, on a quiet machine: make bench [PARTS="celery streams"]
 bench: $(VENV)/.installed-bench
 	@.ci/get-redis "$(VENV)/redis"
-	$(WITH_REDIS) $(BIN)/python -m benchmarks $(PARTS)
+	@$(if $(filter blobs,$(or $(PARTS),blobs)),.ci/get-seaweedfs build/seaweedfs)
+	$(WITH_S3) $(BIN)/python -m benchmarks $(PARTS)
 
 ## Build the manual in build/site. A broken link, anchor or API reference fails it, and so does an unlisted page.
 docs: $(VENV)/.installed-docs

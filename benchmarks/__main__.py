@@ -10,6 +10,7 @@ from pathlib import Path
 
 from . import (
     agent_turns,
+    blobs,
     fairness,
     listing,
     redis_cost,
@@ -30,7 +31,7 @@ PARTS = {
         *(steps.celery, steps.temporal, steps.events, steps.in_process, streams.streams, startup.startup),
         *(agent_turns.agent_turns, tenfold.tenfold),
         *(slots.async_nodes, slots.distance, slots.streaming_agents),
-        *(redis_cost.redis_cost, replicas.replicas, fairness.fairness, listing.listing),
+        *(redis_cost.redis_cost, replicas.replicas, fairness.fairness, listing.listing, blobs.blobs),
         *(scale.workers, scale.growth, scale.storage, scale.capacity, scale.idle, scale.soak),
     )
 }

@@ -11,6 +11,8 @@ from support.cluster import Cluster
 from orchestrator import Client, FileStore
 from orchestrator.store.blobs.access import TenantBlobs
 
+collect_ignore = ["test_s3.py"]  # `make test-s3` names that file.
+
 
 @pytest.fixture(scope="package")
 def probe_folder(tmp_path_factory):
