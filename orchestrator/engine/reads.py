@@ -110,7 +110,9 @@ class StoreReads(StoredValues):
     ) -> None:
         self._fetcher = _Fetcher(store, lease)
         prefix, writer = prefix_of(lease.run.id), ("transition", lease.run.id, str(lease.run.version))
-        self.tenant_blobs = locator and TenantBlobs(locator, prefix, self._fetcher.waiting_for_blob, writer)
+        self.tenant_blobs = (
+            TenantBlobs(locator, prefix, self._fetcher.waiting_for_blob, writer) if locator else None
+        )
         super().__init__(self._fetcher, cache, owner, self.tenant_blobs)
         self._raw.update(lease.values)
         self._store, self._lease, self._run_id, self._deadline = store, lease, lease.run.id, deadline
