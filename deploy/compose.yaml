@@ -18,9 +18,9 @@ x-process: &process
     ORCHESTRATOR_APP: ${APP:?set it to the module in APP_FOLDER that has your graphs}
     ORCHESTRATOR_REDIS_URL: redis://:${REDIS_PASSWORD:?set it to a long hexadecimal secret}@redis:6379/0
     # Where large values go, such as s3://bucket/prefix. Without it they stay in Redis, within its limits.
-    ORCHESTRATOR_BLOB_URL: ${BLOB_URL:-}
-    AWS_ACCESS_KEY_ID: ${BLOB_ACCESS_KEY_ID:-}
-    AWS_SECRET_ACCESS_KEY: ${BLOB_SECRET_ACCESS_KEY:-}
+    ORCHESTRATOR_BLOB_URL: "${BLOB_URL:-}"
+    AWS_ACCESS_KEY_ID: "${BLOB_ACCESS_KEY_ID:-}"
+    AWS_SECRET_ACCESS_KEY: "${BLOB_SECRET_ACCESS_KEY:-}"
   depends_on:
     redis:
       condition: service_healthy
