@@ -30,6 +30,7 @@ from .errors import (
     StreamClosed,
     StreamRetracted,
     ThreadBusy,
+    ThreadPruned,
     UnencodableValue,
     UnknownGraph,
     UnknownInterrupt,
@@ -54,7 +55,7 @@ from .graph.runnable import Runnable
 from .graph.state_graph import StateGraph
 from .graph.workflow import Workflow
 from .protocol.messages import Waiting
-from .protocol.summaries import ErrorInfo, RunSummary
+from .protocol.summaries import ErrorInfo, Progress, RunSummary
 from .protocol.usage import RunUsage, Usage
 from .streams.stream import Stream, StreamWriter
 from .values.codec import register_type
@@ -66,7 +67,7 @@ if TYPE_CHECKING:
     from .client.client import AsyncClient, Client
     from .client.runs import AsyncRun, AsyncThread, Run, Thread
     from .client.schedules import AsyncScheduleHandle, ScheduleHandle
-    from .client.views import Checkpoint, Event, Interrupt, ScheduleSummary
+    from .client.views import Checkpoint, Event, FailedItem, Interrupt, ScheduleSummary
     from .protocol.records import Status
     from .protocol.schedules import Schedule
     from .store.file import FileStore
@@ -80,7 +81,9 @@ else:
     _DEFERRED = {
         **dict.fromkeys(["AsyncClient", "Client"], ".client.client"),
         **dict.fromkeys(["AsyncRun", "AsyncThread", "Run", "Thread"], ".client.runs"),
-        **dict.fromkeys(["Checkpoint", "Event", "Interrupt", "ScheduleSummary"], ".client.views"),
+        **dict.fromkeys(
+            ["Checkpoint", "Event", "FailedItem", "Interrupt", "ScheduleSummary"], ".client.views"
+        ),
         **dict.fromkeys(["AsyncScheduleHandle", "ScheduleHandle"], ".client.schedules"),
         "Schedule": ".protocol.schedules",
         "FileStore": ".store.file",
@@ -121,6 +124,7 @@ __all__ = [
     "Each",
     "ErrorInfo",
     "Event",
+    "FailedItem",
     "Failure",
     "FileStore",
     "Graph",
@@ -144,6 +148,7 @@ __all__ = [
     "NotPaused",
     "OrchestratorError",
     "Passthrough",
+    "Progress",
     "Replace",
     "Resource",
     "Retry",
@@ -173,6 +178,7 @@ __all__ = [
     "StreamWriter",
     "Thread",
     "ThreadBusy",
+    "ThreadPruned",
     "UnencodableValue",
     "UnknownGraph",
     "UnknownInterrupt",

@@ -102,6 +102,10 @@ class ThreadBusy(OrchestratorError):
     """The handle of the turn that holds the thread."""
 
 
+class ThreadPruned(OrchestratorError):
+    """The call needs a turn's state, which `Thread.prune` has freed. The run is unchanged."""
+
+
 class IncompatibleGraph(OrchestratorError):
     """The deployed graph lacks something that the run still needs. The run is unchanged."""
 

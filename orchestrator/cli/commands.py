@@ -77,7 +77,9 @@ def _build() -> typer.Typer:
 
     of_runs = _group("Look at and steer runs.")
     of_runs.command("list")(listing.list_runs)
-    for command in (showing.show, showing.watch, steering.resume, steering.signal, steering.fork):
+    for command in (showing.show, showing.watch, showing.failures):
+        of_runs.command()(command)
+    for command in (steering.resume, steering.signal, steering.fork):
         of_runs.command()(command)
     for command in (bulk.cancel, bulk.retry, bulk.delete):
         of_runs.command()(command)
@@ -92,8 +94,9 @@ def _build() -> typer.Typer:
         of_schedules.command()(command)
     root.add_typer(of_schedules, name="schedules", no_args_is_help=False)
 
-    of_threads = _group("List and delete threads.")
+    of_threads = _group("List, prune and delete threads.")
     of_threads.command("list")(threads.list_threads)
+    of_threads.command()(threads.prune)
     of_threads.command()(threads.delete)
     root.add_typer(of_threads, name="threads")
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import asdict
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
+
+import typer
 
 from .. import ErrorInfo, Run, RunSummary, RunUsage
-from ..errors import RunCancelled, RunFailed, UnknownRun
+from ..errors import RunCancelled, RunFailed, ThreadPruned, UnknownRun
 from ..process.connect import open_store
 from ..process.log_output import without_passwords
 from ..process.settings import Settings
@@ -18,8 +20,8 @@ from ..store.roles import Store
 from . import timeline
 from .connecting import connect, find_run
 from .options import CONNECTION, Json, Limit, RunId, RunTenant, with_settings
-from .output import as_json, counted, moment, one_line, say, say_json
-from .summaries import describe_error, error_fields, interrupt_fields, run_fields
+from .output import as_json, complain, counted, moment, one_line, say, say_json
+from .summaries import describe_error, describe_progress, error_fields, interrupt_fields, run_fields
 from .watching import follow_run
 
 
@@ -74,6 +76,8 @@ def show(
         say(one_line(line))
     if "result" in outcome:
         say(f"Result: {as_json(outcome['result'])}")
+    elif "pruned" in outcome:
+        say("The result is gone, because the thread was pruned.")
     elif outcome:
         say(f"{outcome['error']['type']}: {outcome['error']['message']}")
 
@@ -85,12 +89,44 @@ def watch(settings: Settings, run_id: RunId, tenant: RunTenant = None, json: Jso
         follow_run(find_run(client, run_id, tenant), json)
 
 
+@with_settings(*CONNECTION)
+def failures(
+    settings: Settings,
+    run_id: RunId,
+    after: Annotated[int, typer.Option(min=0, metavar="NUMBER", help="Only those after this failure.")] = 0,
+    tenant: RunTenant = None,
+    limit: Limit = 100,
+    json: Json = False,
+) -> None:
+    """Show the items whose failures a run has collected, with their tracebacks."""
+    with connect(settings) as client:
+        found = find_run(client, run_id, tenant).failures(limit=limit + 1, after=after)
+    shown = found[:limit]
+    if json:
+        names = "number", "node", "index", "outer_indexes", "item"
+        say_json(
+            [{n: getattr(each, n) for n in names} | {"error": error_fields(each.error)} for each in shown]
+        )
+        return
+    for each in shown:
+        place = "".join(f"[{index}]" for index in (*each.outer_indexes, each.index))
+        say(one_line(f"{each.number}. {each.node}{place}: {as_json(each.item):.200}"))
+        for line in [describe_error(each.error), *without_passwords(each.error.traceback).splitlines()]:
+            say(f"    {one_line(line)}")
+    if not found:
+        say("There are no failed items.")
+    elif len(found) > limit:
+        complain(f"There are more. Add: --after {shown[-1].number}")
+
+
 def _heading(run: RunSummary) -> Iterator[str]:
     thread = "" if run.thread is None else f", thread {run.thread}"
     yield f"Run {run.id} of {run.graph}{thread}: {run.status}, created {moment(run.created)}"
     labels = ", ".join(f"{key}={value}" for key, value in run.labels.items())
     facts = {"Tenant": run.tenant, "Labels": labels, "Priority": run.priority, "Parent": run.parent}
     yield from (f"{name}: {value}" for name, value in facts.items() if value)
+    if run.progress:
+        yield f"Items: {describe_progress(run.progress)}"
 
 
 def _describe_usage(model: str, used: RunUsage) -> str:
@@ -124,6 +160,8 @@ def _describe_child(parent: RunRecord, child: _Child) -> str:
 def _outcome(run: Run[Any]) -> dict[str, Any]:
     try:
         return {"result": run.result(timeout=0)}
+    except ThreadPruned:
+        return {"pruned": True}
     except (RunFailed, RunCancelled) as error:
         message = without_passwords(str(error))
         return {"error": {"type": type(error).__name__, "node": error.node, "message": message}}

@@ -57,16 +57,21 @@ def signal(
 def fork(
     settings: Settings,
     run_id: RunId,
-    step: Annotated[int, typer.Argument(help="The step to carry on from.")],
+    step: Annotated[int | None, typer.Argument(help="The step to carry on from.")] = None,
+    failed: Annotated[
+        bool, typer.Option("--failed", help="Run the failed items again, and reuse the others.")
+    ] = False,
     state: State = None,
     tenant: RunTenant = None,
     follow: Follow = False,
     json: Json = False,
 ) -> None:
-    """Start a new run from one of a run's steps, and print its id."""
+    """Start a new run from one of a run's steps, or for its failed items, and print its id."""
+    if failed == (step is not None):
+        raise typer.BadParameter("Give either a STEP or --failed.")
     options = _state(state)
     with connect(settings) as client:
-        report(find_run(client, run_id, tenant).fork(step, **options), follow, json, new=True)
+        report(find_run(client, run_id, tenant).fork(step, failed=failed, **options), follow, json, new=True)
 
 
 def _state(argument: str | None) -> dict[str, Any]:

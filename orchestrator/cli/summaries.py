@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
-from .. import ErrorInfo, Interrupt, RunSummary, Waiting
+from .. import ErrorInfo, Interrupt, Progress, RunSummary, Waiting
 from ..process.log_output import without_passwords
 from .output import duration, moment, say_table
 
@@ -18,7 +18,10 @@ def run_fields(run: RunSummary) -> dict[str, Any]:
 
 
 def error_fields(error: ErrorInfo | None) -> dict[str, Any] | None:
-    return None if error is None else asdict(error) | {"message": without_passwords(error.message)}
+    if error is None:
+        return None
+    fields = {"type": error.type, "message": without_passwords(error.message), "node": error.node}
+    return fields | ({"traceback": without_passwords(error.traceback)} if error.traceback else {})
 
 
 def interrupt_fields(interrupt: Interrupt) -> dict[str, Any]:
@@ -34,7 +37,14 @@ def _row(run: RunSummary) -> list[str | None]:
     detail = describe_error(run.error) if run.error else None
     if run.waiting:
         detail = f"waits for {describe_wait(run.waiting[0])}{', and more' if run.waiting[1:] else ''}"
+    if run.progress:
+        detail = "; ".join(filter(None, [f"items: {describe_progress(run.progress)}", detail]))
     return [run.id, run.graph, run.status, moment(run.created), took, run.thread, run.tenant, detail]
+
+
+def describe_progress(progress: Progress) -> str:
+    failed = f", {progress.failed:,} failed" if progress.failed else ""
+    return f"{progress.succeeded + progress.failed:,} of {progress.total:,} finished{failed}"
 
 
 def describe_error(error: ErrorInfo) -> str:

@@ -93,6 +93,12 @@ class _EachBars:
         if event.kind.startswith("scope_") and event.data:
             if event.kind == "scope_started":
                 self._grow(node, event.data["items"])
+            if (
+                node in self._bars
+            ):  # Neither a reused item nor a failed one has an event that says "finished".
+                self._progress.advance(
+                    self._bars[node], event.data.get("reused", 0) + event.data.get("failed", 0)
+                )
             return False
         if event.kind == "scope_started":
             self._of_subgraphs.add(node)

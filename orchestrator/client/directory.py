@@ -126,13 +126,22 @@ class ThreadHandle:
     def state(self) -> Any:
         store = self.session.store
         thread = store.thread(self._space, self.id)
-        if thread is None or thread.state is None:
-            return None
+        while thread and (version := thread.state):
+            try:
+                return self._decoded(version)
+            except UnreadableRecord:
+                # A prune may have replaced the version since it was named.
+                if (thread := store.thread(self._space, self.id)) and thread.state == version:
+                    raise
+        return None
+
+    def _decoded(self, version: str) -> Any:
+        store = self.session.store
         codec = self.session.codec(self._plan, self._space)
         values = StoredValues(
             lambda ids, _: store.thread_values(self._space, self.id, ids), blobs=codec.blobs
         )
-        return codec.decode(values.tree(thread.state)[ROOT_LAYER], lenient=True)
+        return codec.decode(values.tree(version)[ROOT_LAYER], lenient=True)
 
     def update(self, changes: Any, replace: bool) -> Routine[Any]:
         update: Literal["replace", "merge"] = "replace" if replace else "merge"

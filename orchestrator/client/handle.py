@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import secrets
-from collections.abc import Collection, Mapping
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -21,6 +21,7 @@ from ..errors import (
     RunConflict,
     StreamRetracted,
     UnencodableValue,
+    UnreadableRecord,
     error_from_json,
 )
 from ..execution.waits import check_signal_name
@@ -28,8 +29,11 @@ from ..graph.lookups import ROOT_LAYER
 from ..graph.plan import Plan
 from ..protocol.evaluation import Evaluator
 from ..protocol.events import EventRecord
+from ..protocol.expressions import value_ids
 from ..protocol.format import read, write
+from ..protocol.ids import ValueId
 from ..protocol.messages import InterruptRecord, Reply, Request, Summary
+from ..protocol.pruning import refuse_if_pruned
 from ..protocol.records import RunRecord, Status
 from ..protocol.scopes import HistoryEntry
 from ..protocol.summaries import stored_summary
@@ -105,9 +109,20 @@ class Handle:
                 known = f"steps {min(states)} to {max(states)}" if states else "no step yet"
                 raise RunConflict(f"Run {self.id!r} has no step {step!r}. Its history has {known}.")
             version = states[step]
-        return (
-            None if version is None else self._decode(self.session.values(self.id).tree(version)[ROOT_LAYER])
-        )
+        if version is None:
+            return None
+        with self._noticing_prune(version):
+            return self._decode(self.session.values(self.id).tree(version)[ROOT_LAYER])
+
+    @contextmanager
+    def _noticing_prune(self, *needed: ValueId) -> Iterator[None]:
+        """Say so if a value is missing because of a prune. By default the run's last state is needed."""
+        try:
+            yield
+        except UnreadableRecord:
+            versions = needed or [stored_summary(self.record()).state]
+            refuse_if_pruned(self.id, versions, partial(self._store.sizes, self.id))
+            raise
 
     def _history(self) -> list[HistoryEntry]:
         return [read(HistoryEntry, text, skip_unknown=True) for text in self._store.history(self.id)]
@@ -152,7 +167,8 @@ class Handle:
         assert summary.result
         values = self.session.values(self.id)
         try:
-            return self._decode(Evaluator(values, self.plan).whole(summary.result))
+            with self._noticing_prune(*value_ids(summary.result)):
+                return self._decode(Evaluator(values, self.plan).whole(summary.result))
         except IncompatibleGraph as error:
             raise ConcatError(
                 f"Joining the chunks of run {self.id!r} needs their classes. "
@@ -182,7 +198,11 @@ class Handle:
             )
 
         follower = Follower(self.session, self.id, self.plan)
-        return (follower.output_events if output else follower.events)(after, wanted)
+        return self._following((follower.output_events if output else follower.events)(after, wanted))
+
+    def _following(self, routine: Routine[RunRecord]) -> Routine[RunRecord]:
+        with self._noticing_prune():
+            return (yield from routine)
 
     def chunks(self) -> Routine[None]:
         """Yield the result's chunks. Void chunks are skipped, unless some of them were already yielded."""
@@ -214,7 +234,7 @@ class Handle:
 
         while True:
             try:
-                run = yield from follower.output(cursor, give)
+                run = yield from self._following(follower.output(cursor, give))
             except StreamRetracted as error:
                 error.run = self.session.wrap(self)
                 raise
@@ -268,12 +288,19 @@ class Handle:
             raise InvalidInput(f"pause takes a number of seconds, 0 or more, not {seconds!r:.80}.")
         yield from self.request(Request("pause", seconds=seconds))
 
-    def fork(self, step: int, state: Any, run_id: str | None) -> Routine[Any]:
+    def fork(self, step: int | None, state: Any, run_id: str | None, failed: bool) -> Routine[Any]:
         target = chosen_id(new_run_id() if run_id is None else run_id, prefix_of(self.id))
         given = self._encode_state(state)
-        if type(step) is not int:
-            raise TypeError(f"fork takes the number of a step in history(), not {step!r:.80}.")
-        yield from self.request(Request("fork", target=target, step=step, state=given))
+        if failed and step is not None:
+            raise TypeError("fork takes a step or failed=True, not both.")
+        if not failed and type(step) is not int:
+            raise TypeError(
+                f"fork takes the number of a step in history(), or failed=True, not {step!r:.80}."
+            )
+        with self._noticing_prune():
+            yield from self.request(
+                Request("fork", target=target, step=step or 0, state=given, failed=bool(failed))
+            )
         return self.session.wrap(Handle(self.session, target, self.plan).of("", None))
 
     def _encode_state(self, state: Any) -> list[Tree]:

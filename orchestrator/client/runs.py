@@ -11,11 +11,12 @@ from ..protocol.summaries import WEBHOOK_GRAPH, RunSummary, summarize
 from ..protocol.usage import RunUsage
 from ..streams.routines import Routine, at_once, run_async, run_sync, stream_of
 from ..streams.stream import Stream
-from . import cancelling
+from . import cancelling, pruning
 from .directory import RunFilters, ThreadHandle, runs
+from .failures import failures
 from .handle import UNSET, Handle
 from .session import Session
-from .views import Checkpoint, Event, Interrupt
+from .views import Checkpoint, Event, FailedItem, Interrupt
 
 T = TypeVar("T")
 Out = TypeVar("Out")
@@ -104,6 +105,13 @@ class Run(_Run[Out]):
         """The finished steps of the run's top graph, oldest first."""
         return self._handle.history()
 
+    def failures(self, *, limit: int | None = 100, after: int | None = None) -> list[FailedItem]:
+        """The items whose failures the run has collected, oldest first, each with its error and traceback.
+
+        A `limit` of None lists them all. For the next page, pass the last one's `number` as `after`.
+        """
+        return failures(self._handle, limit, after)
+
     def interrupts(self) -> list[Interrupt]:
         """The run's open interrupts."""
         return self._handle.interrupts()
@@ -157,9 +165,16 @@ class Run(_Run[Out]):
         run_sync(self._handle.request(Request("retry")))
         return self
 
-    def fork(self, step: int, state: Any = UNSET, *, run_id: str | None = None) -> Run[Out]:
-        """Start a new, independent run from after a step of `history`, optionally with another state."""
-        return cast(Run[Out], run_sync(self._handle.fork(step, state, run_id)))
+    def fork(
+        self, step: int | None = None, state: Any = UNSET, *, run_id: str | None = None, failed: bool = False
+    ) -> Run[Out]:
+        """Start a new, independent run from after a step of `history`, optionally with another state.
+
+        With `failed` in place of a step, it starts before the first `Each` that collected a failure, and
+        reuses the results of the items that succeeded. That raises `RunConflict` unless this run has ended
+        and has a failed item.
+        """
+        return cast(Run[Out], run_sync(self._handle.fork(step, state, run_id, failed)))
 
     def delete(self, *, force: bool = False) -> None:
         """Remove a finished run. Its thread keeps its state.
@@ -209,6 +224,10 @@ class AsyncRun(_Run[Out]):
         """The finished steps of the run's top graph, oldest first."""
         return await self._finish(at_once(self._handle.history))
 
+    async def failures(self, *, limit: int | None = 100, after: int | None = None) -> list[FailedItem]:
+        """The items whose failures the run has collected, oldest first. See `Run.failures`."""
+        return await self._finish(at_once(lambda: failures(self._handle, limit, after)))
+
     async def interrupts(self) -> list[Interrupt]:
         """The run's open interrupts."""
         return await self._finish(at_once(self._handle.interrupts))
@@ -251,9 +270,11 @@ class AsyncRun(_Run[Out]):
         await self._finish(self._handle.request(Request("retry")))
         return self
 
-    async def fork(self, step: int, state: Any = UNSET, *, run_id: str | None = None) -> AsyncRun[Out]:
-        """Start a new, independent run from after a step of `history`, optionally with another state."""
-        return cast(AsyncRun[Out], await self._finish(self._handle.fork(step, state, run_id)))
+    async def fork(
+        self, step: int | None = None, state: Any = UNSET, *, run_id: str | None = None, failed: bool = False
+    ) -> AsyncRun[Out]:
+        """Start a new, independent run from after a step, or for the failed items. See `Run.fork`."""
+        return cast(AsyncRun[Out], await self._finish(self._handle.fork(step, state, run_id, failed)))
 
     async def delete(self, *, force: bool = False) -> None:
         """Remove a finished run or, with `force`, any run. See `Run.delete`."""
@@ -299,6 +320,14 @@ class Thread(_Thread):
         """The forks of the thread's turns, and their forks, newest first. Each has a copy of the state."""
         return self._handle.forks(limit)
 
+    def prune(self, keep: int = 0) -> int:
+        """Free the versions of the state that neither the current one nor the latest `keep` turns need.
+
+        Returns how many were freed. Like `update`, it takes a turn of its own. The earlier turns keep their
+        events and usage, and raise `ThreadPruned` when their state is needed.
+        """
+        return run_sync(pruning.prune(self._handle, keep))
+
     def delete(self, *, forks: bool = False) -> None:
         """Remove the thread, its state and its turns. Raises `ThreadBusy` while a turn holds it.
 
@@ -325,6 +354,10 @@ class AsyncThread(_Thread):
     async def forks(self, limit: int | None = 100) -> list[RunSummary]:
         """The forks of the thread's turns, and their forks, newest first."""
         return await off_loop(self._handle.session, lambda: self._handle.forks(limit))
+
+    async def prune(self, keep: int = 0) -> int:
+        """Free the old versions of the state, and return how many. See `Thread.prune`."""
+        return await run_async(pruning.prune(self._handle, keep), self._handle.session.spawn)
 
     async def delete(self, *, forks: bool = False) -> None:
         """Remove the thread, its state and its turns, and perhaps its forks. See `Thread.delete`."""

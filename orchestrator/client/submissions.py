@@ -16,7 +16,7 @@ from ..protocol.attributes import MAX_LABELS, MAX_PRIORITY, Attributes
 from ..protocol.durations import Deadline, deadline_of
 from ..protocol.expressions import Inline, Stored, ValueExpr, is_inline
 from ..protocol.ids import ValueId
-from ..protocol.messages import RunSpec
+from ..protocol.messages import RunSpec, UpdateKind
 from ..protocol.options import INLINE_OPTIONS_BYTES
 from ..protocol.records import Submission, Value
 from ..protocol.summaries import WEBHOOK_GRAPH
@@ -89,7 +89,7 @@ def prepare(
     input: Any,
     uid: str,
     given: SubmitOptions,
-    update: Literal["merge", "replace"] | None = None,
+    update: UpdateKind | None = None,
     blobs_of: Callable[[str], Blobs | None] = lambda _: None,
 ) -> tuple[RunSpec, Submission]:
     """Check and encode what a run is submitted with. The submission's text is left to be made of the spec."""

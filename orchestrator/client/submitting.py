@@ -5,7 +5,7 @@ from __future__ import annotations
 import secrets
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, Unpack
+from typing import Any, Unpack
 
 from ..errors import RunConflict, ThreadBusy, UnknownGraph
 from ..execution import tracing
@@ -13,7 +13,7 @@ from ..graph.plan import Plan
 from ..process.webhooks import check_allowed
 from ..protocol.attributes import Attributes
 from ..protocol.format import write
-from ..protocol.messages import Request
+from ..protocol.messages import Request, UpdateKind
 from ..protocol.summaries import WEBHOOK_GRAPH
 from ..store.blobs.access import value_texts
 from .handle import Handle
@@ -26,7 +26,7 @@ def submit(
     name: str,
     plan: Plan | None,
     input: Any,
-    update: Literal["merge", "replace"] | None = None,
+    update: UpdateKind | None = None,
     chunks_only: bool = False,
     /,
     **given: Unpack[SubmitOptions],

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from ..protocol.summaries import ErrorInfo
+
 EVENT_KINDS = (
     *(f"run_{verb}" for verb in ("started", "paused", "resumed", "succeeded", "failed", "cancelled")),
     *("node_started", "node_finished", "node_failed", "chunk", "progress"),
@@ -70,6 +72,24 @@ class Checkpoint:
     """The keys of the nodes that ran."""
     next: list[str]
     """The keys of the nodes that they triggered."""
+
+
+@dataclass(frozen=True, slots=True)
+class FailedItem:
+    """An item whose failure an `Each` has collected."""
+
+    number: int
+    """Its place among the run's failures, from 1. Pass it to `failures(after=)` for the next page."""
+    node: str
+    """The path of the `Each`."""
+    index: int
+    """The item's index in its list."""
+    outer_indexes: list[int]
+    """The index of each item that the `Each` is inside, the outermost first."""
+    item: Any
+    """The item itself."""
+    error: ErrorInfo
+    """What was raised and at which node, with the traceback."""
 
 
 @dataclass(frozen=True, slots=True)

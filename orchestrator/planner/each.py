@@ -13,13 +13,13 @@ from ..limits import MAX_FAN_OUT
 from ..protocol.actions import AdvanceEach, StartItem
 from ..protocol.expressions import Inline, Stored, ValueExpr, value_ids
 from ..protocol.format import from_json, to_json
-from ..protocol.ids import ChildId, ValueId, item_id, name_in_parent, parent_of
+from ..protocol.ids import TOP_SCOPE, ChildId, ValueId, item_id, name_in_parent, parent_of
 from ..protocol.records import Value
-from ..protocol.scopes import Result, Scope
+from ..protocol.scopes import FailureRecord, Result, Scope, failure_name
 from ..values.blobs import is_packed
 from ..values.codec import Tree, dumps
 from ..values.trees import to_bytes
-from . import scopes, sizes, state
+from . import progress, saved_results, scopes, sizes, state
 from .references import by_reference, outermost
 from .transition import Transition
 
@@ -51,7 +51,10 @@ def read_items(transition: Transition, scope: Scope) -> None:
     large = scope.size > at_once and stored and transition.reads.sizes([stored])[0] > _LARGE_LIST_BYTES
     if large or (stored and is_packed(transition.reads.packed(stored))):
         _store_pages(transition, scope, items)
-    transition.log("scope_started", {"items": scope.size}, name, scope.step)
+    reused = saved_results.match(transition, scope, items)
+    progress.counts(transition, scope)
+    data = {"items": scope.size, "reused": reused} if reused else {"items": scope.size}
+    transition.log("scope_started", data, name, scope.step)
     transition.push(AdvanceEach(scope.id))
 
 
@@ -89,7 +92,9 @@ def advance(transition: Transition, scope: Scope) -> None:
 
 def start_item(transition: Transition, item: ChildId) -> None:
     scope = transition.scope(parent_of(item))
-    if scope is not None and scope.items:
+    if scope is not None and (saved := saved_results.result_of(transition, scope, item)):
+        scopes.deliver(transition, item, saved)
+    elif scope is not None and scope.items:
         input = _input_of(transition, scope, int(name_in_parent(item)))
         path = [*scope.path, _route(transition, scope, input)]
         child = scopes.Child(item, path, input, scope.state, scope.step)
@@ -103,8 +108,14 @@ def receive(transition: Transition, scope: Scope, index: str, result: Result) ->
     if output is not None and not isinstance(output, Inline | Stored):
         # The size of joined chunks, or of a part of a value, is known only once it has been worked out.
         output = sizes.put_joined(transition, by_reference(transition, output, scope.path), scope.path)
-    result = Result(output, result.state_before, result.state_after)
-    transition.set_record(f"item:{item_id(scope.id, index)}", result)
+    progress.counts(transition, scope).succeeded += 1
+    _finish_item(
+        transition, scope, item_id(scope.id, index), Result(output, result.state_before, result.state_after)
+    )
+
+
+def _finish_item(transition: Transition, scope: Scope, item: ChildId, result: Result) -> None:
+    transition.set_record(f"item:{item}", result)
     transition.unmeasured.setdefault(scope.id, []).append(result)
     scope.finished += 1
     transition.push(AdvanceEach(scope.id))
@@ -147,17 +158,31 @@ def collect_failure(transition: Transition, failed: ChildId, error: Orchestrator
         if scope and scope.kind == "each":
             each = _body(transition, scope)
             if each.collect_errors and (each.max_failures is None or scope.failures < each.max_failures):
-                raised = isinstance(error, NodeFailed) and error.type
-                kind, message = (
-                    (raised, vars(error)["message"]) if raised else (type(error).__name__, message_of(error))
-                )
-                failure = transition.plan.codec.encode(Failure(int(name_in_parent(item)), kind, message))
-                scopes.abandon(transition, item)
-                scope.failures += 1
-                scopes.deliver(transition, item, Result(transition.put(failure)))
+                _fail_item(transition, scope, item, error)
                 return True
         item = parent_of(item)
     return False
+
+
+def _fail_item(transition: Transition, scope: Scope, item: ChildId, error: OrchestratorError) -> None:
+    assert scope.items
+    index = int(name_in_parent(item))
+    value = _input_of(transition, scope, index) if scope.pages else scope.items
+    record = FailureRecord(item, scope.path, value, in_list=not scope.pages, node=error.node)
+    if isinstance(error, NodeFailed) and error.type:
+        record.type, record.message, record.traceback = error.type, vars(error)["message"], error.traceback
+    else:
+        record.type, record.message = type(error).__name__, message_of(error)
+    failure = transition.plan.codec.encode(Failure(index, record.type, record.message))
+    counts, top = progress.counts(transition, scope), transition.scope(TOP_SCOPE)
+    assert top
+    if counts.fork_step is None:
+        counts.fork_step = top.step if top.kind == "dag" else top.step - 1
+    counts.failed += 1
+    scope.failures += 1
+    transition.set_record(failure_name(counts.failed), record)
+    scopes.abandon(transition, item)
+    _finish_item(transition, scope, item, Result(transition.put(failure)))
 
 
 def result_names(scope: Scope) -> list[str]:
@@ -210,8 +235,9 @@ def _join(transition: Transition, scope: Scope) -> None:
         if result.state_before and result.state_after
     ]
     version = state.merged(transition, scope, scope.state, edits)
-    for name in (*names, f"scope:{scope.id}"):
-        transition.set_record(name, None)
-    transition.log("scope_finished", {"items": scope.size}, show_path(scope.path), scope.step)
+    saved_results.end(transition, scope)
+    transition.set_record(f"scope:{scope.id}", None)
+    data = {"items": scope.size, "failed": scope.failures} if scope.failures else {"items": scope.size}
+    transition.log("scope_finished", data, show_path(scope.path), scope.step)
     changed = None if version == scope.entry_state else version
     scopes.deliver(transition, scope.id, Result(joined, scope.entry_state, changed))

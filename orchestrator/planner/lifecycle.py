@@ -19,7 +19,7 @@ from ..protocol.scopes import Scope
 from ..values.blobs import BlobNeeded
 from ..values.codec import Tree
 from ..values.patches import diff
-from . import dag, endings, history, output, scopes, state, tasks
+from . import dag, endings, history, output, progress, scopes, state, tasks
 from .references import by_reference
 from .transition import GraphEvent, Transition
 
@@ -69,6 +69,8 @@ def begin(transition: Transition) -> None:
     _check_options(transition)
     if run.fork is not None:
         _continue_fork(transition, run.fork)
+    elif run.update == "compact":
+        _compact(transition)
     elif run.input is not None:
         enter_top_graph(transition, run.input)
     else:
@@ -165,6 +167,7 @@ def cancel(transition: Transition, why: str) -> None:
 
 
 def announce_ending(transition: Transition) -> None:
+    progress.count_unapplied(transition)
     endings.announce(transition.lease, transition.summary, transition.commit, transition.run_spec.trace)
 
 
@@ -204,6 +207,14 @@ def _check_options(transition: Transition) -> None:
                 f"node_options names {', '.join(map(repr, unknown))}, which the graph does not have. "
                 f"Its nodes are {', '.join(map(repr, sorted(paths)[:30]))}."
             )
+
+
+def _compact(transition: Transition) -> None:
+    """Store the thread's state whole, so that it rests on no earlier version. None of users' code runs."""
+    thread, version = transition.lease.thread, None
+    if thread and thread.state:
+        version = transition.put_state(transition.reads.packed(ValueId(thread.state)))
+    transition.push(Succeed(TOP_SCOPE, Inline(None), version))
 
 
 def _continue_fork(transition: Transition, scope: Scope) -> None:

@@ -20,9 +20,22 @@ from ..protocol.actions import ApplyOutcome
 from ..protocol.format import read, write
 from ..protocol.ids import INPUT_TASK, TOP_SCOPE, ChildId, InterruptId, TaskId
 from ..protocol.messages import InterruptRecord, Reply, Request, request_id_of
+from ..protocol.pruning import refuse_if_pruned
 from ..protocol.records import InboxMessage, Outgoing, Status, Timer
 from ..values.codec import Tree
-from . import deploys, history, interrupts, lifecycle, provisional, rewrite, stranding, tasks, waits
+from . import (
+    deploys,
+    history,
+    interrupts,
+    lifecycle,
+    progress,
+    provisional,
+    rewrite,
+    saved_results,
+    stranding,
+    tasks,
+    waits,
+)
 from .answers import check_answer
 from .transition import Transition
 
@@ -171,6 +184,7 @@ def _retry(transition: Transition, request: Request) -> None:
     transition.summary.error = transition.head.expires = None
     transition.summary.announced = False
     transition.commit.status = Status.PENDING if delayed else Status.RUNNING
+    progress.count_unapplied(transition)
     transition.log("run_resumed")
     # The store dropped the run's timers when it ended, and took it off the list of interrupted runs.
     if delayed:
@@ -200,7 +214,9 @@ def _retry(transition: Transition, request: Request) -> None:
 
 
 def _fork(transition: Transition, request: Request) -> None:
-    scope = history.top_scope_at(transition, request.step)
+    step = saved_results.fork_step(transition) if request.failed else request.step
+    scope = history.top_scope_at(transition, step)
+    refuse_if_pruned(transition.lease.run.id, rewrite.needed_by(scope), transition.reads.sizes)
     deploys.check_fork(transition, scope, keeps_state=not request.state)
     taken = RunConflict(f"There is a run {request.target!r} already. Give the fork another id.")
     fork = rewrite.fork(transition, request, scope)

@@ -26,7 +26,7 @@ from ..values.codec import Tree
 from ..values.merge import refuse_unknown_fields
 from ..values.patches import Patch, diff
 from ..values.trees import TAG, digest, has_keys, same
-from . import each, state, tasks
+from . import each, saved_results, state, tasks
 from .transition import Transition
 
 Rewrite = Callable[[Tree], Tree]
@@ -95,6 +95,8 @@ def rewrite_run(transition: Transition, rewrite: Rewrite, *, by_user: bool) -> N
         _rename_versions(scope, renamed.__getitem__, by_user)
         if scope.kind == "dag":
             scope.rewritten, scope.epoch = True, scope.epoch + 1
+        elif scope.matches:
+            scope.rewritten = True
     for spec in specs:
         if spec.state and (spec.interrupt or by_user or not spec.attempt_id):
             spec.state = renamed[spec.state]
@@ -148,11 +150,19 @@ def fork(transition: Transition, request: Request, scope: Scope) -> Submission:
         node.output = node.output and expressions.renamed(node.output, copied)
     options = copied(stored) if (stored := transition.run_spec.stored_options) else None
     spec = replace(transition.run_spec, uid=uid, input=None, update=None, fork=scope, stored_options=options)
-    text = write(Request("submit", spec=replace(spec, delay=None, start=None)))
+    saved = saved_results.copy(transition, uid, values) if request.failed else None
+    text = write(Request("submit", spec=replace(spec, delay=None, start=None, saved=saved)))
     run = transition.lease.run
     thread = run.attributes.forked_from if run.thread is None else [space_of(run.id, run.graph), run.thread]
     attributes = replace(run.attributes, parent=run.id, forked_from=thread, then=None, webhook=None)
     return Submission(request.target, run.graph, uid, text, values, attributes=attributes)
+
+
+def needed_by(scope: Scope) -> list[ValueId]:
+    """The versions of the state and the other values that a fork from this scope copies."""
+    sent = [each for inputs in scope.ready.values() for each in inputs.values()]
+    sent += [node.output for node in scope.done.values()]
+    return [*_versions(scope, True), *(name for each in sent if each for name in expressions.value_ids(each))]
 
 
 def _rewritten_nodes(scope: Scope, by_user: bool) -> list[NodeRecord]:

@@ -14,7 +14,19 @@ from ..protocol.ids import TOP_SCOPE, ChildId, ScopeId, TaskId, ValueId, item_id
 from ..protocol.messages import TaskSpec
 from ..protocol.scopes import NodeRecord, Result, Scope
 from ..values.codec import Tree
-from . import buckets, dag, edges, interrupts, pregel, provisional, state, tasks, waits
+from . import (
+    buckets,
+    dag,
+    edges,
+    interrupts,
+    pregel,
+    progress,
+    provisional,
+    saved_results,
+    state,
+    tasks,
+    waits,
+)
 from .transition import GraphEvent, Transition
 
 
@@ -135,8 +147,9 @@ def abandon(transition: Transition, child: ChildId) -> None:
     transition.fetch([f"scope:{inner}" for inner in children])
     for inner in children:
         abandon(transition, inner)
-    for item in items:
-        transition.set_record(f"item:{item}", None)
+    if scope.size:
+        progress.counts(transition, scope).total -= scope.size - scope.finished
+        saved_results.end(transition, scope)
     _remove(transition, scope)
 
 

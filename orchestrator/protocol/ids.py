@@ -52,6 +52,11 @@ def name_in_parent(child: ChildId) -> str:
     return tail.partition(":")[2] or tail
 
 
+def indexes_of(child: ChildId) -> list[int]:
+    """The index of each item that the child is or is inside, the outermost first."""
+    return [int(part) for part in child.split("/") if part.isdecimal()]
+
+
 def interrupt_id(uid: str, task: TaskId, ordinal: int) -> InterruptId:
     """The id of a task's interrupt, from the run's `uid` and the interrupt's `ordinal`."""
     return InterruptId(digest(uid, task, ordinal))

@@ -14,6 +14,8 @@ from .scopes import Scope
 ErrorJson = dict[str, Any]
 """An error, as `errors.error_to_json` writes it."""
 
+UpdateKind = Literal["merge", "replace", "compact"]
+
 
 @dataclass(frozen=True)
 class RunSpec:
@@ -32,8 +34,10 @@ class RunSpec:
     """If the options are large, the value that holds `[options, node_options]` in place of those fields."""
     max_steps: int | None = None
     timeout: float | None = None
-    update: Literal["merge", "replace"] | None = None
-    """Set for `Thread.update`: no node runs, and the input is a change to the thread's state."""
+    update: UpdateKind | None = None
+    """Set for `Thread.update`: no node runs, and the input is a change to the thread's state.
+
+    "compact" is for `Thread.prune`: the state is stored whole, and unchanged."""
     fork: Scope | None = None
     """Set for a fork that has not begun: the top scope to start from."""
     trace: dict[str, str] = field(default_factory=dict)
@@ -46,6 +50,8 @@ class RunSpec:
     """The run is a delayed turn, and joins its thread with `if_busy="cancel"`."""
     follows: bool = False
     """The run was started by `then=`, so its input is a `RunSummary` as plain JSON."""
+    saved: ValueId | None = None
+    """Set for a fork of failed items: the value that lists its tables of saved results."""
 
 
 WaitKind = Literal["question", "sleep", "signal"]
@@ -112,7 +118,7 @@ class InterruptRecord:
 class EntrySpec:
     """The fields of `RunSpec` that `protocol.entry` needs."""
 
-    update: Literal["merge", "replace"] | None = None
+    update: UpdateKind | None = None
     follows: bool = False
 
 
@@ -265,6 +271,8 @@ class Request:
     by: str | None = None
     """Who gave the answers, as the client states it."""
     signal_id: str | None = None
+    failed: bool = False
+    """The fork is of the failed items, and has no `step`."""
 
 
 @dataclass
@@ -288,6 +296,19 @@ class Waiting:
 
 
 @dataclass
+class ItemCounts:
+    """Over all of a run's `Each` scopes."""
+
+    total: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    unapplied: int = 0
+    """In a run that has ended, the items that succeeded too late for their `Each` to receive the result."""
+    fork_step: int | None = None
+    """The last step that the top graph had finished at the first failure."""
+
+
+@dataclass
 class Summary:
     """What a client needs to know about a run, without the graph's code."""
 
@@ -302,6 +323,7 @@ class Summary:
     """The oldest few of the run's waits."""
     announced: bool = False
     """The run's `then` and `webhook` have been started for its latest ending."""
+    items: ItemCounts | None = None
 
 
 def request_id_of(text: str) -> str | None:

@@ -21,6 +21,9 @@ DEFAULT_BLOB_GRACE_SECONDS = 24 * 3600.0
 MAX_LEASE_MESSAGES = 500
 """The most inbox messages that one lease carries."""
 
+QUIET_LEASES = 0.2
+"""A quiet report wakes a run that has had no commit for this part of a lease."""
+
 TAKEOVER_SEQ = 2**30
 """A report numbered from here on may follow a gap: it comes from a process that took over another's claim."""
 
@@ -148,7 +151,9 @@ class TaskStart:
     started: str | None
     """The log entry that claiming the task appends."""
     group: str | None = None
-    """Tasks whose results are needed together. Of their `quiet` reports, only the last wakes the run."""
+    """Tasks whose results are needed together. Of their `quiet` reports, only the last wakes the run.
+
+    See also `QUIET_LEASES`."""
     urgent: bool = False
     """Dispatched at once, whatever the window holds, and ahead of the queue's backlog."""
     limits: Sequence[LimitSpec] = ()

@@ -97,7 +97,9 @@ class Scope:
     edits: EditIndex | None = None
     """DAG: kept from the first join whose paths had parted long before."""
     rewritten: bool = False
-    """DAG: the state was replaced, so the next history entry must repeat `done` with its new versions."""
+    """DAG: the state was replaced, so the next history entry must repeat `done` with its new versions.
+
+    In an `Each` that has `matches`: the state has changed since they were made."""
     counted_from: int = 0
     """`max_steps` counts the steps after this one."""
     interrupts_after: list[str] = stored_as("stops", [])
@@ -119,10 +121,45 @@ class Scope:
     output_bytes: int = 0
     """The size of the finished items' outputs. `edit_bytes` is the size of their changes to the state."""
     edit_bytes: int = 0
+    counted: bool = False
+    """The items are in `Summary.items`. Only an `Each` that format 1 began has items that are not."""
+    matches: str | None = None
+    """In a fork of failed items, the start of the ids of the values that pair items with saved results."""
 
     def child(self, key: str) -> ChildId:
         """The id of the node `key`, as it runs in the current step."""
         return ChildId(f"{self.id}/{0 if self.kind == 'dag' else self.step}:{key}")
+
+
+@dataclass
+class FailureRecord:
+    """A failure that an `Each` has collected. Stored as "failure:NUMBER", where the first is 1."""
+
+    item: ChildId
+    path: list[str]
+    """Where the `Each` is in the plan."""
+    value: ValueExpr
+    """The item or, if `in_list`, the list that the item is in."""
+    in_list: bool = False
+    type: str = ""
+    message: str = ""
+    traceback: str = ""
+    node: str | None = None
+
+
+def failure_name(number: int) -> str:
+    return f"failure:{number}"
+
+
+@dataclass
+class SavedResult:
+    """What an item gave in an earlier run, for a fork that does not run the item again."""
+
+    output: ValueExpr | None = None
+    edit: ValueId | None = None
+    """The value that holds the item's change to the state, as a patch."""
+    state_digest: str = ""
+    """Of the state that the change was made to."""
 
 
 @dataclass

@@ -17,7 +17,7 @@ WEBHOOK_GRAPH = "orchestrator:webhook"
 
 @dataclass(frozen=True, slots=True)
 class ErrorInfo:
-    """Why a run failed or was cancelled."""
+    """Why a run failed or was cancelled, or why an item failed."""
 
     type: str
     """The name of the exception's class. If a node raised, this is the node's own exception."""
@@ -25,6 +25,20 @@ class ErrorInfo:
     """The exception's text."""
     node: str | None = None
     """The path of the node at which it happened, if that is known."""
+    traceback: str = ""
+    """The exception's traceback, in `run.failures()`. It is empty in a `RunSummary`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """How far the items of a run have come, over every `Each` that the run has begun."""
+
+    total: int
+    """How many items there are. An item that was dropped before it finished does not count."""
+    succeeded: int
+    """How many have a result, including those whose result a fork has reused."""
+    failed: int
+    """How many failures were collected. An item that fails the whole run is the run's `error` instead."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +71,8 @@ class RunSummary:
     """Why the run failed or was cancelled."""
     waiting: list[Waiting] = field(default_factory=list, hash=False)
     """The delay, sleeps and signals that the run waits for. Of more than 10, these are the oldest."""
+    progress: Progress | None = None
+    """The counts of the run's items, or None if it has begun no `Each`."""
 
 
 BUILT_IN.append(RunSummary)
@@ -67,6 +83,7 @@ def summarize(run: RunRecord) -> RunSummary:
     with suppress(UnreadableRecord):
         stored = stored_summary(run)
     own, failed = run.attributes, run.status in (Status.FAILED, Status.CANCELLED)
+    items = stored.items if stored else None
     return RunSummary(
         run.id,
         run.graph,
@@ -81,6 +98,7 @@ def summarize(run: RunRecord) -> RunSummary:
         parent=own.parent,
         error=_info(stored.error) if failed and stored and stored.error else None,
         waiting=stored.waiting if stored and not run.status.finished else [],
+        progress=Progress(items.total, items.succeeded + items.unapplied, items.failed) if items else None,
     )
 
 

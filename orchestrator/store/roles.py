@@ -109,6 +109,9 @@ class RunReader(StoreBase, Protocol):
     def thread_values(self, space: str, thread: str, ids: Sequence[str]) -> dict[str, Value]:
         """Like `values`, for a thread whose runs may be gone."""
 
+    def thread_bases(self, space: str, thread: str) -> dict[str, str | None]:
+        """The id of each of a thread's values, with the id of its base."""
+
     def sizes(self, run_id: str, ids: Sequence[str]) -> list[int]:
         """About how many bytes each value takes, without its base. 0 if there is no such value."""
 
@@ -169,6 +172,12 @@ class Submitter(StoreBase, Protocol):
         """Remove a thread, its values and its runs. False, changing nothing, while a turn holds it.
 
         The thread goes last, so a call that is cut short leaves it whole, with fewer of its oldest runs.
+        """
+
+    def delete_thread_values(self, space: str, thread: str, ids: Sequence[str], successor: str) -> int:
+        """Remove values in this order, and give how many there were. It works when the store is full.
+
+        It stops if the thread lacks the value `successor`, which makes them needless, as after a failover.
         """
 
     def delete_attached(self, prefix: str) -> None:

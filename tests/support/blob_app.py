@@ -3,6 +3,7 @@
 import os
 import resource
 import signal
+from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 import numpy as np
@@ -158,3 +159,38 @@ def slowly(count: int):
 
 
 slow = Chain(int, bytes).append(slowly).compile(name="slow")
+
+
+@dataclass
+class Chat:
+    messages: list[str] = field(default_factory=list)
+    attachment: bytes = b""
+
+
+def count_messages(state: Chat) -> None:
+    if state.messages[-1] == "wait":
+        probe.record("waiting")
+        probe.wait("go")
+    state.messages.append(str(len(state.messages)))
+
+
+def chatting():
+    graph = StateGraph(Chat)
+    graph.add_node("count", count_messages)
+    graph.add_edge(START, "count")
+    graph.add_edge("count", END)
+    return graph.compile(name="chat")
+
+
+chat = chatting()
+
+
+def double_item(item: bytes) -> bytes:
+    if probe.record(f"item {item[0]}") == item[0] == 1:
+        raise ValueError("not yet")
+    return item * 2
+
+
+doubled_items = (
+    Chain(list[bytes], list).append(Each(double_item, on_error="collect")).compile("doubled_items")
+)

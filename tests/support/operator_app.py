@@ -1,9 +1,15 @@
 """An app that waits, fails and has a schedule, for the tests of the commands."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from orchestrator import Chain, Context, Each, Limit, Schedule
+
+
+@dataclass
+class Notes:
+    text: str = ""
 
 
 def work(order: Any, ctx: Context) -> Any:
@@ -22,6 +28,8 @@ def work(order: Any, ctx: Context) -> Any:
 
 job = Chain(Any, Any).append(work, key="work").compile(name="job")
 jobs = Chain(list, list).append(Each(work), key="all").compile(name="jobs")
+batch = Chain(list, list).append(Each(work, on_error="collect"), key="all").compile(name="batch")
+notes = Chain(Any, Any, state=Notes).append(lambda _: 1, key="one").compile(name="notes")
 notify = Chain(dict, str).append(lambda summary: summary["status"]).compile(name="notify")
 chat = Chain(Any, Any).append(lambda _: 1, key="one").append(lambda _: 2, key="two").compile(name="chat")
 hourly = Limit("provider", rate=1, per=3600, per_tenant=True)

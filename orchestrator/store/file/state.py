@@ -176,7 +176,10 @@ class FileState(StoreState):
             return Write(name, None)
         self._entities[name] = entity
         at = self._positions.get(name)
-        if at and at.format != format:
+        frees_values = any(
+            table == "values" and row is None for table, _, row in self._unsaved.get(entity, ())
+        )
+        if at and (at.format != format or frees_values):
             at = None
         # A file of another size has a torn tail, or was changed by something other than a store.
         if at and at.end <= 2 * at.base + SLACK and at.end == self._folder.size(name):

@@ -146,6 +146,10 @@ class MemoryStore(ForkAware):
                 runs.forget(state, state.runs[run_id])
             return True
 
+    def delete_thread_values(self, space: str, thread: str, ids: Sequence[str], successor: str) -> int:
+        with self._state as state:
+            return threads.delete_values(state, state.thread(space, thread), ids, successor)
+
     def delete_attached(self, prefix: str) -> None:
         """Only Redis has any."""
 
@@ -204,6 +208,11 @@ class MemoryStore(ForkAware):
     def thread_values(self, space: str, thread: str, ids: Sequence[str]) -> dict[str, Value]:
         with self._state as state:
             return threads.read_values(None, state.thread(space, thread), ids)
+
+    def thread_bases(self, space: str, thread: str) -> dict[str, str | None]:
+        with self._state as state:
+            found = state.thread(space, thread)
+            return {name: value.base for name, value in found.values.items()} if found else {}
 
     def sizes(self, run_id: str, ids: Sequence[str]) -> list[int]:
         found = self.values(run_id, ids)

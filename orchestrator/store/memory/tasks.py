@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ...protocol.records import Claim, Dispatch, LogEntry, MessageKind, TaskStart
+from ...protocol.records import QUIET_LEASES, Claim, Dispatch, LogEntry, MessageKind, TaskStart
 from . import limits
 from .inbox import add_message, wake
 from .rows import MessageRow, RunEntity, TaskRow
@@ -147,6 +147,7 @@ def reported(
     else:
         state.put(run, "tasks", task_id, task._replace(reports=seq))
     if message is not None:
+        quiet = quiet and state.now - run.head.updated < state.lease_seconds * QUIET_LEASES
         add_message(
             state, run, MessageRow("text", message, task_id, task.started_version, task.token), quiet=quiet
         )

@@ -90,6 +90,15 @@ def write_values(state: StoreState, run: RunEntity, values: Mapping[str, Value])
         state.put(thread if thread and value_id.startswith(THREAD_VALUE) else run, "values", value_id, value)
 
 
+def delete_values(state: StoreState, thread: ThreadEntity | None, ids: Sequence[str], successor: str) -> int:
+    if thread is None or successor not in thread.values:
+        return 0
+    before = len(thread.values)
+    for value_id in ids:
+        state.put(thread, "values", value_id, None)
+    return before - len(thread.values)
+
+
 def read_values(
     run: RunEntity | None, thread: ThreadEntity | None, ids: Sequence[str], known: Collection[str] = ()
 ) -> dict[str, Value]:

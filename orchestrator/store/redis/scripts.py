@@ -14,7 +14,7 @@ from importlib.resources import files
 from typing import NamedTuple, get_args
 
 from ...protocol.format import FORMAT, OLDEST_FORMAT
-from ...protocol.records import MAX_TOTALS, TAKEOVER_SEQ, THREAD_VALUE, MessageKind
+from ...protocol.records import MAX_TOTALS, QUIET_LEASES, TAKEOVER_SEQ, THREAD_VALUE, MessageKind
 from ...protocol.usage import MODEL_COUNTER
 from ..fair_line import OVERDUE_TURN
 from .keys import KINDS
@@ -25,6 +25,7 @@ _CONSTANTS = {
     "OLDEST_FORMAT": OLDEST_FORMAT,
     "THREAD_VALUE": THREAD_VALUE,
     "TAKEOVER_SEQ": TAKEOVER_SEQ,
+    "QUIET_LEASES": QUIET_LEASES,
     "MAX_TOTALS": MAX_TOTALS,
     "MODEL_COUNTER": MODEL_COUNTER,
     "OVERDUE_TURN": OVERDUE_TURN,

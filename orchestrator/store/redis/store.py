@@ -199,6 +199,10 @@ class RedisStore(ForkAware):
             pass
         return bool(reply)
 
+    def delete_thread_values(self, space: str, thread: str, ids: Sequence[str], successor: str) -> int:
+        delete = partial(self._call, "delete_thread_values", space, thread, successor)
+        return sum(delete(*counted(page)) for page in pages.paged(ids))
+
     def delete_attached(self, prefix: str) -> None:
         while self._call("delete_attached", prefix):
             pass
@@ -268,6 +272,14 @@ class RedisStore(ForkAware):
         return pages.read_values(
             lambda page: self._call("read_thread_values", space, thread, *counted(page)), ids
         )
+
+    def thread_bases(self, space: str, thread: str) -> dict[str, str | None]:
+        found: dict[str, str | None] = {}
+        cursor = "0"
+        while cursor is not None:
+            cursor, page = self._call("read_thread_bases", space, thread, cursor)
+            found.update(page)
+        return found
 
     def sizes(self, run_id: str, ids: Sequence[str]) -> list[int]:
         read = partial(self._call_on, run_id, "read_sizes")

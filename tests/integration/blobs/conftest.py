@@ -8,7 +8,7 @@ from support import blob_app, probe
 from support.backend import graphs_of
 from support.cluster import Cluster
 
-from orchestrator import Client, FileStore
+from orchestrator import Client, FileStore, MemoryStore
 from orchestrator.store.blobs.access import TenantBlobs
 
 collect_ignore = ["test_s3.py"]  # `make test-s3` names that file.
@@ -41,9 +41,12 @@ def blob_cluster(redis_url, probe_folder, tmp_path_factory):
 @pytest.fixture(params=["local", "cluster"])
 def fleet(request, tmp_path, monkeypatch, namespace):
     """`submit` is for a tenant of the test's own, and `files` lists that tenant's blobs."""
-    if request.param == "local":
+    if request.param != "cluster":
         monkeypatch.setattr(TenantBlobs, "read", blob_app.noting_read)
-        folder, store = tmp_path / "blobs", FileStore(tmp_path / "store")
+        folder, store = (
+            tmp_path / "blobs",
+            FileStore(tmp_path / "store") if request.param == "local" else MemoryStore(),
+        )
         options = {"blob_url": folder.as_uri(), "blob_threshold": blob_app.THRESHOLD}
         client = Client.local(*graphs_of(blob_app), store=store, **options)
     else:

@@ -15,6 +15,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+import rich.progress
 import typer
 from support.cluster import Cluster, clean_environment, wait_until
 from support.commands import COMMAND, announced_url, error_of, in_process, terminal
@@ -22,7 +23,7 @@ from support.receiver import SECRET, receiving
 from support.redis_store import opened
 
 from orchestrator import AsyncRun, Client, Status, StoreUnavailable
-from orchestrator.cli import batches, erasing
+from orchestrator.cli import batches, erasing, watching
 from orchestrator.cli.output import moment
 from orchestrator.cli.process_group import ORCHESTRATOR
 from orchestrator.cli.times import read_delay, read_duration, read_past
@@ -417,6 +418,36 @@ def test_a_thread_is_listed_and_deleted_with_its_forks(cli, client, tenant):
     assert [run.id for run in client.runs(tenant=tenant)] == [fork.id]
     assert_is_text(cli("threads", "delete", "chat", HOSTILE, *own, "--forks"))
     assert client.runs(tenant=tenant) == client.threads("chat", tenant=tenant) == []
+
+
+def test_a_batch_shows_its_counts_and_failures_and_is_finished_by_a_fork(cli, client, tenant, tmp_path):
+    late = tmp_path / "late"
+    run = ended(client.submit("batch", [*range(58), {"read": str(late)}, {"fail": HOSTILE}], tenant=tenant))
+    assert "60 of 60 finished, 2 failed" in cli("runs", "list", "--tenant", tenant).stdout
+    assert "Items: 60 of 60 finished, 2 failed" in cli("runs", "show", run.id).stdout
+    assert_is_text(shown := cli("runs", "failures", run.id))
+    assert "all[58]" in shown.stdout and "in work" in shown.stdout
+    assert "--after 1" in cli("runs", "failures", run.id, "--limit", 1).stderr
+    late.write_text("here")
+    assert "STEP or --failed" in cli("runs", "fork", run.id).stderr
+    fork = ended(client.run(json_of(cli("runs", "fork", run.id, "--failed", "--json"))["id"]))
+    [failure] = json_of(cli("runs", "failures", fork.id, "--json"))
+    assert (failure["item"], fork.result()[58]) == ({"fail": HOSTILE}, "here")
+    for watched in (run, fork):
+        bars = watching._EachBars(progress := rich.progress.Progress())
+        for event in watched.events():
+            bars.count(event)
+        assert [(bar.completed, bar.total) for bar in progress.tasks] == [(60, 60)]
+
+
+def test_a_thread_is_pruned(cli, client, tenant):
+    own, thread = ("--tenant", tenant), client.thread("notes", HOSTILE, tenant=tenant)
+    thread.update({"text": "a"})
+    [old] = thread.runs()
+    assert "has no thread" in error_of(cli("threads", "prune", "notes", HOSTILE))
+    assert json_of(cli("threads", "prune", "notes", HOSTILE, *own, "--keep", 1, "--json"))["freed"] == 0
+    assert_is_text(done := cli("threads", "prune", "notes", HOSTILE, *own))
+    assert "Freed 2 versions" in done.stdout and "was pruned" in cli("runs", "show", old.id).stdout
 
 
 def test_erase_asks_first_on_a_terminal(cli, client, fleet, tenant, monkeypatch, capsys):

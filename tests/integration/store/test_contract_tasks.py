@@ -215,6 +215,16 @@ def test_quiet_results_wake_the_run_with_the_last_of_their_group(bench):
     assert bench.drain()[0] == {"r": ["result b", "result a", "result c"]}
 
 
+def test_a_quiet_result_wakes_a_run_that_has_had_no_commit_for_a_fifth_of_a_lease(open_bench):
+    bench = open_bench(lease_seconds=2)
+    bench.begin(*(bench.task(task_id, group="x") for task_id in "abc"))
+    bench.reach(bench.now() + 0.41)
+    bench.finish(bench.claim("a"), quiet=True)
+    assert bench.drain()[0] == {"r": ["result a"]}
+    bench.finish(bench.claim("b"), quiet=True)
+    assert bench.offered() is None
+
+
 def test_a_loud_result_wakes_the_run_whatever_its_group(bench):
     bench.begin(*(bench.task(task_id, group="x") for task_id in "abc"))
     bench.finish(bench.claim("a"), quiet=True)

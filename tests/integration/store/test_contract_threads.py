@@ -167,3 +167,15 @@ def test_any_string_names_a_thread_of_one_graph_and_they_list_in_order(bench):
     assert store.threads("g", limit=2) == ["", "../../t"]
     assert store.threads("g", after="", limit=2) == ["../../t", "T"]
     assert store.threads("g", after="b", limit=1) == ["t"]
+
+
+def test_a_threads_values_are_listed_and_are_deleted_only_beside_their_successor(bench):
+    bases = {f"~{number}": f"~{number - 1}" if number else None for number in range(1200)}
+    bench.submit(
+        thread="t", values={"own": Value("1"), **{name: Value("[]", base) for name, base in bases.items()}}
+    )
+    store, (*old, last) = bench.store, bases
+    assert (store.thread_bases("g", "t"), store.thread_bases("g", "other")) == (bases, {})
+    assert store.delete_thread_values("g", "t", old, "~lost") == 0
+    assert [store.delete_thread_values("g", "t", old, last) for _ in range(2)] == [1199, 0]
+    assert store.thread_bases("g", "t") == {last: "~1198"}

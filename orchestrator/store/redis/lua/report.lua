@@ -43,7 +43,8 @@ append_log(run, task.worker, take_list())
 take_values(run)
 
 if message then store_message(run, 'text', message, task) end
-local must_wake = run.suspended or (message and not quiet)
+-- Even a quiet result wakes a run that has had no commit for a while, so that its counts of items keep up.
+local must_wake = run.suspended or (message and (not quiet or now - run.updated >= LEASE * QUIET_LEASES))
 if must_wake or (last_of_group and call('EXISTS', key('news', run.id)) == 1) then wake(run) end
 reopen_limits()
 return 1
