@@ -165,7 +165,9 @@ local function dispatch(run, commit)
         last_commit[#last_commit + 1] = id
       end
     end
-    if not sent and #ids == PAGE then commit.again = '1' end
+    if not sent and #ids == PAGE and call('EXISTS', key('lane', run.id, lane)) == 1 then
+      commit.again = '1'
+    end
   end
   set(run, 'last_commit', row(last_commit))
   return dispatches
