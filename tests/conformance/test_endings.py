@@ -127,6 +127,11 @@ def test_a_delivery_that_failed_is_seen_and_can_be_retried(backend, receiver):
     assert its_run.retry().result(PATIENCE) == 200
     run.retry().result(PATIENCE)
     refused, repeated, later = wait_until(lambda: len(got := receiver.about(run)) == 3 and got)
-    assert refused.summary["error"] == {"type": "ValueError", "message": "out of stock", "node": "work"}
+    assert refused.summary["error"] == {
+        "type": "ValueError",
+        "message": "out of stock",
+        "node": "work",
+        "traceback": "",
+    }
     assert refused.headers["webhook-id"] == repeated.headers["webhook-id"] != later.headers["webhook-id"]
     assert later.summary["status"] == "succeeded"

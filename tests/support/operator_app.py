@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from orchestrator import Chain, Context, Each, Limit, Schedule
+from orchestrator import END, START, Chain, Context, Each, Limit, Schedule, StateGraph
 
 
 @dataclass
@@ -29,7 +29,11 @@ def work(order: Any, ctx: Context) -> Any:
 job = Chain(Any, Any).append(work, key="work").compile(name="job")
 jobs = Chain(list, list).append(Each(work), key="all").compile(name="jobs")
 batch = Chain(list, list).append(Each(work, on_error="collect"), key="all").compile(name="batch")
-notes = Chain(Any, Any, state=Notes).append(lambda _: 1, key="one").compile(name="notes")
+_notes = StateGraph(Notes)
+_notes.add_node("read", lambda state: None)
+_notes.add_edge(START, "read")
+_notes.add_edge("read", END)
+notes = _notes.compile(name="notes")
 notify = Chain(dict, str).append(lambda summary: summary["status"]).compile(name="notify")
 chat = Chain(Any, Any).append(lambda _: 1, key="one").append(lambda _: 2, key="two").compile(name="chat")
 hourly = Limit("provider", rate=1, per=3600, per_tenant=True)

@@ -206,7 +206,9 @@ def test_dev_prints_the_declared_schedules(tmp_path, receiver):
     with terminal(tmp_path, "dev", "-A", APP, *flags, f"--webhook-secret={SECRET}") as (process, output):
         announced_url(process, output)
         assert "Schedule yearly: job, 0 3 1 1 * (Europe/Oslo)" in output()
-        assert "Graphs:  job, jobs, notify, chat, limited\n" in output() and SECRET not in output()
+        assert (
+            "Graphs:  job, jobs, batch, notes, notify, chat, limited\n" in output() and SECRET not in output()
+        )
 
 
 @pytest.mark.parametrize(
