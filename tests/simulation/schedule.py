@@ -137,6 +137,23 @@ class Schedule:
         assert self._finish(run) == self.result
         assert self._retrying(run.state) == self.state
         self.events[run.id] = self._retrying(lambda: list(run.events()))
+        if self._count_failures(run):
+            self._fork_failed(run, self._handle(session, f"{run.id}-fork"))
+
+    def _count_failures(self, run):
+        counts = self._retrying(run.summary).progress or o.Progress(0, 0, 0)
+        assert counts.succeeded + counts.failed == counts.total, counts
+        assert len(self._retrying(partial(run.failures, limit=None))) == counts.failed
+        return counts.failed
+
+    def _fork_failed(self, run, fork):
+        """The same items fail again, so the fork ends as the run did."""
+        with suppress(o.RunConflict):  # An earlier try got through.
+            self._retrying(partial(run.fork, failed=True, run_id=fork.id))
+        self.streams[fork.id] = self.streams[run.id]
+        assert (self._finish(fork), self._retrying(fork.state)) == (self.result, self.state)
+        assert self._count_failures(fork)
+        self.fleet.tally["forks of failed items"] += 1
 
     def _finish(self, run):
         while True:

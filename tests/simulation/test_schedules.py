@@ -32,6 +32,10 @@ def test_the_promise_holds_when_nearly_every_commit_takes_pages(redis_url):
         assert play(range(50, 56), redis_url)["commits"]
 
 
+def test_counts_of_items_and_forks_of_failed_ones_are_right_through_faults():
+    assert play([92, 148, 156, 196])["forks of failed items"]
+
+
 def test_a_seed_decides_everything():
     assert play(range(3)) == play(range(3))
 
