@@ -68,3 +68,10 @@ def test_schedules_are_listed_by_id_and_fall_due_by_time(bench):
     assert [(each.id, each.due) for each in store.due_schedules(9)] == [("c", now - 9), ("b", now - 5)]
     assert [each.id for each in store.due_schedules(1)] == ["c"]
     assert [each.id for each in store.schedules(after="a", limit=2)] == ["b", "c"]
+
+
+def test_a_commit_of_several_pages_creates_a_run_that_has_thousands_of_values(bench):
+    values = {str(number): Value("1") for number in range(5000)}
+    bench.submit()
+    bench.commit(log=["entry"] * 501, outbox=[Outgoing(Submission("fork", "h", "digest", "input", values))])
+    assert bench.store.values("fork", list(values)) == values

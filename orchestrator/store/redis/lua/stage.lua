@@ -9,5 +9,8 @@ local staging, before = key('staging', take(), take()), tonumber(take())
 local lifetime = digits(LEASE / 1000 + 60000)
 if call('LLEN', staging) ~= before then return end
 if before > 0 then call('PEXPIRE', staging, lifetime) end
-call('RPUSH', staging, unpack(ARGV, taken + 1))
+-- `unpack` takes only a few thousand, and one fork in the outbox may have more values than that.
+for first = taken + 1, #ARGV, 4000 do
+  call('RPUSH', staging, unpack(ARGV, first, math.min(first + 3999, #ARGV)))
+end
 call('PEXPIRE', staging, lifetime)
