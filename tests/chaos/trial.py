@@ -5,8 +5,10 @@ import random
 import tempfile
 from collections import Counter
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
-from chaos import servers, waiting
+from chaos import blobs, servers, waiting
+from chaos.bulky_app import THRESHOLD
 from chaos.havoc import Havoc, Ledger, insist, until
 from chaos.hostile_app import DEEDS
 from chaos.mixed_app import GRAPHS
@@ -37,8 +39,10 @@ class Trial:
         with (
             servers.started(self._redis, self._rng) as server,
             tempfile.NamedTemporaryFile("r") as file,
+            tempfile.TemporaryDirectory() as folder,
             receiving() as self._receiver,
         ):
+            self._blobs = Path(folder)
             env = {"CHAOS_LEDGER": file.name, "CHAOS_FENCING": self._fencing}
             settings = {
                 "lease_seconds": self._lease,
@@ -46,8 +50,11 @@ class Trial:
                 "min_replicas": server.min_replicas,
                 "webhook_prefixes": self._receiver.prefix,
                 "webhook_secret": SECRET,
+                "blob_url": self._blobs.as_uri(),
+                "blob_threshold": THRESHOLD,
+                "blob_grace_seconds": blobs.GRACE_SECONDS,
             }
-            with Cluster("chaos.waiting_app", server.url, servers.NAMESPACE, env=env, **settings) as cluster:
+            with Cluster("chaos.bulky_app", server.url, servers.NAMESPACE, env=env, **settings) as cluster:
                 self._ledger = Ledger(file)
                 asyncio.run(self._play(cluster, Havoc(cluster, server, self._ledger, self._rng)))
 
@@ -68,6 +75,7 @@ class Trial:
                     tasks.create_task(self._check(number)).add_done_callback(lambda _: run_room.release())
                     if number % RUNS_PER_WAITING_RUN == 0:
                         tasks.create_task(self._check_waiting(number // RUNS_PER_WAITING_RUN))
+                        tasks.create_task(self._check_bulky(number // RUNS_PER_WAITING_RUN))
                     if (number + 1) % RUNS_PER_HOSTILE_RUN == 0:
                         graph, how = DEEDS[number // RUNS_PER_HOSTILE_RUN % len(DEEDS)]
                         for place, given in enumerate(["fine", how, "fine"]):
@@ -75,6 +83,8 @@ class Trial:
                 strike = self._strike(fault, f"run-{number}")
                 tasks.create_task(strike).add_done_callback(lambda _: fault_room.release())
         await self._check_ticks(cluster)
+        with self._noting("the blobs"):
+            await blobs.check_none_is_left(self._blobs, cluster.store, PATIENCE)
         for run_id, events in self._events.items():  # Only now has every frozen worker had its say.
             self.tally.update(event.kind for event in events)
             try:
@@ -110,6 +120,13 @@ class Trial:
                 run_id, events = await waiting.check_waiting_run(self._remote, self._receiver, number)
             self._events[run_id] = events
         self.tally["waiting runs"] += 1
+
+    async def _check_bulky(self, number):
+        with self._noting(f"bulky run {number}"):
+            async with asyncio.timeout(PATIENCE):
+                hits = await blobs.check_bulky_run(self._remote, number)
+            self.tally["cache hits"] += hits
+        self.tally["runs with blobs"] += 1
 
     async def _check_ticks(self, cluster):
         with self._noting("the schedule"):
