@@ -95,6 +95,9 @@ class RunReader(StoreBase, Protocol):
     def tagged(self, tag: str) -> Iterator[str]:
         """Like `run_ids`, for the runs that have a tag."""
 
+    def oldest_message(self, run_id: str) -> str | None:
+        """Until a coordinator has advanced the run, this is its `Submission.text`."""
+
     def reply(self, run_id: str, request_id: str) -> str | None:
         """The answer that a commit gave to a request."""
 

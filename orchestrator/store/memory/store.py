@@ -114,6 +114,11 @@ class MemoryStore(ForkAware):
                 inbox.add_message(state, run, MessageRow("text", text))
             return run is not None
 
+    def oldest_message(self, run_id: str) -> str | None:
+        with self._state as state:
+            run = state.run(run_id)
+            return run.news[run.head.cleared].text if run and run.news else None
+
     def reply(self, run_id: str, request_id: str) -> str | None:
         with self._state as state:
             return run.replies.get(request_id) if (run := state.run(run_id)) else None

@@ -175,6 +175,10 @@ class RedisStore(ForkAware):
     def post(self, run_id: str, request_id: str, text: str) -> bool:
         return bool(self._call_on(run_id, "post", request_id, text))
 
+    def oldest_message(self, run_id: str) -> str | None:
+        text: str | None = self._call_on(run_id, "read_oldest_message")
+        return text
+
     def reply(self, run_id: str, request_id: str) -> str | None:
         reply: str | None = self._read(run_id, "HGET", "replies", request_id)
         return reply

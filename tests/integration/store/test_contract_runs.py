@@ -28,6 +28,17 @@ def test_submit_creates_a_pending_run_with_its_values_and_wakes_it(bench):
     assert lease.now == pytest.approx(bench.now(), abs=60)
 
 
+def test_the_oldest_message_is_the_submission_until_a_commit_consumes_it(bench):
+    assert bench.store.oldest_message("r") is None
+    bench.submit(text=AWKWARD)
+    bench.store.post("r", "later", "request")
+    assert bench.store.oldest_message("r") == AWKWARD
+    bench.commit()
+    assert bench.store.oldest_message("r") is None
+    bench.store.post("r", "last", "another")
+    assert bench.store.oldest_message("r") == "another"
+
+
 def test_a_repeated_or_conflicting_submission_changes_nothing(bench):
     bench.submit()
     assert bench.submit().verdict == "repeated"
