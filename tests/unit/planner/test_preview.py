@@ -43,7 +43,7 @@ def mutable_parts(value, found):
 def test_a_preview_shares_nothing_mutable_with_the_real_transition():
     inner = sketch("S>a>b>E", a=spell, b=upper).compile()
     hand = ByHand(sketch("S>sub>c>E", sub=inner, c=upper).compile("previewed"), "xy", stream=True)
-    shared, wanted, make_preview = [], set(), pipelining._preview
+    shared, wanted, make_preview = [], set(), pipelining._fresh_preview
 
     def watched(transition, streams):
         preview = make_preview(transition, streams)
@@ -54,7 +54,7 @@ def test_a_preview_shares_nothing_mutable_with_the_real_transition():
         return preview
 
     assert hand.store.report(hand.claim("a"), 1, message=write(Outcome("opened")))
-    with patch.object(pipelining, "_preview", watched):
+    with patch.object(pipelining, "_fresh_preview", watched):
         hand.advance()
         assert hand.store.report(hand.claim("b"), 1, message=write(Outcome("opened")))
         hand.advance()
