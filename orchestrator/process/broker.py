@@ -1,11 +1,10 @@
-"""The Celery app, and the messages that tell workers about tasks.
+"""The Celery app, and the sending of the messages that tell workers about tasks.
 
 A message is a hint: it carries ids only, and may be lost or doubled. The store has the truth.
 """
 
 from __future__ import annotations
 
-import json
 import secrets
 import threading
 from collections.abc import Callable, Sequence
@@ -19,7 +18,7 @@ from kombu.exceptions import KombuError
 from redis import RedisError
 
 from ..errors import StoreUnavailable
-from ..graph.plan import DEFAULT_QUEUE, show_path
+from ..graph.plan import DEFAULT_QUEUE
 from ..protocol.records import Dispatch
 from ..protocol.tenants import prefix_of
 from ..store.redis.connection import reply_seconds
@@ -28,29 +27,19 @@ from ..store.redis.url import masked
 from .lanes import LaneMessage
 from .redis_transport import TRANSPORT, primary_option
 from .settings import Settings
+from .task_message import NORMAL, URGENT, sent_at, write_message
 
 T = TypeVar("T")
-
-TASK_NAME = "orchestrator.task"
 
 CONTROL_PATTERN, EVENTS_PATTERN = ":celery:/{db}.celery.pidbox", ":celery:/{db}.celeryev/*"
 """What a worker and Flower subscribe to, after the namespace. An ACL must name a pattern exactly."""
 
-# kombu keeps one list for each priority and serves the lowest number first. Only 0 has the queue's plain
-# name, which autoscalers watch, so 0 is for the backlog.
-_URGENT, _NORMAL = -1, 0
 _SEPARATOR = "\x06\x16"
-
-_compact = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def queue_key(namespace: str, queue: str, *, urgent: bool = False) -> str:
     """The list of a queue's messages that are in no `Lanes`. In cluster mode, put the namespace in braces."""
-    return f"{namespace}:celery:{queue}" + (f"{_SEPARATOR}{_URGENT}" if urgent else "")
-
-
-def run_id_of(message_id: str) -> str:
-    return message_id.rpartition(".")[0]
+    return f"{namespace}:celery:{queue}" + (f"{_SEPARATOR}{URGENT}" if urgent else "")
 
 
 class _Loader(AppLoader):  # type: ignore[misc]
@@ -82,7 +71,7 @@ class CeleryApp(Celery):  # type: ignore[misc]
                 **primary_option(self._primary),
                 "global_keyprefix": queue_key(settings.namespace, ""),
                 "ack_emulation": False,  # Leases do this job, and kombu's redelivery doubles long tasks.
-                "priority_steps": [_URGENT, _NORMAL],
+                "priority_steps": [URGENT, NORMAL],
                 "sep": _SEPARATOR,
                 "socket_timeout": patience,
                 # kombu replaces a silent connection after two or three of these.
@@ -125,12 +114,11 @@ class Broker:
         lists: dict[str, list[str]] = {}
         lanes: dict[str, list[LaneMessage]] = {}
         for dispatch in dispatches:
-            tag, tenant = secrets.token_hex(6), prefix_of(dispatch.run_id)
-            text = _message(dispatch, tag)
+            tenant, text = prefix_of(dispatch.run_id), write_message(dispatch)
             if dispatch.urgent:
-                lists.setdefault(f"{dispatch.queue}{_SEPARATOR}{_URGENT}", []).append(text)
+                lists.setdefault(f"{dispatch.queue}{_SEPARATOR}{URGENT}", []).append(text)
             elif tenant or dispatch.priority:
-                message = LaneMessage(tenant, dispatch.priority, dispatch.sent_at, tag, text)
+                message = LaneMessage(tenant, dispatch.priority, dispatch.sent_at, secrets.token_hex(6), text)
                 lanes.setdefault(dispatch.queue, []).append(message)
             else:
                 lists.setdefault(dispatch.queue, []).append(text)
@@ -157,7 +145,7 @@ class Broker:
             channel = producer.channel
             with channel.conn_or_acquire() as redis:
                 keys = [queue_key(channel.namespace, queue, urgent=urgent) for urgent in (True, False)]
-                times = [_sent_at(message) for key in keys if (message := redis.lindex(key, -1)) is not None]
+                times = [sent_at(message) for key in keys if (message := redis.lindex(key, -1)) is not None]
             if (in_lanes := channel.lanes.oldest(queue)) is not None:
                 channel.lanes.take(queue, 0)
                 times.append(in_lanes)
@@ -195,29 +183,3 @@ class Broker:
         connection, self._connection, self._producer = self._connection, None, None
         if connection is not None:
             connection.release()
-
-
-def _message(dispatch: Dispatch, tag: str) -> str:
-    """Celery's message protocol 2 in kombu's envelope, without optional fields: Redis writes each to disk."""
-    arguments = [dispatch.run_id, dispatch.task_id, dispatch.graph, dispatch.node, dispatch.step]
-    headers = {
-        "task": TASK_NAME,
-        "id": f"{dispatch.run_id}.{tag}",  # A revoke names only this id, and must lead to the run.
-        "shadow": f"{dispatch.graph}.{show_path(dispatch.node)}",
-        "argsrepr": f"run {dispatch.run_id}, step {dispatch.step}",
-        "sent_at": dispatch.sent_at,
-    }
-    properties: dict[str, Any] = {"delivery_tag": tag, "delivery_info": {"routing_key": dispatch.queue}}
-    if dispatch.urgent:
-        properties["priority"] = _URGENT
-    body = _compact([arguments, {}, None])
-    return _compact(
-        {"body": body, "content-type": "application/json", "headers": headers, "properties": properties}
-    )
-
-
-def _sent_at(message: bytes) -> float:
-    try:
-        return float(json.loads(message)["headers"]["sent_at"])
-    except (ValueError, KeyError, TypeError):
-        return 0  # A foreign message says nothing about when the messages behind it were sent.

@@ -13,9 +13,11 @@ import redis
 from kombu.transport import redis as kombu_redis
 from kombu.utils.json import loads
 
+from ..logs import log
 from ..store.redis.connection import connection_arguments, connection_class
 from ..store.redis.primary import Primary
 from .lanes import Lanes, tokens_key
+from .task_message import complete
 
 TRANSPORT = f"{__name__}:Transport"
 
@@ -92,8 +94,20 @@ class Channel(kombu_redis.Channel):  # type: ignore[misc]
         grown = 2 * self._batch_size if len(messages) >= self._asked else len(messages)
         self._batch_size = max(1, min(grown, MOST_MESSAGES))
         for message in messages[:room]:
-            self.connection._deliver(loads(message), queue)
+            self._deliver(message, queue)
         return True
+
+    def _deliver(self, text: bytes, queue: str) -> None:
+        try:
+            message = loads(text)
+            has_envelope = "delivery_tag" in message["properties"]
+        except (LookupError, TypeError, ValueError):
+            has_envelope = False
+        if has_envelope:
+            complete(message, queue)
+            self.connection._deliver(message, queue)
+        else:  # kombu would end the worker, and lose the rest of the batch.
+            log.warning("dropped a message that is not Celery's", queue=queue)
 
     def _read_pop(self) -> tuple[str, list[bytes]]:
         """The list, and the messages or tokens that the pending pop took from it."""

@@ -15,9 +15,9 @@ from celery.worker import consumer, control, state
 from .. import Client
 from ..errors import AlreadyFinished, InvalidId, OrchestratorError, UnknownRun
 from ..logs import log
-from ..process.broker import run_id_of
 from ..process.log_output import without_passwords
 from ..process.settings import Settings
+from ..process.task_message import run_id_of
 from ..streams import background
 
 EVENT_SECONDS = 0.25

@@ -14,9 +14,9 @@ from ..errors import NodeFailed, OrchestratorError
 from ..execution.runner import TaskRunner
 from ..execution.runtime import Runtime
 from ..graph.plan import Plan, Work
-from ..process.broker import TASK_NAME
 from ..process.connect import open_store
 from ..process.settings import Settings
+from ..process.task_message import TASK_NAME
 from ..protocol.records import Dispatch
 from ..store.blobs.location import Locator
 from ..store.roles import Store

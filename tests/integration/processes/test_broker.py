@@ -7,8 +7,9 @@ import redis
 from support.redis_server import RedisServer
 
 from orchestrator.errors import StoreUnavailable
-from orchestrator.process.broker import Broker, CeleryApp, queue_key, run_id_of
+from orchestrator.process.broker import Broker, CeleryApp, queue_key
 from orchestrator.process.settings import Settings
+from orchestrator.process.task_message import run_id_of
 from orchestrator.protocol.records import Dispatch
 
 
@@ -32,13 +33,39 @@ def drain(settings, queue="default"):
         return list(iter(lambda: connection.default_channel.basic_get(queue, no_ack=True), None))
 
 
+def take(settings, count):
+    """Take messages as a worker does."""
+    taken = []
+    with CeleryApp(settings).connection() as connection:
+        connection.default_channel.take_up_to(lambda: count - len(taken))
+        connection.default_channel.basic_consume("default", True, taken.append, "tag")
+        while len(taken) < count:
+            connection.drain_events(timeout=10)
+    return taken
+
+
 def test_a_message_names_the_node_and_carries_only_ids(broker, settings):
-    broker.send([dispatch()])
-    [message] = drain(settings)
+    broker.send([dispatch()] * 2)
+    message, double = take(settings, 2)
+    assert message.headers["id"] != double.headers["id"] and message.delivery_tag != double.delivery_tag
+    assert message.delivery_info["routing_key"] == "default"
     assert message.payload[0] == ["run.1:a", "t", "words", ["sub", "count", ""], 3]
     assert message.headers["shadow"] == "words.sub/count"
     assert message.headers["argsrepr"] == "run run.1:a, step 3"
     assert run_id_of(message.headers["id"]) == "run.1:a"
+
+
+def test_a_worker_drops_what_is_no_message_and_keeps_a_whole_message_as_it_is(broker, settings, redis_url):
+    headers = {"task": "orchestrator.task", "id": "run.0a", "shadow": "as sent"}
+    properties = {"delivery_tag": "0a", "delivery_info": {"routing_key": "default"}}
+    whole = json.dumps(
+        {"body": '[["run","t","g",["n"],1],{},null]', "headers": headers, "properties": properties}
+    )
+    with redis.from_url(redis_url) as client:
+        client.lpush(queue_key(settings.namespace, "default"), "hello", b"\xff", "[]", "{}", whole)
+    broker.send([dispatch()])
+    first, second = take(settings, 2)
+    assert (first.headers, second.headers["shadow"]) == (headers, "words.sub/count")
 
 
 def test_urgent_messages_go_ahead_of_the_backlog_in_order(broker, settings):

@@ -46,4 +46,4 @@ def test_a_step_takes_six_round_trips(cost, graph):
 def test_a_step_takes_few_commands_and_bytes(cost):
     assert cost("countdown", "total_commands_processed") <= 46
     assert cost("state_countdown", "total_commands_processed") <= 48
-    assert cost("countdown", "aof_current_size") <= 2560
+    assert cost("countdown", "aof_current_size") <= 2460

@@ -189,3 +189,16 @@ def test_a_coordinator_of_the_first_release_harms_no_schedule_tenant_or_waiting_
     assert [len(client.thread("waiting", "t", tenant=each).runs()) for each in (None, "a", "b")] == [1, 2, 1]
     assert_it_ticks_and_has_missed_none(cluster, "one")
     assert old.alive
+
+
+def test_a_worker_of_the_first_release_drops_todays_messages_and_harms_no_run(cluster, first_release):
+    command = [sys.executable, "-P", "-m", "orchestrator", "worker", "-A", "old_app"]
+    old = cluster.start("old", command, {"PYTHONPATH": first_release})
+    coordinator = cluster.add_coordinator()
+    wait_until(lambda: old.logs("worker ready") or not old.alive)
+    run = cluster.client().submit("waiting", 0).signal("news", "right")
+    wait_until(lambda: coordinator.logs("sending lost messages again"))
+    old.terminate()
+    assert old.wait() == 0 and {record["level"] for record in old.logs()} == {"info"}
+    cluster.add_worker()
+    assert run.result(PATIENCE) == "right"
