@@ -33,7 +33,7 @@ test-s3: $(VENV)/.installed-dev
 	@.ci/get-seaweedfs build/seaweedfs
 	$(WITH_S3) $(BIN)/python -m pytest tests/integration/blobs/test_s3.py $(ARGS)
 
-## Run agents on a real model and real MCP servers, on loopback. The first run downloads them into build/live.
+## Run agents and examples/ingestion.py on real models and MCP servers. The first run downloads them into build/live.
 test-live: $(VENV)/.installed-dev
 	@.ci/get-redis "$(VENV)/redis"
 	@PYTHON=$(PYTHON) tests/live/set-up build/live

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from contextlib import closing
+import warnings
 from typing import Annotated
 
 import typer
 
-from ..errors import OrchestratorError, UnknownGraph
-from ..process.connect import open_store
+from ..errors import ClusterWarning, OrchestratorError
 from ..process.settings import Settings
 from .connecting import connect, has_blobs
 from .inputs import FORMS, read_json
@@ -93,15 +92,14 @@ def clear(
     json: Json = False,
 ) -> None:
     """Remove cached results, so that their nodes run again."""
-    with closing(open_store(settings)) as store:
-        if graph is not None and graph not in store.graphs():
-            raise UnknownGraph(f"The cluster has no graph named {graph!r}. See `orchestrator graphs`.")
-    with connect(settings) as client:
-        client.clear_cache(graph, node, tenant=tenant)
+    with connect(settings) as client, warnings.catch_warnings(action="ignore", category=ClusterWarning):
+        found = client.clear_cache(graph, node, tenant=tenant)
     if json:
-        say_json({"graph": graph, "node": node, "tenant": tenant, "status": "cleared"})
-    else:
+        say_json({"graph": graph, "node": node, "tenant": tenant, "status": "cleared" if found else "empty"})
+    elif found:
         say("The cached results are removed.")
+    else:
+        say("No cached result matches." + (" Check the node's name." if node else ""))
 
 
 def _say_done(key: str, status: str, json: bool) -> None:

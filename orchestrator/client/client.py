@@ -18,7 +18,6 @@ from ..execution import caching
 from ..execution.memory import AsyncMemory, Memory, MemoryAccess
 from ..execution.runtime import Runtime
 from ..graph.compiled import CompiledGraph
-from ..graph.plan import show_path
 from ..graph.runnable import Runnable
 from ..process import webhooks
 from ..protocol.records import (
@@ -202,15 +201,12 @@ class _Client:
         plan = None if graph is None else session.plan(*name_of(graph))
         return Memory(session.store, prefix, lambda: MemoryAccess(codec_of(plan), session.blobs(prefix)))
 
-    def _clear_cache(self, graph: Any, node: str | None, tenant: str | None) -> None:
+    def _clear_cache(self, graph: Any, node: str | None, tenant: str | None) -> bool:
         if graph is None and node is not None:
             raise InvalidInput("A node belongs to a graph. Pass the graph as well.")
         name, plan = (None, None) if graph is None else name_of(graph)
-        if plan and node is not None and node not in (paths := [show_path(path) for path, _ in plan.walk()]):
-            raise InvalidInput(
-                f"The graph has no node {node!r}. Its nodes are {', '.join(map(repr, paths[:30]))}."
-            )
-        caching.clear(self._session.store, name, node, checked_tenant(tenant))
+        plan = self._session.plan(name, plan) if name else None
+        return caching.clear(self._session.store, name, plan, node, checked_tenant(tenant))
 
     def _handle(self, run_id: str, graph: Any, tenant: str | None) -> Handle:
         return Handle(self._session, checked_id(run_id, tenant), None if graph is None else name_of(graph)[1])
@@ -332,12 +328,12 @@ class Client(_Client):
         """
         return self._memory(tenant, graph)
 
-    def clear_cache(self, graph: Any = None, node: str | None = None, *, tenant: str | None = None) -> None:
+    def clear_cache(self, graph: Any = None, node: str | None = None, *, tenant: str | None = None) -> bool:
         """Remove cached results: all, or a graph's, or those of one of its nodes and the nodes inside that.
 
-        Without `tenant`, those of every tenant are removed.
+        Without `tenant`, those of every tenant are removed. Returns whether there were any.
         """
-        self._clear_cache(graph, node, tenant)
+        return self._clear_cache(graph, node, tenant)
 
     def erase(self, *, tenant: str) -> None:
         """Remove a tenant's runs, threads, schedules, memory, cached results, blobs and `RedisFiles`.
@@ -452,9 +448,9 @@ class AsyncClient(_Client):
 
     async def clear_cache(
         self, graph: Any = None, node: str | None = None, *, tenant: str | None = None
-    ) -> None:
+    ) -> bool:
         """Remove cached results, as `Client.clear_cache` does."""
-        await off_loop(self._session, lambda: self._clear_cache(graph, node, tenant))
+        return await off_loop(self._session, lambda: self._clear_cache(graph, node, tenant))
 
     async def erase(self, *, tenant: str) -> None:
         """Remove all of a tenant's data, as `Client.erase` does."""

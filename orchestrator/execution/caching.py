@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
+import inspect
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
-from ..errors import IncompatibleGraph, InvalidInput, UnreadableRecord
-from ..graph.plan import show_path
-from ..graph.policies import Cache, ttl_seconds
+from ..errors import ClusterWarning, IncompatibleGraph, InvalidInput, UnknownGraph, UnreadableRecord
+from ..graph.plan import Plan, show_path
+from ..graph.policies import ttl_seconds
 from ..protocol.tenants import prefix_of, scoped
 from ..store.roles import Store
 from ..values.blobs import without_suffixes
 from ..values.codec import Codec, Tree, loads
 from ..values.trees import to_bytes
 from .attempt import Attempt
+from .context import Context
 from .entries import put_entry
 from .resolved_node import ResolvedNode
 
@@ -25,28 +29,28 @@ CACHE = "cache"
 class CachedResult:
     """The place in the cache of one call. A result is kept as a list: of its chunks, or of its one value."""
 
-    def __init__(
-        self,
-        attempt: Attempt,
-        node: ResolvedNode,
-        cache: Cache,
-        codec: Codec,
-        input: Tree,
-        options: Mapping[str, Any],
-    ) -> None:
-        assert node.plan
+    def __init__(self, attempt: Attempt, node: ResolvedNode, codec: Codec, input: Tree, ctx: Context) -> None:
+        """Calls the cache's `key` function, if it has one."""
+        cache = node.cache
+        assert node.plan and cache
         self._attempt, self._node, self._cache, self._codec = attempt, node, cache, codec
-        given = input if cache.key is None else codec.encode_input(cache.key(codec.decode(input)))
-        settings = codec.using(None).encode_input(dict(sorted(options.items())))
-        text = to_bytes([cache.version, node.call.gives_stream, cache.key is None, given, settings]).decode()
-        digest = hashlib.sha256(without_suffixes(text).encode()).hexdigest()
+        given = input if cache.key is None else codec.encode_input(_call(cache.key, codec.decode(input), ctx))
+        ctx._unkeyed.clear()  # The key covers what its function has read.
+        call = [cache.version, node.call.gives_stream, cache.key is None, given]
         self._table = prefix_of(attempt.claim.run_id) + CACHE
-        self._key = f"{node.plan.name}/{show_path(attempt.spec.path)}//{digest}"
+        self._keys = [_key(node.plan, attempt, call)]
+        """Where the result goes if the call does not read its options, and then where if it does."""
+        if node.call.takes_ctx:
+            options = codec.using(None).encode_input(dict(sorted(ctx._read_options().items())))
+            self._keys.append(_key(node.plan, attempt, [*call, options]))
 
     def load(self) -> list[Any] | None:
         """None for a miss. A result that no longer fits the node's types, or has lost a blob, is one too."""
+        return next((parts for parts in map(self._load, self._keys) if parts is not None), None)
+
+    def _load(self, key: str) -> list[Any] | None:
         attempt, node = self._attempt, self._node
-        entry = attempt.retrying(lambda: attempt.store.entry(self._table, self._key))
+        entry = attempt.retrying(lambda: attempt.store.entry(self._table, key))
         if entry is None:
             return None
         try:
@@ -58,14 +62,43 @@ class CachedResult:
             return None
         return parts
 
-    def save(self, text: str) -> None:
+    def save(self, text: str, read_options: bool) -> None:
         ttl = None if self._cache.ttl is None else ttl_seconds(self._cache.ttl, ValueError)
-        attempt = self._attempt
-        put_entry(attempt.store, self._table, self._key, text, ttl, attempt.blobs, attempt)
+        attempt, key = self._attempt, self._keys[-1 if read_options else 0]
+        attempt.retrying(
+            lambda: put_entry(attempt.store, self._table, key, text, ttl, attempt.blobs, attempt)
+        )
 
 
-def clear(store: Store, graph: str | None, node: str | None, tenant: str | None) -> None:
+def _key(plan: Plan, attempt: Attempt, call: Tree) -> str:
+    digest = hashlib.sha256(without_suffixes(to_bytes(call).decode()).encode()).hexdigest()
+    return f"{plan.name}/{show_path(attempt.spec.path)}//{digest}"
+
+
+def _call(key: Callable[..., Any], input: Any, ctx: Context) -> Any:
+    takes_ctx = False
+    with suppress(ValueError):  # A built-in may have no signature.
+        takes_ctx = "ctx" in inspect.signature(key).parameters
+    return key(input, ctx=ctx) if takes_ctx else key(input)
+
+
+def clear(store: Store, graph: str | None, plan: Plan | None, node: str | None, tenant: str | None) -> bool:
+    """Whether there was a result to remove. A name that matches nothing raises or warns."""
+    if plan and node is not None and node not in (paths := [show_path(path) for path, _ in plan.walk()]):
+        raise InvalidInput(
+            f"The graph has no node {node!r}. Its nodes are {', '.join(map(repr, paths[:30]))}."
+        )
     prefix = "".join(f"{name}/" for name in (graph, node) if name is not None)
     tables = [table for table in store.tables() if table == prefix_of(table) + CACHE]
+    found = False
     for table in tables if tenant is None else [scoped(tenant, CACHE)]:
+        found = found or bool(store.entries(table, prefix, limit=1))
         store.clear_entries(table, prefix)
+    if found or plan or graph is None:
+        return found
+    if graph not in store.graphs():
+        raise UnknownGraph(f"There is no graph named {graph!r}. See `orchestrator graphs`.")
+    if node is not None:  # Only the graph's code knows its nodes.
+        message = f"The graph {graph!r} has no cached result of a node {node!r}. Check the node's name."
+        warnings.warn(message, ClusterWarning, stacklevel=4)
+    return False

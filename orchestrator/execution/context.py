@@ -117,30 +117,57 @@ class Context:
     def __init__(
         self, run_id: str, spec: TaskSpec, codec: Codec, runtime: Runtime, backend: ContextBackend
     ) -> None:
-        self.run_id = run_id
-        """The id of the run."""
-        self.thread = spec.thread
-        """The id of the run's thread, or None if the run is not a turn of a thread."""
         self.tenant = spec.tenant
         """The run's tenant, or None."""
-        self.labels = dict(spec.labels)
-        """The run's labels."""
-        self.tick = None if spec.tick is None else datetime.fromtimestamp(spec.tick, UTC)
-        """If a schedule started the run, the time for which it did, however late the run is."""
         self.node = show_path(spec.path)
         """The node's path, such as `sub/model`."""
-        self.step = spec.step
-        """The number of the step, in the node's own graph."""
-        self.attempt = spec.attempt - spec.extra_starts
-        """The number of this attempt, from 1. A retry, a crash or the end of a wait begins another.
-
-        A start that only pipelining brought about does not count here, though it does in the run's events.
-        """
+        self._run_id = run_id
+        self._unkeyed: list[str] = []
+        """What has been read that can differ between calls with one input, such as "labels"."""
         self._spec, self._codec, self._runtime, self._backend = spec, codec, runtime, backend
         self._answered: dict[int, Callable[..., Asked]] = {}
         self._resources: dict[Resource[Any], Any] = {}
         self._recorded: dict[frozenset[str], ValueId] = {}
         """For `TaskSpec.recorded`, the id of one record of `once` for each set of classes."""
+
+    def _noted(self, name: str, value: T) -> T:
+        """Every member that gives something about this run or task alone must pass it through here."""
+        self._unkeyed.append(name)
+        return value
+
+    @cached_property
+    def run_id(self) -> str:
+        """The id of the run."""
+        return self._noted("run_id", self._run_id)
+
+    @cached_property
+    def thread(self) -> str | None:
+        """The id of the run's thread, or None if the run is not a turn of a thread."""
+        return self._noted("thread", self._spec.thread)
+
+    @cached_property
+    def labels(self) -> dict[str, str]:
+        """The run's labels."""
+        return self._noted("labels", dict(self._spec.labels))
+
+    @cached_property
+    def tick(self) -> datetime | None:
+        """If a schedule started the run, the time for which it did, however late the run is."""
+        tick = self._spec.tick
+        return self._noted("tick", None if tick is None else datetime.fromtimestamp(tick, UTC))
+
+    @cached_property
+    def step(self) -> int:
+        """The number of the step, in the node's own graph."""
+        return self._noted("step", self._spec.step)
+
+    @cached_property
+    def attempt(self) -> int:
+        """The number of this attempt, from 1. A retry, a crash or the end of a wait begins another.
+
+        A start that only pipelining brought about does not count here, though it does in the run's events.
+        """
+        return self._noted("attempt", self._spec.attempt - self._spec.extra_starts)
 
     @property
     def state(self) -> Any:
@@ -169,6 +196,9 @@ class Context:
     @cached_property
     def options(self) -> dict[str, Any]:
         """The run's options, overlaid with the `node_options` of this node and of those that enclose it."""
+        return self._noted("options", self._read_options())
+
+    def _read_options(self) -> dict[str, Any]:
         spec, tree = self._spec, self._spec.options
         if spec.stored_options:
             tree = options_at(spec.path, *self._backend.evaluate(Stored(spec.stored_options)))
@@ -177,7 +207,8 @@ class Context:
     @cached_property
     def carry(self) -> Any:
         """What the latest `RetryTask` of this task carried, or None."""
-        return self._codec.decode(self._spec.carry)
+        carry = self._spec.carry  # The attempt that made it may have read anything.
+        return None if carry is None else self._noted("carry", self._codec.decode(carry))
 
     @cached_property
     def saved(self) -> Any:
@@ -192,7 +223,7 @@ class Context:
         provisional task, reading it waits until the task's input can no longer be retracted.
         """
         self._backend.wait_until_confirmed()
-        return digest(self._spec.uid, self._spec.task)
+        return self._noted("idempotency_key", digest(self._spec.uid, self._spec.task))
 
     @cached_property
     def log(self) -> Any:
@@ -200,7 +231,7 @@ class Context:
         import structlog  # Slow to import, and an in-process run may never need it.
 
         return structlog.get_logger().bind(
-            run=self.run_id, step=self.step, node=self.node, attempt=self._spec.attempt
+            run=self._run_id, step=self._spec.step, node=self.node, attempt=self._spec.attempt
         )
 
     @property
@@ -293,7 +324,7 @@ class Context:
         A provisional task first waits until its input can no longer be retracted.
         """
         self._backend.wait_until_confirmed()
-        if (record := self._backend.load_value(self._once_id(key))) is None:
+        if (record := self._find_once(key)) is None:
             with self._backend.answers.watch() as read:
                 result = fn()
             if inspect.iscoroutine(result):
@@ -305,7 +336,7 @@ class Context:
     async def aonce(self, key: str, fn: Callable[[], Awaitable[T]]) -> T:
         """Like `once`, for an async function."""
         await self._backend.await_confirmed()
-        if (record := await asyncio.to_thread(self._backend.load_value, self._once_id(key))) is None:
+        if (record := await asyncio.to_thread(self._find_once, key)) is None:
             with self._backend.answers.watch() as read:
                 encode = partial(self._once_record, fn, await fn(), read)
                 record = await off_loop_for_blobs(encode)
@@ -314,6 +345,11 @@ class Context:
 
     def _once_id(self, key: str) -> str:
         return digest(self._spec.uid, self._spec.task, "once", key)
+
+    def _find_once(self, key: str) -> Tree | None:
+        record = self._backend.load_value(self._once_id(key))
+        # An earlier attempt may have read anything to make it.
+        return self._noted("once", record) if record is not None and self._spec.attempt > 1 else record
 
     def _once_record(self, fn: Callable[[], Any], result: Any, answers_read: list[int]) -> Tree:
         return [self._codec.encode(result, _return_type(fn)), self._backend.answers.calls, answers_read]

@@ -2,20 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
 
 from ..store.blobs.access import TenantBlobs
 from ..store.roles import Store
 from .attempt import Attempt, Stopped
-
-T = TypeVar("T")
-
-
-def retrying(attempt: Attempt | None, call: Callable[[], T]) -> T:
-    """An attempt waits through an outage, and a client gets the error."""
-    return attempt.retrying(call) if attempt else call()
 
 
 def put_entry(
@@ -31,6 +22,6 @@ def put_entry(
     write = partial(store.put_entries, table, {key: text}, ttl=ttl, claim=attempt.claim if attempt else None)
     if blobs and text:
         write = partial(blobs.holding, blobs.holds([(("entry", table, key), text)]), write)
-    if not retrying(attempt, write) and attempt:
+    if not write() and attempt:
         attempt.stop()
         raise Stopped

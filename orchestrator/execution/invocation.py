@@ -89,6 +89,8 @@ class NodeInvocation:
         self.stored: dict[str, Value] = {}
         self.starved = False
         """Whether the producer of the node's input failed, so that the node's own outcome does not count."""
+        self.in_cache_key = False
+        """Whether the call ended while its cache key was being made, before the node began."""
         self._thread_stack = _ExitStack()
         self.exit_stack: ExitStack | AsyncExitStack = self._thread_stack
         self._state = _UNREAD
@@ -274,8 +276,11 @@ class NodeInvocation:
         if self._codec.opaque:
             self._bypass_cache("its graph has a cloner")
         elif node.cache:
-            self._cached = CachedResult(self._attempt, node, node.cache, self._codec, tree, self._ctx.options)
-            self._cache_note = {"cache": "miss"}
+            self.in_cache_key = True
+            cached = CachedResult(self._attempt, node, self._codec, tree, self._ctx)
+            self.in_cache_key = False
+            if self._cache_note is None:  # The key's function has not bypassed the cache.
+                self._cached, self._cache_note = cached, {"cache": "miss"}
         if handlers and node.call.takes_stream:
             handlers.chunk("on_start_stream", tree)
             handlers.end("on_start_stream")
@@ -399,10 +404,13 @@ class NodeInvocation:
     def _save_result(self, tree: Tree) -> None:
         if any(point is None or point.kind != "sleep" for point in self.answers.points):
             self._bypass_cache("it had an answer or a signal")
-        if self._cached:
+        elif others := [name for name in self._ctx._unkeyed if name != "options"]:
+            self._bypass_cache(f"it used ctx.{others[0]}")
+        if self._cached and not self.stopped:  # A node that saw `ctx.cancelled` may have given up halfway.
             # A generator of a StateGraph may also change the state after its last chunk.
             whole = not self._node.call.gives_stream or self._attempt.spec.on_state
-            self._cached.save(f"[{pack(tree, self._codec.blobs)}]" if whole else self._chunks_text())
+            text = f"[{pack(tree, self._codec.blobs)}]" if whole else self._chunks_text()
+            self._cached.save(text, "options" in self._ctx._unkeyed)
 
     def _bypass_cache(self, reason: str) -> None:
         if self._node.cache:
@@ -447,17 +455,17 @@ class NodeInvocation:
         return self._attempt.stopped
 
     def wait_until_confirmed(self) -> None:
-        attempt = self._attempt
-        if attempt.spec.provisional:
-            # A wait would block the event loop, so an async node goes on only if it is confirmed already.
-            self._defer_unless(attempt.is_confirmed() if running_loop() else run_sync(attempt.confirmation()))
+        if self._attempt.spec.provisional:
+            run_sync(self._confirmation())
 
     async def await_confirmed(self) -> None:
         if self._attempt.spec.provisional:
-            self._defer_unless(await run_async(self._attempt.confirmation(), background.soon))
+            await run_async(self._confirmation(), background.soon)
 
-    def _defer_unless(self, confirmed: bool) -> None:
-        if not confirmed:
+    def _confirmation(self) -> Routine[None]:
+        attempt = self._attempt
+        # A wait would block the event loop, so an async node goes on only if it is confirmed already.
+        if not (attempt.is_confirmed() if running_loop() else (yield from attempt.confirmation())):
             self._deferred = True
             raise Deferred
 
@@ -512,9 +520,8 @@ class NodeInvocation:
         attempt = self._attempt
 
         def access() -> MemoryAccess:
-            self.wait_until_confirmed()
             self._bypass_cache("it used ctx.memory")
-            return MemoryAccess(self._codec, attempt.blobs, attempt)
+            return MemoryAccess(self._codec, attempt.blobs, attempt, self._confirmation)
 
         return Memory(attempt.store, prefix_of(attempt.claim.run_id), access)
 

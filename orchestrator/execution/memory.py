@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 from ..errors import InvalidInput
 from ..graph.policies import ttl_seconds
 from ..store.blobs.access import TenantBlobs
 from ..store.roles import Store
+from ..streams import background
+from ..streams.routines import Routine, at_once, run_async, run_sync
 from ..values.blobs import pack, unpacked
 from ..values.codec import Codec, loads
 from .attempt import Attempt
-from .entries import put_entry, retrying
+from .entries import put_entry
+
+T = TypeVar("T")
 
 MEMORY = "memory"
 """A tenant's table has this name after the tenant's prefix."""
@@ -29,6 +33,8 @@ class MemoryAccess(NamedTuple):
     blobs: TenantBlobs | None = None
     attempt: Attempt | None = None
     """Set in a node, whose writes count only while its attempt does."""
+    confirmation: Callable[[], Routine[None]] | None = None
+    """Set in a node. See `ContextBackend.wait_until_confirmed`."""
 
 
 class Memory:
@@ -48,23 +54,15 @@ class Memory:
         An instance of a class that this graph does not know comes back as plain JSON, unless `type` names
         the class. With `type`, the value is validated, which raises `InvalidInput` if it does not fit.
         """
-        _check_key(key)
-        access = self._access()
-        entry = retrying(access.attempt, lambda: self._store.entry(self._table, key))
-        return default if entry is None else _decoded(access, entry.text, type)
+        return run_sync(self._calling(partial(self._get, key, default, type)))
 
     def put(self, key: str, value: Any, ttl: float | timedelta | None = None) -> None:
         """Set `key` to any storable value. After `ttl` seconds it is gone, and without a `ttl` it stays."""
-        _check_key(key)
-        seconds = None if ttl is None else ttl_seconds(ttl, InvalidInput)
-        codec, blobs, attempt = self._access()
-        text = pack(codec.using(blobs).encode_input(value), blobs)
-        put_entry(self._store, self._table, key, text, seconds, blobs, attempt)
+        run_sync(self._calling(partial(self._put, key, value, ttl)))
 
     def delete(self, key: str) -> None:
         """Remove `key`, if it is there."""
-        _check_key(key)
-        put_entry(self._store, self._table, key, None, None, None, self._access().attempt)
+        run_sync(self._calling(partial(self._delete, key)))
 
     def list(
         self, prefix: str = "", *, after: str | None = None, limit: int = 100, type: Any = Any
@@ -73,33 +71,63 @@ class Memory:
 
         For the next page, pass the last key as `after`.
         """
-        if not (isinstance(prefix, str) and isinstance(after, str | None)):
-            raise InvalidInput(f"prefix and after must be strings, not {prefix!r:.80} and {after!r:.80}.")
-        if not isinstance(limit, int) or limit < 0:
-            raise InvalidInput(f"limit must be a whole number, 0 or more, not {limit!r:.80}.")
-        access = self._access()
-        found = retrying(
-            access.attempt, lambda: self._store.entries(self._table, prefix, after=after, limit=limit)
-        )
-        return {key: _decoded(access, entry.text, type) for key, entry in found.items()}
+        return run_sync(self._calling(partial(self._list, prefix, after, limit, type)))
 
     async def aget(self, key: str, default: Any = None, *, type: Any = Any) -> Any:
         """Like `get`, without blocking the event loop."""
-        return await asyncio.to_thread(self.get, key, default, type=type)
+        return await self._acall(partial(self._get, key, default, type))
 
     async def aput(self, key: str, value: Any, ttl: float | timedelta | None = None) -> None:
         """Like `put`, without blocking the event loop."""
-        await asyncio.to_thread(self.put, key, value, ttl)
+        await self._acall(partial(self._put, key, value, ttl))
 
     async def adelete(self, key: str) -> None:
         """Like `delete`, without blocking the event loop."""
-        await asyncio.to_thread(self.delete, key)
+        await self._acall(partial(self._delete, key))
 
     async def alist(
         self, prefix: str = "", *, after: str | None = None, limit: int = 100, type: Any = Any
     ) -> dict[str, Any]:
         """Like `list`, without blocking the event loop."""
-        return await asyncio.to_thread(self.list, prefix, after=after, limit=limit, type=type)
+        return await self._acall(partial(self._list, prefix, after, limit, type))
+
+    async def _acall(self, operation: Callable[[MemoryAccess], T]) -> T:
+        return await run_async(self._calling(operation), background.soon)
+
+    def _calling(self, operation: Callable[[MemoryAccess], T]) -> Routine[T]:
+        """A node repeats the operation through an outage, holding no thread. A client gets the error."""
+        codec, blobs, attempt, confirmation = access = self._access()
+        if confirmation:
+            yield from confirmation()
+        if attempt is None:
+            return operation(access)
+        once = partial(operation, MemoryAccess(codec, blobs, attempt))
+        return (yield from attempt._retrying(lambda: at_once(once)))
+
+    def _get(self, key: str, default: Any, type: Any, access: MemoryAccess) -> Any:
+        _check_key(key)
+        entry = self._store.entry(self._table, key)
+        return default if entry is None else _decoded(access, entry.text, type)
+
+    def _put(self, key: str, value: Any, ttl: float | timedelta | None, access: MemoryAccess) -> None:
+        _check_key(key)
+        seconds = None if ttl is None else ttl_seconds(ttl, InvalidInput)
+        text = pack(access.codec.using(access.blobs).encode_input(value), access.blobs)
+        put_entry(self._store, self._table, key, text, seconds, access.blobs, access.attempt)
+
+    def _delete(self, key: str, access: MemoryAccess) -> None:
+        _check_key(key)
+        put_entry(self._store, self._table, key, None, None, None, access.attempt)
+
+    def _list(
+        self, prefix: str, after: str | None, limit: int, type: Any, access: MemoryAccess
+    ) -> dict[str, Any]:
+        if not (isinstance(prefix, str) and isinstance(after, str | None)):
+            raise InvalidInput(f"prefix and after must be strings, not {prefix!r:.80} and {after!r:.80}.")
+        if not isinstance(limit, int) or limit < 0:
+            raise InvalidInput(f"limit must be a whole number, 0 or more, not {limit!r:.80}.")
+        found = self._store.entries(self._table, prefix, after=after, limit=limit)
+        return {key: _decoded(access, entry.text, type) for key, entry in found.items()}
 
 
 class AsyncMemory:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import cast
 
@@ -101,6 +102,8 @@ def _outcome_and_failure(
     try:
         return _outcome(invocation, node), None
     except BaseException as error:
+        if invocation.in_cache_key:
+            node = replace(node, label=f"The cache key of {show_path(attempt.spec.path)!r}")
         try:
             return _failed(attempt, node, error)
         except BaseException as fault:

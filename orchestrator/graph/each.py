@@ -9,7 +9,7 @@ from typing import Any, Literal
 from ..values.codec import register_type
 from ..values.namespaces import Names
 from .draft import caller_names
-from .policies import Limit, Retry
+from .policies import Cache, Limit, Retry
 
 
 @register_type
@@ -30,8 +30,8 @@ class Failure:
 class Route:
     """One of the nodes of an `Each`, with its own settings.
 
-    `queue`, `retry`, `timeout` and `limits` are as for `Graph.add_node`. A setting that is left out here
-    comes from the call that adds the `Each`.
+    `queue`, `retry`, `timeout`, `limits` and `cache` are as for `Graph.add_node`. A setting that is left out
+    here comes from the call that adds the `Each`.
     """
 
     node: Any
@@ -40,6 +40,7 @@ class Route:
     retry: Retry | None = None
     timeout: float | None = None
     limits: Sequence[Limit] = ()
+    cache: Cache | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +53,7 @@ class Each:
     By default the first failed item fails the `Each`. With `on_error="collect"` a failed item becomes a
     `Failure` in the result, until more than `max_failures` items have failed.
 
-    The queue, retry, timeout and limits given to `add_node` apply to each item.
+    The queue, retry, timeout, limits and cache given to `add_node` apply to each item.
     """
 
     node: Any | Mapping[str, Any]

@@ -79,7 +79,7 @@ def _cached(node: Node, cache: object, subject: str, found: Findings) -> Node:
     elif all(form.takes_stream for form in body.forms.values()):
         found.add(f"{subject} has a cache, but takes a stream, so its input is not known when it starts.")
     else:
-        return replace(node, cache=cache)
+        return replace(node, cache=node.cache or cache)  # A route keeps its own.
     return node
 
 
@@ -114,7 +114,8 @@ def _node(key: str, given: Any, policy: dict[str, Any], names: Names, subject: s
         given = _as_node(given)
         if isinstance(given, Route):
             own = _policy(vars(given), subject, found)
-            return _node(key, given.node, policy | own, names, subject, found)
+            node = _node(key, given.node, policy | own, names, subject, found)
+            return node if given.cache is None else _cached(node, given.cache, subject, found)
         if isinstance(given, Passthrough):
             return Node(key, None, **policy)
         if isinstance(given, Each):

@@ -70,15 +70,17 @@ class Limit:
 class Cache:
     """Keeps a node's results for `ttl` seconds, or for ever if that is None, for any run and any worker.
 
-    A call is skipped if the same node of the same graph has succeeded for the same tenant, input, options and
-    `version`. Change `version` when the node's code changes. `key(input)` gives a storable value that is
-    compared in place of the input, such as a file's hash. On an `Each`, the cache applies to each item.
+    A call is skipped if the same node of the same graph has succeeded for the same tenant, input and
+    `version`, and the same options if it reads them. Change `version` when the node's code changes.
+    `key(input)` gives a storable value that is compared in place of the input, such as a file's hash. On an
+    `Each`, the cache applies to each item.
 
-    A result is not kept if the call used `ctx.state`, `ctx.memory`, an answer or a signal.
+    A result is not kept if the call used `ctx.state`, `ctx.memory`, an answer, a signal, or anything else of
+    one run, such as `ctx.labels`. A `key(input, ctx)` stands for the attributes of `ctx` that it reads.
     """
 
     ttl: float | timedelta | None = 86400
-    key: Callable[[Any], Any] | None = None
+    key: Callable[..., Any] | None = None
     version: str = "1"
 
     def __post_init__(self) -> None:

@@ -1,6 +1,8 @@
 """`Cache`."""
 
+import warnings
 from collections.abc import Iterator
+from functools import partial
 
 import pytest
 from pydantic import BaseModel
@@ -22,9 +24,14 @@ from orchestrator import (
     MemoryStore,
     NodeFailed,
     Passthrough,
+    RetryTask,
+    Route,
     StateGraph,
     Stream,
+    UnknownGraph,
+    testing,
 )
+from orchestrator.errors import ClusterWarning
 
 
 class Doc(BaseModel):
@@ -123,6 +130,20 @@ def test_a_result_expires_and_can_be_cleared(backend, call, namespace):
         backend.client.clear_cache(embedder, "b")
 
 
+def test_clearing_says_when_a_name_matches_nothing(backend, call, namespace):
+    call(embedder, "x")
+    clear = partial(backend.client.clear_cache, tenant=namespace)
+    with pytest.raises(UnknownGraph, match="'typo'"):
+        clear("typo")
+    # Only a local client has the graph, and so knows its nodes.
+    with (
+        warnings.catch_warnings(action="error"),
+        pytest.raises((InvalidInput, ClusterWarning), match="'typo'"),
+    ):
+        clear("cache.embedder", "typo")
+    assert [clear("cache.embedder", "a"), clear("cache.embedder")] == [True, False]
+
+
 def impure(how: str, ctx: Context):
     probe.record("impure")
     uses = {
@@ -149,6 +170,103 @@ def test_a_call_that_depends_on_more_than_its_key_is_not_kept(backend, call, nam
         "a",
         "b",
     ]
+
+
+OF_ONE_RUN = {"attempt", "idempotency_key", "labels", "run_id", "step", "thread", "tick"}
+HARMLESS = {"cancelled", "carry", "graph", "log", "node", "options", "saved", "tenant"}
+
+
+def reads(names: list[str], ctx: Context) -> None:
+    for name in names:
+        getattr(ctx, name)
+
+
+def relays(how: str, ctx: Context) -> str:
+    """Only the first attempt reads the label."""
+    if how == "carry" and ctx.carry:
+        return ctx.carry
+    user = ctx.once("user", lambda: ctx.labels["user"])
+    if how == "carry":
+        raise RetryTask(carry=user)
+    ctx.sleep(0.001)
+    return user
+
+
+def greets(also: list[str], ctx: Context) -> str:
+    reads(also, ctx)
+    return ctx.labels["user"]
+
+
+reader, relay = one("reader", reads), one("relay", relays)
+per_user = one("per_user", greets, Cache(key=lambda also, ctx: [also, ctx.labels["user"]]))
+
+
+def test_each_member_of_the_context_has_been_judged_for_the_cache():
+    tested_elsewhere = {
+        "state",
+        "copy_state",
+        "memory",
+        "interrupt",
+        "receive",
+        "turn_events",
+        "once",
+        "aonce",
+    }
+    give_nothing_of_the_run = {"emit", "sleep", "wait", "resource", "aresource"}
+    members = {name for name in dir(testing.context()) if name[0] != "_"} - {"emitted", "slept"}
+    # A call with unread questions has answers.
+    assert members == OF_ONE_RUN | HARMLESS | tested_elsewhere | give_nothing_of_the_run | {
+        "unread_questions"
+    }
+
+
+def test_what_belongs_to_one_run_bypasses_the_cache_and_the_rest_does_not(call):
+    assert {call(reader, [name])[1] for name in OF_ONE_RUN} == {"bypassed"}
+    assert [call(reader, sorted(HARMLESS))[1] for _ in range(2)] == ["miss", "hit"]
+
+
+@pytest.mark.parametrize("how", ["carry", "once"])
+def test_what_an_earlier_attempt_has_read_reaches_no_other_run(call, how):
+    for user in ("ada", "bob"):
+        assert call(relay, how, labels={"user": user}) == (user, "bypassed")
+
+
+def test_a_key_covers_what_it_reads_of_the_context(call):
+    assert [call(per_user, [], labels={"user": user}) for user in "aba"] == [
+        ("a", "miss"),
+        ("b", "miss"),
+        ("a", "hit"),
+    ]
+    assert call(per_user, ["thread"], labels={"user": "a"}) == ("a", "bypassed")
+
+
+def test_options_count_only_if_they_reach_the_node_and_it_reads_them(call):
+    assert [call(reader, [], options={"a": n})[1] for n in (1, 2)] == ["miss", "hit"]
+    assert [call(reader, ["options"], options=given)[1] for given in ({}, {"a": 1})] == ["miss", "miss"]
+    notes = [call(pair, "x", node_options={"b": {"n": n}})[1:] for n in (1, 2)]
+    assert notes == [("miss", None), ("hit", None)]
+
+
+pair = (
+    Chain(str, int).append(embed, key="a", cache=Cache()).append(measure, key="b").compile(name="cache.pair")
+)
+bad_key = one("bad_key", embed, Cache(key=lambda text: text.name))
+routes = {"own": Route(embed, cache=Cache(key=len)), "plain": embed}
+routed = (
+    Chain(list, list).append(Each(routes, route=lambda text: text.split()[0])).compile(name="cache.routed")
+)
+overridden = one("overridden", Each(routes, route=lambda text: text.split()[0]))
+
+
+def test_an_error_in_a_key_is_not_blamed_on_the_node(call):
+    with pytest.raises(NodeFailed, match="The cache key of 'a' raised AttributeError"):
+        call(bad_key, "x")
+
+
+def test_a_route_has_its_own_cache_or_that_of_its_each(call):
+    texts = ["own 1", "own 2", "plain 1", "plain 1", "plain 2"]
+    assert [call(routed, [text])[1] for text in texts] == ["miss", "hit", None, None, None]
+    assert [call(overridden, [text])[1] for text in texts] == ["miss", "hit", "miss", "hit", "miss"]
 
 
 def shout(state: Doc) -> None:

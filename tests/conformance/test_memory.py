@@ -1,6 +1,8 @@
 """`ctx.memory` and `client.memory`."""
 
 import asyncio
+import sys
+import traceback
 from datetime import date, timedelta
 
 import pytest
@@ -8,7 +10,18 @@ from pydantic import BaseModel
 from support import probe
 from support.cluster import wait_until
 
-from orchestrator import AsyncClient, Chain, Context, InvalidInput, NodeFailed, UnencodableValue, testing
+from orchestrator import (
+    AsyncClient,
+    Chain,
+    Client,
+    Context,
+    InvalidInput,
+    MemoryStore,
+    NodeFailed,
+    StoreUnavailable,
+    UnencodableValue,
+    testing,
+)
 
 
 class Prefs(BaseModel):
@@ -99,3 +112,28 @@ def test_an_async_client_has_the_same_memory():
             return await client.memory("acme").list()
 
     assert asyncio.run(main()) == {"moved": (1, 2)}
+
+
+def test_async_calls_wait_through_an_outage_without_a_thread_each():
+    refused, down = set(), [True]
+
+    class Flaky(MemoryStore):
+        def entry(self, table, key):
+            if table == "memory" and down:
+                refused.add(key)
+                raise StoreUnavailable("It is down.")
+            return super().entry(table, key)
+
+    async def many(count: int, ctx: Context) -> list[int]:
+        return await asyncio.gather(*(ctx.memory.aget(f"{n}", n) for n in range(count)))
+
+    def threads_in_memory():
+        stacks = map(traceback.extract_stack, sys._current_frames().values())
+        return sum(any(frame.filename.endswith("execution/memory.py") for frame in stack) for stack in stacks)
+
+    graph = Chain(int, list[int]).append(many).compile(name="many")
+    with Client.local(graph, store=Flaky()) as client:
+        run = client.submit(graph, 50)
+        wait_until(lambda: len(refused) == 50 and threads_in_memory() == 0)
+        down.clear()
+        assert run.result(probe.PATIENCE) == list(range(50))
