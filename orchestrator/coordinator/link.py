@@ -23,6 +23,10 @@ class Ready(NamedTuple):
     worth_a_spare: bool
 
 
+class Started(NamedTuple):
+    """From the main process: it has done what a coordinator does once, at its start."""
+
+
 class Quarantine(NamedTuple):
     """From a child: this graph's code is not safe in the main process."""
 
@@ -44,6 +48,7 @@ class Begin(NamedTuple):
 
     number: int
     quarantined: Mapping[str, int]
+    starting: bool
 
 
 class Assign(NamedTuple):
@@ -68,7 +73,7 @@ class Stop(NamedTuple):
     coordinator_goes_on: bool
 
 
-Message = Ready | Quarantine | Replace | Recovered | Begin | Assign | Recover | Stop
+Message = Ready | Started | Quarantine | Replace | Recovered | Begin | Assign | Recover | Stop
 
 
 class Link:
@@ -98,5 +103,7 @@ class Post(NamedTuple):
     quarantined: Mapping[str, int]
     first: bool
     """Whether the coordinator starts with this child."""
+    starting: bool
+    """Whether no main process has sent `Started` yet."""
     link: Link
     board: Board

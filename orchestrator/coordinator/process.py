@@ -28,12 +28,26 @@ from ..process.membership import Membership, member_id
 from ..process.monitoring import bind, endpoints
 from ..process.settings import Settings
 from ..protocol.records import Member
+from ..store.blobs.backends import BlobStoreUnavailable
 from ..store.blobs.collector import Collector
 from ..store.blobs.location import Locator, wanted_location
 from ..store.roles import Store
 from .guard import Guard
 from .inbox import InboxConsumer
-from .link import MAIN, SPARE, Assign, Begin, Post, Quarantine, Ready, Recover, Recovered, Replace, Stop
+from .link import (
+    MAIN,
+    SPARE,
+    Assign,
+    Begin,
+    Post,
+    Quarantine,
+    Ready,
+    Recover,
+    Recovered,
+    Replace,
+    Started,
+    Stop,
+)
 from .metrics import CommitMetrics, FleetCollector
 from .recovery import recover
 from .starvation import StarvationMeter
@@ -67,7 +81,7 @@ def serve(settings: Settings, stopping: threading.Event, name: str | None = None
     if post.number == SPARE:
         if not isinstance(begin := post.link.receive(), Begin):
             return
-        post = post._replace(number=begin.number, quarantined=begin.quarantined)
+        post = post._replace(number=begin.number, quarantined=begin.quarantined, starting=begin.starting)
     with closing(open_store(settings)) as store, closing(Broker(settings)) as broker:
         ticker = Ticker(store, declared)
         _Child(settings, post, app, store, broker, metrics, stopping).serve(coordinator, server, ticker)
@@ -147,8 +161,11 @@ class _Child:
         settings = self._settings
         wanted = wanted_location(settings.blob_url, settings.blob_threshold, settings.blob_grace_seconds)
         collector = Collector(self._locator, wanted, settings.namespace)
-        if self._post.first:
-            collector.publish()
+        if self._post.starting:
+            try:
+                collector.publish()
+            except BlobStoreUnavailable as error:  # Runs that need no blob can go on without it.
+                log.error("blob store cannot be set up", error=str(error))
             # Clients may submit to the graphs that wait, too.
             store.register(replace(member, graphs=[*self._app.plans, *self._app.waiting]))
             for warning in store.warnings():
@@ -177,8 +194,9 @@ class _Child:
             return membership.listed and (self._replaced or not stopping.is_set())
 
         duties.enter_context(endpoints(self._settings, ready, server=server))
-        if self._post.first:
+        if self._post.starting:
             log.info("coordinator ready", coordinator=member.id, graphs=member.graphs)
+            self._post.link.send(Started())
         else:
             log.info("main process replaced", coordinator=member.id, pid=os.getpid())
 

@@ -17,7 +17,21 @@ from dataclasses import dataclass, field
 from ..logs import log
 from ..process.descendants import children_of, kill_trees
 from .board import Board, Entry, Stage
-from .link import MAIN, SPARE, Assign, Begin, Link, Post, Quarantine, Ready, Recover, Recovered, Replace, Stop
+from .link import (
+    MAIN,
+    SPARE,
+    Assign,
+    Begin,
+    Link,
+    Post,
+    Quarantine,
+    Ready,
+    Recover,
+    Recovered,
+    Replace,
+    Started,
+    Stop,
+)
 from .notes import Note
 from .starvation import StarvationMeter
 
@@ -78,6 +92,7 @@ class Supervisor:
         self._deaths: list[Recover] = []
         """Each stays until it is answered, since the main process may die of another run meanwhile."""
         self._start_at = 0.0
+        self._starting = True
         self._keeps_spare = False
         self._orphans = self._newly_adopted = children_of(os.getpid())
         """Children of this process that it did not fork: since two ticks ago, and since the last."""
@@ -111,13 +126,13 @@ class Supervisor:
         for spare in self._staying(SPARE):
             if spare.ready and not spare.frozen:
                 spare.post = spare.post._replace(number=number, quarantined=dict(self._quarantined))
-                spare.post.link.send(Begin(number, self._quarantined))
+                spare.post.link.send(Begin(number, self._quarantined, self._starting))
                 return None
         return self._fork(number)
 
     def _fork(self, number: int, first: bool = False) -> Post | None:
         ours, theirs = multiprocessing.Pipe()
-        post = Post(number, dict(self._quarantined), first, Link(theirs), Board())
+        post = Post(number, dict(self._quarantined), first, self._starting, Link(theirs), Board())
         gc.freeze()  # Or the child's collector would write to, and so copy, every page that the two share.
         if pid := os.fork():
             theirs.close()
@@ -140,6 +155,8 @@ class Supervisor:
                     case Ready(worth_a_spare):
                         child.ready = True
                         self._keeps_spare |= worth_a_spare
+                    case Started():
+                        self._starting = False
                     case Quarantine(graph):
                         self._quarantine(graph)
                     case Replace():
@@ -201,8 +218,8 @@ class Supervisor:
     def _on_end(self, child: _Child, code: int) -> None:
         """Blame the runs that the child was planning, and have all its leases released."""
         cause = f"the signal {signal.strsignal(-code)!r}" if code < 0 else f"the exit code {code}"
-        if not child.ready and not child.leaving:
-            if child.post.first:
+        if (self._starting or not child.ready) and not child.leaving:
+            if child.post.first and not child.ready:
                 sys.exit(code if code >= 0 else 128 - code)
             self._start_at = time.monotonic() + RESTART_SECONDS
         entries = child.post.board.entries()

@@ -33,11 +33,6 @@ async def insist(call, *args, **options):
         await asyncio.sleep(0.2)
 
 
-def _has_started(node, role):
-    """A coordinator's main process is replaced if Redis fails just as it starts."""
-    return node.logs(f"{role} ready") or node.logs("main process replaced")
-
-
 def _found_redis_down(record):
     return "Cannot use Redis" in record["event"] or record.get("cause") == f"the exit code {UNAVAILABLE}"
 
@@ -98,7 +93,7 @@ class Havoc:
                 node = self._cluster.add_worker(SLOTS, wait=False)
             else:
                 node = self._cluster.add_coordinator(wait=False)
-            await until(lambda node=node: not node.alive or _has_started(node, role), 120)
+            await until(lambda node=node: not node.alive or node.logs(f"{role} ready"), 120)
             if node.alive:
                 return self._well[role].append(node)
             assert "Cannot use Redis" in node.output(), f"{node.id} did not start:\n{node.output()}"

@@ -1,6 +1,8 @@
 """Schedules, sleeps, signals and tenants, while real processes come and go."""
 
 import io
+import os
+import signal
 import subprocess
 import sys
 import tarfile
@@ -40,6 +42,39 @@ def assert_it_ticks_and_has_missed_none(cluster, name):
     wait_until(lambda: any(run.attributes.tick > now for run in ticks(cluster, name)))
     runs = ticks(cluster, name)
     audit_ticks(runs, min(run.attributes.tick for run in runs), EVERY, overlaps=True, skips=False)
+
+
+FAILS_AT_ITS_START = """
+from pathlib import Path
+
+from support.waiting_app import often, ticking
+
+from orchestrator import StoreUnavailable
+from orchestrator.engine.schedules import Ticker
+
+calls, declare = Path(__file__).with_name("calls"), Ticker.declare
+
+def failing_once(self, *, starting=False):
+    with calls.open("a") as file:
+        file.write(f"{starting} ")
+    if calls.read_text() == "True ":
+        raise StoreUnavailable("Cannot use Redis.")
+    declare(self, starting=starting)
+
+Ticker.declare = failing_once
+"""
+
+
+def test_a_start_that_an_outage_cuts_short_is_made_again_and_only_once(cluster, tmp_path):
+    (app := tmp_path / "failing_app.py").write_text(FAILS_AT_ITS_START)
+    node = cluster.add_coordinator(app=app)
+    wait_until(lambda: node.logs("coordinator ready") or node.logs("main process replaced"))
+    assert node.logs("coordinator ready")
+    assert_it_ticks_and_has_missed_none(cluster, "one")
+    for pid in node.children():
+        os.kill(pid, signal.SIGKILL)
+    wait_until(lambda: node.logs("main process replaced"))
+    assert (tmp_path / "calls").read_text().count("True") == 2 and len(node.logs("coordinator ready")) == 1
 
 
 def test_a_declared_schedule_ticks_while_any_coordinator_of_its_own_app_lives(cluster):
