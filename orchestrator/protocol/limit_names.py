@@ -21,3 +21,8 @@ def stored_limit_name(name: str, per_tenant: bool, run_id: str) -> str:
 def given_limit_name(stored: str | None) -> str | None:
     """The name that the user gave."""
     return stored.split(_MARK, 2)[-1] if stored and stored.startswith(_MARK) else stored
+
+
+def counts_for(stored: str, prefix: str) -> bool:
+    """Whether this is a count of the tenant that has this prefix."""
+    return stored.startswith(_MARK + prefix + _MARK)

@@ -184,7 +184,7 @@ class Submitter(StoreBase, Protocol):
         """
 
     def delete_attached(self, prefix: str) -> None:
-        """Remove the keys that others, such as `RedisFiles`, keep beside the store for a tenant."""
+        """Remove the counts of a tenant's own rates, and what `RedisFiles` keeps for it beside the store."""
 
 
 class Scheduler(StoreBase, Protocol):

@@ -2,11 +2,12 @@
 
 import os
 
-from orchestrator import Chain, Context, Schedule
+from orchestrator import Chain, Context, Limit, Schedule
 from orchestrator.ai import Agent, Filesystem, RedisFiles
 from orchestrator.ai.testing import ScriptedModel, tool_call
 
 APP = os.environ.get("APP", "one")
+RATES = [Limit("rate", rate=100_000, per=3600, per_tenant=own) for own in (True, False)]
 
 
 def tick(_, ctx: Context):
@@ -18,7 +19,7 @@ def wait(seconds, ctx: Context):
     return ctx.receive("news")
 
 
-ticking = Chain(object, object).append(tick).compile(f"ticking-{APP}")
+ticking = Chain(object, object).append(tick, limits=RATES).compile(f"ticking-{APP}")
 often = Schedule(APP, ticking, every=0.25, overlap="allow", missed="all")
 waiting = Chain(object, object).append(wait).compile("waiting")
 

@@ -101,15 +101,15 @@ def _apply(state: StoreState, run: RunEntity, change: Commit, consumed: int) -> 
         tasks.fence_all(state, run)
         for name in list(run.timers):
             state.put(run, "timers", name, None)
+    for submission, request_id, refusal in change.outbox:
+        if not send(state, submission) and request_id is not None:
+            state.put(run, "replies", request_id, refusal)
     if change.thread_state is not None:
         threads.set_state(state, run, change.thread_state)
     if change.hold_thread is False:
         threads.leave(state, run)
-    if change.join_thread:
+    if change.join_thread and not threads.has_place(state, run):
         threads.join(state, run, supersede=change.join_thread == "cancel")
-    for submission, request_id, refusal in change.outbox:
-        if not send(state, submission) and request_id is not None:
-            state.put(run, "replies", request_id, refusal)
     limits.refill(state)
     inbox.end_lease(state, run, change.again)
     return [] if change.suspended else tasks.dispatch(state, run)

@@ -16,7 +16,7 @@ from itertools import islice
 from typing import Literal, TypeVar
 
 from ...errors import OrchestratorError
-from ...protocol.limit_names import given_limit_name
+from ...protocol.limit_names import counts_for, given_limit_name
 from ...protocol.records import (
     TAKEOVER_SEQ,
     Admission,
@@ -133,8 +133,7 @@ class MemoryStore(ForkAware):
             run = state.run(run_id)
             if run is None:
                 return True
-            thread = None if off_thread else threads.thread_of(state, run)
-            if not run.head.status.finished or (thread and run_id in (thread.head.turn, *thread.head.queued)):
+            if not run.head.status.finished or (not off_thread and threads.has_place(state, run)):
                 return False
             runs.forget(state, run)
             return True
@@ -156,7 +155,10 @@ class MemoryStore(ForkAware):
             return threads.delete_values(state, state.thread(space, thread), ids, successor)
 
     def delete_attached(self, prefix: str) -> None:
-        """Only Redis has any."""
+        with self._state as state:
+            for key, use in list(state.fleet.uses.items()):
+                if counts_for(use.limit, prefix):
+                    state.put(state.fleet, "uses", key, None)
 
     # Reading
 

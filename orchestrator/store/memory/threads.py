@@ -31,6 +31,11 @@ def create(state: StoreState, run: RunEntity, thread_id: str) -> None:
     _admit(state, thread, thread.turns.get(ONLY) or ThreadRow(state.now))
 
 
+def has_place(state: StoreState, run: RunEntity) -> bool:
+    thread = thread_of(state, run)
+    return thread is not None and run.id in (thread.head.turn, *thread.head.queued)
+
+
 def join(state: StoreState, run: RunEntity, supersede: bool) -> None:
     """Take a place on the run's thread, if it has one."""
     if (thread := thread_of(state, run)) is None:

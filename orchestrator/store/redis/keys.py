@@ -45,7 +45,7 @@ KINDS: dict[tuple[str, ...], tuple[str, ...]] = {
     ("graph",): ("inbox", "bell", "stranded", "totals"),
     ("space",): ("threads",),
     ("schedule",): ("schedule",),
-    ("tenant",): ("attached",),
+    ("tenant",): ("attached", "quota-rates"),
     ("table",): ("table",),
     ("table", "key"): ("entry",),
     ("tag",): ("tag-runs",),

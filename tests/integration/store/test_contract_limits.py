@@ -2,6 +2,7 @@
 
 import pytest
 
+from orchestrator.protocol.limit_names import stored_limit_name
 from orchestrator.protocol.records import LimitSpec, Status
 
 ONE = LimitSpec("api", 1, None, 1.0)
@@ -181,3 +182,17 @@ def test_a_place_is_kept_for_one_lease_only(hasty):
     hasty.finish(claim)
     hasty.reach(hasty.now() + 0.11)
     assert not hasty.refused("b")
+
+
+def test_the_counts_of_one_tenants_rates_can_be_removed(bench):
+    def start(run_id):
+        rate = LimitSpec(stored_limit_name("api", True, run_id), None, 1, 3600.0)
+        bench.begin(*limited(bench, "a", rate), run_id=run_id)
+
+    for run_id in ("gone~1", "kept~1"):
+        start(run_id)
+        bench.claim("a", run_id)
+    bench.store.delete_attached("gone~")
+    start("gone~2")
+    start("kept~2")
+    assert bench.claim("a", "gone~2") and bench.refused("a", "kept~2")

@@ -96,7 +96,7 @@ def test_a_run_that_used_every_kind_of_key_leaves_none(request, namespace, serve
         unseen = {kind for kinds in KINDS.values() for kind in kinds} - seen - kinds_in(client, namespace)
         assert unseen == {  # These have test files of their own.
             *("staging", "staged", "committing", "inline", "attached"),
-            *("quota-lane", "quota-rotation", "quota-tenants", "quota-due"),
+            *("quota-lane", "quota-rotation", "quota-tenants", "quota-due", "quota-rates"),
         }
         assert store.lease(["g"], 0.01) is None
 

@@ -13,10 +13,7 @@ if not run and not problem then return 1 end
 if run then
   if run.committing then refuse_committing() end
   if not FINISHED[run.status] then return 0 end
-  if run.thread and not off_thread then
-    if holder_of(run.space, run.thread) == id then return 0 end
-    if call('LPOS', key('turns', run.space, run.thread), id) then return 0 end
-  end
+  if run.thread and not off_thread and has_place(run) then return 0 end
 else
   local cursors = {tasks_cursor = take(), timers_cursor = take()}
   if halt_damaged(id, cursors) then

@@ -1,13 +1,17 @@
--- Remove a page of the keys that are kept beside the store for a tenant. Works when Redis is full.
--- Keys: the tenant's `attached`, and those that it names.
+-- Remove a page of a tenant's keys that belong to no run: its counts of rates, and what is kept beside the
+-- store. Works when Redis is full.
+-- Keys: the tenant's `attached` and `quota-rates`, and those that they name.
 -- Arguments: the tenant's prefix.
 -- Replies: how many were left to remove.
 -- A repeat: removes the next page, if there is any.
 
-local attached = key('attached', take())
-local names = call('SRANDMEMBER', attached, PAGE)
-for _, name in ipairs(names) do
-  call('UNLINK', name)
-  call('SREM', attached, name)
+local tenant = take()
+for _, index in ipairs({key('attached', tenant), key('quota-rates', tenant)}) do
+  local names = call('SRANDMEMBER', index, PAGE)
+  for _, name in ipairs(names) do
+    call('UNLINK', name)
+    call('SREM', index, name)
+  end
+  if #names > 0 then return #names end
 end
-return #names
+return 0

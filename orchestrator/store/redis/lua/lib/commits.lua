@@ -196,7 +196,10 @@ local function complete(run, commit)
   end
   if commit.thread_state then set_thread_state(run, commit.thread_state) end
   if run.thread and commit.hold_thread == '0' then leave_thread(run) end
-  if run.thread and commit.join_thread then join_thread(run, commit.join_thread == 'cancel') end
+  -- A run with two places would be admitted again as it left the first, and then hold the thread for ever.
+  if run.thread and commit.join_thread and not has_place(run) then
+    join_thread(run, commit.join_thread == 'cancel')
+  end
 
   end_leases(run, commit.again)
   if commit.announce then publish('run', run.id, '') end

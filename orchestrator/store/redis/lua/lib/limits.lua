@@ -19,9 +19,16 @@ local function use_limit(limit, task)
   if limit.rate then
     local uses = key('quota-uses', limit.name)
     call('ZREMRANGEBYSCORE', uses, '-inf', NOW)
-    call('ZADD', uses, digits(now + limit.per), row{task.ref, task.token})
+    call('ZADD', uses, digits(now + limit.per), row{NOW, task.token}) -- Names no run, and so no tenant.
     local last = tonumber(call('ZRANGE', uses, -1, -1, 'WITHSCORES')[2])
-    call('PEXPIRE', uses, digits((last - now) / 1000 + 1))
+    local lifetime = (last - now) / 1000 + 1
+    call('PEXPIRE', uses, digits(lifetime))
+    local tenant = string.match(limit.name, '^\31([^\31]+~)\31') -- See limit_names.py.
+    if tenant then
+      local rates = key('quota-rates', tenant)
+      call('SADD', rates, uses)
+      if call('PTTL', rates) < lifetime then call('PEXPIRE', rates, digits(lifetime)) end
+    end
   end
 end
 

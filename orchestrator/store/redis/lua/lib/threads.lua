@@ -48,6 +48,11 @@ local function admit_next(space, thread)
   end
 end
 
+-- Whether the run holds its thread, or is queued on it.
+local function has_place(run)
+  return holder_of(run.space, run.thread) == run.id or call('LPOS', key('turns', run.space, run.thread), run.id)
+end
+
 -- Gives the run a place on its thread. With `supersede`, the turns that are ahead of it are told to end.
 local function join_thread(run, supersede)
   local turns, holder = key('turns', run.space, run.thread), supersede and holder_of(run.space, run.thread)
