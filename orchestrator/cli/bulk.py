@@ -14,6 +14,7 @@ from ..process.connect import open_store
 from ..process.settings import Settings
 from ..protocol.summaries import WEBHOOK_GRAPH
 from .batches import apply_to_all
+from .confirming import Yes, check_can_ask, confirm
 from .connecting import connect, find_run
 from .filters import Filters, with_filters
 from .options import CONNECTION, Follow, Json, with_settings
@@ -102,11 +103,14 @@ def delete(
     dry_run: DryRun = False,
     json: Json = False,
     force: Annotated[bool, typer.Option("--force", help="Cancel and remove unfinished runs too.")] = False,
+    yes: Yes = False,
 ) -> None:
     """Remove finished runs, with their events and values: those named, or all that pass the filters."""
     named = _named(run_ids, filters)
     if not force:
         _check_status(filters, _FINISHED, "Add --force to delete runs that are not finished.")
+    if not named and not dry_run:
+        check_can_ask(yes, "Deleting by filters")
 
     async def action(run: AsyncRun[Any]) -> str:
         with suppress(UnreadableRecord):  # A run whose own record is damaged can still be removed.
@@ -121,6 +125,7 @@ def delete(
     if dry_run:
         _preview(runs, "delete", json)
     else:
+        confirm(yes or not runs, f"Delete {counted(len(runs), 'run')}", settings)
         apply_to_all(settings, [run.id for run in runs], None, action, "Deleted", json)
 
 

@@ -11,6 +11,7 @@ import time
 import uuid
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -22,12 +23,14 @@ from support.commands import COMMAND, announced_url, error_of, in_process, termi
 from support.receiver import SECRET, receiving
 from support.redis_store import opened
 
-from orchestrator import AsyncRun, Client, Status, StoreUnavailable
-from orchestrator.cli import batches, erasing, watching
+from orchestrator import AsyncRun, Chain, Client, Schedule, Status, StoreUnavailable
+from orchestrator.cli import batches, bulk, erasing, watching
 from orchestrator.cli.output import moment
 from orchestrator.cli.process_group import ORCHESTRATOR
 from orchestrator.cli.times import read_delay, read_duration, read_past
+from orchestrator.client.schedules import declarations
 from orchestrator.client.submissions import SubmitOptions
+from orchestrator.engine.schedules import Ticker
 from orchestrator.protocol.records import Charge
 from orchestrator.protocol.usage import Usage, model_counters
 
@@ -273,7 +276,7 @@ def test_many_runs_are_retried_cancelled_and_deleted(cli, client, tenant, tmp_pa
 
     assert set(lines_of(cli("runs", "retry", *own, "--status", "cancelled", "--json"))) == {stopped.id}
     delayed = client.submit("job", 1, tenant=tenant, delay=3600)
-    assert len(lines_of(cli("runs", "delete", *own, "--json"))) == 4
+    assert len(lines_of(cli("runs", "delete", *own, "--json", "--yes"))) == 4
     assert lines_of(cli("runs", "cancel", *own, "--json")) == {
         stopped.id: "cancelled",
         delayed.id: "cancelled",
@@ -281,7 +284,7 @@ def test_many_runs_are_retried_cancelled_and_deleted(cli, client, tenant, tmp_pa
     named = cli("runs", "delete", "absent", stopped.id, *own, "--json")
     assert (named.returncode, lines_of(named)) == (1, {stopped.id: "deleted"})
     client.submit("job", 1, tenant=tenant, delay=3600)
-    assert cli("runs", "delete", *own, "--force").returncode == 0
+    assert cli("runs", "delete", *own, "--force", "-y").returncode == 0
     assert client.runs(tenant=tenant) == []
 
 
@@ -345,6 +348,7 @@ def test_a_terminal_gets_a_progress_bar_for_many_runs(fleet, client, tenant):
         ("runs cancel --dry-run", "Give a run's id, or a filter"),
         ("runs delete --force", "Give a run's id, or a filter"),
         ("runs delete r --graph g", "either a run's id or filters"),
+        ("runs delete --tenant t", "Add --yes"),
         ("runs delete --status running", "Add --force"),
         ("runs retry --status succeeded", "Only a failed or cancelled run"),
         ("runs retry --graph g --follow", "the id of one run"),
@@ -452,14 +456,26 @@ def test_a_thread_is_pruned(cli, client, tenant):
     assert "Freed 2 versions" in done.stdout and "was pruned" in cli("runs", "show", old.id).stdout
 
 
-def test_erase_asks_first_on_a_terminal(cli, client, fleet, tenant, monkeypatch, capsys):
+def test_erase_and_a_delete_by_filters_ask_first_on_a_terminal(
+    cli, client, fleet, tenant, monkeypatch, capsys
+):
     class Terminal(io.StringIO):
         def isatty(self):
             return True
 
-    def answer(text):
+    no_filters = dict.fromkeys(["status", "graph", "thread", "label", "parent", "since", "until"])
+    delete = partial(bulk.delete, force=True, **no_filters)
+
+    def answer(text, command=erasing.erase):
         monkeypatch.setattr(sys, "stdin", Terminal(text))
-        erasing.erase(tenant=tenant, redis_url=fleet.url, namespace=fleet.namespace, min_replicas=0)
+        command(tenant=tenant, redis_url=fleet.url, namespace=fleet.namespace, min_replicas=0)
+
+    client.submit("job", 1, tenant=tenant, delay=3600)
+    with pytest.raises(typer.Abort):
+        answer("n\n", delete)
+    assert "Delete 1 run" in capsys.readouterr().err and client.runs(tenant=tenant)
+    answer("y\n", delete)
+    assert not client.runs(tenant=tenant)
 
     client.submit("job", 1, tenant=tenant, delay=3600)
     with pytest.raises(typer.Abort):
@@ -471,3 +487,12 @@ def test_erase_asks_first_on_a_terminal(cli, client, fleet, tenant, monkeypatch,
     client.submit("job", 1, tenant=tenant, delay=3600)
     assert json_of(cli("erase", "--tenant", tenant, "--yes", "--json"))["runs"] == 1
     assert not client.runs(tenant=tenant)
+
+
+def test_erase_names_the_schedules_that_code_would_declare_again(fleet, namespace):
+    where = {"ORCHESTRATOR_REDIS_URL": fleet.url, "ORCHESTRATOR_NAMESPACE": namespace}
+    graph = Chain(int, int).append(abs).compile(name="g")
+    with opened(fleet.url, namespace=namespace) as (store, _):
+        schedule = Schedule("nightly", graph, cron="@daily", input=1, tenant="acme")
+        Ticker(store, declarations([schedule], {"g": graph.plan}, ())).declare()
+        assert "'nightly' comes back" in in_process("erase", "--tenant", "acme", "-y", **where).stderr
