@@ -8,6 +8,7 @@ from typing import Any
 
 from .. import ErrorInfo, Interrupt, Progress, RunSummary, Waiting
 from ..process.log_output import without_passwords
+from ..protocol import summaries
 from .output import duration, moment, say_table
 
 _WIDEST_MESSAGE = 120
@@ -55,7 +56,4 @@ def describe_error(error: ErrorInfo) -> str:
 
 
 def describe_wait(wait: Waiting) -> str:
-    """What follows the words "waiting for"."""
-    what = {"delay": "its delay", "sleep": "a sleep"}.get(wait.kind, f"the signal {wait.name!r}")
-    where = f" at {wait.node}" if wait.node else ""
-    return f"{what}{where}, {'with no timeout' if wait.until is None else f'until {moment(wait.until)}'}"
+    return summaries.describe_wait(wait, moment)

@@ -20,6 +20,7 @@ from ..protocol.events import EventRecord
 from ..protocol.format import read, write
 from ..protocol.messages import Request, Summary
 from ..protocol.records import DEFAULT_RETENTION_SECONDS, Cancellation, RunRecord, Status
+from ..protocol.summaries import stored_summary
 from ..streams.routines import Routine
 from .handle import Handle
 from .session import RunWaiter, Session
@@ -42,12 +43,14 @@ def cancel(handle: Handle) -> Routine[None]:
 
 
 def delete(session: Session, run_id: str, force: bool) -> None:
+    if not force:
+        _check_followed(session, run_id)
     while not session.store.delete(run_id, off_thread=force):
         run = session.record(run_id)
         if force:
             _end(session, run_id)
         elif not run.status.finished:
-            raise RunConflict(f"Run {run_id!r} is {run.status}. Cancel it first, or delete it with force.")
+            raise _unfinished(run)
         elif not _has_begun(session, run):
             raise ThreadBusy(
                 f"Run {run_id!r} is still queued on its thread. Delete it after its turn, "
@@ -65,6 +68,28 @@ def delete_tagged(session: Session, tag: str) -> None:
             with suppress(UnknownRun):
                 delete(session, run_id, force=True)
         deleted |= left
+
+
+def _check_followed(session: Session, run_id: str) -> None:
+    """Only a coordinator starts what follows an ending, and a client may have ended the run without one."""
+    with suppress(UnreadableRecord):  # A damaged run can still be removed.
+        if (run := session.store.run(run_id)) is None or not _has_followers(run):
+            return
+        if not run.status.finished:  # Or it could be cancelled between this look and the deletion.
+            raise _unfinished(run)
+        if not stored_summary(run).announced:
+            raise RunConflict(
+                f"Run {run_id!r} is {run.status}, but no coordinator has started its follow-up run or "
+                "webhook yet. Delete it once one has, or with force, which drops them."
+            )
+
+
+def _has_followers(run: RunRecord) -> bool:
+    return bool(run.attributes.then or run.attributes.webhook)
+
+
+def _unfinished(run: RunRecord) -> RunConflict:
+    return RunConflict(f"Run {run.id!r} is {run.status}. Cancel it first, or delete it with force.")
 
 
 def _has_coordinator(session: Session, graph: str) -> bool:
@@ -94,7 +119,7 @@ def _cancellation(run: RunRecord) -> Cancellation:
             raise
         summary = Summary()
     summary.error = error_to_json(RunCancelled(f"Run {run.id!r} was cancelled."))
-    # A coordinator sets the real retention. A turn must not expire before then, or its input would be lost.
-    retention = DEFAULT_RETENTION_SECONDS if run.thread is None else None
+    # A coordinator sets the real retention. To expire before then would lose a turn's input, or a follow-up.
+    retention = DEFAULT_RETENTION_SECONDS if run.thread is None and not _has_followers(run) else None
     entry, message = EventRecord("run_cancelled").text(), write(Request("cancelled"))
     return Cancellation(write(summary), entry, message, retention)

@@ -16,8 +16,9 @@ from ..errors import ClusterWarning, InvalidId, StoreUnavailable, UnknownRun
 from ..execution.runtime import Runtime
 from ..graph.plan import Plan
 from ..logs import log
-from ..process.waiting import missing_workers, why_stranded
+from ..process.waiting import missing_coordinator, missing_workers, why_stranded
 from ..protocol.records import RunRecord
+from ..protocol.summaries import describe_wait, summarize
 from ..protocol.tenants import prefix_of, scoped
 from ..store.blobs.access import TenantBlobs
 from ..store.blobs.location import Locator
@@ -91,8 +92,11 @@ class Session:
 
 
 def unknown_run(run_id: str) -> UnknownRun:
+    """The hint depends only on the id, so that it tells nothing of any tenant's runs."""
+    hint = "" if prefix_of(run_id) else " If it was submitted with a tenant, name the tenant too."
     return UnknownRun(
-        f"There is no run {run_id!r}. It was never submitted, was deleted, or has expired.", run_id=run_id
+        f"There is no run {run_id!r}. It was never submitted, was deleted, or has expired.{hint}",
+        run_id=run_id,
     )
 
 
@@ -134,6 +138,10 @@ def _bare_codec() -> Codec:
     return Codec()
 
 
+def _in_utc(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(seconds))
+
+
 class RunWaiter:
     """One wait for a run. It outlasts outages of the store, and warns if no process can do the work."""
 
@@ -162,7 +170,7 @@ class RunWaiter:
         self._session.check_open()
         waited = time.monotonic() - self._began
         if self._left() <= 0:
-            causes = "".join(f" {cause}" for cause in self._causes())
+            causes = "".join(f" {cause}" for cause in [*self._waits(), *self._causes()])
             raise TimeoutError(f"Run {self._run_id!r} is still going after {self._timeout:g} s.{causes}")
         if waited >= self._look_after:
             self._look_after = min(2 * waited, waited + 60)
@@ -175,13 +183,19 @@ class RunWaiter:
     def _left(self) -> float:
         return float("inf") if self._timeout is None else self._began + self._timeout - time.monotonic()
 
+    def _waits(self) -> list[str]:
+        run = self._session.store.run(self._run_id)
+        waits = summarize(run).waiting if run else []
+        return [f"It waits for {describe_wait(waits[0], _in_utc)}."] if waits else []
+
     def _causes(self) -> list[str]:
         store, served = self._session.store, self._session.served
         if (run := store.run(self._run_id)) is None:
             return []
         if served is None:
             members = store.members()
-            return [*filter(None, [why_stranded(store, run, members)]), *missing_workers(store, run, members)]
+            stranded = missing_coordinator(run, members) or why_stranded(store, run, members)
+            return [*filter(None, [stranded]), *missing_workers(store, run, members)]
         if run.graph in served:
             return [run.stranded] if run.stranded else []
         return [

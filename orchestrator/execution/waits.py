@@ -5,6 +5,8 @@ Each looks for its answer among the task's `Answers`. If there is none, it ends 
 
 from __future__ import annotations
 
+import dis
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -48,6 +50,7 @@ class Waits:
     def interrupt(
         self, info: Any, type: Any, timeout: float | None, default: Any, save: Any, key: str | None
     ) -> Any:
+        _refuse_await("interrupt")
         if timeout is not None and not (
             isinstance(timeout, int | float) and 0 <= timeout <= MAX_WAIT_SECONDS
         ):
@@ -71,11 +74,13 @@ class Waits:
         return self._validated(answer, typed, type, ordinal)
 
     def sleep(self, duration: object) -> None:
+        _refuse_await("sleep")
         seconds, time = deadline_of(duration, "ctx.sleep")
         record = None if seconds == 0 else lambda: InterruptRecord(timeout=seconds, deadline=time)
         self._take("sleep", None, [None if seconds is None else float(seconds), time], duration, record)
 
     def receive(self, name: str, type: Any, timeout: object, default: Any) -> Any:
+        _refuse_await("receive")
         check_signal_name(name)
         seconds, time = Deadline(None, None) if timeout is None else deadline_of(timeout, "ctx.receive")
         ordinal = self._take(
@@ -120,6 +125,15 @@ class Waits:
 
     def _typed(self, type: Any) -> Codec:
         return self.codec if type is Any else Codec([*self.codec.types, type])
+
+
+def _refuse_await(method: str) -> None:
+    """Python would reach the `await`, and fail there, only once the wait is over, which may take days."""
+    caller = sys._getframe(3)  # Past this function, the method of `Waits` and that of `Context`.
+    code = caller.f_code.co_code
+    opcodes = (dis.opname[code[at]] for at in range(caller.f_lasti + 2, len(code), 2))
+    if next((name for name in opcodes if name != "CACHE"), None) == "GET_AWAITABLE":
+        raise TypeError(f"Call ctx.{method} without await, even in an async node.")
 
 
 def check_signal_name(name: object) -> None:

@@ -151,10 +151,24 @@ def succeed(transition: Transition, action: Succeed) -> None:
 
 
 def fail(transition: Transition, error: OrchestratorError) -> None:
+    if isinstance(error, InvalidInput) and (origin := _origin_of_input(transition)):
+        error.args = (f"{origin} {error}",)
     transition.summary.error = error_to_json(error)
     transition.graph_events.append(GraphEvent("error", (), error=error))
     data = {"error": transition.summary.error["error"], "message": transition.summary.error["text"]}
     _end(transition, Status.FAILED, data, error.node)
+
+
+def _origin_of_input(transition: Transition) -> str | None:
+    """While a run that nobody submitted has yet to enter its graph, a sentence on where its input is from."""
+    spec, own, graph = transition.head.spec, transition.lease.run.attributes, transition.plan.name
+    if spec.fork is not None or transition.scope(TOP_SCOPE):
+        return None
+    if spec.follows:
+        return f"The graph {graph!r} is the then= of run {own.parent!r}, so its input is a RunSummary."
+    if own.tick is not None:
+        return f"The schedule {own.labels.get('schedule')!r} does not fit the graph {graph!r}."
+    return None
 
 
 def cancel(transition: Transition, why: str) -> None:

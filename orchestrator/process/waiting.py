@@ -40,11 +40,17 @@ def why_stranded(store: Store, run: RunRecord, members: Sequence[Member]) -> str
     """Why no live coordinator can advance this run, or None if one can."""
     if run.status.finished:
         return None
-    if not any(member.role == "coordinator" and run.graph in member.graphs for member in members):
-        return _nobody_has("coordinator", run.graph)
+    if reason := missing_coordinator(run, members):
+        return reason
     return run.stranded or next(
         (each.reasons.get(run.id) for each in store.stranded(1) if each.graph == run.graph), None
     )
+
+
+def missing_coordinator(run: RunRecord, members: Sequence[Member]) -> str | None:
+    """Even a finished run needs one, to answer a request such as a retry."""
+    served = any(member.role == "coordinator" and run.graph in member.graphs for member in members)
+    return None if served else _nobody_has("coordinator", run.graph)
 
 
 def missing_workers(store: Store, run: RunRecord, members: Sequence[Member]) -> list[str]:

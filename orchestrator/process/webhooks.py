@@ -139,8 +139,8 @@ def delivery_plans(prefixes: Sequence[str], keys: Sequence[bytes]) -> dict[str, 
     if not prefixes:
         return {}
     check_prefixes(prefixes)
-    plan = Chain(dict[str, str], int).append(post, retry=RETRY, timeout=TIMEOUT_SECONDS).compile().plan
-    return {WEBHOOK_GRAPH: replace(plan, name=WEBHOOK_GRAPH)}
+    chain = Chain(dict[str, str], int).append(post, key="post", retry=RETRY, timeout=TIMEOUT_SECONDS)
+    return {WEBHOOK_GRAPH: replace(chain.compile().plan, name=WEBHOOK_GRAPH)}
 
 
 def _signed(message_id: str, body: bytes, keys: Sequence[bytes]) -> dict[str, str]:

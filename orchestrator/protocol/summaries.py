@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -104,6 +105,13 @@ def summarize(run: RunRecord) -> RunSummary:
 
 def stored_summary(run: RunRecord) -> Summary:
     return read(Summary, run.summary, skip_unknown=True) if run.summary else Summary()
+
+
+def describe_wait(wait: Waiting, moment: Callable[[float], str]) -> str:
+    """What follows the words "waiting for". `moment` writes a time."""
+    what = {"delay": "its delay", "sleep": "a sleep"}.get(wait.kind, f"the signal {wait.name!r}")
+    where = f" at {wait.node}" if wait.node else ""
+    return f"{what}{where}, {'with no timeout' if wait.until is None else f'until {moment(wait.until)}'}"
 
 
 def _info(error: ErrorJson) -> ErrorInfo:

@@ -12,6 +12,16 @@ from .durations import MAX_WAIT_SECONDS
 
 SHORTEST_INTERVAL = 0.1
 
+_CRON_NAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * SUN",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+
 
 @dataclass(frozen=True)
 class Timing:
@@ -61,7 +71,9 @@ class Timing:
         else:
             from cronsim import CronSim
 
-            moments = CronSim(self.cron or "", datetime.fromtimestamp(time, ZoneInfo(self.zone)))
+            cron = self.cron or ""
+            cron = _CRON_NAMES.get(cron.strip().lower(), cron)
+            moments = CronSim(cron, datetime.fromtimestamp(time, ZoneInfo(self.zone)))
             ticks = (moment.timestamp() for moment in moments)
         # In the hour that repeats as daylight saving time ends, a later local time can be an earlier moment.
         return next((tick for tick in ticks if tick > time), math.inf)

@@ -14,6 +14,7 @@ from orchestrator import (
     NodeFailed,
     RunSummary,
     RunTimedOut,
+    Schedule,
     Status,
     UnknownGraph,
 )
@@ -135,3 +136,13 @@ def test_a_delivery_that_failed_is_seen_and_can_be_retried(backend, receiver):
     }
     assert refused.headers["webhook-id"] == repeated.headers["webhook-id"] != later.headers["webhook-id"]
     assert later.summary["status"] == "succeeded"
+
+
+def test_a_wrong_input_names_the_then_or_the_schedule_that_gave_it(backend):
+    (run := backend.submit(job, "ok", then=job)).result(PATIENCE)
+    with pytest.raises(InvalidInput, match=f"then= of run '{run.id}', so its input is a RunSummary. Not a"):
+        followers(backend, run, job)
+    schedule = backend.client.put_schedule(Schedule("endings.wrong", job.name, cron="@yearly", input=1))
+    with pytest.raises(InvalidInput, match=r"The schedule 'endings\.wrong' does not fit .* Not a valid str"):
+        schedule.trigger().result(PATIENCE)
+    schedule.delete()

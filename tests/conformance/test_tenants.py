@@ -193,3 +193,8 @@ def test_erase_removes_all_of_one_tenant_and_nothing_of_another(backend, tenants
     with pytest.raises(InvalidId):
         client.erase(tenant=None)
     client.erase(tenant=tenants[1])
+
+
+def test_a_run_that_is_looked_up_without_its_tenant_gets_a_hint(backend):
+    with pytest.raises(UnknownRun, match="name the tenant too"):
+        backend.client.run("absent")

@@ -309,3 +309,24 @@ def test_a_delayed_turn_holds_up_no_other_and_sees_what_they_said(backend, names
     ]
     backend.client.thread(chat, namespace).delete()
     assert backend.client.runs(graph=chat, thread=namespace) == []
+
+
+async def awaits(method, ctx: Context):
+    await getattr(ctx, method)(DAY if method == "sleep" else "name")
+
+
+awaiter = one_node("awaiter", awaits)
+
+
+@pytest.mark.parametrize("method", ["sleep", "receive", "interrupt"])
+def test_awaiting_a_wait_fails_before_it_begins(backend, method):
+    with pytest.raises(NodeFailed, match=f"Call ctx.{method} without await"):
+        backend.submit(awaiter, method).result(PATIENCE)
+
+
+def test_a_result_that_times_out_says_what_the_run_waits_for(backend):
+    for options, wait in ({}, "a sleep at a"), ({"delay": DAY}, "its delay"):
+        waiting(run := backend.submit(sleeper, DAY, **options))
+        with pytest.raises(TimeoutError, match=f"It waits for {wait}, until 2.* UTC"):
+            run.result(0)
+        run.cancel()

@@ -26,6 +26,8 @@ from orchestrator.client.handle import Handle
 from orchestrator.client.session import Session
 from orchestrator.client.submitting import submit
 from orchestrator.engine.stepper import RunStepper
+from orchestrator.protocol.messages import Request
+from orchestrator.streams.routines import run_sync
 
 pytestmark = pytest.mark.filterwarnings("ignore::orchestrator.errors.ClusterWarning")
 
@@ -222,3 +224,20 @@ def test_a_retry_that_was_posted_before_a_client_s_own_cancel_follows_it(bench):
     hand.advance()
     assert run.result(0) == 4
     assert kinds(run) == ["run_started", "run_cancelled", "run_resumed", "run_succeeded"]
+
+
+def test_a_run_that_a_client_ended_cannot_be_deleted_before_its_follow_up_exists(bench):
+    hand, run = started(bench, numbers(), 1, then="g")
+    run.cancel()
+    with pytest.raises(RunConflict, match="no coordinator has started its follow-up"):
+        run.delete()
+    hand.advance()
+    run.delete()
+    assert [each.attributes.parent for each in bench.store.runs()] == [run.id]
+
+
+def test_a_request_to_a_finished_run_says_that_it_has_no_coordinator(bench):
+    _, run = started(bench, numbers(), 1)
+    handle = Handle(Session(bench.store, Run), run.cancel().id)
+    with pytest.raises(TimeoutError, match="No coordinator that has the graph 'g'"):
+        run_sync(handle.request(Request("retry"), 0))

@@ -199,3 +199,10 @@ def test_a_schedule_that_this_process_cannot_work_out_holds_up_no_other(caplog):
         clock.advance(2 * HOUR)
         assert hours(client) == [1, 2]
     assert caplog.text.count("schedule cannot tick") == 1 and "Europe/Atlantis" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "hours"), [("@hourly", 1), ("@Daily", 24), ("@weekly", 72), ("@monthly", 744), ("@yearly", 8760)]
+)
+def test_a_cron_expression_may_be_a_name(name, hours):
+    assert Timing(name).first(0) == hours * 3600
