@@ -233,7 +233,9 @@ def test_a_worker_of_the_first_release_drops_todays_messages_and_harms_no_run(cl
     wait_until(lambda: old.logs("worker ready") or not old.alive)
     run = cluster.client().submit("waiting", 0).signal("news", "right")
     wait_until(lambda: coordinator.logs("sending lost messages again"))
+    # Before it stops, since Celery warns of a message that comes just then.
+    assert {record["level"] for record in old.logs()} == {"info"}
     old.terminate()
-    assert old.wait() == 0 and {record["level"] for record in old.logs()} == {"info"}
+    assert old.wait() == 0
     cluster.add_worker()
     assert run.result(PATIENCE) == "right"
