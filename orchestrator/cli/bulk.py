@@ -33,7 +33,12 @@ _FINISHED = (Status.SUCCEEDED, Status.FAILED, Status.CANCELLED)
 @with_settings(*CONNECTION)
 @with_filters
 def cancel(
-    settings: Settings, filters: Filters, run_id: OneRun = None, dry_run: DryRun = False, json: Json = False
+    settings: Settings,
+    filters: Filters,
+    run_id: OneRun = None,
+    dry_run: DryRun = False,
+    json: Json = False,
+    yes: Yes = False,
 ) -> None:
     """Stop a run and its tasks, or every unfinished run that passes the filters."""
     named = _named(run_id, filters)
@@ -43,6 +48,7 @@ def cancel(
         return
     _check_status(filters, _UNFINISHED, "Only a pending, running or paused run can be cancelled.")
     runs = _choose(settings, named, filters, _UNFINISHED, deliveries=False)
+    _confirm_whole_tenant(yes or dry_run, "Cancel", runs, filters, settings)
 
     async def action(run: AsyncRun[Any]) -> str:
         await run.cancel()
@@ -63,6 +69,7 @@ def retry(
     dry_run: DryRun = False,
     follow: Follow = False,
     json: Json = False,
+    yes: Yes = False,
 ) -> None:
     """Carry on with a failed or cancelled run, or with every failed run that passes the filters.
 
@@ -77,6 +84,7 @@ def retry(
         raise typer.BadParameter("It needs the id of one run, and no --dry-run.", param_hint="--follow")
     _check_status(filters, _FINISHED[1:], "Only a failed or cancelled run can be retried.")
     runs = _choose(settings, named, filters, [Status.FAILED], deliveries=False)
+    _confirm_whole_tenant(yes or dry_run, "Retry", runs, filters, settings)
     if dry_run:
         _preview(runs, "retry", json)
         return
@@ -110,7 +118,7 @@ def delete(
     if not force:
         _check_status(filters, _FINISHED, "Add --force to delete runs that are not finished.")
     if not named and not dry_run:
-        check_can_ask(yes, "Deleting by filters")
+        check_can_ask(yes, "Deleting by filters cannot be undone")
 
     async def action(run: AsyncRun[Any]) -> str:
         with suppress(UnreadableRecord):  # A run whose own record is damaged can still be removed.
@@ -137,6 +145,15 @@ def _named(given: str | list[str] | None, filters: Filters) -> list[str]:
     if named and filters.keys() - {"tenant"}:
         raise typer.BadParameter("Give either a run's id or filters. Only --tenant can go with an id.")
     return named
+
+
+def _confirm_whole_tenant(
+    yes: bool, verb: str, runs: Sequence[RunSummary], filters: Filters, settings: Settings
+) -> None:
+    """`--tenant` alone may be a command for one run, whose id the shell has expanded to nothing."""
+    if filters.keys() == {"tenant"}:
+        check_can_ask(yes, "With no id, this takes the whole tenant's runs")
+        confirm(yes or not runs, f"{verb} {counted(len(runs), 'run')} of {filters['tenant']!r}", settings)
 
 
 def _check_status(filters: Filters, allowed: Sequence[Status], rule: str) -> None:

@@ -1,4 +1,4 @@
-"""Asks before a command removes much that cannot be brought back."""
+"""Asks before a command changes more than its user may have meant."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from ..process.settings import Settings
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 
 
-def check_can_ask(yes: bool, doing: str) -> None:
+def check_can_ask(yes: bool, risk: str) -> None:
     if not yes and not (sys.stdin and sys.stdin.isatty()):
-        raise typer.BadParameter(f"{doing} cannot be undone, and there is no terminal to ask on. Add --yes.")
+        raise typer.BadParameter(f"{risk}, and there is no terminal to ask on. Add --yes.")
 
 
 def confirm(yes: bool, question: str, settings: Settings) -> None:

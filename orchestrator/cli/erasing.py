@@ -21,7 +21,7 @@ def erase(
     json: Json = False,
 ) -> None:
     """Remove all of a tenant's data, even its unfinished runs. This cannot be undone."""
-    check_can_ask(yes, "Erasing")
+    check_can_ask(yes, "Erasing cannot be undone")
     with connect(settings) as client:
         # The counts show a misspelt name, which would otherwise be erased with success.
         runs, schedules = len(client.runs(tenant=tenant, limit=None)), client.schedules(tenant=tenant)

@@ -180,7 +180,7 @@ def test_a_delivery_that_is_being_retried_is_shown_and_is_spared(cli, client, te
     assert len(json_of(cli("runs", "list", "--parent", run.id, "--json"))) == 2
 
     assert json_of(cli("check", "-A", APP, "--json"))["stranded"] == []
-    spared = cli("runs", "cancel", "--tenant", tenant, "--json")
+    spared = cli("runs", "cancel", "--tenant", tenant, "-y", "--json")
     assert (lines_of(spared), "Left out 1 run" in spared.stderr) == ({}, True)
     chosen = cli("runs", "cancel", "--tenant", tenant, "--graph", "orchestrator:webhook", "--json")
     assert lines_of(chosen) == {delivery["id"]: "cancelled"}
@@ -267,7 +267,7 @@ def test_many_runs_are_retried_cancelled_and_deleted(cli, client, tenant, tmp_pa
     assert lines_of(preview) == {run.id: "failed" for run in (mendable, broken, superseded)}
     assert mendable.status() is Status.FAILED
 
-    retried = cli("runs", "retry", *own, "--json")
+    retried = cli("runs", "retry", *own, "-y", "--json")
     assert (retried.returncode, set(lines_of(retried))) == (1, {mendable.id, broken.id})
     refusal, summary = retried.stderr.splitlines()
     assert superseded.id in refusal and summary == "Retried 2 of 3 runs. 1 refused."
@@ -277,7 +277,7 @@ def test_many_runs_are_retried_cancelled_and_deleted(cli, client, tenant, tmp_pa
     assert set(lines_of(cli("runs", "retry", *own, "--status", "cancelled", "--json"))) == {stopped.id}
     delayed = client.submit("job", 1, tenant=tenant, delay=3600)
     assert len(lines_of(cli("runs", "delete", *own, "--json", "--yes"))) == 4
-    assert lines_of(cli("runs", "cancel", *own, "--json")) == {
+    assert lines_of(cli("runs", "cancel", *own, "-y", "--json")) == {
         stopped.id: "cancelled",
         delayed.id: "cancelled",
     }
@@ -310,7 +310,7 @@ def test_a_few_runs_are_under_way_at_once(cli, client, tenant, monkeypatch):
 
     monkeypatch.setattr(AsyncRun, "cancel", counting)
     monkeypatch.setattr(batches, "AT_ONCE", 3)
-    assert cli("runs", "cancel", "--tenant", tenant).stderr == "Cancelled 7 of 7 runs.\n"
+    assert cli("runs", "cancel", "--tenant", tenant, "-y").stderr == "Cancelled 7 of 7 runs.\n"
     assert (max(counts), len(counts)) == (3, 7)
 
 
@@ -319,7 +319,7 @@ def test_an_outage_stops_a_bulk_command_which_says_what_was_under_way(cli, clien
         client.submit("job", 1, tenant=tenant, delay=3600)
     monkeypatch.setattr(batches, "AT_ONCE", 1)
     monkeypatch.setattr(AsyncRun, "cancel", mock.AsyncMock(side_effect=[None, StoreUnavailable("Gone.")]))
-    done = cli("runs", "cancel", "--tenant", tenant)
+    done = cli("runs", "cancel", "--tenant", tenant, "-y")
     assert done.returncode == 4
     assert done.stderr == "Cancelled 1 of 3 runs. 1 under way, which may have changed.\nerror: Gone.\n"
 
@@ -329,7 +329,7 @@ def test_a_terminal_gets_a_progress_bar_for_many_runs(fleet, client, tenant):
         client.submit("job", 1, tenant=tenant, delay=3600)
     screen, device = pty.openpty()
     env = clean_environment(**fleet.settings.environment(), TERM="xterm")
-    command = [COMMAND, "runs", "cancel", "--tenant", tenant]
+    command = [COMMAND, "runs", "cancel", "--tenant", tenant, "-y"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=device, env=env) as process:
         os.close(device)
         shown = b""
@@ -348,7 +348,9 @@ def test_a_terminal_gets_a_progress_bar_for_many_runs(fleet, client, tenant):
         ("runs cancel --dry-run", "Give a run's id, or a filter"),
         ("runs delete --force", "Give a run's id, or a filter"),
         ("runs delete r --graph g", "either a run's id or filters"),
-        ("runs delete --tenant t", "Add --yes"),
+        ("runs delete --graph g", "Add --yes"),
+        ("runs cancel --tenant t", "Add --yes"),
+        ("runs retry --tenant t", "Add --yes"),
         ("runs delete --status running", "Add --force"),
         ("runs retry --status succeeded", "Only a failed or cancelled run"),
         ("runs retry --graph g --follow", "the id of one run"),
