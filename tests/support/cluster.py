@@ -13,12 +13,15 @@ import secrets
 import signal
 import time
 from contextlib import ExitStack, closing, suppress
+from functools import cache
 from pathlib import Path
 
 from orchestrator import Client
 from orchestrator.cli.process_group import ORCHESTRATOR, ProcessGroup
 from orchestrator.process.connect import open_store
 from orchestrator.process.settings import Settings
+
+from .fork_server import ForkServer
 
 TESTS = Path(__file__).parents[1]
 
@@ -39,6 +42,15 @@ def clean_environment(**variables):
     env = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
     env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(TESTS), env.get("PYTHONPATH")]))
     return env | {name: str(value) for name, value in variables.items()}
+
+
+def _read_at_start(env):
+    """The variables that Python, or a library as it is imported, has read before a fork."""
+    return {name: value for name, value in env.items() if name.startswith(("PYTHON", "OTEL_"))}
+
+
+_SERVERS_ENV = clean_environment()
+_fork_server = cache(lambda role: ForkServer(role, _SERVERS_ENV))
 
 
 class Node:
@@ -109,8 +121,9 @@ class Cluster:
         self.settings = Settings(app=str(app), redis_url=redis_url, namespace=namespace, **settings)
         self.nodes = []
         self._env, self._cwd = env or {}, cwd
-        self._starting = []
+        self._starting, self._processes = [], []
         self._cleanup = ExitStack()
+        self._cleanup.callback(self._reap)
         self._group = self._cleanup.enter_context(closing(ProcessGroup()))
         self._cleanup.callback(self._print_output)
         self.store = self._cleanup.enter_context(closing(open_store(self.settings)))
@@ -123,12 +136,17 @@ class Cluster:
         queues = queues if isinstance(queues, str) else ",".join(queues)
         return self._add("worker", ["-c", str(slots), "-Q", queues, "--pool", pool], app, env, wait)
 
-    def start(self, name, command, env=None):
-        """Start any command with the cluster's settings in its environment."""
+    def start(self, name, command, env=None, role=None):
+        """Start any command with the cluster's settings in its environment. That of a `role` is forked."""
         variables = clean_environment(**self.settings.environment() | self._env | (env or {}))
         log_file = self._group.folder / f"{len(self.nodes)}.log"
         with log_file.open("wb") as output:
-            process = self._group.start(command, env=variables, cwd=self._cwd, output=output)
+            if role and _read_at_start(variables) == _read_at_start(_SERVERS_ENV):
+                arguments, group = command[len(ORCHESTRATOR) :], self._group._guard.pid
+                process = _fork_server(role).start(arguments, variables, self._cwd, output, group)
+            else:
+                process = self._group.start(command, env=variables, cwd=self._cwd, output=output)
+        self._processes.append(process)
         self.nodes.append(Node(name, process, log_file))
         return self.nodes[-1]
 
@@ -170,11 +188,16 @@ class Cluster:
     def _add(self, role, flags, app, env, wait):
         name = f"{role}-{len(self.nodes)}-{secrets.token_hex(2)}@test"
         flags = [*flags, "--name", name, *(["-A", str(app)] if app else [])]
-        node = self.start(name, [*ORCHESTRATOR, role, *flags], env)
+        node = self.start(name, [*ORCHESTRATOR, role, *flags], env, role)
         self._starting.append(node)
         if wait:
             self.wait_ready()
         return node
+
+    def _reap(self):
+        for process in self._processes:
+            process.kill()
+            process.wait()
 
     def _print_output(self):
         for node in self.nodes:
