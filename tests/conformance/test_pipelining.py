@@ -374,8 +374,10 @@ def state_first(chunks: Iterator[str], ctx: Context) -> Iterator[str]:
 
 
 async def astate_first(chunks: AsyncIterator[str], ctx: Context) -> AsyncIterator[str]:
-    probe.record("consuming")
-    ctx.state.seen.append(f"b saw {ctx.state.seen}")
+    try:
+        ctx.state.seen.append(f"b saw {ctx.state.seen}")
+    finally:  # Any sooner, and the producer could end in time for the first attempt to be confirmed.
+        probe.record("consuming")
     async for chunk in chunks:
         yield chunk
 
