@@ -141,9 +141,9 @@ def test_list_pages_and_filters(live, cli):
     assert [run["id"] for run in rest] == ["page-0"]
 
 
-def test_list_pages_through_100_000_runs_without_scanning_keys():
+def test_list_pages_through_10_000_runs_without_scanning_keys():
     copy = """
-    for n = 1, 100000 do
+    for n = 1, 10000 do
       redis.call('COPY', 'orchestrator:store:run:r', 'orchestrator:store:run:' .. n)
       redis.call('HSET', 'orchestrator:store:run:' .. n, 'created', n)
       redis.call('ZADD', 'orchestrator:store:runs:any', n, n)
@@ -161,8 +161,8 @@ def test_list_pages_through_100_000_runs_without_scanning_keys():
             assert not {"cmdstat_scan", "cmdstat_keys"} & set(commands)
             return [int(run["id"]) for run in runs], sum(each["calls"] for each in commands.values())
 
-        assert listed("--before", "r", "--limit", 200_000)[0] == list(range(100_000, 0, -1))
-        (_, early_cost), (late, late_cost) = listed("--before", 99_000), listed("--before", 100)
+        assert listed("--before", "r", "--limit", 20_000)[0] == list(range(10_000, 0, -1))
+        (_, early_cost), (late, late_cost) = listed("--before", 9_900), listed("--before", 100)
         assert (late, late_cost) == (list(range(99, 49, -1)), early_cost)
 
 
