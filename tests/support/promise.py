@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 from orchestrator.execution.lease_renewer import LeaseRenewer
 from orchestrator.store.redis import pages
-from orchestrator.store.redis import store as redis_store
+from orchestrator.store.redis.roles import base
 from orchestrator.store.redis.scripts import LuaScript
 
 
@@ -41,7 +41,7 @@ def audit(events, calls):
 
 def rewritten_lua(old, new):
     """A patch under which this process sends Redis other scripts."""
-    original = redis_store.script
+    original = base.script
     assert any(old in original(name).source for name in ("report", "commit")), f"No script has {old!r}"
 
     @cache
@@ -49,7 +49,7 @@ def rewritten_lua(old, new):
         source = original(name).source.replace(old, new)
         return LuaScript(sha1(source.encode()).hexdigest(), source)
 
-    return patch.object(redis_store, "script", script)
+    return patch.object(base, "script", script)
 
 
 def small_pages(size):

@@ -17,7 +17,7 @@ from orchestrator.errors import UnreadableRecord
 from orchestrator.protocol.format import FORMAT
 from orchestrator.protocol.records import Claim, Commit, Member, Status, Submission, Timer, Value
 from orchestrator.store.file import FileStore, formats, journal
-from orchestrator.store.redis import store as redis_store
+from orchestrator.store.redis.roles import base
 from orchestrator.store.redis.scripts import LuaScript
 
 SAMPLES = Path(__file__).parents[1] / "durability" / "samples" / "v1"
@@ -109,7 +109,7 @@ def test_a_write_upgrades_an_older_run_and_the_thread_that_it_holds(server, writ
 
 
 def test_each_upgrade_step_runs_once(server, monkeypatch):
-    original = redis_store.script
+    original = base.script
 
     def with_steps(name):
         source = original(name).source
@@ -119,7 +119,7 @@ def test_each_upgrade_step_runs_once(server, monkeypatch):
 
     begin(server.store, "r", thread="t")
     server.make_older("r")
-    monkeypatch.setattr(redis_store, "script", with_steps)
+    monkeypatch.setattr(base, "script", with_steps)
     for request in "ab":
         server.store.post("r", request, "pause")
         server.store.commit(server.store.lease(["g"], 0), Commit(Status.RUNNING))

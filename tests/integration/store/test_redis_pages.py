@@ -19,7 +19,7 @@ from orchestrator.protocol.format import write
 from orchestrator.protocol.messages import Request
 from orchestrator.protocol.records import Cancellation, Claim, Commit, LimitSpec, Timer, Value
 from orchestrator.store.redis import pages, transport
-from orchestrator.store.redis import store as redis_store
+from orchestrator.store.redis.roles import scheduling
 
 PAGE = 10
 
@@ -36,7 +36,7 @@ def own(server):
     with (
         small_pages(PAGE),
         patch.object(each, "ITEMS_PER_TRANSITION", PAGE),
-        patch.object(redis_store, "MAX_LEASE_MESSAGES", PAGE),
+        patch.object(scheduling, "MAX_LEASE_MESSAGES", PAGE),
         opened(server.url, window=4) as (store, client),
     ):
         yield store, client
