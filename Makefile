@@ -57,10 +57,11 @@ test-lowest:
 	$(LOWEST_INSTALL) --requirement $(LOWEST)/alone.txt
 	$(WITH_REDIS) $(LOWEST)/bin/python -m pytest $(PYTEST_ARGS) tests/unit tests/conformance
 
-## Play 10,000 seeded schedules of faults: make simulate [ARGS="--redis -n 500"]
-simulate: $(VENV)/.installed
+## Play 10,000 seeded schedules of faults, and count the cost of large jobs: make simulate [ARGS="--redis -n 500"]
+simulate: $(VENV)/.installed-dev
 	@.ci/get-redis "$(VENV)/redis"
 	$(WITH_REDIS) PYTHONPATH=tests $(BIN)/python -m simulation $(ARGS)
+	ALL_SCENARIOS=1 $(BIN)/python -m pytest tests/property/test_growth.py
 
 ## Check 1,000 runs while their processes are killed and frozen: make chaos [ARGS="--no-fencing"]
 chaos: $(VENV)/.installed

@@ -1,6 +1,11 @@
-"""Ten times the job costs at most fifteen times the work. These are counts, so no machine is too slow."""
+"""Ten times the job costs at most fifteen times the work. These are counts, so no machine is too slow.
+
+A scenario takes several seconds, so only one of each kind runs by default. `make simulate` runs them all,
+with ALL_SCENARIOS=1. Smaller jobs would not do: they are stored another way, which is cheaper for each node.
+"""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -19,8 +24,11 @@ MANY_STREAMS = ["each_pipeline_at_once", "dag_streams_subgraph", "pregel_streams
 WAITS = ["receivers"]
 """This has two attempts for each unit of size, and takes half the size too."""
 
+ALL = SCENARIOS + MANY_STREAMS + WAITS
+ONE_OF_EACH_KIND = ["dag_diamonds_list", "each_sum", "questions_at_once", "pregel_streams_relay"]
 
-@pytest.mark.parametrize("scenario", SCENARIOS + MANY_STREAMS + WAITS)
+
+@pytest.mark.parametrize("scenario", ALL if os.environ.get("ALL_SCENARIOS") else ONE_OF_EACH_KIND)
 def test_cost_grows_no_faster_than_the_job(scenario):
     sizes = ["20", "200"] if scenario in MANY_STREAMS + WAITS else ["40", "400"]
     command = [sys.executable, "-m", "support.growth", scenario, "--sizes", *sizes, "--json"]
