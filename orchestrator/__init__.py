@@ -60,11 +60,16 @@ from .protocol.usage import RunUsage, Usage
 from .streams.stream import Stream, StreamWriter
 from .values.codec import register_type
 from .values.concat import register_concat
+from .values.jsonable import to_jsonable
 from .values.merge import register_merge
 from .values.rules import Merge, Replace, Shared
 
 if TYPE_CHECKING:
+    from .client.attempts import AttemptInfo
     from .client.client import AsyncClient, Client
+    from .client.fleet import BlobStoreInfo, FleetStatus, ProcessInfo, QueueInfo, StrandedInfo
+    from .client.graphs import EdgeInfo, GraphInfo, NodeInfo
+    from .client.keys import ApiKey, ApiKeys, AsyncApiKeys
     from .client.runs import AsyncRun, AsyncThread, Run, Thread
     from .client.schedules import AsyncScheduleHandle, ScheduleHandle
     from .client.views import Checkpoint, Event, FailedItem, Interrupt, ScheduleSummary
@@ -85,6 +90,12 @@ else:
             ["Checkpoint", "Event", "FailedItem", "Interrupt", "ScheduleSummary"], ".client.views"
         ),
         **dict.fromkeys(["AsyncScheduleHandle", "ScheduleHandle"], ".client.schedules"),
+        **dict.fromkeys(
+            ["BlobStoreInfo", "FleetStatus", "ProcessInfo", "QueueInfo", "StrandedInfo"], ".client.fleet"
+        ),
+        **dict.fromkeys(["EdgeInfo", "GraphInfo", "NodeInfo"], ".client.graphs"),
+        **dict.fromkeys(["ApiKey", "ApiKeys", "AsyncApiKeys"], ".client.keys"),
+        "AttemptInfo": ".client.attempts",
         "Schedule": ".protocol.schedules",
         "FileStore": ".store.file",
         "MemoryStore": ".store.memory",
@@ -106,11 +117,16 @@ __all__ = [
     "END",
     "START",
     "AlreadyFinished",
+    "ApiKey",
+    "ApiKeys",
+    "AsyncApiKeys",
     "AsyncClient",
     "AsyncMemory",
     "AsyncRun",
     "AsyncScheduleHandle",
     "AsyncThread",
+    "AttemptInfo",
+    "BlobStoreInfo",
     "Budget",
     "BudgetExceeded",
     "Cache",
@@ -122,13 +138,16 @@ __all__ = [
     "ConcatError",
     "Context",
     "Each",
+    "EdgeInfo",
     "ErrorInfo",
     "Event",
     "FailedItem",
     "Failure",
     "FileStore",
+    "FleetStatus",
     "Graph",
     "GraphError",
+    "GraphInfo",
     "IncompatibleGraph",
     "Interrupt",
     "Interrupted",
@@ -145,10 +164,13 @@ __all__ = [
     "Meter",
     "MissingPart",
     "NodeFailed",
+    "NodeInfo",
     "NotPaused",
     "OrchestratorError",
     "Passthrough",
+    "ProcessInfo",
     "Progress",
+    "QueueInfo",
     "Replace",
     "Resource",
     "Retry",
@@ -172,6 +194,7 @@ __all__ = [
     "Status",
     "StoreFull",
     "StoreUnavailable",
+    "StrandedInfo",
     "Stream",
     "StreamClosed",
     "StreamRetracted",
@@ -193,4 +216,5 @@ __all__ = [
     "register_merge",
     "register_type",
     "resource",
+    "to_jsonable",
 ]

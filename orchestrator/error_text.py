@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import re
 import traceback
 
 MAX_MESSAGE_CHARS = 16_000
 MAX_TRACEBACK_CHARS = 64_000
+
+_PASSWORD = re.compile(r"(://[^\s:/@]*:)\S*(?=@)|(password=)[^\s&'\"]+")
+_TRACEBACK = re.compile(r"\s{0,9}(\+ Exception Group )?Traceback \(most recent call last\):.*", re.DOTALL)
 
 
 def message_of(error: object) -> str:
@@ -48,3 +52,12 @@ def shortened(text: str, most: int) -> str:
         return text
     kept = most // 2 - 25
     return f"{text[:kept]} [{len(text) - 2 * kept:,} characters left out] {text[-kept:]}"
+
+
+def without_passwords(text: str) -> str:
+    """The text, with the password of any URL in it masked."""
+    return _PASSWORD.sub(lambda match: f"{match[1] or match[2]}***", text)
+
+
+def without_traceback(text: str) -> str:
+    return _TRACEBACK.sub("", text)

@@ -34,3 +34,8 @@ MAX_BLOB_JSON_BYTES = 2**30
 """With a blob store: all the rest of one encoded value or state."""
 
 MIN_BLOB_THRESHOLD, MAX_BLOB_THRESHOLD = 1024, MAX_VALUE_BYTES // 2
+
+HTTP_BODY_BYTES = 8 * 2**20
+HTTP_STREAMS, HTTP_TENANT_STREAMS = 4000, 1000
+HTTP_REQUESTS_PER_MINUTE = 6000
+"""The defaults of the HTTP server's limits, past which it refuses a request."""

@@ -14,8 +14,10 @@ import typer
 from ..errors import Interrupted, NodeFailed, OrchestratorError, StoreUnavailable
 from . import (
     bulk,
+    checking,
     erasing,
     fleet,
+    keys,
     listing,
     local,
     memory,
@@ -64,7 +66,7 @@ def _root(
 def _build() -> typer.Typer:
     root = _group(_root.__doc__ or "")
     root.callback()(_root)
-    for command in (local.dev, local.run, processes.coordinator, processes.worker):
+    for command in (local.dev, local.run, processes.coordinator, processes.worker, processes.serve):
         root.command()(command)
     root.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(
         processes.flower
@@ -72,7 +74,7 @@ def _build() -> typer.Typer:
 
     for command in (submitting.submit, listing.interrupts, usage.usage, erasing.erase):
         root.command()(command)
-    for command in (fleet.graphs, fleet.status, fleet.check):
+    for command in (fleet.graphs, fleet.status, checking.check):
         root.command()(command)
 
     of_runs = _group("Look at and steer runs.")
@@ -109,6 +111,12 @@ def _build() -> typer.Typer:
     of_cache = _group("Clear cached results.")
     of_cache.command()(memory.clear)
     root.add_typer(of_cache, name="cache")
+
+    of_keys = _group("Make, list and revoke the keys of the HTTP API.")
+    of_keys.command()(keys.create)
+    of_keys.command("list")(keys.list_keys)
+    of_keys.command()(keys.revoke)
+    root.add_typer(of_keys, name="keys")
 
     graph = _group("Look at a graph's code.")
     graph.command()(local.draw)

@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import signal
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from ..error_text import without_passwords
 from ..errors import Interrupted, OrchestratorError, UnknownGraph
 from ..execution import tracing
 from ..process.loading import load_graphs
-from ..process.log_output import configure_logging, without_passwords
+from ..process.log_output import configure_logging
 from ..process.settings import Settings
+from ..protocol.summaries import WEBHOOK_GRAPH
 from .connecting import has_blobs
-from .fleet import own_graphs
 from .inputs import Input, read_json
 from .local_cluster import LocalCluster
 from .local_redis import redis_program
-from .options import COORDINATOR, PROCESS, WORKER, GraphName, with_settings
+from .options import COORDINATOR, PROCESS, SERVER, WORKER, GraphName, with_settings
 from .output import one_line, say, say_json
 from .processes import hide_webhook_secret
 from .schedules import describe_timing
@@ -28,7 +29,7 @@ from .schedules import describe_timing
 Workers = Annotated[int, typer.Option(min=1, help="How many worker processes to start.")]
 
 
-@with_settings(*PROCESS, *COORDINATOR, *WORKER)
+@with_settings(*PROCESS, *COORDINATOR, *WORKER, *SERVER)
 def dev(
     settings: Settings,
     workers: Workers = 2,
@@ -36,12 +37,14 @@ def dev(
     data: Annotated[Path, typer.Option(help="The folder in which Redis keeps runs.")] = Path(".orchestrator"),
     flower: Annotated[bool, typer.Option(help="Whether to start Flower.")] = True,
     flower_port: Annotated[int, typer.Option(min=0, max=65535, help="The port to prefer for Flower.")] = 5555,
+    http: Annotated[bool, typer.Option(help="Whether to start the HTTP API.")] = True,
+    http_port: Annotated[int, typer.Option(min=0, max=65535, help="The port to prefer for it.")] = 8000,
 ) -> None:
-    """Keep a local cluster up. It has a coordinator, workers, Flower and, without a URL, its own Redis."""
+    """Keep a local cluster up. A coordinator, workers, the HTTP API, Flower and, without a URL, Redis."""
     hide_webhook_secret(settings)
     cluster = _cluster(settings, workers, port=port, data=data, log_level=settings.log_level)
     with suppress(KeyboardInterrupt), cluster:
-        say(f"Graphs:  {', '.join(own_graphs(cluster.plans))}")
+        say(f"Graphs:  {', '.join(_own_graphs(cluster.plans))}")
         for each in cluster.schedules:
             whose = "" if each.attributes.tenant is None else f" of {each.attributes.tenant}"
             when = describe_timing(each.timing.cron, each.timing.zone, each.timing.every)
@@ -52,6 +55,8 @@ def dev(
             say(f"         {kept}")
         if flower:
             say(f"Flower:  {cluster.start_flower(flower_port)}")
+        if http:
+            say(f"HTTP:    {cluster.start_server(http_port)}")
         if cluster.url != settings.url:
             say(f"Clients: export ORCHESTRATOR_REDIS_URL={cluster.url}")
         say("Ready. Ctrl-C stops everything.")
@@ -65,7 +70,7 @@ def run(settings: Settings, graph: GraphName, input: Input, workers: Workers = 2
     hide_webhook_secret(settings)
     value = read_json(input, lambda: settings.redis_url is None or settings.blob_url or has_blobs(settings))
     cluster = _cluster(settings, workers)
-    _check_known(graph, own_graphs(cluster.plans), settings)
+    _check_known(graph, _own_graphs(cluster.plans), settings)
     tracing.export("client")
     with cluster:
         job = cluster.client().submit(graph, value)
@@ -97,6 +102,11 @@ def draw(
         graph = next(iter(graphs))
     _check_known(graph, graphs, settings)
     say(graphs[graph].to_mermaid().rstrip("\n"))
+
+
+def _own_graphs(names: Iterable[str]) -> list[str]:
+    """The names without that of the built-in graph, which is in no module and cannot be submitted."""
+    return [name for name in names if name != WEBHOOK_GRAPH]
 
 
 def _check_known(graph: str, names: Collection[str], settings: Settings) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import secrets
+import socket
 import threading
 import time
 from contextlib import ExitStack, closing, suppress
@@ -90,6 +91,17 @@ class LocalCluster:
         process = self._start("flower", "--address=127.0.0.1", f"--port={port}", "--trust-own-pages")
         self._cleanup.callback(stop, [process], 0)
         return f"http://127.0.0.1:{port}"
+
+    def start_server(self, port: int = 0) -> str:
+        """Start the HTTP API on loopback, on `port` if that is free. Returns its URL once it listens."""
+        port = free_port(port)
+        process = self._start("serve", f"--port={port}")
+        self._cleanup.callback(stop, [process], DRAIN_SECONDS)
+        while process.poll() is None:
+            with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                return f"http://127.0.0.1:{port}"
+            time.sleep(0.02)
+        raise OrchestratorError(f"The HTTP server ended as it started, with status {process.returncode}.")
 
     def __enter__(self) -> Self:
         with ExitStack() as cleanup:

@@ -25,6 +25,15 @@ PROCESS = (
 COORDINATOR = ("retention_seconds", "callback_seconds", "blob_threshold", "blob_grace_seconds")
 METRICS = ("metrics_port", "metrics_address")
 WORKER = ("concurrency", "pool", "task_events", "webhook_secret")
+SERVER = (
+    "cors_origins",
+    "user_allow",
+    "max_body_bytes",
+    "max_streams",
+    "max_tenant_streams",
+    "requests_per_minute",
+    "heartbeat_seconds",
+)
 
 _SHORT = {"app": ["-A"], "concurrency": ["-c"], "queues": ["-Q"], "pool": ["-P"]}
 _METAVARS = {"app": "MODULE", "redis_url": "URL", "blob_url": "URL"}

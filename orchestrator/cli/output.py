@@ -3,27 +3,19 @@
 from __future__ import annotations
 
 import json
-import math
 import sys
 import time
-from collections import deque
 from collections.abc import Iterable, Sequence
-from dataclasses import fields, is_dataclass
-from enum import Enum
 from typing import Any
 
-from pydantic import BaseModel
-from pydantic_core import to_jsonable_python
 from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
+from .. import to_jsonable
+from ..error_text import without_passwords
 from ..errors import OrchestratorError
-from ..process.log_output import printable, without_passwords
-from ..values.text import brief_str
-from ..values.trees import plain_object
-
-_MAX_DECIMAL_BITS = 14_000
+from ..process.log_output import printable
 
 
 def say(text: str, end: str = "\n") -> None:
@@ -39,40 +31,10 @@ def complain(text: str) -> None:
 
 def as_json(value: Any) -> str:
     """One line of JSON. Text stays readable unless the terminal would act on it or cannot show it."""
-    plain = _plain(value)
+    plain = to_jsonable(value)
     text = json.dumps(plain, ensure_ascii=False)
     readable = sys.stdout.encoding.lower() == "utf-8" and printable(text) == text
     return text if readable else json.dumps(plain).replace("\x7f", "\\u007f")
-
-
-def _plain(value: Any) -> Any:
-    """The value as strict JSON data. Containers are walked here, since pydantic refuses some keys."""
-    if isinstance(value, Enum):
-        return _plain(value.value)
-    if value is None or isinstance(value, str | bool):
-        return value
-    if isinstance(value, int):
-        # Python refuses to print an int of thousands of digits.
-        return value if value.bit_length() <= _MAX_DECIMAL_BITS else hex(value)
-    if isinstance(value, float):
-        return value if math.isfinite(value) else json.dumps(value)
-    if isinstance(value, dict):
-        return {_key(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | set | frozenset | deque):
-        return [_plain(item) for item in value]
-    if is_dataclass(value):
-        return {field.name: _plain(getattr(value, field.name)) for field in fields(value)}
-    try:
-        return _plain(to_jsonable_python(value, bytes_mode="base64", fallback=plain_object))
-    except Exception:
-        return _plain(dict(value)) if isinstance(value, BaseModel) else brief_str(value)
-
-
-def _key(key: Any) -> str:
-    plain = _plain(key)
-    if isinstance(plain, list):
-        return ",".join(map(_key, plain))
-    return plain if isinstance(plain, str) else "None" if plain is None else json.dumps(plain)
 
 
 def say_json(value: Any) -> None:

@@ -1,4 +1,4 @@
-"""The commands that are one long-lived process each. They import Celery only when they run."""
+"""The commands that are one long-lived process each. They import Celery and FastAPI only when they run."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import typer
 
 from ..process.log_output import configure_logging
 from ..process.settings import Settings, flag, variable
-from .options import CONNECTION, COORDINATOR, METRICS, PROCESS, WORKER, with_settings
+from .options import CONNECTION, COORDINATOR, METRICS, PROCESS, SERVER, WORKER, with_settings
 
 Name = Annotated[str | None, typer.Option(help="The process's name in the fleet. By default a unique one.")]
 
@@ -74,3 +74,15 @@ def flower(settings: Settings, context: typer.Context) -> None:
     from .flower import serve
 
     serve(settings, context.args)
+
+
+@with_settings(*CONNECTION, *SERVER, *METRICS, "log_level", "log_format")
+def serve(
+    settings: Settings,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")] = 8000,
+) -> None:
+    """Serve the HTTP API. It needs no graph's code, and any number can run at once."""
+    from . import serving
+
+    serving.serve(settings, host, port)

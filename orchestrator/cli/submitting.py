@@ -70,6 +70,7 @@ def submit(
     delay: Annotated[
         str | None, typer.Option(metavar="TIME", help="Start after a duration such as 2h, or at an ISO time.")
     ] = None,
+    by: Annotated[str | None, typer.Option(metavar="NAME", help="Who submits, for the run's log.")] = None,
     follow: Follow = False,
     json: Json = False,
 ) -> None:
@@ -79,6 +80,6 @@ def submit(
     tracing.export("client")
     with connect(settings) as client:
         run = client.submit(
-            graph, value, run_id=run_id, stream=stream, if_busy=if_busy, delay=start, **run_options
+            graph, value, run_id=run_id, stream=stream, if_busy=if_busy, delay=start, by=by, **run_options
         )
         report(run, follow, json, new=True)

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from .. import ErrorInfo, Interrupt, Progress, RunSummary, Waiting
-from ..process.log_output import without_passwords
+from ..error_text import without_passwords
 from ..protocol import summaries
 from .output import duration, moment, say_table
 

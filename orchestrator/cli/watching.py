@@ -7,7 +7,7 @@ from typing import Any
 from rich.progress import Progress, TaskID
 
 from .. import Event, Run, Waiting
-from ..process.log_output import without_passwords
+from ..error_text import without_passwords
 from .output import as_json, complain, one_line, progress_bars, say, say_json
 from .summaries import describe_wait
 

@@ -22,22 +22,22 @@ from ..protocol.messages import Request, Summary
 from ..protocol.records import DEFAULT_RETENTION_SECONDS, Cancellation, RunRecord, Status
 from ..protocol.summaries import stored_summary
 from ..streams.routines import Routine
-from .handle import Handle
+from .handle import Handle, checked_sender
 from .session import RunWaiter, Session
 
 COORDINATOR_SECONDS = 2.0
 """How long a coordinator gets to cancel a run, before the client does it."""
 
 
-def cancel(handle: Handle) -> Routine[None]:
+def cancel(handle: Handle, by: str | None = None) -> Routine[None]:
     """A coordinator is asked first, so that the handlers have run and the thread is free on return."""
-    session = handle.session
+    session, by = handle.session, checked_sender(by)
     session.check_open()
     if _has_coordinator(session, session.record(handle.id).graph):
         with suppress(TimeoutError, StoreUnavailable):  # A full store refuses the request.
-            yield from handle.request(Request("cancel"), COORDINATOR_SECONDS)
+            yield from handle.request(Request("cancel", by=by), COORDINATOR_SECONDS)
             return
-    status = yield from RunWaiter(session, handle.id).retrying(partial(_end, session, handle.id))
+    status = yield from RunWaiter(session, handle.id).retrying(partial(_end, session, handle.id, by))
     if status is not Status.CANCELLED:
         raise AlreadyFinished(f"Run {handle.id!r} is over. Its status is {status}.", run_id=handle.id)
 
@@ -103,15 +103,15 @@ def _has_begun(session: Session, run: RunRecord) -> bool:
     return text is not None and read(Head, text, skip_unknown=True).begun
 
 
-def _end(session: Session, run_id: str) -> Status:
+def _end(session: Session, run_id: str, by: str | None = None) -> Status:
     """Cancel a run in the store, unless it is over. Gives its final status."""
     while not (run := session.record(run_id)).status.finished:
-        if session.store.cancel(run, _cancellation(run)):
+        if session.store.cancel(run, _cancellation(run, by)):
             return Status.CANCELLED
     return run.status
 
 
-def _cancellation(run: RunRecord) -> Cancellation:
+def _cancellation(run: RunRecord, by: str | None) -> Cancellation:
     try:
         summary = read(Summary, run.summary) if run.summary else Summary()
     except UnreadableRecord as error:
@@ -121,5 +121,5 @@ def _cancellation(run: RunRecord) -> Cancellation:
     summary.error = error_to_json(RunCancelled(f"Run {run.id!r} was cancelled."))
     # A coordinator sets the real retention. To expire before then would lose a turn's input, or a follow-up.
     retention = DEFAULT_RETENTION_SECONDS if run.thread is None and not _has_followers(run) else None
-    entry, message = EventRecord("run_cancelled").text(), write(Request("cancelled"))
+    entry, message = EventRecord("run_cancelled").text(), write(Request("cancelled", by=by))
     return Cancellation(write(summary), entry, message, retention)

@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from typing import Any, ClassVar, Self, TypeVar, Unpack, overload
@@ -38,9 +39,12 @@ from ..streams.forking import ForkAware
 from ..streams.isolation import copy_context
 from ..streams.iterators import running_loop
 from ..streams.routines import at_once, run_async
-from . import calls, directory, erasing, schedules, usage
+from . import calls, directory, erasing, fleet, graphs, schedules, usage
 from .directory import RunFilters, ThreadHandle
+from .fleet import FleetStatus
+from .graphs import GraphInfo
 from .handle import Handle
+from .keys import ApiKeys, AsyncApiKeys
 from .local import LocalDriver
 from .runs import AsyncRun, AsyncThread, Run, Thread, off_loop
 from .schedules import AsyncScheduleHandle, ScheduleHandle
@@ -51,6 +55,7 @@ from .views import Interrupt, ScheduleSummary
 
 In = TypeVar("In")
 Out = TypeVar("Out")
+Twin = TypeVar("Twin", bound="_Client")
 
 CONNECTIONS = 4
 """How many calls to Redis an event loop has under way at once. One more connection carries all events."""
@@ -208,6 +213,21 @@ class _Client:
         plan = self._session.plan(name, plan) if name else None
         return caching.clear(self._session.store, name, plan, node, checked_tenant(tenant))
 
+    def as_sync(self) -> Client:
+        """A `Client` that shares this client's connections. Closing either closes both."""
+        return self._twin(Client)
+
+    def as_async(self) -> AsyncClient:
+        """An `AsyncClient` that shares this client's connections. Closing either closes both."""
+        return self._twin(AsyncClient)
+
+    def _twin(self, cls: type[Twin]) -> Twin:
+        if isinstance(self, cls):
+            return self
+        twin = cls.__new__(cls)
+        twin._session, twin._exits = replace(self._session, wrap=cls._run_class), self._exits
+        return twin
+
     def _handle(self, run_id: str, graph: Any, tenant: str | None) -> Handle:
         return Handle(self._session, checked_id(run_id, tenant), None if graph is None else name_of(graph)[1])
 
@@ -292,18 +312,31 @@ class Client(_Client):
         return usage.totals(self._session, by, filters)
 
     def interrupts(
-        self, *, graph: Any = None, tenant: str | None = None, limit: int | None = None
+        self,
+        *,
+        graph: Any = None,
+        tenant: str | None = None,
+        after: str | None = None,
+        limit: int | None = None,
     ) -> list[Interrupt]:
-        """List the open interrupts of all runs, or of a graph's or a tenant's, up to `limit`."""
-        return directory.interrupts(self._session, graph, tenant, limit)
+        """List the open interrupts of all runs, or of a graph's or a tenant's, up to `limit`.
+
+        For the next page, pass the last one's `cursor` as `after`.
+        """
+        return directory.interrupts(self._session, graph, tenant, after, limit)
 
     def thread(self, graph: Any, id: str, *, tenant: str | None = None) -> Thread:
         """Get the handle of one of a graph's threads. The thread need not exist yet."""
         return Thread(ThreadHandle(self._session, graph, id, tenant))
 
-    def threads(self, graph: Any, *, tenant: str | None = None, limit: int | None = None) -> list[str]:
-        """List the ids of a graph's threads that have this tenant, or no tenant, in sorted order."""
-        return directory.threads(self._session, graph, tenant, limit)
+    def threads(
+        self, graph: Any, *, tenant: str | None = None, after: str | None = None, limit: int | None = None
+    ) -> list[str]:
+        """List the ids of a graph's threads that have this tenant, or no tenant, in sorted order.
+
+        For the next page, pass the last id as `after`.
+        """
+        return directory.threads(self._session, graph, tenant, after, limit)
 
     def put_schedule(self, schedule: Schedule) -> ScheduleHandle:
         """Store a schedule, or change the one that has its name and tenant. A paused one stays paused.
@@ -317,9 +350,11 @@ class Client(_Client):
         """Get the handle of a schedule, without a call to the store."""
         return ScheduleHandle(self._session, name, tenant)
 
-    def schedules(self, *, tenant: str | None = None, limit: int | None = None) -> list[ScheduleSummary]:
-        """List all schedules, or one tenant's. `limit` is the most to list."""
-        return schedules.summaries(self._session, tenant, limit)
+    def schedules(
+        self, *, tenant: str | None = None, after: str | None = None, limit: int | None = None
+    ) -> list[ScheduleSummary]:
+        """List all schedules, or one tenant's. For the next page, pass the last one's `cursor` as `after`."""
+        return schedules.summaries(self._session, tenant, after, limit)
 
     def memory(self, tenant: str | None = None, *, graph: Any = None) -> Memory:
         """Get what the nodes of a tenant's runs, or of the runs with no tenant, have as `ctx.memory`.
@@ -335,8 +370,25 @@ class Client(_Client):
         """
         return self._clear_cache(graph, node, tenant)
 
+    def graphs(self) -> list[GraphInfo]:
+        """List the graphs that coordinators have registered, by name, with their structure and schemas."""
+        return graphs.graphs(self._session)
+
+    def graph(self, graph: Any) -> GraphInfo:
+        """Describe one graph. Raises `UnknownGraph` if no coordinator has registered it."""
+        return graphs.graph(self._session, graph)
+
+    def status(self) -> FleetStatus:
+        """Describe the live processes and the queues, and say what keeps work from being done."""
+        return fleet.status(self._session)
+
+    @property
+    def keys(self) -> ApiKeys:
+        """The keys of the HTTP API."""
+        return ApiKeys(self._session)
+
     def erase(self, *, tenant: str) -> None:
-        """Remove a tenant's runs, threads, schedules, memory, cached results, blobs and `RedisFiles`.
+        """Remove a tenant's runs, threads, schedules, memory, cached results, blobs, `RedisFiles` and keys.
 
         Unfinished runs go too. Stop submitting for the tenant first. If the call is cut short, make it again.
         """
@@ -412,20 +464,29 @@ class AsyncClient(_Client):
         return await off_loop(self._session, lambda: usage.totals(self._session, by, filters))
 
     async def interrupts(
-        self, *, graph: Any = None, tenant: str | None = None, limit: int | None = None
+        self,
+        *,
+        graph: Any = None,
+        tenant: str | None = None,
+        after: str | None = None,
+        limit: int | None = None,
     ) -> list[Interrupt]:
         """List open interrupts, as `Client.interrupts` does."""
         return await off_loop(
-            self._session, lambda: directory.interrupts(self._session, graph, tenant, limit)
+            self._session, lambda: directory.interrupts(self._session, graph, tenant, after, limit)
         )
 
     def thread(self, graph: Any, id: str, *, tenant: str | None = None) -> AsyncThread:
         """Get the handle of one of a graph's threads. The thread need not exist yet."""
         return AsyncThread(ThreadHandle(self._session, graph, id, tenant))
 
-    async def threads(self, graph: Any, *, tenant: str | None = None, limit: int | None = None) -> list[str]:
+    async def threads(
+        self, graph: Any, *, tenant: str | None = None, after: str | None = None, limit: int | None = None
+    ) -> list[str]:
         """List the ids of a graph's threads, as `Client.threads` does."""
-        return await off_loop(self._session, lambda: directory.threads(self._session, graph, tenant, limit))
+        return await off_loop(
+            self._session, lambda: directory.threads(self._session, graph, tenant, after, limit)
+        )
 
     async def put_schedule(self, schedule: Schedule) -> AsyncScheduleHandle:
         """Store or change a schedule, as `Client.put_schedule` does."""
@@ -437,10 +498,10 @@ class AsyncClient(_Client):
         return AsyncScheduleHandle(self._session, name, tenant)
 
     async def schedules(
-        self, *, tenant: str | None = None, limit: int | None = None
+        self, *, tenant: str | None = None, after: str | None = None, limit: int | None = None
     ) -> list[ScheduleSummary]:
         """List schedules, as `Client.schedules` does."""
-        return await off_loop(self._session, lambda: schedules.summaries(self._session, tenant, limit))
+        return await off_loop(self._session, lambda: schedules.summaries(self._session, tenant, after, limit))
 
     def memory(self, tenant: str | None = None, *, graph: Any = None) -> AsyncMemory:
         """Get a tenant's memory, as `Client.memory` does."""
@@ -451,6 +512,23 @@ class AsyncClient(_Client):
     ) -> bool:
         """Remove cached results, as `Client.clear_cache` does."""
         return await off_loop(self._session, lambda: self._clear_cache(graph, node, tenant))
+
+    async def graphs(self) -> list[GraphInfo]:
+        """List the registered graphs, as `Client.graphs` does."""
+        return await off_loop(self._session, lambda: graphs.graphs(self._session))
+
+    async def graph(self, graph: Any) -> GraphInfo:
+        """Describe one graph, as `Client.graph` does."""
+        return await off_loop(self._session, lambda: graphs.graph(self._session, graph))
+
+    async def status(self) -> FleetStatus:
+        """Describe the fleet, as `Client.status` does."""
+        return await off_loop(self._session, lambda: fleet.status(self._session))
+
+    @property
+    def keys(self) -> AsyncApiKeys:
+        """The keys of the HTTP API."""
+        return AsyncApiKeys(self._session)
 
     async def erase(self, *, tenant: str) -> None:
         """Remove all of a tenant's data, as `Client.erase` does."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, Literal, NamedTuple
 
 from ..errors import InvalidInput, UnknownRun, UnreadableRecord
@@ -83,24 +83,35 @@ def _time(moment: object, name: str) -> float | None:
     )
 
 
-def interrupts(session: Session, graph: Any, tenant: str | None, limit: int | None) -> list[Interrupt]:
+def interrupts(
+    session: Session, graph: Any, tenant: str | None, after: str | None, limit: int | None
+) -> list[Interrupt]:
     check_limit(limit)
     name, plan = (None, None) if graph is None else name_of(graph)
 
+    prefix = scoped(checked_tenant(tenant))
+    last_run, _, last_id = checked_cursor(after).partition("/")
+    rest_of = [last_run] if last_run and last_run.startswith(prefix) else []
+
     def found() -> Iterator[Interrupt]:
-        for run_id in _paged(session.store.interrupted_runs, scoped(checked_tenant(tenant))):
+        for run_id in chain(rest_of, _paged(session.store.interrupted_runs, prefix, last_run)):
             with suppress(UnknownRun, UnreadableRecord):  # One bad run must not hide the others' questions.
                 run = session.record(run_id)
-                if name in (None, run.graph):
-                    yield from open_interrupts(session, run_id, session.plan(run.graph, plan))
+                if name in (None, run.graph) and not run.status.finished:
+                    opened = open_interrupts(session, run_id, session.plan(run.graph, plan))
+                    ids = [each.id for each in opened]
+                    yield from opened[ids.index(last_id) + 1 if last_id in ids else 0 :]
 
     return list(islice(found(), limit))
 
 
-def threads(session: Session, graph: Any, tenant: str | None, limit: int | None) -> list[str]:
+def threads(
+    session: Session, graph: Any, tenant: str | None, after: str | None, limit: int | None
+) -> list[str]:
     check_limit(limit)
     space = scoped(checked_tenant(tenant), name_of(graph)[0])
-    return list(islice(_paged(partial(session.store.threads, space)), limit))
+    checked_cursor(after)
+    return list(islice(_paged(partial(session.store.threads, space), after=after), limit))
 
 
 def check_limit(limit: int | None) -> None:
@@ -108,8 +119,14 @@ def check_limit(limit: int | None) -> None:
         raise InvalidInput(f"limit must be a whole number, 0 or more, or None for all, not {limit!r:.80}.")
 
 
-def _paged(page: Callable[..., list[str]], prefix: str = "") -> Iterator[str]:
-    after = prefix or None
+def checked_cursor(after: str | None) -> str:
+    if not isinstance(after, str | None):
+        raise InvalidInput(f"after= takes a text, not {after!r:.80}.")
+    return after or ""
+
+
+def _paged(page: Callable[..., list[str]], prefix: str = "", after: str | None = None) -> Iterator[str]:
+    after = max(prefix, after or "") or after
     while ids := [each for each in page(after=after, limit=PAGE) if each.startswith(prefix)]:
         yield from ids
         after = ids[-1]
@@ -143,18 +160,18 @@ class ThreadHandle:
         )
         return codec.decode(values.tree(version)[ROOT_LAYER], lenient=True)
 
-    def update(self, changes: Any, replace: bool) -> Routine[Any]:
+    def update(self, changes: Any, replace: bool, by: str | None) -> Routine[Any]:
         update: Literal["replace", "merge"] = "replace" if replace else "merge"
         turn = submit(
-            self.session, self.graph, self._plan, changes, update, thread=self.id, tenant=self.tenant
+            self.session, self.graph, self._plan, changes, update, thread=self.id, tenant=self.tenant, by=by
         )
         return (yield from turn.result(None))
 
     def runs(self, limit: int | None) -> list[RunSummary]:
         return runs(self.session, RunFilters(None, self.graph, self.id, self.tenant), None, limit)
 
-    def forks(self, limit: int | None) -> list[RunSummary]:
-        return runs(self.session, RunFilters(), None, limit, [self._forks])
+    def forks(self, limit: int | None, before: str | None) -> list[RunSummary]:
+        return runs(self.session, RunFilters(tenant=self.tenant), before, limit, [self._forks])
 
     def delete(self, forks: bool) -> None:
         while not self.session.store.delete_thread(self._space, self.id):

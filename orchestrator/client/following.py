@@ -11,6 +11,7 @@ entry before it.
 from __future__ import annotations
 
 import re
+import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -24,7 +25,7 @@ from ..protocol.format import from_json, read
 from ..protocol.ids import ValueId, stream_start
 from ..protocol.messages import Summary
 from ..protocol.records import LogEntry, RunRecord, Status
-from ..store.tail import PAGE, RECHECK_SECONDS, Tail
+from ..store.tail import PAGE, Tail, recheck_after
 from ..streams.routines import Routine, Wakeup
 from ..values.blobs import BlobNeeded, Blobs, is_packed, opened
 from ..values.codec import Tree
@@ -54,7 +55,9 @@ Entries = Iterable[tuple[LogEntry, EventRecord]]
 class Follower:
     """One reader of one run's log. Its routines end when the run is paused or finished, with its record."""
 
-    def __init__(self, session: Session, run_id: str, plan: Plan | None) -> None:
+    def __init__(self, session: Session, run_id: str, plan: Plan | None, live: bool = True) -> None:
+        self._live = live
+        """Without it, the routines end at the end of the log, even if the run goes on."""
         self._session, self._store, self._run_id, self._plan = session, session.store, run_id, plan
         self._waiter = RunWaiter(session, run_id)
         self._bound: dict[str, dict[str, ValueExpr]] = {}
@@ -116,21 +119,24 @@ class Follower:
             self._plan = self._session.plan(run.graph, self._plan)
             if seq > run.log_length:
                 raise InvalidId(f"Run {run.id!r} has no event at that cursor. It is of another run.")
-            silent = False
+            silent, last_heard = False, time.monotonic()
             while run.log_length != tail.seq or not (run.status.finished or run.status is Status.PAUSED):
+                if not self._live and tail.seq >= run.log_length:
+                    break
                 entries = yield from waiter.retrying(tail.read)
                 records = EventRecord.read_all([entry.text for entry in entries])
                 if entries:
                     yield from take(zip(entries, records, strict=True))
+                    last_heard = time.monotonic()
                 if not STOP_KINDS.isdisjoint([record.kind for record in records]) or (silent and not entries):
                     run = yield from waiter.retrying(fetch)
                     silent = False
                 elif silent := not entries:
-                    yield from waiter.pause(wakeup, RECHECK_SECONDS)
+                    yield from waiter.pause(wakeup, recheck_after(time.monotonic() - last_heard))
             return run
 
     def _event(self, cursor: str, entry: LogEntry, record: EventRecord) -> Event:
-        kind, node, step, attempt, task, stream, data = record
+        kind, node, step, attempt, task, stream, data, _ = record
         return Event(
             cursor, kind, entry.time, node, step, attempt, entry.worker, self.decode(data), task, stream
         )

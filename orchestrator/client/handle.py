@@ -111,11 +111,11 @@ class Handle:
             version = states[step]
         if version is None:
             return None
-        with self._noticing_prune(version):
-            return self._decode(self.session.values(self.id).tree(version)[ROOT_LAYER])
+        with self.noticing_prune(version):
+            return self.decode(self.session.values(self.id).tree(version)[ROOT_LAYER])
 
     @contextmanager
-    def _noticing_prune(self, *needed: ValueId) -> Iterator[None]:
+    def noticing_prune(self, *needed: ValueId) -> Iterator[None]:
         """Say so if a value is missing because of a prune. By default the run's last state is needed."""
         try:
             yield
@@ -127,7 +127,7 @@ class Handle:
     def _history(self) -> list[HistoryEntry]:
         return [read(HistoryEntry, text, skip_unknown=True) for text in self._store.history(self.id)]
 
-    def _decode(self, tree: Tree) -> Any:
+    def decode(self, tree: Tree) -> Any:
         return self.session.codec(self.plan, self.id).decode(tree, lenient=True)
 
     # Waiting
@@ -167,8 +167,8 @@ class Handle:
         assert summary.result
         values = self.session.values(self.id)
         try:
-            with self._noticing_prune(*value_ids(summary.result)):
-                return self._decode(Evaluator(values, self.plan).whole(summary.result))
+            with self.noticing_prune(*value_ids(summary.result)):
+                return self.decode(Evaluator(values, self.plan).whole(summary.result))
         except IncompatibleGraph as error:
             raise ConcatError(
                 f"Joining the chunks of run {self.id!r} needs their classes. "
@@ -184,7 +184,12 @@ class Handle:
         return error
 
     def events(
-        self, after: str | None, output: bool, nodes: Collection[str] | None, kinds: Collection[str] | None
+        self,
+        after: str | None,
+        output: bool,
+        nodes: Collection[str] | None,
+        kinds: Collection[str] | None,
+        follow: bool,
     ) -> Routine[RunRecord]:
         parse_cursor(after)
         paths = tuple(f"{node}/" for node in _several(nodes) or ())
@@ -197,11 +202,11 @@ class Handle:
                 nodes is None or f"{record.node or ''}/".startswith(paths)
             )
 
-        follower = Follower(self.session, self.id, self.plan)
+        follower = Follower(self.session, self.id, self.plan, follow)
         return self._following((follower.output_events if output else follower.events)(after, wanted))
 
     def _following(self, routine: Routine[RunRecord]) -> Routine[RunRecord]:
-        with self._noticing_prune():
+        with self.noticing_prune():
             return (yield from routine)
 
     def chunks(self) -> Routine[None]:
@@ -246,7 +251,7 @@ class Handle:
     def resume(
         self, value: Any, answers: Mapping[str, Any] | None, state: Any, by: str | None
     ) -> Routine[None]:
-        _check_text("by= takes a name", by)
+        checked_sender(by)
         if value is not UNSET and answers is not None:
             raise TypeError("resume takes one value or answers=, not both.")
         if answers is not None and not (
@@ -274,7 +279,7 @@ class Handle:
     def signal(self, name: str, value: Any, signal_id: str | None, by: str | None) -> Routine[None]:
         check_signal_name(name)
         _check_text("id= takes a text", signal_id)
-        _check_text("by= takes a name", by)
+        checked_sender(by)
         tree = _encode_answer(codec_of(self.plan), value)
         if (size := len(dumps(tree).encode(errors="surrogatepass"))) > limits.MAX_SIGNAL_BYTES:
             raise LimitExceeded(
@@ -283,12 +288,17 @@ class Handle:
             )
         yield from self.request(Request("signal", target=name, value=[tree], by=by, signal_id=signal_id))
 
-    def pause(self, seconds: float | None) -> Routine[None]:
+    def pause(self, seconds: float | None, by: str | None) -> Routine[None]:
         if seconds is not None and not (isinstance(seconds, int | float) and 0 <= seconds < math.inf):
             raise InvalidInput(f"pause takes a number of seconds, 0 or more, not {seconds!r:.80}.")
-        yield from self.request(Request("pause", seconds=seconds))
+        yield from self.request(Request("pause", seconds=seconds, by=checked_sender(by)))
 
-    def fork(self, step: int | None, state: Any, run_id: str | None, failed: bool) -> Routine[Any]:
+    def retry(self, by: str | None) -> Routine[None]:
+        yield from self.request(Request("retry", by=checked_sender(by)))
+
+    def fork(
+        self, step: int | None, state: Any, run_id: str | None, failed: bool, by: str | None
+    ) -> Routine[Any]:
         target = chosen_id(new_run_id() if run_id is None else run_id, prefix_of(self.id))
         given = self._encode_state(state)
         if failed and step is not None:
@@ -297,9 +307,16 @@ class Handle:
             raise TypeError(
                 f"fork takes the number of a step in history(), or failed=True, not {step!r:.80}."
             )
-        with self._noticing_prune():
+        with self.noticing_prune():
             yield from self.request(
-                Request("fork", target=target, step=step or 0, state=given, failed=bool(failed))
+                Request(
+                    "fork",
+                    target=target,
+                    step=step or 0,
+                    state=given,
+                    failed=bool(failed),
+                    by=checked_sender(by),
+                )
             )
         return self.session.wrap(Handle(self.session, target, self.plan).of("", None))
 
@@ -350,6 +367,11 @@ class Handle:
 def _check_text(rule: str, text: str | None) -> None:
     if text is not None and not (isinstance(text, str) and len(text) <= _MAX_NAME_LENGTH):
         raise InvalidInput(f"{rule} of up to {_MAX_NAME_LENGTH} characters, not {text!r:.80}.")
+
+
+def checked_sender(by: str | None) -> str | None:
+    _check_text("by= takes a name", by)
+    return by
 
 
 def new_run_id() -> str:

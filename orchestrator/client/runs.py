@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Generator, Mapping
 from typing import Any, Generic, Self, TypeVar, cast
 
-from ..protocol.messages import Request
 from ..protocol.records import Status
 from ..protocol.summaries import WEBHOOK_GRAPH, RunSummary, summarize
 from ..protocol.usage import RunUsage
 from ..streams.routines import Routine, at_once, run_async, run_sync, stream_of
 from ..streams.stream import Stream
 from . import cancelling, pruning
+from .attempts import AttemptInfo, attempts, run_input
 from .directory import RunFilters, ThreadHandle, runs
 from .failures import failures
 from .handle import UNSET, Handle
+from .obstacles import obstacles
 from .session import Session
 from .views import Checkpoint, Event, FailedItem, Interrupt
 
@@ -60,21 +61,23 @@ class _Run(Generic[Out]):
         output: bool = False,
         nodes: Collection[str] | None = None,
         kinds: Collection[str] | None = None,
+        follow: bool = True,
     ) -> Stream[Event]:
         """The run's events as they happen, from the start or from after the cursor `after`.
 
         The stream ends once the run is paused or finished and every event has been read. `output` keeps only
         the result's chunks, their retractions, and the events with which the run pauses or ends. `nodes`
         keeps only the events of those paths and of the nodes inside them, and `kinds` only those kinds.
+        With `follow=False`, the stream ends after the events that there are now.
         """
-        return stream_of(self._handle.events(after, output, nodes, kinds), self._handle.session.spawn)
+        return stream_of(self._handle.events(after, output, nodes, kinds, follow), self._handle.session.spawn)
 
 
 class Run(_Run[Out]):
     """A handle on one run, which `client.submit` and `client.run` return.
 
     A method that changes the run returns once a coordinator has accepted the request, and raises if the
-    coordinator refuses it.
+    coordinator refuses it. Its `by` says who makes the request, and goes into the run's events.
     """
 
     def status(self) -> Status:
@@ -92,6 +95,32 @@ class Run(_Run[Out]):
         `timeout` seconds it raises `TimeoutError`, and the run goes on.
         """
         return cast(Out, run_sync(self._handle.result(timeout)))
+
+    def input(self) -> Any:
+        """The input as it was submitted, with its secrets masked.
+
+        Raises `RunConflict` for a fork, and for a run that was fed a stream.
+        """
+        return run_input(self._handle)
+
+    def attempts(
+        self,
+        node: str | None = None,
+        failed: bool = False,
+        *,
+        after: int | None = None,
+        limit: int | None = 100,
+    ) -> list[AttemptInfo]:
+        """The attempts that workers have begun, oldest first, each with its input, output and error.
+
+        `node` keeps only those of that path and of the nodes inside it, and `failed` only those that failed
+        or were lost. A `limit` of None lists all. For the next page, pass the last one's `id` as `after`.
+        """
+        return attempts(self._handle, node, failed, after, limit)
+
+    def obstacles(self) -> list[str]:
+        """What the run waits for, such as a worker or a limit, besides interrupts and `summary().waiting`."""
+        return obstacles(self._handle)
 
     def state(self, step: int | None = None) -> Any:
         """The latest committed state, or the state after a step of `history`. None if there is none."""
@@ -147,26 +176,32 @@ class Run(_Run[Out]):
         """The runs that post this run's endings to its `webhook`, newest first."""
         return self._deliveries()
 
-    def pause(self, seconds: float | None = None) -> Self:
+    def pause(self, seconds: float | None = None, *, by: str | None = None) -> Self:
         """Suspend the run, so that it starts no more tasks until `resume()`.
 
         Running tasks finish. With `seconds`, those that take longer are stopped, and run again later.
         """
-        run_sync(self._handle.pause(seconds))
+        run_sync(self._handle.pause(seconds, by))
         return self
 
-    def cancel(self) -> Self:
+    def cancel(self, *, by: str | None = None) -> Self:
         """End the run and stop its tasks. Raises `AlreadyFinished` if it has succeeded or failed."""
-        run_sync(cancelling.cancel(self._handle))
+        run_sync(cancelling.cancel(self._handle, by))
         return self
 
-    def retry(self) -> Self:
+    def retry(self, *, by: str | None = None) -> Self:
         """Go on with a failed or cancelled run. Tasks that finished do not run again."""
-        run_sync(self._handle.request(Request("retry")))
+        run_sync(self._handle.retry(by))
         return self
 
     def fork(
-        self, step: int | None = None, state: Any = UNSET, *, run_id: str | None = None, failed: bool = False
+        self,
+        step: int | None = None,
+        state: Any = UNSET,
+        *,
+        run_id: str | None = None,
+        failed: bool = False,
+        by: str | None = None,
     ) -> Run[Out]:
         """Start a new, independent run from after a step of `history`, optionally with another state.
 
@@ -174,7 +209,7 @@ class Run(_Run[Out]):
         reuses the results of the items that succeeded. That raises `RunConflict` unless this run has ended
         and has a failed item.
         """
-        return cast(Run[Out], run_sync(self._handle.fork(step, state, run_id, failed)))
+        return cast(Run[Out], run_sync(self._handle.fork(step, state, run_id, failed, by)))
 
     def delete(self, *, force: bool = False) -> None:
         """Remove a finished run. Its thread keeps its state.
@@ -211,6 +246,25 @@ class AsyncRun(_Run[Out]):
     async def result(self, timeout: float | None = None) -> Out:
         """Wait for the run's result. It raises the same errors as `Run.result`."""
         return cast(Out, await self._finish(self._handle.result(timeout)))
+
+    async def input(self) -> Any:
+        """The input as it was submitted. See `Run.input`."""
+        return await self._finish(at_once(lambda: run_input(self._handle)))
+
+    async def attempts(
+        self,
+        node: str | None = None,
+        failed: bool = False,
+        *,
+        after: int | None = None,
+        limit: int | None = 100,
+    ) -> list[AttemptInfo]:
+        """The attempts that workers have begun, oldest first. See `Run.attempts`."""
+        return await self._finish(at_once(lambda: attempts(self._handle, node, failed, after, limit)))
+
+    async def obstacles(self) -> list[str]:
+        """What the run waits for, such as a worker or a limit. See `Run.obstacles`."""
+        return await self._finish(at_once(lambda: obstacles(self._handle)))
 
     async def state(self, step: int | None = None) -> Any:
         """The latest committed state, or the state after a step of `history`. None if there is none."""
@@ -255,26 +309,32 @@ class AsyncRun(_Run[Out]):
         """The runs that post this run's endings to its `webhook`, newest first."""
         return await self._finish(at_once(self._deliveries))
 
-    async def pause(self, seconds: float | None = None) -> Self:
+    async def pause(self, seconds: float | None = None, *, by: str | None = None) -> Self:
         """Suspend the run, so that it starts no more tasks until `resume()`. See `Run.pause`."""
-        await self._finish(self._handle.pause(seconds))
+        await self._finish(self._handle.pause(seconds, by))
         return self
 
-    async def cancel(self) -> Self:
+    async def cancel(self, *, by: str | None = None) -> Self:
         """End the run and stop its tasks. Raises `AlreadyFinished` if it has succeeded or failed."""
-        await self._finish(cancelling.cancel(self._handle))
+        await self._finish(cancelling.cancel(self._handle, by))
         return self
 
-    async def retry(self) -> Self:
+    async def retry(self, *, by: str | None = None) -> Self:
         """Go on with a failed or cancelled run. Tasks that finished do not run again."""
-        await self._finish(self._handle.request(Request("retry")))
+        await self._finish(self._handle.retry(by))
         return self
 
     async def fork(
-        self, step: int | None = None, state: Any = UNSET, *, run_id: str | None = None, failed: bool = False
+        self,
+        step: int | None = None,
+        state: Any = UNSET,
+        *,
+        run_id: str | None = None,
+        failed: bool = False,
+        by: str | None = None,
     ) -> AsyncRun[Out]:
         """Start a new, independent run from after a step, or for the failed items. See `Run.fork`."""
-        return cast(AsyncRun[Out], await self._finish(self._handle.fork(step, state, run_id, failed)))
+        return cast(AsyncRun[Out], await self._finish(self._handle.fork(step, state, run_id, failed, by)))
 
     async def delete(self, *, force: bool = False) -> None:
         """Remove a finished run or, with `force`, any run. See `Run.delete`."""
@@ -304,21 +364,21 @@ class Thread(_Thread):
         """The latest committed state, or None if the thread has none yet."""
         return self._handle.state()
 
-    def update(self, changes: Any, *, replace: bool = False) -> Any:
+    def update(self, changes: Any, *, replace: bool = False, by: str | None = None) -> Any:
         """Change the state in a turn of its own, in which no node runs, and return the new state.
 
         The fields that `changes` sets replace those of the state, except that lists are extended. With
         `replace`, `changes` is the whole new state.
         """
-        return run_sync(self._handle.update(changes, replace))
+        return run_sync(self._handle.update(changes, replace, by))
 
     def runs(self, limit: int | None = 100) -> list[RunSummary]:
         """The thread's turns that have not expired, newest first."""
         return self._handle.runs(limit)
 
-    def forks(self, limit: int | None = 100) -> list[RunSummary]:
+    def forks(self, limit: int | None = 100, *, before: str | None = None) -> list[RunSummary]:
         """The forks of the thread's turns, and their forks, newest first. Each has a copy of the state."""
-        return self._handle.forks(limit)
+        return self._handle.forks(limit, before)
 
     def prune(self, keep: int = 0) -> int:
         """Free the versions of the state that neither the current one nor the latest `keep` turns need.
@@ -343,17 +403,17 @@ class AsyncThread(_Thread):
         """The latest committed state, or None if the thread has none yet."""
         return await off_loop(self._handle.session, self._handle.state)
 
-    async def update(self, changes: Any, *, replace: bool = False) -> Any:
+    async def update(self, changes: Any, *, replace: bool = False, by: str | None = None) -> Any:
         """Change the state in a turn of its own, and return the new state. See `Thread.update`."""
-        return await run_async(self._handle.update(changes, replace), self._handle.session.spawn)
+        return await run_async(self._handle.update(changes, replace, by), self._handle.session.spawn)
 
     async def runs(self, limit: int | None = 100) -> list[RunSummary]:
         """The thread's turns that have not expired, newest first."""
         return await off_loop(self._handle.session, lambda: self._handle.runs(limit))
 
-    async def forks(self, limit: int | None = 100) -> list[RunSummary]:
+    async def forks(self, limit: int | None = 100, *, before: str | None = None) -> list[RunSummary]:
         """The forks of the thread's turns, and their forks, newest first."""
-        return await off_loop(self._handle.session, lambda: self._handle.forks(limit))
+        return await off_loop(self._handle.session, lambda: self._handle.forks(limit, before))
 
     async def prune(self, keep: int = 0) -> int:
         """Free the old versions of the state, and return how many. See `Thread.prune`."""

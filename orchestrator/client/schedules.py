@@ -18,7 +18,7 @@ from ..protocol.format import read, write
 from ..protocol.records import ScheduleRecord, Submission
 from ..protocol.schedules import Definition, Schedule, ScheduleState, check_name, timing_of
 from ..protocol.tenants import scoped
-from .directory import check_limit
+from .directory import check_limit, checked_cursor
 from .handle import Handle
 from .runs import AsyncRun, Run, off_loop
 from .session import Session, checked_tenant
@@ -68,9 +68,9 @@ def declarations(
     return list(found.values())
 
 
-def records(session: Session, tenant: str | None) -> Iterator[ScheduleRecord]:
+def records(session: Session, tenant: str | None, after: str | None = None) -> Iterator[ScheduleRecord]:
     prefix = scoped(checked_tenant(tenant))
-    after = prefix or None
+    after = max(prefix, checked_cursor(after)) or None
     while page := [
         each for each in session.store.schedules(after=after, limit=PAGE) if each.id.startswith(prefix)
     ]:
@@ -78,12 +78,14 @@ def records(session: Session, tenant: str | None) -> Iterator[ScheduleRecord]:
         after = page[-1].id
 
 
-def summaries(session: Session, tenant: str | None, limit: int | None) -> list[ScheduleSummary]:
+def summaries(
+    session: Session, tenant: str | None, after: str | None, limit: int | None
+) -> list[ScheduleSummary]:
     check_limit(limit)
     live = live_declarations(session.store)
 
     def found() -> Iterator[ScheduleSummary]:
-        for record in records(session, tenant):
+        for record in records(session, tenant, after):
             with suppress(UnreadableRecord):  # One bad schedule must not hide the others.
                 yield _summarize(read(ScheduleState, record.text, skip_unknown=True), live)
 

@@ -23,7 +23,7 @@ from ..protocol.summaries import WEBHOOK_GRAPH
 from ..protocol.tenants import scoped
 from ..values.blobs import Blobs, pack
 from ..values.codec import Codec, Tree, dumps, plain
-from .handle import new_run_id
+from .handle import checked_sender, new_run_id
 from .session import checked_tenant, chosen_id, codec_of
 
 FED: Any = object()
@@ -61,6 +61,8 @@ class SubmitOptions(TypedDict, total=False):
     """A graph, or its name, to start with this run's `RunSummary` each time that this run ends."""
     webhook: str | None
     """A URL to which that summary is posted each time."""
+    by: str | None
+    """Who submits the run, for its `requested` event."""
 
 
 def plan_of(graph: Any) -> Plan:
@@ -133,6 +135,7 @@ def prepare(
         delay=delay,
         start=start,
         supersedes=delayed and if_busy == "cancel",
+        by=checked_sender(given.get("by")),
     )
     return spec, Submission(run_id, name, digest, "", values, thread, if_busy, attributes, delayed)
 

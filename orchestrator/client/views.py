@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ..protocol.summaries import ErrorInfo
+from ..protocol.tenants import scoped
 
 EVENT_KINDS = (
     *(f"run_{verb}" for verb in ("started", "paused", "resumed", "succeeded", "failed", "cancelled")),
     *("node_started", "node_finished", "node_failed", "chunk", "progress"),
     *("attempt_retracted", "attempt_lost", "scope_started", "scope_finished", "work_dropped"),
     *("interrupt_opened", "interrupt_answered", "answer_unread"),
-    *("wait_started", "wait_ended", "signal_sent", "signal_refused", "signals_unread"),
+    *("wait_started", "wait_ended", "signal_sent", "signal_refused", "signals_unread", "requested"),
 )
 
 
@@ -58,6 +59,11 @@ class Interrupt:
     """When the default answer applies, in seconds since the epoch."""
     refusal: str | None = None
     """Why the node refused the previous answer, if it did."""
+
+    @property
+    def cursor(self) -> str:
+        """Pass it to `client.interrupts(after=)` for the next page."""
+        return f"{self.run_id}/{self.id}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,3 +124,8 @@ class ScheduleSummary:
     """When that run was due."""
     last_skipped: float | None
     """The latest tick that started no run, because it overlapped or was missed."""
+
+    @property
+    def cursor(self) -> str:
+        """Pass it to `client.schedules(after=)` for the next page."""
+        return scoped(self.tenant, self.name)

@@ -16,6 +16,7 @@ from wsgiref.simple_server import WSGIServer
 from prometheus_client import REGISTRY
 
 from ..client.schedules import declarations
+from ..engine.descriptions import Describer
 from ..engine.schedules import Ticker
 from ..engine.stepper import RunStepper
 from ..execution import tracing
@@ -161,6 +162,8 @@ class _Child:
         settings = self._settings
         wanted = wanted_location(settings.blob_url, settings.blob_threshold, settings.blob_grace_seconds)
         collector = Collector(self._locator, wanted, settings.namespace)
+        # Before the graphs are registered, so that no client finds one without its description.
+        (describer := Describer(store, self._app.plans | self._app.waiting)).refresh()
         if self._post.starting:
             try:
                 collector.publish()
@@ -187,6 +190,7 @@ class _Child:
             duties.callback(thread.join)
         # Nothing waits for this thread, since a blob store that is away can hold it for long.
         threading.Thread(target=collector.serve, args=(stopping,), name="blobs", daemon=True).start()
+        threading.Thread(target=describer.serve, args=(stopping,), name="describer", daemon=True).start()
         duties.callback(sweeper.sweep_within, 0)
         duties.callback(stopping.set)
 

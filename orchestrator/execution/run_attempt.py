@@ -177,4 +177,4 @@ def _failure_events(attempt: Attempt, failure: OrchestratorError | None) -> list
         "type": raised["type"] if raised else type(failure).__name__,
         "message": raised["message"] if raised else failure.args[0],
     }
-    return [attempt_event("node_failed", attempt.spec, data)]
+    return [attempt_event("node_failed", attempt.spec, data, raised.get("traceback") if raised else None)]

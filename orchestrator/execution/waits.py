@@ -11,13 +11,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from pydantic.json_schema import GenerateJsonSchema
-
 from ..errors import InvalidInput
 from ..protocol.durations import MAX_WAIT_SECONDS, Deadline, deadline_of
 from ..protocol.messages import InterruptRecord, TaskSpec, WaitKind
 from ..values.codec import Codec, Tree
-from ..values.serializers import adapter_of
+from ..values.json_schemas import schema_of
 from ..values.trees import same
 from .fingerprint import Fingerprint, fingerprint
 
@@ -152,11 +150,4 @@ def _schema(answer_type: Any, *, by_alias: bool) -> dict[str, Any] | None:
     """The JSON schema against which a coordinator checks an answer, without running the node."""
     if answer_type is Any:
         return None
-    return adapter_of(answer_type).json_schema(by_alias=by_alias, schema_generator=_Lenient)
-
-
-class _Lenient(GenerateJsonSchema):
-    """Lets anything pass for a class that has no JSON schema, such as an array. The node checks it."""
-
-    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> dict[str, Any]:
-        return {}
+    return schema_of(answer_type, by_alias=by_alias)

@@ -9,11 +9,8 @@ from typing import Any
 from ..errors import InvalidInput
 from ..protocol.messages import InterruptRecord
 from ..values.codec import Tree, plain
+from ..values.json_schemas import Schema, without_secrets
 from ..values.trees import TAG, has_keys, plain_key
-
-Schema = dict[str, Any]
-
-_MASK = "**********"
 
 
 def check_answer(interrupt: InterruptRecord, answer: Tree, subject: str) -> None:
@@ -34,13 +31,8 @@ def check_answer(interrupt: InterruptRecord, answer: Tree, subject: str) -> None
 
 
 def for_log(interrupt: InterruptRecord, answer: Tree) -> Tree:
-    """The answer without its secrets, including those that came as plain text for a secret's type."""
-    schemas = _schemas(interrupt)
-    fields = [each for part in _dicts(schemas) for each in _properties(part).items()]
-    # A secret that is in no field is the answer itself, or an item of it.
-    if _has_secret(_outside_fields(schemas)):
-        return _MASK
-    return _masked(answer, {name for name, schema in fields if _has_secret(schema)})
+    """The answer as its event shows it."""
+    return without_secrets(answer, _schemas(interrupt))
 
 
 def _schemas(interrupt: InterruptRecord) -> list[Schema]:
@@ -93,36 +85,3 @@ def _trusting(schema: Schema) -> Schema:
     if "title" in rules and "properties" in rules:
         rules = {"if": {"instanceOf": rules["title"]}, "else": rules}
     return {**rules, "$defs": {name: _trusting(each) for name, each in schema.get("$defs", {}).items()}}
-
-
-def _has_secret(schema: Any) -> bool:
-    return any(part.get("writeOnly") is True for part in _dicts(schema))
-
-
-def _properties(schema: Schema) -> Schema:
-    return found if type(found := schema.get("properties")) is dict else {}
-
-
-def _outside_fields(schema: Any) -> Any:
-    """The schema without the rules for its objects' fields."""
-    if type(schema) is dict:
-        return {key: _outside_fields(item) for key, item in schema.items() if key != "properties"}
-    return [_outside_fields(item) for item in schema] if type(schema) is list else schema
-
-
-def _masked(data: Any, names: set[str]) -> Tree:
-    if type(data) is not dict:
-        return [_masked(item, names) for item in data] if type(data) is list else data
-    if data.get(TAG, "").startswith(":secret"):
-        return _MASK
-    fields = names if has_keys(data) else ()
-    return {key: _MASK if key in fields else _masked(item, names) for key, item in data.items()}
-
-
-def _dicts(tree: Any) -> Iterator[dict[str, Any]]:
-    """Every dict in a tree or a schema, at any depth."""
-    pending = [tree]
-    for part in pending:
-        if type(part) is dict:
-            yield part
-        pending += part.values() if type(part) is dict else part if type(part) is list else ()

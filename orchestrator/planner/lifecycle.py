@@ -10,6 +10,7 @@ from ..graph.lookups import ROOT_LAYER
 from ..graph.plan import START, show_path
 from ..protocol.actions import Advance, BeginRun, Succeed
 from ..protocol.entry import Entering
+from ..protocol.events import request_event
 from ..protocol.expressions import Inline, Stored, ValueExpr
 from ..protocol.format import write
 from ..protocol.ids import ENTRY_TASK, INPUT_TASK, TOP_SCOPE, ValueId
@@ -27,6 +28,8 @@ from .transition import GraphEvent, Transition
 def submitted(transition: Transition, spec: RunSpec) -> None:
     """Act on the run's first message. Unless it is delayed, a turn now waits to be admitted to its thread."""
     head, run = transition.head, transition.lease.run
+    if spec.by is not None:
+        transition.commit.log.append(request_event("submit", spec.by))
     head.spec, head.starts = spec, spec.start if spec.delay is None else run.created + spec.delay
     if head.starts is not None:
         wait_for_start(transition)

@@ -17,6 +17,7 @@ from ..errors import (
     error_to_json,
 )
 from ..protocol.actions import ApplyOutcome
+from ..protocol.events import request_event
 from ..protocol.format import read, write
 from ..protocol.ids import INPUT_TASK, TOP_SCOPE, ChildId, InterruptId, TaskId
 from ..protocol.messages import InterruptRecord, Reply, Request, request_id_of
@@ -71,7 +72,9 @@ def handle(transition: Transition, request: Request, incompatible: IncompatibleG
         try:
             if incompatible and request.kind not in ("cancel", "fork", "signal"):
                 raise incompatible
+            logged = len(transition.commit.log)
             reply = Reply(settled=_FROM_CLIENTS[request.kind](transition, request) or [])
+            _log_sender(transition, request, reply, logged)
         except (StoreUnavailable, UnreadableRecord):
             raise
         except OrchestratorError as error:
@@ -80,6 +83,8 @@ def handle(transition: Transition, request: Request, incompatible: IncompatibleG
         if request.kind == "signal":  # It is kept in any case, but only code that fits can be given it.
             handle(transition, Request("deliver", target=request.target), incompatible)
     elif request.kind == "cancelled":
+        if request.by is not None:
+            transition.commit.log.append(request_event("cancel", request.by))
         if transition.status == Status.CANCELLED:  # Or else an earlier transition has retried the run.
             lifecycle.cancel(transition, "cancelled")
     elif request.kind in _FROM_TIMERS and not transition.status.finished:
@@ -88,6 +93,14 @@ def handle(transition: Transition, request: Request, incompatible: IncompatibleG
             transition.commit.timers[f"{request.kind}:{request.target}"] = later
         else:
             _FROM_TIMERS[request.kind](transition, request)
+
+
+def _log_sender(transition: Transition, request: Request, reply: Reply, position: int) -> None:
+    """Say who made a request, before its events. Answers, signals and forks say so in their own."""
+    told = request.kind in ("signal", "fork") or reply.settled
+    repeated = request.kind == "cancel" and len(transition.commit.log) == position
+    if request.by is not None and not told and not repeated:
+        transition.commit.log.insert(position, request_event(request.kind, request.by))
 
 
 def _resume(transition: Transition, request: Request) -> list[InterruptId]:

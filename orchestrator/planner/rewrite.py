@@ -100,7 +100,8 @@ def rewrite_run(transition: Transition, rewrite: Rewrite, *, by_user: bool) -> N
     for spec in specs:
         if spec.state and (spec.interrupt or by_user or not spec.attempt_id):
             spec.state = renamed[spec.state]
-            tasks.amend(transition, spec)
+            # The `node_started` event of an attempt that is still in its queue names the state.
+            (tasks.dispatch if spec.attempt_id and spec.on_state else tasks.amend)(transition, spec)
 
 
 def _unmerged(transition: Transition, scopes: list[Scope]) -> Iterator[_Unmerged]:
@@ -151,7 +152,7 @@ def fork(transition: Transition, request: Request, scope: Scope) -> Submission:
     options = copied(stored) if (stored := transition.run_spec.stored_options) else None
     spec = replace(transition.run_spec, uid=uid, input=None, update=None, fork=scope, stored_options=options)
     saved = saved_results.copy(transition, uid, values) if request.failed else None
-    text = write(Request("submit", spec=replace(spec, delay=None, start=None, saved=saved)))
+    text = write(Request("submit", spec=replace(spec, delay=None, start=None, saved=saved, by=request.by)))
     run = transition.lease.run
     thread = run.attributes.forked_from if run.thread is None else [space_of(run.id, run.graph), run.thread]
     attributes = replace(run.attributes, parent=run.id, forked_from=thread, then=None, webhook=None)

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from ..graph.lookups import policy_of
 from ..graph.plan import NodePath, Plan, Work
-from ..protocol.events import attempt_event
+from ..protocol.events import attempt_event, reference
 from ..protocol.expressions import ValueExpr
 from ..protocol.format import write
 from ..protocol.ids import INPUT_TASK, TaskId, new_attempt_id
@@ -59,7 +59,7 @@ def dispatch(transition: Transition, spec: TaskSpec, *, urgent: bool = False) ->
         queue=None if spec.task == INPUT_TASK else policy.queue,
         node=spec.path,
         step=spec.step,
-        started=attempt_event("node_started", spec, {"queued": round(lease.now, 3)}) if is_node else None,
+        started=_started(spec, lease.now) if is_node else None,
         group=spec.group,
         urgent=urgent,
         limits=[
@@ -67,6 +67,11 @@ def dispatch(transition: Transition, spec: TaskSpec, *, urgent: bool = False) ->
             for x in (policy.limits if is_node else ())
         ],
     )
+
+
+def _started(spec: TaskSpec, now: float) -> str:
+    given = reference(spec, spec.input, spec.state)
+    return attempt_event("node_started", spec, {"queued": round(now, 3)}, given)
 
 
 def _first_work(plan: Plan) -> NodePath:

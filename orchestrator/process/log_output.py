@@ -10,16 +10,11 @@ import time
 import structlog
 from structlog.typing import EventDict, Processor
 
+from ..error_text import without_passwords
 from .settings import Settings
 
-_PASSWORD = re.compile(r"(://[^\s:/@]*:)\S*(?=@)|(password=)[^\s&'\"]+")
 _FULL_REDIS = re.compile("OutOfMemoryError|when used memory >")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def without_passwords(text: str) -> str:
-    """The text, with the password of any URL in it masked."""
-    return _PASSWORD.sub(lambda match: f"{match[1] or match[2]}***", text)
 
 
 def printable(text: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from .. import limits
 from ..errors import OrchestratorError
 from ..protocol.records import DEFAULT_BLOB_GRACE_SECONDS, DEFAULT_BLOB_THRESHOLD, DEFAULT_RETENTION_SECONDS
 
@@ -55,6 +56,21 @@ class Settings(BaseSettings):
     webhook_secret: str | None = Field(
         None, repr=False, description="The secret with which workers sign webhooks, or several."
     )
+    cors_origins: str | None = Field(
+        None, description="The origins whose pages may call the HTTP API, comma-separated."
+    )
+    user_allow: str | None = Field(
+        None, description="The options and actions that the role user gets too, comma-separated."
+    )
+    max_body_bytes: int = Field(limits.HTTP_BODY_BYTES, ge=1, description="The largest body of a request.")
+    max_streams: int = Field(limits.HTTP_STREAMS, ge=1, description="How many streams a server keeps open.")
+    max_tenant_streams: int = Field(
+        limits.HTTP_TENANT_STREAMS, ge=1, description="How many of those one tenant's callers may have."
+    )
+    requests_per_minute: int = Field(
+        limits.HTTP_REQUESTS_PER_MINUTE, ge=1, description="How many requests a server takes from one caller."
+    )
+    heartbeat_seconds: float = Field(15, gt=0, description="The time between a stream's heartbeats.")
     metrics_port: int | None = Field(
         None, ge=0, le=65535, description="The port for /metrics, /healthz and /readyz. Without one, none."
     )

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from ..errors import UnreadableRecord
 from ..graph.plan import show_path
 from ..values.codec import Tree, dumps, loads
-from .expressions import ValueExpr
+from .expressions import Picked, Stored, ValueExpr
+from .format import from_json, to_json
+from .ids import ValueId
 from .messages import TaskSpec
 
 
@@ -23,6 +25,8 @@ class EventRecord(NamedTuple):
     task: str | None = None
     stream: str | None = None
     data: Tree = None
+    hidden: Tree = None
+    """What only `run.attempts()` shows: a `reference` to an input or an output, or a failure's traceback."""
 
     def text(self) -> str:
         items = list(self)
@@ -56,7 +60,27 @@ class OutputChange:
     """The names of the expressions that are taken out, and whose chunks no longer count."""
 
 
-def attempt_event(kind: str, spec: TaskSpec, data: Tree = None) -> str:
+def attempt_event(kind: str, spec: TaskSpec, data: Tree = None, hidden: Tree = None) -> str:
     """The text of an event about one attempt."""
     stream = spec.attempt_id if spec.stream else None
-    return EventRecord(kind, show_path(spec.path), spec.step, spec.attempt, spec.task, stream, data).text()
+    node = show_path(spec.path)
+    return EventRecord(kind, node, spec.step, spec.attempt, spec.task, stream, data, hidden).text()
+
+
+def request_event(action: str, by: str) -> str:
+    return EventRecord("requested", data={"action": action, "by": by}).text()
+
+
+def reference(spec: TaskSpec, value: ValueExpr | None, version: ValueId | None) -> Tree:
+    """Stands for a task's input or output: `value` or, in a StateGraph, this `version` of the state.
+
+    Every step stores two, so a state's is just its id and its layer, which begins with a slash.
+    """
+    return f"{version}{spec.layer}" if spec.on_state else to_json(ValueExpr, value)
+
+
+def referenced(stored: Tree) -> ValueExpr:
+    if isinstance(stored, str):
+        version, slash, layer = stored.partition("/")
+        return Picked(Stored(ValueId(version)), [slash + layer], "")
+    return cast(ValueExpr, from_json(ValueExpr, stored))

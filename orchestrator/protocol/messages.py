@@ -52,6 +52,8 @@ class RunSpec:
     """The run was started by `then=`, so its input is a `RunSummary` as plain JSON."""
     saved: ValueId | None = None
     """Set for a fork of failed items: the value that lists its tables of saved results."""
+    by: str | None = None
+    """Who submitted the run, as the client states it."""
 
 
 WaitKind = Literal["question", "sleep", "signal"]
@@ -269,7 +271,7 @@ class Request:
     step: int = 0
     seconds: float | None = None
     by: str | None = None
-    """Who gave the answers, as the client states it."""
+    """Who makes the request, as the client states it."""
     signal_id: str | None = None
     failed: bool = False
     """The fork is of the failed items, and has no `step`."""

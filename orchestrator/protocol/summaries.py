@@ -18,7 +18,7 @@ WEBHOOK_GRAPH = "orchestrator:webhook"
 
 @dataclass(frozen=True, slots=True)
 class ErrorInfo:
-    """Why a run failed or was cancelled, or why an item failed."""
+    """Why a run failed or was cancelled, or why an attempt or an item failed."""
 
     type: str
     """The name of the exception's class. If a node raised, this is the node's own exception."""
@@ -27,7 +27,7 @@ class ErrorInfo:
     node: str | None = None
     """The path of the node at which it happened, if that is known."""
     traceback: str = ""
-    """The exception's traceback, in `run.failures()`. It is empty in a `RunSummary`."""
+    """The exception's traceback, in `run.attempts()` and `run.failures()`. It is empty in a `RunSummary`."""
 
 
 @dataclass(frozen=True, slots=True)

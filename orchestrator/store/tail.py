@@ -20,6 +20,11 @@ RECHECK_SECONDS = 2.0
 """How long a reader that hears nothing waits before it reads the store, since a live message may be lost."""
 
 
+def recheck_after(silence: float) -> float:
+    """A client that has long heard nothing asks less often, so that thousands of idle ones cost little."""
+    return min(max(RECHECK_SECONDS, silence / 2), 10 * RECHECK_SECONDS)
+
+
 class Tail:
     """Gives each entry after `seq` once, in order. Use it in a `with` block."""
 

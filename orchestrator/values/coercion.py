@@ -78,7 +78,7 @@ class _Validation(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def _validation(cls: Any) -> _Validation:
+def validation_of(cls: Any) -> _Validation:
     names = fields_of(cls)
     keys = {name: name for name in names}
     for name, field in getattr(cls, "__pydantic_fields__", {}).items():
@@ -101,9 +101,14 @@ def _validation(cls: Any) -> _Validation:
     )
 
 
+def reads_raw_input(marker: Any) -> bool:
+    """Whether this `Annotated` metadata gets a value before its type is checked."""
+    return isinstance(marker, _PARSERS)
+
+
 def field_names(cls: Any) -> Mapping[str, str]:
     """The field that each name or alias stands for in input."""
-    return _validation(cls).keys
+    return validation_of(cls).keys
 
 
 def ignores_other_keys(cls: Any) -> bool:
@@ -113,7 +118,7 @@ def ignores_other_keys(cls: Any) -> bool:
     aliases = [field.validation_alias for field in cls.model_fields.values()]
     names = [each for alias in aliases for each in getattr(alias, "choices", [alias])]
     has_paths = not all(isinstance(name, str | None) for name in names)
-    return not (has_paths or layout_of(cls).root or _validation(cls).parses)
+    return not (has_paths or layout_of(cls).root or validation_of(cls).parses)
 
 
 class Coercer(Decoder):
@@ -235,7 +240,7 @@ class Coercer(Decoder):
         elif type(tree) is cls:
             return float("inf")
         if type(tree) is dict and fields_of(hint):
-            return sum(key in tree for key in _validation(cls).keys) / 2
+            return sum(key in tree for key in validation_of(cls).keys) / 2
         return 0
 
     def _holds(self, tree: Tree, cls: Any, path: Path) -> bool:
@@ -362,7 +367,7 @@ class Coercer(Decoder):
     def field(self, tree: Tree, owner: Any, name: str, path: Path) -> Any:
         """One field of an instance that the caller made."""
         cls, hint = class_of(owner), fields_of(owner)[name]
-        if name in _validation(cls).validated:
+        if name in validation_of(cls).validated:
             return self._validated_before(tree, hint, (*path, name))
         try:
             return self.convert(tree, hint, (*path, name), _Rules.CONSTRAINTS)
@@ -374,7 +379,7 @@ class Coercer(Decoder):
     def _validated(self, tree: Tree, hint: Any, path: Path) -> Any:
         """A new struct from plain data, made by its class."""
         cls, fields = class_of(hint), fields_of(hint)
-        validation = _validation(cls)
+        validation = validation_of(cls)
         by_pydantic = hasattr(cls, "__pydantic_validator__")
         rules = _Rules.NONE if by_pydantic else _Rules.ALL
 
@@ -413,7 +418,7 @@ class Coercer(Decoder):
         """Refuse text for a number in a model that parses its own input, unless its validator converts it."""
         cls, doubtful = class_of(hint), {}
         for key, item in tree.items() if type(tree) is dict else ():
-            name = _validation(cls).keys.get(key)
+            name = validation_of(cls).keys.get(key)
             if name and type(item) in (str, int, float, bool):
                 try:
                     self.convert(item, fields_of(hint)[name], (*path, key), _Rules.NONE)

@@ -13,9 +13,9 @@ from celery.utils.functional import maybe_list
 from celery.worker import consumer, control, state
 
 from .. import Client
+from ..error_text import without_passwords
 from ..errors import AlreadyFinished, InvalidId, OrchestratorError, UnknownRun
 from ..logs import log
-from ..process.log_output import without_passwords
 from ..process.settings import Settings
 from ..process.task_message import run_id_of
 from ..streams import background

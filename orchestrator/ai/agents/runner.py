@@ -3,12 +3,24 @@
 from __future__ import annotations
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
 from typing import Any, Self
 
 from pydantic import ValidationError
 
-from orchestrator import Client, Event, GraphError, Interrupt, InvalidInput, Run, RunUsage, Status
+from orchestrator import (
+    AsyncClient,
+    Client,
+    Event,
+    GraphError,
+    Interrupt,
+    InvalidId,
+    InvalidInput,
+    Run,
+    RunUsage,
+    Status,
+)
 
 from ..messages import Message, explain
 from .events import AgentEvent, EventTranslator, restore_message
@@ -122,15 +134,13 @@ class Runner:
     Each call returns as soon as the run is stored. The run goes on whether or not anyone reads its events.
     """
 
-    def __init__(self, agent: Any, client: Client | None = None, **local: Any) -> None:
-        if not isinstance(client, Client | None):
-            raise GraphError(
-                f"Runner takes a Client, not a {type(client).__name__}. It suits async code too."
-            )
+    def __init__(self, agent: Any, client: Client | AsyncClient | None = None, **local: Any) -> None:
+        if not isinstance(client, Client | AsyncClient | None):
+            raise GraphError(f"Runner takes a Client or an AsyncClient, not a {type(client).__name__}.")
         if client and local:
             raise GraphError(f"{next(iter(local))}= is for a Runner without a client.")
         self.agent, self._owns_client = agent, client is None
-        self.client = client or Client.local(agent, **local)
+        self.client = client.as_sync() if client else Client.local(agent, **local)
 
     def run(self, input: Input, *, values: Mapping[str, Any] | None = None, **options: Any) -> AgentRun:
         """Start a run on `input`: a user's text, a message, a list of messages or an `AgentInput`.
@@ -163,12 +173,17 @@ class Runner:
         already_seen = 0 if answered or run.status() is not Status.PAUSED else sum(1 for _ in AgentRun(run))
         return AgentRun(run.resume(*value, answers=answers, by=by), already_seen, answered)
 
-    def attach(self, run_id: str, after: int = 0) -> AgentRun:
+    def attach(self, run_id: str, after: int | str | None = 0) -> AgentRun:
         """Follow the run `run_id`, which any process may have started.
 
-        Its events begin after the `AgentEvent.cursor` given as `after`, and by default at the start.
+        Its events begin after the `AgentEvent.cursor` given as `after`, and by default at the start. The
+        cursor may be a text, as in a `Last-Event-ID` header.
         """
-        return AgentRun(self._find(run_id), after)
+        if not re.fullmatch("[0-9]{1,15}", cursor := str(after or 0)):
+            raise InvalidId(
+                f"{after!r:.80} is not a cursor. Pass the `cursor` of an agent event of this run."
+            )
+        return AgentRun(self._find(run_id), int(cursor))
 
     async def arun(self, input: Input, **options: Any) -> AgentRun:
         """Start a run as `run` does, without blocking the event loop."""
@@ -183,6 +198,10 @@ class Runner:
     ) -> AgentRun:
         """Resume a run as `resume` does, without blocking the event loop."""
         return await asyncio.to_thread(self.resume, run_id, *value, answers=answers, by=by)
+
+    async def aattach(self, run_id: str, after: int | str | None = 0) -> AgentRun:
+        """Follow a run as `attach` does, without blocking the event loop."""
+        return await asyncio.to_thread(self.attach, run_id, after)
 
     def close(self) -> None:
         """Close the client if this runner created it. A client that was passed in stays open."""

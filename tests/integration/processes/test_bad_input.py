@@ -14,8 +14,9 @@ from support.redis_server import RedisServer
 from orchestrator import Chain, Client, LimitExceeded, RunConflict, limits
 from orchestrator.cli.inputs import read_json
 from orchestrator.cli.output import as_json
+from orchestrator.error_text import without_passwords
 from orchestrator.errors import OrchestratorError
-from orchestrator.process.log_output import printable, without_passwords
+from orchestrator.process.log_output import printable
 from orchestrator.process.settings import Settings
 
 
