@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
 
 from .. import AsyncRun, RunSummary, Status
 from ..errors import OrchestratorError, UnreadableRecord
-from ..process.connect import open_store
 from ..process.settings import Settings
 from ..protocol.summaries import WEBHOOK_GRAPH
 from .batches import apply_to_all
@@ -88,8 +87,10 @@ def retry(
     if dry_run:
         _preview(runs, "retry", json)
         return
-    with closing(open_store(settings)) as store:
-        served = {graph for each in store.members() if each.role == "coordinator" for graph in each.graphs}
+    with connect(settings) as client:
+        fleet = client.status()
+    served = {graph for each in fleet.members if each.role == "coordinator" for graph in each.graphs}
+    served |= {WEBHOOK_GRAPH} if fleet.webhooks and fleet.webhooks["coordinators"] else set()
     graphs = {run.id: run.graph for run in reversed(runs)}
 
     async def action(run: AsyncRun[Any]) -> str:

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from contextlib import closing
 from typing import Any
 
 from .. import AsyncClient, Client, Run
 from ..errors import UnknownRun
-from ..process.connect import open_store
 from ..process.settings import Settings
-from ..store.blobs.location import Locator
 
 
 def connect(settings: Settings) -> Client:
@@ -22,8 +19,8 @@ def connect_async(settings: Settings) -> AsyncClient:
 
 def has_blobs(settings: Settings) -> bool:
     """Whether the cluster has a blob store."""
-    with closing(open_store(settings)) as store:
-        return Locator(store).find() is not None
+    with connect(settings) as client:
+        return client.status().blobs is not None
 
 
 def find_run(client: Client, run_id: str, tenant: str | None) -> Run[Any]:

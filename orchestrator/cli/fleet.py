@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict, astuple
+from typing import Annotated
 
 import typer
 
@@ -15,14 +16,25 @@ from .output import counted, one_line, say, say_json, say_table
 
 
 @with_settings(*CONNECTION)
-def graphs(settings: Settings, json: Json = False) -> None:
-    """List the registered graphs. Shows how many live processes have each and, with --json, their schemas."""
+def graphs(
+    settings: Settings,
+    graph: Annotated[
+        str | None,
+        typer.Argument(metavar="[GRAPH]", help="Print this graph's structure and schemas, as JSON."),
+    ] = None,
+    json: Json = False,
+) -> None:
+    """List the registered graphs. Shows how many live processes have each."""
     with connect(settings) as client:
-        found = client.graphs()
+        if graph is not None:
+            return say_json(client.graph(graph))
+        rows = [
+            {"name": g.name, "coordinators": g.coordinators, "workers": g.workers} for g in client.graphs()
+        ]
     if json:
-        say_json(found)
+        say_json(rows)
     else:
-        say_table(["GRAPH", "COORDINATORS", "WORKERS"], ([g.name, g.coordinators, g.workers] for g in found))
+        say_table(["GRAPH", "COORDINATORS", "WORKERS"], (list(row.values()) for row in rows))
 
 
 @with_settings(*CONNECTION)

@@ -128,6 +128,7 @@ def test_show_and_status_say_why_a_run_is_stuck(live, cli, tmp_path):
     status = json_of(cli("status", "--json"))
     assert [member["id"] for member in status["members"]] == [node.id for node in live.nodes]
     assert {"name": "letters", "coordinators": 1, "workers": 2} in json_of(cli("graphs", "--json"))
+    assert json_of(cli("graphs", "letters"))["input_schema"] == {"type": "string"}
 
 
 def test_list_pages_and_filters(live, cli):

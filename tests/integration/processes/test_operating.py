@@ -114,6 +114,7 @@ def test_submit_has_a_flag_for_every_option(cli):
         "delay": (["--delay", "1h30m"], 5400),
         "then": (["--then", "notify"], "notify"),
         "webhook": (["--webhook", "http://127.0.0.1/"], "http://127.0.0.1/"),
+        "by": (["--by", "ada"], "ada"),
     }
     assert set(flags) == set(SubmitOptions.__annotations__)
     with mock.patch.object(Client, "submit", return_value=mock.Mock(id="r")) as submit:
