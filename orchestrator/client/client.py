@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
+from os import PathLike
 from typing import Any, ClassVar, Self, TypeVar, Unpack, overload
 
 from ..engine.clock import Clock
@@ -123,7 +124,7 @@ class _Client:
         webhook_prefixes: Sequence[str] = (),
         webhook_secret: str | None = None,
         clock: Clock | None = None,
-        blob_url: str | None = None,
+        blob_url: str | PathLike[str] | None = None,
         blob_threshold: int = DEFAULT_BLOB_THRESHOLD,
         blob_grace_seconds: float = DEFAULT_BLOB_GRACE_SECONDS,
     ) -> Self:

@@ -20,7 +20,7 @@ from ..values.blobs import is_packed
 from ..values.codec import Tree, dumps
 from ..values.trees import to_bytes
 from . import progress, saved_results, scopes, sizes, state
-from .references import by_reference, outermost
+from .references import arguments_of, by_reference, outermost
 from .transition import Transition
 
 ITEMS_PER_TRANSITION = 500
@@ -205,8 +205,8 @@ def _route(transition: Transition, scope: Scope, input: ValueExpr) -> str:
     item = transition.whole(input, scope.path)
 
     def run() -> Any:
-        extra = [state.decoded(transition, scope, scope.state)] if route.takes_state else []
-        return transition.reads.resolve(route.fn(state.checked_copy(transition, route, item), *extra))
+        arguments = arguments_of(transition, route, Inline(item), scope, scope.state)
+        return transition.reads.resolve(route.fn(*arguments))
 
     key, name = transition.inspect("The route", scope.path, run), show_path(scope.path)
     if not isinstance(key, str) or key not in each.routes:

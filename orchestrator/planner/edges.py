@@ -14,7 +14,7 @@ from ..protocol.expressions import Checked, Filled, Inline, Keyed, Merged, Picke
 from ..protocol.ids import ValueId
 from ..protocol.scopes import Inputs, Scope
 from . import provisional, sizes, state
-from .references import by_reference
+from .references import arguments_of, by_reference
 from .transition import Transition
 
 Sent = dict[str, ValueExpr | None]
@@ -99,9 +99,7 @@ def _call_condition(
     condition, path = branch.condition, [*scope.path, branch.source]
 
     def run() -> list[str]:
-        arguments = [state.argument(transition, condition, value)]
-        if condition.takes_state:
-            arguments.append(state.decoded(transition, scope, version))
+        arguments = arguments_of(transition, condition, value, scope, version)
         return chosen(branch, transition.reads.resolve(condition.fn(*arguments)), show_path(path))
 
     return transition.inspect("The branch condition", path, run)

@@ -1,13 +1,20 @@
-"""Puts values together without reading the blobs that they are packed in."""
+"""Puts values together, and hands them to conditions, without reading blobs that are not needed."""
 
 from __future__ import annotations
 
-from ..graph.plan import NodePath
-from ..protocol.expressions import Filled, Keyed, Merged, Stored, ValueExpr, value_ids
+from functools import partial
+from typing import Any
+
+from ..graph.plan import Call, NodePath
+from ..protocol.expressions import Filled, Inline, Keyed, Merged, Stored, ValueExpr, value_ids
+from ..protocol.ids import ValueId
+from ..protocol.scopes import Scope
 from ..values import trees
 from ..values.blobs import opened
 from ..values.codec import Tree
 from ..values.merge import merge_values, unites_dicts
+from ..values.reach import reachable
+from . import state
 from .transition import Transition
 
 
@@ -32,3 +39,24 @@ def by_reference(transition: Transition, expr: ValueExpr, path: NodePath) -> Tre
 def outermost(transition: Transition, expr: ValueExpr, path: NodePath) -> Tree:
     """The same with the outermost level unpacked, so that a list can be split into its items."""
     return opened(by_reference(transition, expr, path), transition.reads.blobs)
+
+
+def arguments_of(
+    transition: Transition, call: Call, value: ValueExpr, scope: Scope, version: ValueId | None
+) -> list[Any]:
+    """For a condition or a route, within `Transition.inspect`. No stand-in is where the call could get to."""
+    if blobs := transition.reads.blobs:
+        blobs.expose(_Everything)  # To a merge or concat function, and to the reader of a stream.
+        if not call.takes_stream:
+            given = [transition.evaluator.whole(value)]
+            if call.takes_state and version is not None:
+                given.append(transition.reads.tree(version)[scope.layer])
+            blobs.expose(partial(reachable, call.fn, given, transition.plan.codec))
+            value = Inline(given[0])
+    first = state.argument(transition, call, value)
+    return [first, state.decoded(transition, scope, version)] if call.takes_state else [first]
+
+
+class _Everything:
+    def __contains__(self, name: object) -> bool:
+        return True

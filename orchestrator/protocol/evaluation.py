@@ -110,7 +110,7 @@ class Evaluator:
         keys: list[tuple[str, Tree]] = []
         for source, part in merge.parts:
             chunks = [self.codec.decode(chunk) for chunk in self.chunks(part)]
-            for kind in {type(chunk) for chunk in chunks}:
+            for kind in {chunk.__class__ for chunk in chunks}:  # A chunk may be a stand-in.
                 if mergeable(kind) is False:
                     names = [name for name, _ in merge.parts]
                     raise MergeConflict(

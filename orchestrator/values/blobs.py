@@ -15,7 +15,7 @@ import asyncio
 import re
 from abc import ABC, abstractmethod
 from base64 import b64encode
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, NoReturn, TypeVar
@@ -46,6 +46,7 @@ class Blobs(ABC):
 
     def __init__(self) -> None:
         self._sparing = self._stood_in = self._needed = False
+        self._reachable: Callable[[], Container[str]] = frozenset
 
     @abstractmethod
     def threshold(self, *, urgent: bool = False) -> int | None:
@@ -82,8 +83,11 @@ class Blobs(ABC):
         if _refused.get():
             raise BlobNeeded
         if self._sparing and cls is not None:
-            self._stood_in = True
-            return StandIn(cls, self._need)
+            names = self._reachable()  # Most values have no blob, so this is put off until one is met.
+            self._reachable = lambda: names
+            if name not in names:
+                self._stood_in = True
+                return StandIn(cls, self._need)
         return self.read(name)
 
     @staticmethod
@@ -106,8 +110,13 @@ class Blobs(ABC):
             if not self._stood_in:
                 raise
         finally:
-            self._sparing = False
+            self._sparing, self._reachable = False, frozenset
         return call()
+
+    def expose(self, reachable: Callable[[], Container[str]]) -> None:
+        """Within `sparing`, give no stand-in for the blobs that users' code could reach. See `reach`."""
+        if self._sparing:
+            self._reachable = reachable
 
     def _need(self) -> NoReturn:
         self._needed = True  # Even if users' code catches the exception.
@@ -115,7 +124,7 @@ class Blobs(ABC):
 
 
 class StandIn:
-    """Takes the place of bytes or an array. Only `isinstance` and `is` work on it without raising."""
+    """Takes the place of bytes or an array in our own checks, and where users' code cannot reach it."""
 
     def __init__(self, cls: type, need: Callable[[], NoReturn]) -> None:
         object.__setattr__(self, "held", (cls, need))

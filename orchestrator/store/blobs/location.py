@@ -8,6 +8,8 @@ import secrets
 import time
 from dataclasses import dataclass, replace
 from functools import cache
+from os import PathLike
+from pathlib import Path
 
 from ... import limits
 from ...errors import OrchestratorError, StoreUnavailable
@@ -19,7 +21,7 @@ from .backends import Backend, open_backend
 SETTINGS = "settings"
 """The table whose entry "blobs" is the `Location`."""
 
-_backend = cache(open_backend)
+backend_at = cache(open_backend)
 
 
 @dataclass(frozen=True)
@@ -32,10 +34,10 @@ class Location:
 
     @property
     def backend(self) -> Backend:
-        return _backend(self.url, self.root)
+        return backend_at(self.url, self.root)
 
 
-def wanted_location(url: str | None, threshold: int, grace_seconds: float) -> Location | None:
+def wanted_location(url: str | PathLike[str] | None, threshold: int, grace_seconds: float) -> Location | None:
     """Checks the settings, without reaching the blob store."""
     if not limits.MIN_BLOB_THRESHOLD <= threshold <= limits.MAX_BLOB_THRESHOLD:
         raise OrchestratorError(
@@ -46,6 +48,10 @@ def wanted_location(url: str | None, threshold: int, grace_seconds: float) -> Lo
         raise OrchestratorError(f"The grace period of blobs must be above 0 seconds, not {grace_seconds!r}.")
     if url is None:
         return None
+    if isinstance(url, PathLike):
+        url = Path(url).resolve().as_uri()
+    elif not isinstance(url, str):
+        raise OrchestratorError(f"A blob URL is a text or a folder's Path, not a {type(url).__name__}.")
     open_backend(url, "")
     return Location(url, threshold, grace_seconds)
 

@@ -131,6 +131,7 @@ def test_the_limits_are_those_of_blobs_and_without_a_blob_store_the_error_names_
         ({"blob_url": "s3://key:hush@bucket"}, "AWS_ACCESS_KEY_ID"),
         ({"blob_url": "s3://bucket?secret=hush"}, "AWS_ACCESS_KEY_ID"),
         ({"blob_url": "file:///dev/null/blobs"}, "cannot be used"),
+        ({"blob_url": b"file:///blobs"}, "not a bytes"),
         ({"blob_threshold": 10}, "from 1,024"),
     ],
 )
