@@ -84,7 +84,8 @@ def _call(key: Callable[..., Any], input: Any, ctx: Context) -> Any:
 
 def clear(store: Store, graph: str | None, plan: Plan | None, node: str | None, tenant: str | None) -> bool:
     """Whether there was a result to remove. A name that matches nothing raises or warns."""
-    if plan and node is not None and node not in (paths := [show_path(path) for path, _ in plan.walk()]):
+    paths = list(dict.fromkeys(show_path(path) for path, _ in plan.walk())) if plan else []
+    if plan and node is not None and node not in paths:
         raise InvalidInput(
             f"The graph has no node {node!r}. Its nodes are {', '.join(map(repr, paths[:30]))}."
         )

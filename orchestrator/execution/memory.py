@@ -101,7 +101,7 @@ class Memory:
             yield from confirmation()
         if attempt is None:
             return operation(access)
-        once = partial(operation, MemoryAccess(codec, blobs, attempt))
+        once = partial(operation, MemoryAccess(codec, blobs and blobs.without_retries(), attempt))
         return (yield from attempt._retrying(lambda: at_once(once)))
 
     def _get(self, key: str, default: Any, type: Any, access: MemoryAccess) -> Any:

@@ -28,7 +28,7 @@ def test_it_finds_by_meaning_and_a_second_cluster_embeds_only_the_changed_file(t
     for name, text in NOTES.items():
         (tmp_path / "notes" / name).write_text(text)
     assert run("When does my boat leave?") == ("3 embedded, 0 from the cache, 0 failed", "travel.md:")
-    assert any(file.is_file() for file in (tmp_path / ".orchestrator" / "ingestion" / "blobs").rglob("*"))
+    assert any((tmp_path / ".orchestrator" / "ingestion" / "blobs").glob("*/*/*/*"))
 
     (tmp_path / "notes" / "kitchen.md").write_text("Boil an egg for seven minutes.")
     assert run("How do I care for flowers?") == ("1 embedded, 2 from the cache, 0 failed", "garden.md:")

@@ -12,12 +12,14 @@ import json
 import secrets
 import time
 from collections.abc import Callable, Iterable, Mapping
+from copy import copy
 from itertools import islice
 from typing import Any, Protocol, TypeVar
 
 from ...errors import UnreadableRecord
 from ...protocol.records import THREAD_VALUE, Value
 from ...protocol.tenants import space_of
+from ...streams import background
 from ...values.blobs import Blobs, names_in
 from .location import Location, Locator, folder_of
 
@@ -43,6 +45,11 @@ def _once(call: Callable[[], Any]) -> Any:
     return call()
 
 
+def _blocking(call: Callable[[], Any]) -> Any:
+    background.about_to_block()
+    return call()
+
+
 class TenantBlobs(Blobs):
     """Make one for each attempt, transition or call of a client. It writes no data again that it has met.
 
@@ -57,6 +64,12 @@ class TenantBlobs(Blobs):
         self._locator, self._prefix, self._attempting = locator, tenant_prefix, attempting
         self._met: dict[str, tuple[str, float]] = {}
         """By hash, the name of a blob and when it was seen to exist."""
+
+    def without_retries(self) -> TenantBlobs:
+        """The same access, for a caller that repeats its whole call through an outage."""
+        other = copy(self)
+        other._attempting = _blocking
+        return other
 
     def threshold(self, *, urgent: bool = False) -> int | None:
         location = self._attempting(lambda: self._locator.find(urgent=urgent))

@@ -3,6 +3,7 @@
 A pass lists the blob store, so it also finds what a lost attempt wrote and never referred to. A blob that has
 no live holder gets a *mark*, an entry under its bare path, and a later pass deletes it once the mark and all
 of its holds are older than the grace period. Until then a failover or a backup can bring a holder back.
+Nothing is deleted while a copy of the store uses the same blobs. See `copies`.
 """
 
 from __future__ import annotations
@@ -13,15 +14,21 @@ import threading
 from collections.abc import Callable, Iterator
 from itertools import groupby
 
-from ...errors import StoreUnavailable, UnreadableRecord
+from ...errors import OrchestratorError, StoreUnavailable, UnreadableRecord
 from ...logs import log
 from ...values.blobs import NAME_PATTERN
 from ..roles import Store
+from . import copies
 from .access import HOLDS, PAGE
 from .backends import BlobStoreUnavailable
 from .location import SETTINGS, Location, Locator, folder_of, publish
 
 PASSES_PER_GRACE = 4
+
+_SHARED = (
+    "Another Redis, of which this one is a copy or the original, has just used the same blobs in {}. "
+    "Stop the copy, or give it a blob URL of its own."
+)
 
 _BLOB_PATH = re.compile(f"[^/]+/{NAME_PATTERN}")
 """Other programs leave things among the blobs too, such as the empty object that stands for a folder."""
@@ -45,7 +52,9 @@ class Collector:
             try:
                 if location := self._locator.find(urgent=True):
                     seconds = min(seconds, location.grace_seconds / PASSES_PER_GRACE)
-                    self._collect_if_due(location, stopping)
+                    self._beat_if_due(location)
+                    if self._is_due("collected", location.grace_seconds / PASSES_PER_GRACE):
+                        collect(self._store, location, stopping.is_set)
                 else:
                     self.publish()  # The store has lost its data.
             except BlobStoreUnavailable as error:
@@ -55,15 +64,29 @@ class Collector:
             except Exception:
                 log.exception("blobs cannot be collected")
 
-    def _collect_if_due(self, location: Location, stopping: threading.Event) -> None:
-        if self._store.entry(SETTINGS, "collected") is None:
-            self._store.put_entries(
-                SETTINGS, {"collected": ""}, ttl=location.grace_seconds / PASSES_PER_GRACE
-            )
-            collect(self._store, location, stopping.is_set)
+    def _beat_if_due(self, location: Location) -> None:
+        if self._is_due("beaten", min(copies.BEAT_SECONDS, location.grace_seconds / PASSES_PER_GRACE)):
+            try:
+                copies.beat(self._store, location)
+            except BlobStoreUnavailable as error:  # If the disk is full, a pass may free some of it.
+                log.warning("no heartbeat can be left in the blob store", error=str(error))
+            if _is_shared(self._store, location):
+                log.warning("blobs are not collected", error=_SHARED.format(location.url))
+
+    def _is_due(self, job: str, seconds: float) -> bool:
+        """Whether no process has begun the job in the last `seconds`. If so, this one now has."""
+        if due := self._store.entry(SETTINGS, job) is None:
+            self._store.put_entries(SETTINGS, {job: ""}, ttl=seconds)
+        return due
+
+
+def _is_shared(store: Store, location: Location) -> bool:
+    return copies.seconds_since_other(store, location) < min(copies.LIVE_SECONDS, location.grace_seconds)
 
 
 def collect(store: Store, location: Location, stopped: Callable[[], bool] = bool) -> None:
+    if copies.seconds_since_other(store, location) < location.grace_seconds:
+        return
     unheld = set(filter(_BLOB_PATH.fullmatch, location.backend.paths()))
     for path, entries in groupby(_entries(store), lambda entry: "/".join(entry[0].split("/")[:2])):
         if stopped():
@@ -77,6 +100,11 @@ def collect(store: Store, location: Location, stopped: Callable[[], bool] = bool
 
 def erase(store: Store, location: Location, tenant_prefix: str) -> None:
     """Delete all of a tenant's blobs at once."""
+    if _is_shared(store, location):
+        raise OrchestratorError(
+            f"The tenant is erased, except for its blobs. {_SHARED.format(location.url)} "
+            f"Erase again {copies.LIVE_SECONDS // 60} minutes after that."
+        )
     folder = folder_of(tenant_prefix)
     location.backend.delete(list(location.backend.paths(folder)))
     store.clear_entries(HOLDS, f"{folder}/")

@@ -37,7 +37,9 @@ def started(server, redis_url, namespace):
     settings = {"blob_threshold": app.THRESHOLD, "blob_grace_seconds": 1, "lease_seconds": 2}
     with Cluster("support.blob_app", redis_url, namespace, **settings) as cluster:
         cluster.keys = lambda tenant="": [
-            key for key in server.keys(f"some/prefix/{namespace}/") if tenant in key.split("/")[-2]
+            key
+            for key in server.keys(f"some/prefix/{namespace}/")
+            if tenant in key.split("/")[-2] and ".heartbeats/" not in key
         ]
         yield cluster
 
