@@ -25,7 +25,7 @@ from ..protocol.summaries import ErrorInfo
 from ..store.tail import PAGE
 from ..streams.routines import Spawn, at_once, run_async
 from ..values.codec import Tree
-from ..values.json_schemas import without_secrets
+from ..values.masking import masked
 from .directory import check_limit
 from .handle import Handle
 
@@ -213,7 +213,7 @@ def run_input(handle: Handle) -> Any:
         )
     found = describe(handle.plan) if handle.plan else stored_description(session.store, graph)
     tree = Evaluator(session.values(handle.id), None).whole(expr)
-    return handle.decode(without_secrets(tree, [found.input or {}, found.input_by_name or {}]))
+    return handle.decode(masked(tree, found.secrets))
 
 
 def _spec(handle: Handle) -> RunSpec:

@@ -17,6 +17,7 @@ from ..values.codec import Tree, dumps, loads
 from ..values.input_rules import rules_of
 from ..values.json_schemas import Schema, schema_of
 from ..values.jsonable import to_jsonable
+from ..values.masking import secret_keys
 
 GRAPHS = "graphs"
 """The table that has each graph's `Description` under the graph's name."""
@@ -31,10 +32,11 @@ class Description:
     edges: list[tuple[str, str, str]] = field(default_factory=list)
     """The source, the target and the kind of each link."""
     input: Tree = None
-    input_by_name: Tree = None
     output: Tree = None
     state: Tree = None
-    """These four are JSON schemas. Only `input` goes by fields' aliases."""
+    """These three are JSON schemas. Only `input` goes by fields' aliases."""
+    secrets: list[str] | None = field(default_factory=list)
+    """The `secret_keys` of the input and the state."""
     rules: Tree = None
     turn_rules: Tree = None
     """What an input is checked by, without a thread and on one. See `values.input_rules`."""
@@ -47,7 +49,7 @@ def describe(plan: Plan) -> Description:
             nodes=[(show_path(path), _kind(node)) for path, node in plan.walk() if path[-1]],
             edges=list(_edges(plan)),
             input=_attempted(schema_of, plan.input_type, by_alias=True),
-            input_by_name=_attempted(schema_of, plan.input_type, by_alias=False),
+            secrets=secret_keys([plan.input_type, plan.state_type]),
             output=_attempted(schema_of, plan.output_type, by_alias=False),
             state=plan.state_type and _attempted(schema_of, plan.state_type, by_alias=False),
             rules=rules,

@@ -115,10 +115,14 @@ def ignores_other_keys(cls: Any) -> bool:
     """Whether `cls` is a model that drops each key not in `field_names`, without having been told to."""
     if not (isinstance(cls, type) and issubclass(cls, BaseModel)) or "extra" in cls.model_config:
         return False
-    aliases = [field.validation_alias for field in cls.model_fields.values()]
+    return not (has_alias_paths(cls) or layout_of(cls).root or validation_of(cls).parses)
+
+
+def has_alias_paths(cls: Any) -> bool:
+    """Whether a field of `cls` is read from somewhere deeper in the input."""
+    aliases = [field.validation_alias for field in getattr(cls, "__pydantic_fields__", {}).values()]
     names = [each for alias in aliases for each in getattr(alias, "choices", [alias])]
-    has_paths = not all(isinstance(name, str | None) for name in names)
-    return not (has_paths or layout_of(cls).root or validation_of(cls).parses)
+    return not all(isinstance(name, str | None) for name in names)
 
 
 class Coercer(Decoder):

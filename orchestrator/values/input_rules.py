@@ -16,11 +16,11 @@ from typing import Any, Literal, get_args, get_origin
 from uuid import UUID
 
 import annotated_types
-from pydantic import AliasPath, BaseModel, SecretStr
+from pydantic import BaseModel, SecretStr
 from pydantic.fields import FieldInfo
 
 from ..errors import InvalidInput
-from .coercion import ignores_other_keys, reads_raw_input, validation_of
+from .coercion import has_alias_paths, ignores_other_keys, reads_raw_input, validation_of
 from .hints import class_of, fields_of, is_struct, is_typed_dict, members, required_keys, unwrap
 from .serializers import shapes_schema
 from .structs import layout_of
@@ -147,8 +147,7 @@ def _one_of(options: Sequence[Any]) -> Rules:
 
 def _takes_fields_as_declared(cls: Any) -> bool:
     """False if the class has code or aliases that can find a field somewhere else in the input."""
-    aliases = [field.validation_alias for field in getattr(cls, "__pydantic_fields__", {}).values()]
-    if any(isinstance(each, AliasPath) for alias in aliases for each in getattr(alias, "choices", [alias])):
+    if has_alias_paths(cls):
         return False
     hooks = [base for base in cls.__mro__ if "__get_pydantic_core_schema__" in vars(base)]
     return hooks in ([], [BaseModel]) and not getattr(cls, "__pydantic_custom_init__", False)

@@ -1,4 +1,4 @@
-"""The JSON schemas of types, and the masking of the secrets that they mark."""
+"""The JSON schemas of types."""
 
 from __future__ import annotations
 
@@ -7,12 +7,11 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 
+from .masking import masked
 from .serializers import adapter_of
-from .trees import TAG, Tree, has_keys
+from .trees import Tree
 
 Schema = dict[str, Any]
-
-MASK = "**********"
 
 
 def schema_of(hint: Any, *, by_alias: bool) -> Schema:
@@ -32,9 +31,9 @@ def without_secrets(tree: Tree, schemas: Sequence[Schema]) -> Tree:
     """The tree with its secrets masked, including those that came as plain text for a secret's type."""
     # A secret that is in no field is the value itself, or an item of it.
     if _has_secret(_outside_fields(list(schemas))):
-        return MASK
+        return masked(tree, None)
     fields = [each for part in _dicts(list(schemas)) for each in _properties(part).items()]
-    return _masked(tree, {name for name, schema in fields if _has_secret(schema)})
+    return masked(tree, {name for name, schema in fields if _has_secret(schema)})
 
 
 def _has_secret(schema: Any) -> bool:
@@ -50,15 +49,6 @@ def _outside_fields(schema: Any) -> Any:
     if type(schema) is dict:
         return {key: _outside_fields(item) for key, item in schema.items() if key != "properties"}
     return [_outside_fields(item) for item in schema] if type(schema) is list else schema
-
-
-def _masked(data: Any, names: set[str]) -> Tree:
-    if type(data) is not dict:
-        return [_masked(item, names) for item in data] if type(data) is list else data
-    if data.get(TAG, "").startswith(":secret"):
-        return MASK
-    fields = names if has_keys(data) else ()
-    return {key: MASK if key in fields else _masked(item, names) for key, item in data.items()}
 
 
 def _dicts(tree: Any) -> Iterator[dict[str, Any]]:
