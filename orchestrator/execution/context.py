@@ -165,7 +165,7 @@ class Context:
     def attempt(self) -> int:
         """The number of this attempt, from 1. A retry, a crash or the end of a wait begins another.
 
-        A start that only pipelining brought about does not count here, though it does in the run's events.
+        A start that only pipelining or the cache brought about counts in the run's events, but not here.
         """
         return self._noted("attempt", self._spec.attempt - self._spec.extra_starts)
 

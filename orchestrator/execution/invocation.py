@@ -51,7 +51,7 @@ _UNREAD: Any = object()
 
 
 class Deferred(BaseException):
-    """Ends a provisional node that needs confirmation and cannot wait for it. The task runs again later."""
+    """Ends a provisional node that cannot wait to be confirmed, or a lookup that missed. It runs again."""
 
 
 class _Decoded(NamedTuple):
@@ -111,6 +111,7 @@ class NodeInvocation:
         self._chunk_head = ""
         self._bytes = 0
         self._cached: CachedResult | None = None
+        self._hit: list[Any] | None = None
         self._cache_note: dict[str, str] | None = None
         """The data of the `node_finished` event: whether the cache had the result, or why it gets none."""
         self.handlers: HandlerGroup | None = None
@@ -175,8 +176,8 @@ class NodeInvocation:
             attempt.post(outcome=Outcome("opened", log_start=attempt.log_start))
         if self.handlers and call.gives_stream:
             self.handlers.open("on_end_stream")
-        if self._cached and (parts := self._cached.load()) is not None:
-            self._cached, self._cache_note = None, {"cache": "hit"}
+        if (parts := self._hit) is not None:
+            self._cached, self._hit, self._cache_note = None, None, {"cache": "hit"}
             return self._on_thread(lambda: iter(parts) if call.gives_stream else parts[0])
         start = partial(call.fn, argument, ctx=self._ctx) if call.takes_ctx else partial(call.fn, argument)
         if not call.is_async:
@@ -263,6 +264,7 @@ class NodeInvocation:
             handlers.open("on_start_stream")
         if node.call.takes_stream and spec.stream and not spec.on_state:
             self._bypass_cache("its input is a stream")
+            self._defer_if_missed()  # A deploy has changed the node since the task was planned.
             self._input = stream_of(self._input_chunks(spec.input), background.soon).map(self._admit)
             return self._input
         # `ctx.state` cannot be awaited, so a fetch there would hold up the event loop for a round trip.
@@ -280,13 +282,19 @@ class NodeInvocation:
             cached = CachedResult(self._attempt, node, self._codec, tree, self._ctx)
             self.in_cache_key = False
             if self._cache_note is None:  # The key's function has not bypassed the cache.
-                self._cached, self._cache_note = cached, {"cache": "miss"}
+                self._cached, self._hit, self._cache_note = cached, cached.load(), {"cache": "miss"}
+        self._defer_if_missed()
         if handlers and node.call.takes_stream:
             handlers.chunk("on_start_stream", tree)
             handlers.end("on_start_stream")
         elif handlers:
             handlers.value("on_start", tree)
         return Stream([value]) if node.call.takes_stream else value
+
+    def _defer_if_missed(self) -> None:
+        if self._attempt.spec.only_looks_up and self._hit is None:
+            self.handlers = None  # The node has not begun.
+            raise Deferred
 
     def _input_chunks(self, expr: ValueExpr) -> Routine[None]:
         attempt, node = self._attempt, self._node

@@ -51,6 +51,8 @@ def dispatch(transition: Transition, spec: TaskSpec, *, urgent: bool = False) ->
     spec.attempt_id = new_attempt_id(transition.new_id(), lease.run.log_length if spec.logs_chunks else None)
     policy = policy_of(transition.plan, _first_work(transition.plan) if spec.entry else spec.path)
     is_node = spec.branch is None and spec.task != INPUT_TASK and not spec.entry
+    limits = policy.limits if is_node else ()
+    spec.only_looks_up = bool(limits) and spec.attempt == 1 and _may_hit(transition, spec)
     transition.specs[spec.task] = spec
     transition.commit.amend.pop(spec.task, None)
     transition.starts[spec.task] = TaskStart(
@@ -64,7 +66,7 @@ def dispatch(transition: Transition, spec: TaskSpec, *, urgent: bool = False) ->
         urgent=urgent,
         limits=[
             LimitSpec(stored_limit_name(x.name, x.per_tenant, lease.run.id), x.concurrency, x.rate, x.per)
-            for x in (policy.limits if is_node else ())
+            for x in (() if spec.only_looks_up else limits)
         ],
     )
 
@@ -72,6 +74,14 @@ def dispatch(transition: Transition, spec: TaskSpec, *, urgent: bool = False) ->
 def _started(spec: TaskSpec, now: float) -> str:
     given = reference(spec, spec.input, spec.state)
     return attempt_event("node_started", spec, {"queued": round(now, 3)}, given)
+
+
+def _may_hit(transition: Transition, spec: TaskSpec) -> bool:
+    """Whether a worker can tell at once if the cache has the task's result."""
+    node = transition.node(spec.path)
+    if spec.provisional or not (node.cache and isinstance(work := node.body, Work)):
+        return False
+    return not work.forms[work.form_for(spec.stream)].takes_stream
 
 
 def _first_work(plan: Plan) -> NodePath:

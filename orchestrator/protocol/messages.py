@@ -165,9 +165,11 @@ class TaskSpec:
     """The task was started on a stream that is not committed yet. See `planner.pipelining`."""
     must_not_wait: bool = stored_as("stranded", False)
     """The task is provisional, and must not wait to be confirmed: an earlier task may need its slot."""
+    only_looks_up: bool = False
+    """The attempt takes none of the node's limits, so it is "deferred" unless the cache has the result."""
     attempt: int = 1
     extra_starts: int = 0
-    """How many of the attempts so far were due only to pipelining. `ctx.attempt` leaves them out."""
+    """How many of the attempts so far were due only to pipelining or a lookup. `ctx.attempt` omits them."""
     failures: int = 0
     """How many of the attempts that `Retry` allows are spent."""
     crashes: int = 0
@@ -206,7 +208,7 @@ OutcomeKind = Literal[
     "failed",
     "again",  # The node raised `RetryTask`.
     "asked",  # The node stopped at `ctx.interrupt`, `ctx.sleep` or `ctx.receive`.
-    "deferred",  # The task is provisional, and cannot go on until it is confirmed.
+    "deferred",  # The task is provisional and must first be confirmed, or its lookup has missed.
     "starved",  # The task is provisional, and the producer of its input failed.
     "unknown",  # The worker lacks the node, or cannot read the task.
     "crashed",  # The task's own subprocess died.

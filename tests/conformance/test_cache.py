@@ -21,6 +21,7 @@ from orchestrator import (
     Each,
     GraphError,
     InvalidInput,
+    Limit,
     MemoryStore,
     NodeFailed,
     Passthrough,
@@ -267,6 +268,25 @@ def test_a_route_has_its_own_cache_or_that_of_its_each(call):
     texts = ["own 1", "own 2", "plain 1", "plain 1", "plain 2"]
     assert [call(routed, [text])[1] for text in texts] == ["miss", "hit", None, None, None]
     assert [call(overridden, [text])[1] for text in texts] == ["miss", "hit", "miss", "hit", "miss"]
+
+
+def counts(text: str) -> Iterator[str]:
+    probe.record(text)
+    yield text
+
+
+hourly = Limit("cache.hourly", rate=2, per=3600, per_tenant=True)
+limited = Chain(str, str).append(counts, cache=Cache(), limits=[hourly]).compile(name="cache.limited")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_hit_takes_nothing_from_a_limit_and_a_miss_does(backend, call, namespace, stream):
+    assert [call(limited, text, stream=stream)[1] for text in "aaba"] == ["miss", "hit", "miss", "hit"]
+    third = backend.submit(limited, "c", tenant=namespace, stream=stream)
+    with pytest.raises(TimeoutError):
+        third.result(0.2)
+    third.cancel()
+    assert probe.calls() == ["a", "b"]
 
 
 def shout(state: Doc) -> None:
