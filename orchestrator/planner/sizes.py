@@ -34,7 +34,7 @@ def check_total(total: int, limit: int, what: str, path: NodePath) -> None:
         node = show_path(path)
         raise LimitExceeded(
             f"{what} {node!r} take at least {total:,} bytes together, and the limit is {limit:,}. "
-            "Results above --blob-threshold do not count, once the coordinators have a --blob-url.",
+            "Results above --blob-threshold do not count, given a blob store (--blob-url or blob_url=).",
             node=node,
         )
 

@@ -69,7 +69,8 @@ def too_large(size: str) -> LimitExceeded:
     """The error for a value that takes `size` bytes."""
     return LimitExceeded(
         f"A value takes {size} bytes, and the limit is {limits.MAX_VALUE_BYTES:,}. "
-        "For larger inputs, outputs and states, start the coordinators with --blob-url."
+        "Larger inputs, outputs and states need a blob store: --blob-url on a cluster's coordinators, or "
+        "Client.local(graph, blob_url=...) in one process. graph.invoke() and its like have none."
     )
 
 

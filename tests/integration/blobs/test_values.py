@@ -116,6 +116,8 @@ def test_the_limits_are_those_of_blobs_and_without_a_blob_store_the_error_names_
         monkeypatch.setattr(limits, f"MAX_{name}_BYTES", size)
     with Client.local(app.echo) as client, pytest.raises(LimitExceeded, match="--blob-url"):
         client.submit(app.echo, bytes(30_000))
+    with pytest.raises(LimitExceeded, match=r"Client.local\(graph, blob_url="):
+        app.echo.invoke(bytes(30_000))
     with Client.local(app.echo, blob_url=tmp_path.as_uri(), blob_threshold=4096) as client:
         for value in (bytes(80_000), "x" * 80_000, ["x" * 10] * 5000):
             assert client.submit(app.echo, value).result(PATIENCE) == value
