@@ -6,12 +6,15 @@
 -- A repeat: removes the next page, if there is any.
 
 local tenant = take()
-for _, index in ipairs({key('attached', tenant), key('quota-rates', tenant)}) do
-  local names = call('SRANDMEMBER', index, PAGE)
+local attached, rates = key('attached', tenant), key('quota-rates', tenant)
+
+local function remove(names, command, index)
   for _, name in ipairs(names) do
     call('UNLINK', name)
-    call('SREM', index, name)
+    call(command, index, name)
   end
-  if #names > 0 then return #names end
+  return #names
 end
-return 0
+
+return remove(call('SRANDMEMBER', attached, PAGE), 'SREM', attached)
+  + remove(call('ZRANGE', rates, 0, PAGE - 1), 'ZREM', rates)

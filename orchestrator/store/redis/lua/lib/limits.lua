@@ -14,21 +14,22 @@ end
 
 local function open_offers(name) return call('ZCOUNT', key('quota-offers', name), '(' .. NOW, '+inf') end
 
+-- Adds to a sorted set whose members count until their scores, and which expires with the last of them.
+local function add_until(sorted_set, time, member)
+  call('ZREMRANGEBYSCORE', sorted_set, '-inf', NOW)
+  call('ZADD', sorted_set, digits(time), member)
+  local last = tonumber(call('ZRANGE', sorted_set, -1, -1, 'WITHSCORES')[2])
+  call('PEXPIRE', sorted_set, digits((last - now) / 1000 + 1))
+  return last
+end
+
 local function use_limit(limit, task)
   call('SADD', key('quota-holders', limit.name), task.ref)
   if limit.rate then
     local uses = key('quota-uses', limit.name)
-    call('ZREMRANGEBYSCORE', uses, '-inf', NOW)
-    call('ZADD', uses, digits(now + limit.per), row{NOW, task.token}) -- Names no run, and so no tenant.
-    local last = tonumber(call('ZRANGE', uses, -1, -1, 'WITHSCORES')[2])
-    local lifetime = (last - now) / 1000 + 1
-    call('PEXPIRE', uses, digits(lifetime))
+    local last = add_until(uses, now + limit.per, row{NOW, task.token}) -- Names no run, and so no tenant.
     local tenant = string.match(limit.name, '^\31([^\31]+~)\31') -- See limit_names.py.
-    if tenant then
-      local rates = key('quota-rates', tenant)
-      call('SADD', rates, uses)
-      if call('PTTL', rates) < lifetime then call('PEXPIRE', rates, digits(lifetime)) end
-    end
+    if tenant then add_until(key('quota-rates', tenant), last, uses) end
   end
 end
 
