@@ -9,11 +9,15 @@ from __future__ import annotations
 import hashlib
 import re
 
+from ..errors import InvalidId
+
 _READABLE = re.compile(r"(?!.*\.\.)[A-Za-z0-9][A-Za-z0-9._@-]{0,63}")
 
 
 def scoped(tenant: str | None, name: str = "") -> str:
     """A tenant whose name would need quoting in a URL or a shell gets a digest for a prefix."""
+    if "~" in name:  # With no tenant, it would name another tenant's data.
+        raise InvalidId(f"{name!r:.200} is not a valid name, since it has a '~'. Pass the tenant as tenant=.")
     if tenant is None:
         return name
     if not _READABLE.fullmatch(tenant):

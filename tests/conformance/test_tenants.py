@@ -198,3 +198,13 @@ def test_erase_removes_all_of_one_tenant_and_nothing_of_another(backend, tenants
 def test_a_run_that_is_looked_up_without_its_tenant_gets_a_hint(backend):
     with pytest.raises(UnknownRun, match="name the tenant too"):
         backend.client.run("absent")
+
+
+def test_a_graphs_name_cannot_lead_to_a_tenants_threads(backend):
+    client, name = backend.client, "acme~tenants.chat"
+    with pytest.raises(InvalidId, match="'~'"):
+        client.thread(name, "t")
+    with pytest.raises(InvalidId, match="'~'"):
+        client.threads(name)
+    with pytest.raises(InvalidId, match="'~'"):
+        client.runs(graph=name, thread="t")
