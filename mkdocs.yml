@@ -67,6 +67,8 @@ nav:
       - Run graphs:
           - how-to/submit-runs.md
           - how-to/stream-results.md
+          - how-to/inspect-a-run.md
+          - how-to/serve-over-http.md
           - how-to/ask-for-approval.md
           - how-to/wait-for-a-signal.md
           - how-to/sleep-and-delay.md
@@ -91,6 +93,7 @@ nav:
           - how-to/add-middleware.md
       - Operate a cluster:
           - how-to/deploy.md
+          - how-to/control-access.md
           - how-to/set-up-redis.md
           - how-to/scale.md
           - how-to/monitor.md
@@ -124,6 +127,7 @@ nav:
           - reference/middleware.md
       - Operation:
           - reference/commands.md
+          - reference/http.md
           - reference/settings.md
           - reference/monitoring.md
           - reference/storage.md
@@ -132,6 +136,7 @@ nav:
           - reference/api/clients.md
           - reference/api/models.md
           - reference/api/agents.md
+          - reference/api/server.md
           - reference/api/errors.md
           - reference/api/testing.md
   - Performance: performance.md

@@ -7,7 +7,13 @@ from pathlib import Path
 from docs.check_nav import problems
 
 ROOT = Path(__file__).parents[2]
-PUBLIC_MODULES = ["orchestrator", "orchestrator.ai", "orchestrator.ai.testing", "orchestrator.testing"]
+PUBLIC_MODULES = [
+    "orchestrator",
+    "orchestrator.ai",
+    "orchestrator.ai.testing",
+    "orchestrator.server",
+    "orchestrator.testing",
+]
 
 
 def test_the_api_reference_has_every_public_name_once_and_no_other():
