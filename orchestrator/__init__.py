@@ -65,13 +65,15 @@ from .values.merge import register_merge
 from .values.rules import Merge, Replace, Shared
 
 if TYPE_CHECKING:
+    from .client.async_client import AsyncClient
     from .client.attempts import AttemptInfo
-    from .client.client import AsyncClient, Client
+    from .client.client import Client
     from .client.fleet import BlobStoreInfo, FleetStatus, ProcessInfo, QueueInfo, StrandedInfo
     from .client.graphs import EdgeInfo, GraphInfo, NodeInfo
     from .client.keys import ApiKey, ApiKeys, AsyncApiKeys
-    from .client.runs import AsyncRun, AsyncThread, Run, Thread
+    from .client.runs import AsyncRun, Run
     from .client.schedules import AsyncScheduleHandle, ScheduleHandle
+    from .client.threads import AsyncThread, Thread
     from .client.views import Checkpoint, Event, FailedItem, Interrupt, ScheduleSummary
     from .protocol.records import Status
     from .protocol.schedules import Schedule
@@ -84,8 +86,10 @@ else:
     # These are imported on first use. Defining a graph needs no client and no store, and loading them would
     # make `import orchestrator` a third slower.
     _DEFERRED = {
-        **dict.fromkeys(["AsyncClient", "Client"], ".client.client"),
-        **dict.fromkeys(["AsyncRun", "AsyncThread", "Run", "Thread"], ".client.runs"),
+        "AsyncClient": ".client.async_client",
+        "Client": ".client.client",
+        **dict.fromkeys(["AsyncRun", "Run"], ".client.runs"),
+        **dict.fromkeys(["AsyncThread", "Thread"], ".client.threads"),
         **dict.fromkeys(
             ["Checkpoint", "Event", "FailedItem", "Interrupt", "ScheduleSummary"], ".client.views"
         ),

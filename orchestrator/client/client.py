@@ -1,239 +1,37 @@
-"""`Client` and `AsyncClient`."""
+"""`Client`."""
 
 from __future__ import annotations
 
-import threading
-import time
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from dataclasses import replace
+from collections.abc import Mapping
 from datetime import datetime
-from functools import partial
-from os import PathLike
-from typing import Any, ClassVar, Self, TypeVar, Unpack, overload
+from typing import Any, Self, TypeVar, Unpack, overload
 
-from ..engine.clock import Clock
-from ..engine.driver import SLOTS, Driver
-from ..errors import GraphError, InvalidInput
-from ..execution import caching
-from ..execution.memory import AsyncMemory, Memory, MemoryAccess
-from ..execution.runtime import Runtime
+from ..execution.memory import Memory
 from ..graph.compiled import CompiledGraph
-from ..graph.runnable import Runnable
-from ..process import webhooks
 from ..protocol.records import (
-    DEFAULT_BLOB_GRACE_SECONDS,
-    DEFAULT_BLOB_THRESHOLD,
-    DEFAULT_RETENTION_SECONDS,
     Status,
 )
 from ..protocol.schedules import Schedule
 from ..protocol.summaries import RunSummary
-from ..protocol.tenants import scoped
 from ..protocol.usage import RunUsage
-from ..store.blobs.collector import Collector
-from ..store.blobs.location import Locator, wanted_location
-from ..store.memory import MemoryStore
-from ..streams import background
-from ..streams.forking import ForkAware
-from ..streams.isolation import copy_context
-from ..streams.iterators import running_loop
-from ..streams.routines import at_once, run_async
-from . import calls, directory, erasing, fleet, graphs, schedules, usage
+from . import directory, erasing, fleet, graphs, schedules, usage
+from .base import BaseClient
 from .directory import RunFilters, ThreadHandle
 from .fleet import FleetStatus
 from .graphs import GraphInfo
-from .handle import Handle
-from .keys import ApiKeys, AsyncApiKeys
-from .local import LocalDriver
-from .runs import AsyncRun, AsyncThread, Run, Thread, off_loop
-from .schedules import AsyncScheduleHandle, ScheduleHandle
-from .session import Session, checked_id, checked_tenant, codec_of
+from .keys import ApiKeys
+from .runs import Run
+from .schedules import ScheduleHandle
 from .submissions import SubmitOptions, name_of
 from .submitting import submit
+from .threads import Thread
 from .views import Interrupt, ScheduleSummary
 
 In = TypeVar("In")
 Out = TypeVar("Out")
-Twin = TypeVar("Twin", bound="_Client")
-
-CONNECTIONS = 4
-"""How many calls to Redis an event loop has under way at once. One more connection carries all events."""
 
 
-class _StoreThreads(ForkAware):
-    """The threads on which an async client calls Redis. Their number limits its connections."""
-
-    def __init__(self) -> None:
-        self._after_fork_in_child()
-        self._watch_forks()
-
-    def _after_fork_in_child(self) -> None:
-        self._threads = ThreadPoolExecutor(CONNECTIONS, "orchestrator-client")
-
-    def spawn(self, callback: background.Callback) -> None:
-        try:
-            self._threads.submit(callback)
-        except RuntimeError:  # The client is closed, and a reader has yet to find that out.
-            background.spawn(callback)
-
-    def close(self) -> None:
-        self._threads.shutdown(wait=False)
-
-
-class _Client:
-    """What `Client` and `AsyncClient` share."""
-
-    _run_class: ClassVar[type[Run[Any] | AsyncRun[Any]]]
-
-    def __init__(
-        self, url: str | None = None, *, namespace: str | None = None, min_replicas: int | None = None
-    ) -> None:
-        """Make a client of the cluster whose Redis is at `url` and whose keys are under `namespace`.
-
-        With `min_replicas`, a call returns only once that many replicas of Redis have what it wrote or read.
-        The three default to `ORCHESTRATOR_REDIS_URL`, `ORCHESTRATOR_NAMESPACE` and
-        `ORCHESTRATOR_MIN_REPLICAS`. The client connects at its first call.
-        """
-        # Redis is slow to import, and in-process runs never need it.
-        from ..process.connect import open_store
-        from ..process.settings import Settings
-
-        store = open_store(
-            settings := Settings.read(redis_url=url, namespace=namespace, min_replicas=min_replicas)
-        )
-        threads = _StoreThreads()
-        self._session = Session(
-            store, type(self)._run_class, spawn=threads.spawn, locator=Locator(store, settings.blob_url)
-        )
-        self._exits = ExitStack()
-        self._exits.callback(store.close)
-        self._exits.callback(threads.close)
-
-    @classmethod
-    def local(
-        cls,
-        *graphs: Any,
-        store: MemoryStore | None = None,
-        slots: int = SLOTS,
-        handlers: Sequence[Any] = (),
-        resources: Mapping[Any, Any] | None = None,
-        callback_seconds: float | None = 5,
-        retention_seconds: float = DEFAULT_RETENTION_SECONDS,
-        webhook_prefixes: Sequence[str] = (),
-        webhook_secret: str | None = None,
-        clock: Clock | None = None,
-        blob_url: str | PathLike[str] | None = None,
-        blob_threshold: int = DEFAULT_BLOB_THRESHOLD,
-        blob_grace_seconds: float = DEFAULT_BLOB_GRACE_SECONDS,
-    ) -> Self:
-        """Make a client that runs `graphs` in this process, with no Redis. Each graph needs a name.
-
-        `store` is a `MemoryStore`, which is the default, or a `FileStore`. The client continues the store's
-        unfinished runs, and runs at most `slots` tasks at once, whatever their queue. `handlers` observe
-        every run, and `resources` gives objects to use in place of `@resource` functions.
-
-        `callback_seconds` is the longest that a condition, a merge or a graph's handler may take, and None
-        sets no limit. A finished run is kept for `retention_seconds`.
-
-        A `Schedule` among `graphs` ticks while the client is open. Webhooks may go to `webhook_prefixes`, and
-        are signed with `webhook_secret`. `clock` is a `testing.Clock`, for a client that makes its own store.
-        The arguments that begin with `blob_` are a coordinator's settings of those names.
-        """
-        if not isinstance(store, MemoryStore | None):
-            raise TypeError(f"store= takes a MemoryStore or a FileStore, not a {type(store).__name__}.")
-        if slots < 1:
-            raise ValueError(f"slots must be at least 1, not {slots!r}.")
-        if clock and store:
-            raise TypeError("A store has its own clock. Pass clock= to the store, and not to the client.")
-        prefixes = [webhook_prefixes] if isinstance(webhook_prefixes, str) else list(webhook_prefixes)
-        plans = webhooks.delivery_plans(prefixes, webhooks.signing_keys(webhook_secret) if prefixes else [])
-        declared = [each for each in graphs if isinstance(each, Schedule)]
-        named = [
-            graph
-            for each in declared
-            for graph in (each.graph, each.then)
-            if not isinstance(graph, str | None)
-        ]
-        for name, plan in (name_of(each) for each in (*graphs, *named) if not isinstance(each, Schedule)):
-            if plan is None:
-                raise GraphError(f"A local client needs the graph {name!r} itself, and not its name.")
-            if plans.setdefault(name, plan) is not plan:
-                raise GraphError(f"Two graphs are named {name!r}. Rename one of them.")
-        store = store or MemoryStore(clock=clock or time.time)
-        locator, wanted = Locator(store), wanted_location(blob_url, blob_threshold, blob_grace_seconds)
-        (collector := Collector(locator, wanted, "local")).publish()
-        loop = running_loop()
-        runtime = Runtime(fakes=resources or {}, handlers=tuple(handlers))
-        runtime.loop, runtime.blocked = (loop, None) if cls._run_class is AsyncRun else (None, loop)
-        start = partial(
-            Driver,
-            store,
-            plans,
-            runtime,
-            slots=slots,
-            callback_seconds=callback_seconds,
-            retention_seconds=retention_seconds,
-            context=copy_context(),
-            locator=locator,
-            schedules=schedules.declarations(declared, plans, prefixes),
-        )
-        driver = LocalDriver(start)
-        client = cls.__new__(cls)
-        client._session = Session(store, cls._run_class, driver.plans, causes=driver.causes, driver=driver)
-        client._session.webhook_prefixes, client._session.locator = prefixes, locator
-        if wanted:
-            threading.Thread(target=collector.serve, args=(client._session.stopped,), daemon=True).start()
-        client._exits = ExitStack()
-        client._exits.callback(store.close)
-        client._exits.callback(driver.close)
-        client._exits.callback(client._session.stopped.set)
-        return client
-
-    @overload
-    def runnable(self, graph: CompiledGraph[In, Out]) -> Runnable[In, Out]: ...
-    @overload
-    def runnable(self, graph: Any) -> Runnable[Any, Any]: ...
-    def runnable(self, graph: Any) -> Runnable[Any, Any]:
-        """Get the graph's call forms, such as `invoke` and `transform`, as runs of this client.
-
-        Giving up on a call cancels its run, unless it was given a `run_id`.
-        """
-        return calls.through(self._session, *name_of(graph))
-
-    def _memory(self, tenant: str | None, graph: Any) -> Memory:
-        session, prefix = self._session, scoped(checked_tenant(tenant))
-        plan = None if graph is None else session.plan(*name_of(graph))
-        return Memory(session.store, prefix, lambda: MemoryAccess(codec_of(plan), session.blobs(prefix)))
-
-    def _clear_cache(self, graph: Any, node: str | None, tenant: str | None) -> bool:
-        if graph is None and node is not None:
-            raise InvalidInput("A node belongs to a graph. Pass the graph as well.")
-        name, plan = (None, None) if graph is None else name_of(graph)
-        plan = self._session.plan(name, plan) if name else None
-        return caching.clear(self._session.store, name, plan, node, checked_tenant(tenant))
-
-    def as_sync(self) -> Client:
-        """A `Client` that shares this client's connections. Closing either closes both."""
-        return self._twin(Client)
-
-    def as_async(self) -> AsyncClient:
-        """An `AsyncClient` that shares this client's connections. Closing either closes both."""
-        return self._twin(AsyncClient)
-
-    def _twin(self, cls: type[Twin]) -> Twin:
-        if isinstance(self, cls):
-            return self
-        twin = cls.__new__(cls)
-        twin._session, twin._exits = replace(self._session, wrap=cls._run_class), self._exits
-        return twin
-
-    def _handle(self, run_id: str, graph: Any, tenant: str | None) -> Handle:
-        return Handle(self._session, checked_id(run_id, tenant), None if graph is None else name_of(graph)[1])
-
-
-class Client(_Client):
+class Client(BaseClient):
     """Submits runs to a cluster, and finds runs, interrupts and threads. Python threads may share one client.
 
     Every method that takes a graph also takes a graph's name. Pass the compiled graph to get values back as
@@ -407,140 +205,3 @@ class Client(_Client):
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-class AsyncClient(_Client):
-    """The async twin of `Client`. It can follow any number of runs at once, on a few connections."""
-
-    _run_class = AsyncRun
-
-    @overload
-    async def submit(
-        self, graph: CompiledGraph[In, Out], input: In, **options: Unpack[SubmitOptions]
-    ) -> AsyncRun[Out]: ...
-    @overload
-    async def submit(self, graph: Any, input: Any, **options: Unpack[SubmitOptions]) -> AsyncRun[Any]: ...
-    async def submit(self, graph: Any, input: Any, **options: Unpack[SubmitOptions]) -> AsyncRun[Any]:
-        """Start a run and return its handle, as `Client.submit` does."""
-        session = self._session
-        return AsyncRun(await off_loop(session, lambda: submit(session, *name_of(graph), input, **options)))
-
-    def run(self, run_id: str, graph: Any = None, *, tenant: str | None = None) -> AsyncRun[Any]:
-        """Get the handle of a run, without a call to the store. Await it to check that the run exists."""
-        return AsyncRun(self._handle(run_id, graph, tenant))
-
-    async def runs(
-        self,
-        *,
-        status: Status | str | None = None,
-        graph: Any = None,
-        thread: str | None = None,
-        tenant: str | None = None,
-        labels: Mapping[str, str] | None = None,
-        parent: str | None = None,
-        since: float | datetime | None = None,
-        until: float | datetime | None = None,
-        before: str | None = None,
-        limit: int | None = 100,
-    ) -> list[RunSummary]:
-        """List runs, newest first, as `Client.runs` does."""
-        filters = RunFilters(status, graph, thread, tenant, labels, parent, since, until)
-        return await off_loop(self._session, lambda: directory.runs(self._session, filters, before, limit))
-
-    async def usage(
-        self,
-        *,
-        by: str = "tenant",
-        status: Status | str | None = None,
-        graph: Any = None,
-        thread: str | None = None,
-        tenant: str | None = None,
-        labels: Mapping[str, str] | None = None,
-        parent: str | None = None,
-        since: float | datetime | None = None,
-        until: float | datetime | None = None,
-    ) -> dict[str | None, RunUsage]:
-        """Total the tokens and cost of runs, as `Client.usage` does."""
-        filters = RunFilters(status, graph, thread, tenant, labels, parent, since, until)
-        return await off_loop(self._session, lambda: usage.totals(self._session, by, filters))
-
-    async def interrupts(
-        self,
-        *,
-        graph: Any = None,
-        tenant: str | None = None,
-        after: str | None = None,
-        limit: int | None = None,
-    ) -> list[Interrupt]:
-        """List open interrupts, as `Client.interrupts` does."""
-        return await off_loop(
-            self._session, lambda: directory.interrupts(self._session, graph, tenant, after, limit)
-        )
-
-    def thread(self, graph: Any, id: str, *, tenant: str | None = None) -> AsyncThread:
-        """Get the handle of one of a graph's threads. The thread need not exist yet."""
-        return AsyncThread(ThreadHandle(self._session, graph, id, tenant))
-
-    async def threads(
-        self, graph: Any, *, tenant: str | None = None, after: str | None = None, limit: int | None = None
-    ) -> list[str]:
-        """List the ids of a graph's threads, as `Client.threads` does."""
-        return await off_loop(
-            self._session, lambda: directory.threads(self._session, graph, tenant, after, limit)
-        )
-
-    async def put_schedule(self, schedule: Schedule) -> AsyncScheduleHandle:
-        """Store or change a schedule, as `Client.put_schedule` does."""
-        await off_loop(self._session, lambda: schedules.store_schedule(self._session, schedule))
-        return self.schedule(schedule.name, tenant=schedule.tenant)
-
-    def schedule(self, name: str, *, tenant: str | None = None) -> AsyncScheduleHandle:
-        """Get the handle of a schedule, without a call to the store."""
-        return AsyncScheduleHandle(self._session, name, tenant)
-
-    async def schedules(
-        self, *, tenant: str | None = None, after: str | None = None, limit: int | None = None
-    ) -> list[ScheduleSummary]:
-        """List schedules, as `Client.schedules` does."""
-        return await off_loop(self._session, lambda: schedules.summaries(self._session, tenant, after, limit))
-
-    def memory(self, tenant: str | None = None, *, graph: Any = None) -> AsyncMemory:
-        """Get a tenant's memory, as `Client.memory` does."""
-        return AsyncMemory(self._memory(tenant, graph))
-
-    async def clear_cache(
-        self, graph: Any = None, node: str | None = None, *, tenant: str | None = None
-    ) -> bool:
-        """Remove cached results, as `Client.clear_cache` does."""
-        return await off_loop(self._session, lambda: self._clear_cache(graph, node, tenant))
-
-    async def graphs(self) -> list[GraphInfo]:
-        """List the registered graphs, as `Client.graphs` does."""
-        return await off_loop(self._session, lambda: graphs.graphs(self._session))
-
-    async def graph(self, graph: Any) -> GraphInfo:
-        """Describe one graph, as `Client.graph` does."""
-        return await off_loop(self._session, lambda: graphs.graph(self._session, graph))
-
-    async def status(self) -> FleetStatus:
-        """Describe the fleet, as `Client.status` does."""
-        return await off_loop(self._session, lambda: fleet.status(self._session))
-
-    @property
-    def keys(self) -> AsyncApiKeys:
-        """The keys of the HTTP API."""
-        return AsyncApiKeys(self._session)
-
-    async def erase(self, *, tenant: str) -> None:
-        """Remove all of a tenant's data, as `Client.erase` does."""
-        await off_loop(self._session, lambda: erasing.erase(self._session, tenant))
-
-    async def close(self) -> None:
-        """Close the client, as `Client.close` and the end of an `async with` block do."""
-        await run_async(at_once(self._exits.close))
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()

@@ -12,8 +12,7 @@ from typing import Literal, get_args
 
 from ..errors import InvalidInput
 from ..protocol.format import read, write
-from .runs import off_loop
-from .session import Session, checked_tenant
+from .session import Session, checked_tenant, off_loop
 
 Role = Literal["viewer", "user", "admin"]
 

@@ -1,8 +1,8 @@
-"""`Run` and `Thread`, and their async twins."""
+"""`Run` and its async twin."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Generator, Mapping
+from collections.abc import Collection, Generator, Mapping
 from typing import Any, Generic, Self, TypeVar, cast
 
 from ..protocol.records import Status
@@ -10,13 +10,13 @@ from ..protocol.summaries import WEBHOOK_GRAPH, RunSummary, summarize
 from ..protocol.usage import RunUsage
 from ..streams.routines import Routine, at_once, run_async, run_sync, stream_of
 from ..streams.stream import Stream
-from . import cancelling, pruning
+from . import cancelling
 from .attempts import AttemptInfo, attempts, run_input
-from .directory import RunFilters, ThreadHandle, runs
+from .directory import RunFilters, runs
 from .failures import failures
 from .handle import UNSET, Handle
 from .obstacles import obstacles
-from .session import Session
+from .session import off_loop
 from .views import Checkpoint, Event, FailedItem, Interrupt
 
 T = TypeVar("T")
@@ -219,11 +219,6 @@ class Run(_Run[Out]):
         cancelling.delete(self._handle.session, self.id, force)
 
 
-async def off_loop(session: Session, call: Callable[[], T]) -> T:
-    """Make a blocking call without blocking the event loop."""
-    return await run_async(at_once(call), session.spawn)
-
-
 class AsyncRun(_Run[Out]):
     """A `Run` for an event loop. Await its methods, and read `stream` and `events` with `async for`."""
 
@@ -260,11 +255,13 @@ class AsyncRun(_Run[Out]):
         limit: int | None = 100,
     ) -> list[AttemptInfo]:
         """The attempts that workers have begun, oldest first. See `Run.attempts`."""
-        return await self._finish(at_once(lambda: attempts(self._handle, node, failed, after, limit)))
+        return await off_loop(
+            self._handle.session, lambda: attempts(self._handle, node, failed, after, limit), long=True
+        )
 
     async def obstacles(self) -> list[str]:
         """What the run waits for, such as a worker or a limit. See `Run.obstacles`."""
-        return await self._finish(at_once(lambda: obstacles(self._handle)))
+        return await off_loop(self._handle.session, lambda: obstacles(self._handle), long=True)
 
     async def state(self, step: int | None = None) -> Any:
         """The latest committed state, or the state after a step of `history`. None if there is none."""
@@ -339,86 +336,3 @@ class AsyncRun(_Run[Out]):
     async def delete(self, *, force: bool = False) -> None:
         """Remove a finished run or, with `force`, any run. See `Run.delete`."""
         await self._finish(at_once(lambda: cancelling.delete(self._handle.session, self.id, force)))
-
-
-class _Thread:
-    """What `Thread` and `AsyncThread` have in common."""
-
-    def __init__(self, handle: ThreadHandle) -> None:
-        self._handle = handle
-        self.id = handle.id
-        """The thread's id."""
-        self.graph = handle.graph
-        """The name of the thread's graph."""
-        self.tenant = handle.tenant
-        """The thread's tenant, or None."""
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self.id!r} of {self.graph}>"
-
-
-class Thread(_Thread):
-    """The runs of one graph that share a state, as the turns of a chat do."""
-
-    def state(self) -> Any:
-        """The latest committed state, or None if the thread has none yet."""
-        return self._handle.state()
-
-    def update(self, changes: Any, *, replace: bool = False, by: str | None = None) -> Any:
-        """Change the state in a turn of its own, in which no node runs, and return the new state.
-
-        The fields that `changes` sets replace those of the state, except that lists are extended. With
-        `replace`, `changes` is the whole new state.
-        """
-        return run_sync(self._handle.update(changes, replace, by))
-
-    def runs(self, limit: int | None = 100) -> list[RunSummary]:
-        """The thread's turns that have not expired, newest first."""
-        return self._handle.runs(limit)
-
-    def forks(self, limit: int | None = 100, *, before: str | None = None) -> list[RunSummary]:
-        """The forks of the thread's turns, and their forks, newest first. Each has a copy of the state."""
-        return self._handle.forks(limit, before)
-
-    def prune(self, keep: int = 0) -> int:
-        """Free the versions of the state that neither the current one nor the latest `keep` turns need.
-
-        Returns how many were freed. Like `update`, it takes a turn of its own. The earlier turns keep their
-        events and usage, and raise `ThreadPruned` when their state is needed.
-        """
-        return run_sync(pruning.prune(self._handle, keep))
-
-    def delete(self, *, forks: bool = False) -> None:
-        """Remove the thread, its state and its turns. Raises `ThreadBusy` while a turn holds it.
-
-        With `forks`, its forks are removed too, even those that are unfinished.
-        """
-        self._handle.delete(forks)
-
-
-class AsyncThread(_Thread):
-    """A `Thread` for an event loop."""
-
-    async def state(self) -> Any:
-        """The latest committed state, or None if the thread has none yet."""
-        return await off_loop(self._handle.session, self._handle.state)
-
-    async def update(self, changes: Any, *, replace: bool = False, by: str | None = None) -> Any:
-        """Change the state in a turn of its own, and return the new state. See `Thread.update`."""
-        return await run_async(self._handle.update(changes, replace, by), self._handle.session.spawn)
-
-    async def runs(self, limit: int | None = 100) -> list[RunSummary]:
-        """The thread's turns that have not expired, newest first."""
-        return await off_loop(self._handle.session, lambda: self._handle.runs(limit))
-
-    async def forks(self, limit: int | None = 100, *, before: str | None = None) -> list[RunSummary]:
-        """The forks of the thread's turns, and their forks, newest first."""
-        return await off_loop(self._handle.session, lambda: self._handle.forks(limit, before))
-
-    async def prune(self, keep: int = 0) -> int:
-        """Free the old versions of the state, and return how many. See `Thread.prune`."""
-        return await run_async(pruning.prune(self._handle, keep), self._handle.session.spawn)
-
-    async def delete(self, *, forks: bool = False) -> None:
-        """Remove the thread, its state and its turns, and perhaps its forks. See `Thread.delete`."""
-        await off_loop(self._handle.session, lambda: self._handle.delete(forks))

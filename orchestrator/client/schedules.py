@@ -20,8 +20,8 @@ from ..protocol.schedules import Definition, Schedule, ScheduleState, check_name
 from ..protocol.tenants import scoped
 from .directory import check_limit, checked_cursor
 from .handle import Handle
-from .runs import AsyncRun, Run, off_loop
-from .session import Session, checked_tenant
+from .runs import AsyncRun, Run
+from .session import Session, checked_tenant, off_loop
 from .submissions import SubmitOptions, checked_labels, name_of, prepare
 from .submitting import check_followers, check_registered
 from .views import ScheduleSummary

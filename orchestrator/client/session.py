@@ -25,7 +25,7 @@ from ..store.blobs.location import Locator
 from ..store.cache import StoredValues
 from ..store.roles import RETRY_SECONDS, Store
 from ..streams import background
-from ..streams.routines import Routine, Spawn, Wait, Wakeup
+from ..streams.routines import Routine, Spawn, Wait, Wakeup, at_once, run_async
 from ..values.codec import Codec
 from .local import LocalDriver
 
@@ -45,6 +45,7 @@ class Session:
     served: Mapping[str, Plan] | None = None
     """The graphs of an in-process client. None for a cluster's."""
     spawn: Spawn = background.spawn
+    spawn_long: Spawn = background.spawn
     runtime: Runtime = field(default_factory=Runtime)
     causes: Mapping[str, BaseException] = field(default_factory=dict)
     """By run, the exception that a node in this process last raised."""
@@ -89,6 +90,11 @@ class Session:
         if record is None:
             raise unknown_run(run_id)
         return record
+
+
+async def off_loop(session: Session, call: Callable[[], T], *, long: bool = False) -> T:
+    """Make a blocking call without blocking the event loop. A `long` one may read a great deal."""
+    return await run_async(at_once(call), session.spawn_long if long else session.spawn)
 
 
 def unknown_run(run_id: str) -> UnknownRun:

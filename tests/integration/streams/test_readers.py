@@ -10,7 +10,7 @@ from support import probe
 from support.cluster import wait_until
 
 from orchestrator import AsyncClient, Client
-from orchestrator.client.client import CONNECTIONS
+from orchestrator.client.base import CONNECTIONS
 from orchestrator.execution.attempt import BATCH
 from orchestrator.store.tail import BUFFER_BYTES
 
@@ -162,3 +162,18 @@ def test_one_async_client_follows_many_runs_on_a_few_connections_and_threads(clu
     chunks, connections, threads = asyncio.run(follow())
     assert chunks == [["hello ", name] for name in names]
     assert connections <= CONNECTIONS + 1 and threads < len(names) / 3
+
+
+def test_long_calls_hold_up_no_other_call_of_an_async_client(cluster, monkeypatch):
+    release = threading.Event()
+    monkeypatch.setattr("orchestrator.client.usage.totals", lambda *_: release.wait(probe.PATIENCE))
+
+    async def main():
+        async with AsyncClient(cluster.url, namespace=cluster.namespace) as client:
+            totals = asyncio.gather(*(client.usage() for _ in range(2 * CONNECTIONS)))
+            await asyncio.sleep(0)
+            await client.runs(limit=1)
+            release.set()
+            assert all(await totals)
+
+    asyncio.run(main())
