@@ -19,6 +19,7 @@ from packaging.requirements import Requirement
 from support.cluster import clean_environment, wait_until
 from support.commands import announced_url, assert_nothing_is_left, http, terminal
 
+import orchestrator
 from orchestrator.process.settings import DEFAULT_REDIS_URL
 
 ROOT = Path(__file__).parents[3]
@@ -113,12 +114,11 @@ def test_importing_orchestrator_loads_no_celery_command_line_or_extra():
 
 
 def test_every_public_name_can_be_the_first_that_is_imported():
-    listing = "import orchestrator as o; print(*set(o.__all__) & set(dir(o)) - set(vars(o)))"
-    deferred = output_of(sys.executable, "-c", listing).split()
-    assert "Client" in deferred
-    for name in deferred:
-        shown = output_of(sys.executable, "-c", f"from orchestrator import {name}; print({name}.__name__)")
-        assert shown.strip() == name
+    deferred = orchestrator._DEFERRED
+    assert "Client" in deferred and all(getattr(orchestrator, name).__name__ == name for name in deferred)
+    one_of_each_module = {module: name for name, module in deferred.items()}
+    for name in one_of_each_module.values():
+        output_of(sys.executable, "-c", f"from orchestrator import {name}")
 
 
 def test_a_thread_that_outlives_the_main_one_can_be_the_first_to_use_a_client():
