@@ -3,6 +3,9 @@
 # Add your graphs in an image of your own:
 #   FROM orchestrator
 #   COPY . /app
+#
+# The HTTP API needs no graphs. Its command is `serve --host 0.0.0.0`, and it refuses every caller from outside
+# the container until there is a key. Make one with the command `keys create NAME --role admin`.
 
 FROM python:3.11-slim AS build
 WORKDIR /source
@@ -25,6 +28,7 @@ ENV PATH=/opt/orchestrator/bin:$PATH \
     ORCHESTRATOR_METRICS_PORT=9464
 WORKDIR /app
 USER 10001
-EXPOSE 9464
+# The HTTP API, and metrics and health.
+EXPOSE 8000 9464
 ENTRYPOINT ["tini", "--", "orchestrator"]
 CMD ["worker"]

@@ -68,6 +68,16 @@ services:
     deploy:
       replicas: 2
 
+  # It refuses every caller until there is a key. To make one:
+  #   docker compose exec server orchestrator keys create NAME --role admin
+  server:
+    <<: *process
+    command: [serve, --host=0.0.0.0, --port=8000]
+    volumes: []
+    ports: ["127.0.0.1:8000:8000"]
+    # Longer than the 20 s that it gives the requests under way.
+    stop_grace_period: 30s
+
   flower:
     <<: *process
     command: [flower, --address=0.0.0.0, --port=5555]

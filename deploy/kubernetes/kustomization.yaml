@@ -7,6 +7,7 @@ resources:
   - coordinator.yaml
   - worker.yaml
   - autoscaler.yaml
+  - server.yaml
   - flower.yaml
 images:
   - name: orchestrator-app
@@ -20,3 +21,5 @@ configMapGenerator:
       - ORCHESTRATOR_WINDOW=128
       # Where large values go. The login is in the secret `orchestrator-blobs`.
       # - ORCHESTRATOR_BLOB_URL=s3://my-bucket/orchestrator
+      # The origins whose pages may call the HTTP API.
+      # - ORCHESTRATOR_CORS_ORIGINS=https://app.example.com

@@ -65,3 +65,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Over a tenth of the runs of {{ $labels.graph }} fail.
+
+      - alert: OrchestratorRequestsFailing
+        expr: |
+          sum(rate(orchestrator_http_requests_total{status=~"5.."}[5m]))
+            / sum(rate(orchestrator_http_requests_total[5m])) > 0.05
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: Over one request in twenty to the HTTP API gets a 5xx. Read the servers' logs.

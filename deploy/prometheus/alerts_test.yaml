@@ -17,6 +17,10 @@ tests:
       - {series: orchestrator_lost_leases_total, values: 3+0x30}
       - {series: 'orchestrator_runs_finished_total{graph="g", status="failed"}', values: 0+1x30}
       - {series: 'orchestrator_runs_finished_total{graph="g", status="succeeded"}', values: 0+99x30}
+      # Callers' own mistakes do not count.
+      - {series: 'orchestrator_http_requests_total{operation="submit", status="201"}', values: 0+50x30}
+      - {series: 'orchestrator_http_requests_total{operation="submit", status="422"}', values: 0+49x30}
+      - {series: 'orchestrator_http_requests_total{operation="submit", status="503"}', values: 0+1x30}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 30m, exp_samples: []}
 
@@ -35,6 +39,8 @@ tests:
       - {series: orchestrator_lost_leases_total, values: 0+1x30}
       - {series: 'orchestrator_runs_finished_total{graph="g", status="failed"}', values: 0+1x30}
       - {series: 'orchestrator_runs_finished_total{graph="g", status="succeeded"}', values: 0+1x30}
+      - {series: 'orchestrator_http_requests_total{operation="submit", status="201"}', values: 0+9x30}
+      - {series: 'orchestrator_http_requests_total{operation="submit", status="503"}', values: 0+1x30}
     promql_expr_test:
       - expr: &firing count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 30m
@@ -47,6 +53,7 @@ tests:
           - {labels: '{alertname="OrchestratorWorkerStuck"}', value: 1}
           - {labels: '{alertname="OrchestratorLeasesLost"}', value: 1}
           - {labels: '{alertname="OrchestratorRunsFailing"}', value: 1}
+          - {labels: '{alertname="OrchestratorRequestsFailing"}', value: 1}
 
   - name: silence means that no coordinator is left
     interval: 1m

@@ -66,9 +66,7 @@ def serve(settings: Settings, host: str, port: int) -> None:
         if not client.keys.ever_created():
             log.info("there is no key yet, so only this machine is served, as an admin")
         server = _Server(app)
-        with endpoints(
-            settings, lambda: server.started and not server.should_exit and _reaches_redis(client)
-        ):
+        with endpoints(settings, lambda: not server.should_exit and _reaches_redis(client)):
             log.info("server ready", address=host, port=listener.getsockname()[1])
             server.run([listener])
     log.info("server stopped")

@@ -19,6 +19,7 @@ from support.cluster import Cluster, wait_until
 from support.commands import APP, COMMAND, http
 from support.redis_server import RedisServer
 
+from orchestrator.cli.serving import DRAIN_SECONDS
 from orchestrator.process.broker import queue_key
 from orchestrator.process.lanes import tokens_key
 from orchestrator.process.settings import Settings, variable
@@ -26,7 +27,7 @@ from orchestrator.process.settings import Settings, variable
 DEPLOY = Path(__file__).parents[3] / "deploy"
 DOCKERFILE = (DEPLOY / "Dockerfile").read_text()
 IMAGE = dict(re.findall(r"(ORCHESTRATOR_\w+)=(\S+)", DOCKERFILE))
-ROLES = ("coordinator", "worker", "flower")
+ROLES = ("coordinator", "worker", "flower", "server")
 
 
 def compose():
@@ -86,22 +87,46 @@ def test_the_processes_start_and_run_a_graph(deployment):
 
         def local(text):
             text = re.sub(r"@[\w.]+:6379", f"@127.0.0.1:{server.port}", text).replace("0.0.0.0", "127.0.0.1")
-            return re.sub(r"(9464|5555)$", "0", text)
+            return re.sub(r"(946[34]|5555|8000)$", "0", text)
 
         url = local(roles[0][1]["ORCHESTRATOR_REDIS_URL"])
         cluster = stack.enter_context(Cluster(APP, url, "orchestrator"))
-        for arguments, env, _ in roles:
+        for role, (arguments, env, _) in zip(ROLES, roles, strict=True):
             assert {name for name in env if "ORCHESTRATOR" in name} <= set(
                 map(variable, Settings.model_fields)
             )
             env = {name: local(value) for name, value in env.items()} | {"ORCHESTRATOR_APP": APP}
-            cluster.start(arguments[0], [COMMAND, *map(local, arguments)], env)
+            cluster.start(role, [COMMAND, *map(local, arguments)], env)
 
         for node, (_, _, probes) in zip(cluster.nodes, roles, strict=True):
             [ready] = wait_until(lambda node=node: node.logs(f"{node.id} ready"))
             for path in probes:
-                assert http((ready.get("address") or node.monitor) + path)[0] == 200
-        assert cluster.client().submit("letters", "ab c").result(timeout=60) == 3
+                assert http((ready["address"] if node.id == "flower" else node.monitor) + path)[0] == 200
+
+        [ready] = cluster.nodes[-1].logs("server ready")
+        api = f"http://127.0.0.1:{ready['port']}/v1"
+        key = cluster.client().keys.create("first", role="admin")
+        headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
+        assert http(f"{api}/graphs/letters/runs", b'{"input": "ab c", "run_id": "a"}', headers)[0] == 201
+        assert json.loads(http(f"{api}/runs/a/result?wait=50", None, headers)[1])["result"] == 3
+
+
+def test_a_server_is_reachable_and_is_not_killed_before_it_has_drained():
+    service = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]["server"]
+    template = manifest("server", "Deployment")["spec"]["template"]
+    [container] = template["spec"]["containers"]
+    unit = (DEPLOY / "systemd" / "orchestrator-server.service").read_text()
+    pause = int(container["lifecycle"]["preStop"]["exec"]["command"][-1])
+    assert int(service["stop_grace_period"].removesuffix("s")) > DRAIN_SECONDS
+    assert template["spec"]["terminationGracePeriodSeconds"] - pause > DRAIN_SECONDS
+    assert int(re.search(r"TimeoutStopSec=(\d+)", unit)[1]) > DRAIN_SECONDS
+
+    routing = manifest("server", "Service")["spec"]
+    assert routing["selector"] == template["metadata"]["labels"]
+    ports = {each["name"]: each["containerPort"] for each in container["ports"]}
+    assert container["args"][1:] == ["--host=0.0.0.0", f"--port={ports[routing['ports'][0]['targetPort']]}"]
+    assert service["command"][1:] == ["--host=0.0.0.0", f"--port={service['ports'][0].split(':')[-1]}"]
+    assert "server.yaml" in manifest("kustomization", "Kustomization")["resources"]
 
 
 def test_the_autoscaler_watches_the_lists_that_hold_the_backlog():

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from support.cluster import Cluster, wait_until
-from support.commands import APP, http
+from support.commands import APP, COMMAND, http
 
 from orchestrator.errors import NodeFailed, OrchestratorError
 from orchestrator.process.monitoring import endpoints
@@ -53,12 +53,16 @@ def test_metrics_count_what_happened_and_name_no_run(live, tmp_path):
     assert total(live, "processes", role="worker") == 2
     stranded.cancel()
 
-    everything = samples(live)
+    with Cluster(APP, live.url, live.namespace, metrics_port=0) as front:
+        server = front.start("server", [COMMAND, "serve", "--port=0"])
+        [ready] = wait_until(lambda: server.logs("server ready"))
+        assert http(f"http://127.0.0.1:{ready['port']}/v1/runs/{run.id}")[0] == 200
+        everything, texts = samples(live) + samples(front), scrape(live) + scrape(front)
     assert not {run.id, "private"} & {value for each in everything for value in each.labels.values()}
     exported = {each.name for each in everything if each.name.startswith("orchestrator_")}
     for queries in ("prometheus/alerts.yaml", "kubernetes/autoscaler.yaml"):
         assert set(re.findall(r"orchestrator_\w+", (ROOT / "deploy" / queries).read_text())) <= exported
-    declared = re.findall(r"# TYPE (orchestrator_\w+)", "".join(scrape(live)))
+    declared = re.findall(r"# TYPE (orchestrator_\w+)", "".join(texts))
     families = {name for name in declared if not name.endswith("_created")}
     assert (
         set(re.findall(r"orchestrator_\w+", (ROOT / "docs/reference/monitoring.md").read_text())) == families
