@@ -1,16 +1,11 @@
 """The graphs of tests/integration/streams."""
 
 import os
-import runpy
 from collections.abc import Iterator
-from pathlib import Path
 
 from support import probe
 from support.sketch import sketch
 from support.streaming import forward, marked, paced, upper
-
-SSE_SERVER = Path(__file__).parents[2] / "examples" / "sse_server.py"
-speech = runpy.run_path(str(SSE_SERVER))["speech"]
 
 
 def bursts(sizes: list[int]) -> Iterator[str]:
