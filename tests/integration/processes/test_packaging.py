@@ -78,7 +78,8 @@ def test_the_wheel_has_every_file(installed):
 
 def test_the_readmes_quick_start_works_word_for_word(installed, tmp_path):
     text = (ROOT / "README.md").read_text().partition("\n## Quick start\n")[2].partition("\n## ")[0]
-    install, graph, run, invoke, printed, submit = re.findall(r"(?s)```\w+\n(.*?)```", text)
+    # tests/docs/test_http.py runs the last block.
+    install, graph, run, invoke, printed, submit, _curl = re.findall(r"(?s)```\w+\n(.*?)```", text)
     assert install == "pip install .\n"
     (tmp_path / re.search(r"Save this as `(.*?)`", text)[1]).write_text(graph)
 
@@ -89,7 +90,7 @@ def test_the_readmes_quick_start_works_word_for_word(installed, tmp_path):
     where = shell("python -", "import orchestrator; print(orchestrator.__file__)")
     assert where.startswith(str(installed.packages))
     assert shell(run) == re.search(r"It prints `(.*?)`", text)[1] + "\n"
-    assert shell("python -", graph + invoke) == printed
+    assert shell("python -", invoke) == printed
 
     program, *arguments = shlex.split(re.search(r"`(orchestrator dev .*?)`", text)[1])
     with terminal(tmp_path, *arguments, command=program, **installed.variables) as (process, output):
