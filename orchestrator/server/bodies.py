@@ -1,12 +1,23 @@
 """The bodies of requests and replies, apart from the client's own classes."""
 
-from datetime import datetime
+import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
+from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field
 
 from orchestrator import ErrorInfo, Interrupt, RunUsage, Status
 
+_MOMENT = re.compile(r"\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d(\.\d+)?([Zz]|[+-]\d\d:\d\d)")
+
+
+def _rfc_3339(given: object) -> object:
+    """pydantic would also take any number, as a time since 1970."""
+    if not (isinstance(given, str) and _MOMENT.fullmatch(given)):
+        raise ValueError("write a time as 2030-01-31T12:00:00Z, or with an offset in place of the Z")
+    return given
+
+
+Moment = Annotated[AwareDatetime, Field(strict=False), BeforeValidator(_rfc_3339)]
 Seconds = Annotated[float, Field(ge=0, le=1e9, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=0, le=1e9)]
 Tenant = Annotated[str, Field(min_length=1, max_length=128)]
@@ -48,7 +59,7 @@ class Submission(RunOptions):
     """Make every node's chunks events."""
     if_busy: Literal["enqueue", "reject", "cancel"] | None = None
     """What to do if another turn holds the thread."""
-    delay: Seconds | Annotated[datetime, AwareDatetime, Field(strict=False)] | None = None
+    delay: Seconds | Moment | None = None
     """Seconds until the run starts, or the time at which it does."""
 
 

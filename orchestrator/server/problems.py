@@ -88,7 +88,10 @@ def _mistake(error: Mapping[str, Any]) -> Mistake:
         return Mistake(field="body", message=f"It is not JSON, from character {error['loc'][-1]} on")
     if isinstance(error.get("input"), bytes):
         return Mistake(field="body", message="It needs the header `Content-Type: application/json`")
-    return Mistake.model_construct(field=_dotted(error["loc"][1:]) or "body", message=error["msg"])
+    place = error["loc"][1:]
+    if place[:1] == ("delay",):  # The only union. After it comes pydantic's name for one of its types.
+        place = place[:1]
+    return Mistake.model_construct(field=_dotted(place) or "body", message=error["msg"])
 
 
 def _dotted(path: Sequence[object]) -> str:

@@ -3,7 +3,6 @@
 from typing import Annotated, Any
 
 from fastapi import Depends, Path, Query
-from pydantic import AwareDatetime
 
 from orchestrator import (
     AsyncRun,
@@ -16,7 +15,7 @@ from orchestrator import (
     Status,
 )
 
-from ..bodies import State, UsageTotal, Value
+from ..bodies import Moment, State, UsageTotal, Value
 from ..calls import Call, TenantCall
 from ..problems import Refusal
 from ..routing import After, AfterNumber, Limit, Page, Routes, RunId, page
@@ -26,7 +25,7 @@ route = Routes("runs")
 _WEBHOOK_GRAPH = "orchestrator:webhook"
 
 AttemptId = Annotated[int, Path(ge=1, lt=2**53, description="The attempt's `id`.")]
-Moment = Annotated[AwareDatetime | None, Query(description="A time of creation, with its offset.")]
+Created = Annotated[Moment | None, Query(description="A time of creation, with its offset.")]
 
 
 async def _filters(
@@ -35,8 +34,8 @@ async def _filters(
     thread: Annotated[str | None, Query(description="It needs `graph`.")] = None,
     label: Annotated[list[str] | None, Query(description="`KEY=VALUE`. It may be repeated.")] = None,
     parent: Annotated[str | None, Query(description="The run whose forks and follow-ups are wanted.")] = None,
-    since: Moment = None,
-    until: Moment = None,
+    since: Created = None,
+    until: Created = None,
 ) -> dict[str, Any]:
     labels = {key: text for key, sign, text in (each.partition("=") for each in label or ()) if sign}
     if len(labels) < len(set(label or ())):

@@ -52,6 +52,16 @@ def test_a_wrong_body_is_a_422_that_names_the_field(http, client, body, field):
     assert client.runs() == []
 
 
+def test_a_time_is_taken_only_as_the_document_describes_it(http):
+    for wrong in (-1, "60", "2030-01-31T12:00:00", "2030-01-31"):
+        refusal = http.post("/v1/graphs/letters/runs", json={"input": "a", "delay": wrong})
+        assert {each["field"] for each in refusal.json()["errors"]} == {"delay"}
+        assert http.get("/v1/runs", params={"until": wrong}).status_code == 422
+    run = submit(http, "letters", "a", delay="2999-01-31T12:00:00+01:00")
+    assert http.get(f"{run}/result").status_code == 202
+    assert len(http.get("/v1/runs?until=2999-01-31T12:00:00Z").json()["items"]) == 1
+
+
 def test_a_threads_later_turn_gives_part_of_the_state(http):
     assert http.post("/v1/graphs/notes/runs", json={"input": {"notes": []}}).status_code == 422
     result(http, submit(http, "notes", {"owner": "ada", "notes": []}, thread="a/b"))
