@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import gc
+import os
 import resource
 import socket
+import sys
 import warnings
 from contextlib import closing, suppress
 from types import FrameType
+from typing import NoReturn
 
 import uvicorn
 
@@ -46,7 +50,7 @@ class _Server(uvicorn.Server):
         self._app.drain()
 
 
-def serve(settings: Settings, host: str, port: int) -> None:
+def serve(settings: Settings, host: str, port: int) -> NoReturn:
     """Raises `StoreUnavailable` if Redis cannot be reached at the start. It outlasts any later outage."""
     configure_logging(settings)
     warnings.simplefilter("ignore", ClusterWarning)  # Each waiting request would log one.
@@ -66,10 +70,22 @@ def serve(settings: Settings, host: str, port: int) -> None:
         if not client.keys.ever_created():
             log.info("there is no key yet, so only this machine is served, as an admin")
         server = _Server(app)
+        _collect_less_garbage()
         with endpoints(settings, lambda: not server.should_exit and _reaches_redis(client)):
             log.info("server ready", address=host, port=listener.getsockname()[1])
             server.run([listener])
     log.info("server stopped")
+    # In an outage, Python's own exit would wait for the calls to Redis that the ended streams had queued.
+    tracing.flush()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(0)
+
+
+def _collect_less_garbage() -> None:
+    """A collection holds up every stream. By default, the objects of waiting streams set off many."""
+    gc.freeze()
+    gc.set_threshold(10_000)
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import ipaddress
+import time
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
 from typing import Literal, get_args
@@ -74,6 +75,8 @@ class Authenticator:
         self._keys, self._auth, self._origins = client.keys, auth, origins
         self._needs_key = False
         self.uses_keys = auth is None
+        self._confirmed: set[str] = set()
+        self._confirmed_until = 0.0
 
     async def caller(self, request: Request) -> Caller:
         if self._auth:
@@ -88,6 +91,17 @@ class Authenticator:
             raise Refusal(401, "Send a valid key, as the header `Authorization: Bearer KEY`.")
         self._refuse_unless_local(request)
         return Caller("local", "admin")
+
+    async def still_knows(self, request: Request, caller: Caller, seconds: float) -> bool:
+        """Check an open request again. Those that have the same key share one answer for `seconds`."""
+        if (now := time.monotonic()) >= self._confirmed_until:
+            self._confirmed, self._confirmed_until = set(), now + seconds
+        confirmed, header = self._confirmed, request.headers.get("authorization", "")
+        if header not in confirmed and await self.caller(request) != caller:
+            return False
+        if self.uses_keys:
+            confirmed.add(header)
+        return True
 
     async def _by_function(self, auth: Auth, request: Request) -> Caller:
         # The function may go by cookies, which a browser also sends with another site's form.

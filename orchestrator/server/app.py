@@ -10,7 +10,9 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.openapi.utils import get_openapi
+from opentelemetry import trace
 from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from orchestrator import AsyncClient, Client, OrchestratorError
 from orchestrator import limits as defaults
@@ -81,7 +83,19 @@ def create_app(
             expose_headers=["Retry-After"],
             allow_credentials=auth is not None,
         )
+    app.add_middleware(_without_traced_query)
     return app
+
+
+def _without_traced_query(app: ASGIApp) -> ASGIApp:
+    """FastAPI puts a request's query in its span, and a query may hold a label's value or even a key."""
+
+    async def redacting(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("query_string"):
+            trace.get_current_span().set_attribute("url.query", "REDACTED")
+        await app(scope, receive, send)
+
+    return redacting
 
 
 @cache

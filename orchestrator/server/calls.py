@@ -99,8 +99,9 @@ class Call:
         return EventStream(frames, first, self.streams, self.caller.tenant, seconds, self._is_still_known)
 
     async def _is_still_known(self) -> bool:
+        seconds = self._service.heartbeat_seconds / 10
         try:
-            return await self._service.authenticator.caller(self._request) == self.caller
+            return await self._service.authenticator.still_knows(self._request, self.caller, seconds)
         except StoreUnavailable:
             return True
         except (HTTPException, OrchestratorError):

@@ -24,6 +24,9 @@ CALLER = "orchestrator.caller"
 DEADLINE_SECONDS = 15.0
 """How long a request may wait for the store and for a coordinator."""
 
+KEY_SECONDS = 5.0
+"""How long it may wait for its key to be found. In an outage, that call queues behind every stream's."""
+
 _REQUESTS = prometheus_client.Counter("orchestrator_http_requests", "HTTP requests.", ["operation", "status"])
 _SECONDS = prometheus_client.Histogram(
     "orchestrator_http_request_seconds", "From a request to the start of its response.", ["operation"]
@@ -32,9 +35,9 @@ _HEADERS = [(b"x-content-type-options", b"nosniff"), (b"cache-control", b"no-sto
 
 
 @asynccontextmanager
-async def deadline(extra_seconds: float = 0) -> AsyncIterator[None]:
+async def deadline(seconds: float = DEADLINE_SECONDS) -> AsyncIterator[None]:
     try:
-        async with asyncio.timeout(DEADLINE_SECONDS + extra_seconds):
+        async with asyncio.timeout(seconds):
             yield
     except TimeoutError:
         detail = "The store or a coordinator did not answer in time. The request may still take effect."
@@ -62,7 +65,7 @@ class Gate:
             await send(message)
 
         try:
-            async with deadline():
+            async with deadline(KEY_SECONDS if self._authenticator.uses_keys else DEADLINE_SECONDS):
                 scope[CALLER] = caller = await self._authenticator.caller(request)
             self._count(caller)
             self._check_size(

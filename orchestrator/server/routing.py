@@ -13,7 +13,7 @@ from orchestrator import to_jsonable
 
 from .access import Role
 from .calls import Call, service_of
-from .gate import deadline
+from .gate import DEADLINE_SECONDS, deadline
 from .problems import Refusal
 
 T = TypeVar("T")
@@ -81,7 +81,7 @@ class Routes:
         def add(handler: Handler) -> Handler:
             @wraps(handler)
             async def endpoint(**arguments: Any) -> Response:
-                async with deadline(arguments.get("wait", 0)):
+                async with deadline(DEADLINE_SECONDS + arguments.get("wait", 0)):
                     result = await handler(**arguments)
                 if isinstance(result, Response):
                     return result

@@ -86,15 +86,17 @@ class EventStream(Response):
             with self._streams.one_more(self._tenant) as drained, suppress(OSError):
                 await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
                 await write(format_sse_event(retry=1000) + self._first)
-                tasks = [asyncio.create_task(each) for each in (self._pump(write), _reader_left(receive))]
+                jobs = self._pump(write), _reader_left(receive), self._rights_lost()
+                tasks = [asyncio.create_task(job) for job in jobs]
                 try:
                     await self._beat(write, [*tasks, drained])
                 finally:
                     for task in tasks:
                         task.cancel()
                     await asyncio.wait(tasks)
-                if not tasks[0].cancelled():
-                    tasks[0].result()
+                for task in tasks:
+                    if not task.cancelled():
+                        task.result()
                 await write(b"", more=False)
 
     async def _beat(
@@ -103,9 +105,15 @@ class EventStream(Response):
         """Comments keep proxies from closing a quiet stream."""
         while True:
             done, _ = await asyncio.wait(ends, timeout=self._heartbeat_seconds, return_when="FIRST_COMPLETED")
-            if done or not await self._may_go_on():
+            if done:
                 return
             await write(format_sse_event(comment="heartbeat"))
+
+    async def _rights_lost(self) -> None:
+        """The check waits for the store. In an outage, that must hold up neither heartbeats nor a drain."""
+        await asyncio.sleep(self._heartbeat_seconds)
+        while await self._may_go_on():
+            await asyncio.sleep(self._heartbeat_seconds)
 
     async def _pump(self, write: Callable[[bytes], Awaitable[None]]) -> None:
         try:

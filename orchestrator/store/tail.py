@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 import threading
 import time
 from collections.abc import Sequence
@@ -19,10 +20,15 @@ BUFFER_BYTES = 2**20
 RECHECK_SECONDS = 2.0
 """How long a reader that hears nothing waits before it reads the store, since a live message may be lost."""
 
+_chance = random.Random()  # Not the module's own, which a user's program may have seeded.
+
 
 def recheck_after(silence: float) -> float:
-    """A client that has long heard nothing asks less often, so that thousands of idle ones cost little."""
-    return min(max(RECHECK_SECONDS, silence / 2), 10 * RECHECK_SECONDS)
+    """A client that has long heard nothing asks less often, so that thousands of idle ones cost little.
+
+    The time varies, or readers that began together would ask together, and hold up the live ones.
+    """
+    return max(RECHECK_SECONDS, min(silence, 15 * RECHECK_SECONDS) * _chance.uniform(0.5, 1))
 
 
 class Tail:

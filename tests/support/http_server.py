@@ -8,7 +8,13 @@ from typing import Any, NamedTuple
 
 import httpx2
 import uvicorn
+from support.cluster import wait_until
+from support.fork_server import MODULES
 from support.probe import PATIENCE
+
+from orchestrator.cli.process_group import ORCHESTRATOR
+
+MODULES["serve"] = "orchestrator.cli.serving"  # What the process that forks servers imports first.
 
 
 @contextmanager
@@ -26,6 +32,14 @@ def serving(app):
         finally:
             server.should_exit = True
             thread.join()
+
+
+def start_server(cluster, *flags, env=None):
+    """Gives an `orchestrator serve` process of the cluster, and its URL."""
+    node = cluster.start("server", [*ORCHESTRATOR, "serve", "--port=0", *flags], env, "serve")
+    wait_until(lambda: node.logs("server ready") or not node.alive)
+    assert node.alive, node.output()
+    return node, f"http://127.0.0.1:{node.logs('server ready')[0]['port']}"
 
 
 def http_client(url):

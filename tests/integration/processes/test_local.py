@@ -9,7 +9,15 @@ from contextlib import ExitStack, closing
 
 import pytest
 from support.cluster import clean_environment, wait_until
-from support.commands import APP, announced_url, assert_nothing_is_left, error_of, orchestrator, terminal
+from support.commands import (
+    APP,
+    announced_url,
+    assert_nothing_is_left,
+    error_of,
+    http,
+    orchestrator,
+    terminal,
+)
 from support.process_graphs import arrivals
 
 from orchestrator import Client
@@ -17,13 +25,15 @@ from orchestrator.cli.local_cluster import LocalCluster
 from orchestrator.cli.local_redis import start_redis
 from orchestrator.cli.process_group import ProcessGroup
 
-DEV = ["dev", "-A", APP, "--workers", "1", "--port", "0", "--no-flower"]
+DEV = ["dev", "-A", APP, "--workers", "1", "--port", "0", "--no-flower", "--no-http"]
 
 
 def test_dev_serves_every_queue_keeps_its_runs_and_leaves_nothing_even_if_killed(tmp_path):
-    with terminal(tmp_path, *DEV) as (process, output):
+    with terminal(tmp_path, *DEV, "--http", "--http-port=0") as (process, output):
         with Client(announced_url(process, output)) as client:
             assert client.submit("elsewhere", "kept", run_id="first").result(timeout=60) == "kept"
+        api = re.search(r"HTTP: +(\S+)", output())[1]
+        assert json.loads(http(f"{api}/v1/runs/first/result")[1])["result"] == "kept"
         assert "Another cluster is using" in error_of(orchestrator(*DEV, cwd=tmp_path))
         process.kill()
         assert_nothing_is_left(process, tmp_path)

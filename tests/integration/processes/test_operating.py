@@ -206,7 +206,7 @@ def test_the_webhook_secret_is_on_no_command_line_and_in_no_log(fleet):
 
 
 def test_dev_prints_the_declared_schedules(tmp_path, receiver):
-    flags = ["--workers=1", "--port=0", "--no-flower", f"--webhook-prefixes={receiver.prefix}"]
+    flags = ["--workers=1", "--port=0", "--no-flower", "--no-http", f"--webhook-prefixes={receiver.prefix}"]
     with terminal(tmp_path, "dev", "-A", APP, *flags, f"--webhook-secret={SECRET}") as (process, output):
         announced_url(process, output)
         assert "Schedule yearly: job, 0 3 1 1 * (Europe/Oslo)" in output()
