@@ -31,7 +31,7 @@ def complain(text: str) -> None:
 
 def as_json(value: Any) -> str:
     """One line of JSON. Text stays readable unless the terminal would act on it or cannot show it."""
-    plain = to_jsonable(value)
+    plain = to_jsonable(value, by_alias=True)
     text = json.dumps(plain, ensure_ascii=False)
     readable = sys.stdout.encoding.lower() == "utf-8" and printable(text) == text
     return text if readable else json.dumps(plain).replace("\x7f", "\\u007f")

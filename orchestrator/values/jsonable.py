@@ -7,6 +7,7 @@ import math
 from collections import deque
 from dataclasses import fields, is_dataclass
 from enum import Enum
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel
@@ -18,13 +19,15 @@ from .trees import plain_object
 _MAX_DECIMAL_BITS = 14_000
 
 
-def to_jsonable(value: Any) -> Any:
-    """A value as the command line and the HTTP API show it: data that `json.dumps` takes, with no NaN.
+def to_jsonable(value: Any, *, by_alias: bool = False) -> Any:
+    """A value as the HTTP API shows it: data that `json.dumps` takes, with no NaN.
 
-    Secrets are masked, bytes are base64, and an object that has no JSON form is its text.
+    Secrets are masked, and an object that has no JSON form is its text. A model's fields go by their names,
+    as in a graph's output schema, unless `by_alias`. Bytes outside a model are URL-safe base64.
     """
+    convert = partial(to_jsonable, by_alias=by_alias)
     if isinstance(value, Enum):
-        return to_jsonable(value.value)
+        return convert(value.value)
     if value is None or isinstance(value, str | bool):
         return value
     if isinstance(value, int):
@@ -34,16 +37,24 @@ def to_jsonable(value: Any) -> Any:
         return value if math.isfinite(value) else json.dumps(value)
     # Containers are walked here, since pydantic refuses some keys.
     if isinstance(value, dict):
-        return {_key(key): to_jsonable(item) for key, item in value.items()}
+        keys = list(map(_key, value))
+        if len(set(keys)) < len(keys):  # Keys such as 1 and "1" have one spelling in JSON.
+            keys = [repr(key) if isinstance(key, str | bytes | tuple) else _key(key) for key in value]
+        return dict(zip(keys, map(convert, value.values()), strict=True))
     if isinstance(value, list | tuple | set | frozenset | deque):
-        return [to_jsonable(item) for item in value]
+        return list(map(convert, value))
     if is_dataclass(value):
         shown = [field.name for field in fields(value) if field.metadata.get("shown", True)]
-        return {name: to_jsonable(getattr(value, name)) for name in shown}
+        return {name: convert(getattr(value, name)) for name in shown}
     try:
-        return to_jsonable(to_jsonable_python(value, bytes_mode="base64", fallback=plain_object))
+        return convert(
+            to_jsonable_python(value, by_alias=by_alias, bytes_mode="base64", fallback=plain_object)
+        )
     except Exception:
-        return to_jsonable(dict(value)) if isinstance(value, BaseModel) else brief_str(value)
+        if not isinstance(value, BaseModel):
+            return brief_str(value)
+        excluded = {name for name, field in type(value).model_fields.items() if field.exclude}
+        return {name: convert(item) for name, item in value if name not in excluded}
 
 
 def _key(key: Any) -> str:
