@@ -133,7 +133,7 @@ class _Writer:
         if not _takes_fields_as_declared(cls):
             return {"type": "object", "properties": dict.fromkeys(properties, True)}
         if config and config.get("extra") == "forbid":
-            rules["propertyNames"] = {"enum": list(properties)}
+            rules["propertyNames"] = {"enum": [*properties, *_init_vars(cls)]}
         keys = {name: [key for key in properties if validation.keys[key] == name] for name in fields}
         required = [name for name in fields if name in layout.required and _is_argument(cls, name)]
         rules["allOf"] = [{"anyOf": [{"required": [key]} for key in keys[name][::-1]]} for name in required]
@@ -151,6 +151,10 @@ def _takes_fields_as_declared(cls: Any) -> bool:
         return False
     hooks = [base for base in cls.__mro__ if "__get_pydantic_core_schema__" in vars(base)]
     return hooks in ([], [BaseModel]) and not getattr(cls, "__pydantic_custom_init__", False)
+
+
+def _init_vars(cls: Any) -> list[str]:
+    return [name for name in getattr(cls, "__dataclass_fields__", ()) if name not in fields_of(cls)]
 
 
 def _is_argument(cls: Any, name: str) -> bool:

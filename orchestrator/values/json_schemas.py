@@ -19,12 +19,19 @@ def schema_of(hint: Any, *, by_alias: bool) -> Schema:
 
 
 class _Lenient(GenerateJsonSchema):
-    """Lets anything pass for a class that has no JSON schema, such as an array."""
+    """Lets anything pass for a class that has no JSON schema, such as an array, and shows no secret."""
 
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 
     def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> Schema:
         return {}
+
+    def default_schema(self, schema: Any) -> Schema:
+        """A secret's default may be declared as plain text."""
+        found = super().default_schema(schema)
+        if _has_secret(found):
+            found.pop("default", None)
+        return found
 
 
 def without_secrets(tree: Tree, schemas: Sequence[Schema]) -> Tree:

@@ -5,6 +5,7 @@ import hashlib
 from typing import Annotated, Any
 
 from fastapi import Header
+from pydantic import SecretStr
 
 from orchestrator import AlreadyFinished, AsyncRun, NotPaused, RunSummary, UnknownInterrupt, to_jsonable
 
@@ -15,6 +16,8 @@ from ..problems import Refusal
 from ..routing import Routes, RunId
 
 route = Routes("runs")
+
+_MASK = str(SecretStr("any"))
 
 IdempotencyKey = Annotated[
     str | None,
@@ -58,18 +61,31 @@ async def resume(call: TenantCall, id: RunId, body: Resumption | None = None) ->
     try:
         await run.resume(**given, by=call.caller.name)
     except (AlreadyFinished, NotPaused, UnknownInterrupt):
-        if "answers" not in given or not await _has_had(run, given["answers"]):
+        if "answers" not in given or not await _has_had(run, given["answers"], call.caller.name):
             raise
     return await call.summary(run)
 
 
-async def _has_had(run: AsyncRun[Any], answers: dict[str, Any]) -> bool:
+async def _has_had(run: AsyncRun[Any], answers: dict[str, Any], by: str) -> bool:
     async with run.events(kinds=["interrupt_answered"], follow=False) as events:
         had = {e.data["id"]: e.data async for e in events if e.data["id"] in answers}
     return all(
-        name in had and not had[name].get("expired") and to_jsonable(had[name].get("answer")) == answer
+        name in had
+        and not had[name].get("expired")
+        and _is_same(to_jsonable(had[name].get("answer")), answer, had[name].get("by") == by)
         for name, answer in answers.items()
     )
+
+
+def _is_same(logged: Any, given: Any, same_caller: bool) -> bool:
+    """The log has only a secret's mask, which counts as whatever the same caller sends in its place."""
+    if logged == _MASK:
+        return same_caller
+    if isinstance(logged, dict) and isinstance(given, dict) and logged.keys() == given.keys():
+        return all(_is_same(logged[key], given[key], same_caller) for key in given)
+    if isinstance(logged, list) and isinstance(given, list) and len(logged) == len(given):
+        return all(_is_same(one, other, same_caller) for one, other in zip(logged, given, strict=True))
+    return bool(logged == given)
 
 
 @route("POST /v1/runs/{id}/signals/{name:path}", "user", RunSummary)
