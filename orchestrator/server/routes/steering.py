@@ -30,6 +30,8 @@ async def submit(
     call: TenantCall, graph: str, body: Submission, idempotency_key: IdempotencyKey = None
 ) -> Any:
     """Start a run. A repeat under the same `run_id` or `Idempotency-Key` gives the first run."""
+    if body.if_busy == "cancel":
+        call.require("cancel")
     options = await checked_options(call, graph, body, body.input)
     if body.run_id is None and idempotency_key is not None:
         options["run_id"] = hashlib.sha256(idempotency_key.encode()).hexdigest()[:32]

@@ -118,6 +118,14 @@ def test_a_user_sets_only_what_the_operator_allows(serve, client):
         create_app(client, user_allow=["tenant"])
 
 
+@pytest.mark.parametrize(("allowed", "status"), [([], 403), (["cancel"], 201)])
+def test_a_submit_that_cancels_a_turn_needs_the_right_to_cancel(serve, client, allowed, status):
+    http, headers = serve(user_allow=allowed), bearer(client.keys.create("u", role="user"))
+    client.submit("asking", "?", thread="t")
+    body = {"input": "?", "thread": "t", "if_busy": "cancel"}
+    assert http.post("/v1/graphs/asking/runs", json=body, headers=headers).status_code == status
+
+
 @pytest.mark.parametrize(("graph", "input"), [("inverse", 0), ("nested", 0), ("batch", [0])])
 def test_tracebacks_are_for_admins(http, client, graph, input):
     run = client.submit(graph, input)
