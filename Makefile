@@ -16,7 +16,7 @@ override FOLDER := $(value FOLDER)
 override QUESTION := $(value QUESTION)
 export FOLDER QUESTION
 
-.PHONY: demo test test-s3 test-live record test-lowest simulate chaos bench docs lint check check-deploy pins
+.PHONY: demo test test-api test-s3 test-live record test-lowest simulate chaos bench docs lint check check-deploy pins
 
 ## Answer a question on a local cluster: make demo [FOLDER=notes] [QUESTION="..."]
 demo: $(VENV)/.installed
@@ -26,6 +26,11 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	@.ci/get-redis "$(VENV)/redis"
 	$(WITH_REDIS) $(BIN)/python -m pytest $(PYTEST_ARGS)
+
+## Check the HTTP API against its OpenAPI document with outside tools, which get a venv of their own.
+test-api: $(VENV)/.installed-dev build/api/.installed
+	@.ci/get-redis "$(VENV)/redis"
+	$(WITH_REDIS) $(BIN)/python -m pytest tests/api --timeout=600 $(ARGS)
 
 ## Keep blobs in a real S3-compatible server, on loopback. The first run downloads it into build/seaweedfs.
 test-s3: $(VENV)/.installed-dev
@@ -96,11 +101,14 @@ check-deploy:
 	build/checkers/bin/pip install --quiet --disable-pip-version-check kubernetes-validate cloudcoil.models.keda "pydantic>=2.12"
 	PATH="$$PWD/build/checkers/bin:$$PATH" deploy/check
 
-## Move constraints.txt to the newest releases that pyproject.toml allows.
+## Move constraints.txt to the newest releases that pyproject.toml allows, and the tools of test-api to theirs.
 pins:
 	$(PYTHON) -m venv --clear build/pins
 	build/pins/bin/pip install --quiet --editable ".[dev,docs]"
 	build/pins/bin/pip freeze --exclude-editable > constraints.txt
+	$(PYTHON) -m venv --clear build/pins
+	build/pins/bin/pip install --quiet openapi-python-client openapi-spec-validator schemathesis
+	build/pins/bin/pip freeze > tests/api/requirements.txt
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.12")'
@@ -123,3 +131,8 @@ $(VENV)/.installed-docs: pyproject.toml constraints.txt | $(BIN)/pip
 $(VENV)/.installed-bench: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) ".[bench]"
 	@touch $@ $(VENV)/.installed
+
+build/api/.installed: tests/api/requirements.txt
+	$(PYTHON) -m venv --clear build/api
+	build/api/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@
