@@ -17,6 +17,7 @@ from . import (
     replicas,
     report,
     scale,
+    server,
     slots,
     startup,
     steps,
@@ -32,6 +33,7 @@ PARTS = {
         *(agent_turns.agent_turns, tenfold.tenfold),
         *(slots.async_nodes, slots.distance, slots.streaming_agents),
         *(redis_cost.redis_cost, replicas.replicas, fairness.fairness, listing.listing, blobs.blobs),
+        server.server,
         *(scale.workers, scale.growth, scale.storage, scale.capacity, scale.idle, scale.soak),
     )
 }

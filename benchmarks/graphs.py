@@ -96,6 +96,10 @@ def ask(number: int, ctx: Context) -> Any:
     return ctx.interrupt(number)
 
 
+def listen(_: None, ctx: Context) -> Any:
+    return ctx.receive("word")
+
+
 def count_blocks(_: None) -> int:
     """Shows a leak that the process's size would hide among the allocator's free space."""
     gc.collect()
@@ -115,4 +119,5 @@ floods = line("floods", flood)
 drips = line("drips", drip)
 relays = line("relays", drip, relay, relay)
 asks = line("asks", ask)
+listens = line("listens", listen)
 blocks = line("blocks", count_blocks)
