@@ -18,7 +18,7 @@ from .rig import Rig, cpu_seconds, megabytes, rig
 
 STREAMS, CHUNKS, BATCH = 2000, 400, 100
 MOST_MEGABYTES, MOST_CONNECTIONS, MOST_ADDED_MS = 300, 20, 5
-SETTLING_SECONDS, IDLE_SECONDS = 30, 10
+SETTLING_SECONDS, IDLE_SECONDS = 15, 10
 SYSTEM, WORK = "orchestrator serve", f"{STREAMS:,} open streams"
 
 
