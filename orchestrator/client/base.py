@@ -39,7 +39,7 @@ from . import calls, schedules
 from .handle import Handle
 from .local import LocalDriver
 from .runs import AsyncRun, Run
-from .session import Session, checked_id, checked_tenant, codec_of
+from .session import Session, checked_id, checked_tenant
 from .submissions import name_of
 
 if TYPE_CHECKING:
@@ -206,7 +206,9 @@ class BaseClient:
     def _memory(self, tenant: str | None, graph: Any) -> Memory:
         session, prefix = self._session, scoped(checked_tenant(tenant))
         plan = None if graph is None else session.plan(*name_of(graph))
-        return Memory(session.store, prefix, lambda: MemoryAccess(codec_of(plan), session.blobs(prefix)))
+        return Memory(
+            session.store, prefix, lambda: MemoryAccess(session.codec(plan, prefix), session.blobs(prefix))
+        )
 
     def _clear_cache(self, graph: Any, node: str | None, tenant: str | None) -> bool:
         if graph is None and node is not None:
@@ -227,11 +229,18 @@ class BaseClient:
 
         return self._twin(AsyncClient)
 
-    def _twin(self, cls: type[Twin]) -> Twin:
-        if isinstance(self, cls):
+    def as_json(self) -> Self:
+        """A client on the same connections that gives values as JSON data, and not as their own types.
+
+        Fields go by their names, bytes are base64, and secrets are masked. The HTTP API shows values so.
+        """
+        return self._twin(type(self), shows_json=True)
+
+    def _twin(self, cls: type[Twin], **changes: Any) -> Twin:
+        if isinstance(self, cls) and not changes:
             return self
         twin = cls.__new__(cls)
-        twin._session, twin._exits = replace(self._session, wrap=cls._run_class), self._exits
+        twin._session, twin._exits = replace(self._session, wrap=cls._run_class, **changes), self._exits
         return twin
 
     def _handle(self, run_id: str, graph: Any, tenant: str | None) -> Handle:

@@ -383,7 +383,7 @@ def open_interrupts(session: Session, run_id: str, plan: Plan | None) -> list[In
         read(InterruptRecord, text, skip_unknown=True) for text in session.store.interrupts(run_id).values()
     ]
     records.sort(key=lambda record: (len(where := record.task or record.scope), where, record.node))
-    decode = partial(codec_of(plan).decode, lenient=True)
+    decode = partial(session.codec(plan, run_id).decode, lenient=True)
     return [Interrupt(q.id, run_id, q.node, decode(q.info), q.deadline, q.refusal) for q in records]
 
 

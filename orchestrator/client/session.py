@@ -57,13 +57,16 @@ class Session:
     """Those of an in-process client. A cluster's coordinators list their own."""
     locator: Locator | None = None
     """None for a call that has a store of its own, and so no blobs."""
+    shows_json: bool = False
+    """See `Client.as_json`."""
 
     def blobs(self, scoped_id: str) -> TenantBlobs | None:
         """For one call about something of the tenant whose prefix this id has."""
         return TenantBlobs(self.locator, prefix_of(scoped_id)) if self.locator else None
 
     def codec(self, plan: Plan | None, scoped_id: str) -> Codec:
-        return codec_of(plan).using(self.blobs(scoped_id))
+        codec = codec_of(plan).using(self.blobs(scoped_id))
+        return codec.showing_json() if self.shows_json else codec
 
     def values(self, run_id: str) -> StoredValues:
         return StoredValues(partial(self.store.values, run_id), blobs=self.blobs(run_id))

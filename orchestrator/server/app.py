@@ -69,7 +69,9 @@ def create_app(
         telemetry={"logs": False, "operation_spans": False},
     )
     streams = OpenStreams(max_streams, max_tenant_streams)
-    app.state.service = Service(client.as_async(), authenticator, streams, allowed, heartbeat_seconds)
+    app.state.service = Service(
+        client.as_async().as_json(), authenticator, streams, allowed, heartbeat_seconds
+    )
     app.add_route("/openapi.json", _describe, include_in_schema=False)
     for kind in (HTTPException, RequestValidationError, OrchestratorError, Exception):
         app.add_exception_handler(kind, problems.respond)

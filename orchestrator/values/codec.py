@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from copy import copy
 from typing import Any
 
 from .. import limits
 from ..errors import InvalidInput, LimitExceeded
 from . import checking, defaults
-from .blobs import Blobs
+from .blobs import Blobs, inlined
 from .catalog import Catalog, register_type
 from .coercion import Coercer
 from .decoding import Decoder, LenientDecoder, ListReader
@@ -16,7 +17,7 @@ from .encoding import Encoded, Encoder, Reuse
 from .hints import is_struct, name_of
 from .namespaces import REGISTERED
 from .structs import layout_of
-from .trees import CUSTOM, TAG, Tree, dumps, has_keys, loads, plain
+from .trees import CUSTOM, TAG, Tree, dumps, has_keys, loads, plain, plain_json
 
 __all__ = ["Codec", "Tree", "dumps", "loads", "plain", "register_type"]
 
@@ -44,6 +45,9 @@ class Codec:
 
     blobs: Blobs | None = None
     """Where large bytes and arrays go, and come from. See `using`."""
+
+    shows_json = False
+    """Whether lenient decoding gives `plain_json`, even for the classes that the codec knows."""
 
     def __init__(self, types: Iterable[Any] = (), opaque: bool = False) -> None:
         self.types = tuple(types)
@@ -79,6 +83,11 @@ class Codec:
         other.__dict__ = {**self.__dict__, "blobs": blobs}
         return other
 
+    def showing_json(self) -> Codec:
+        other = copy(self)
+        other.shows_json = True
+        return other
+
     def encode(self, value: Any, declared: Any = Any, reuse: Reuse | None = None, spent: int = 0) -> Tree:
         """The tree of a value, sharing nothing mutable with it.
 
@@ -101,6 +110,8 @@ class Codec:
         """
         if type(tree) is not dict and type(tree) is not list:
             return tree
+        if lenient and self.shows_json:
+            return plain_json(inlined(tree, self.blobs))
         converters = self._converters()
         return (converters.lenient_decoder if lenient else converters.decoder).using(self.blobs).decode(tree)
 

@@ -20,10 +20,10 @@ _MAX_DECIMAL_BITS = 14_000
 
 
 def to_jsonable(value: Any, *, by_alias: bool = False) -> Any:
-    """A value as the HTTP API shows it: data that `json.dumps` takes, with no NaN.
+    """A value, such as a summary or an event, as data that `json.dumps` takes, with no NaN.
 
     Secrets are masked, and an object that has no JSON form is its text. A model's fields go by their names,
-    as in a graph's output schema, unless `by_alias`. Bytes outside a model are URL-safe base64.
+    unless `by_alias`. Bytes outside a model are URL-safe base64.
     """
     convert = partial(to_jsonable, by_alias=by_alias)
     if isinstance(value, Enum):

@@ -182,6 +182,19 @@ def plain(tree: Tree) -> Any:
     return {plain_key(key): plain(item) for key, item in tree.items() if key not in RESERVED}
 
 
+def plain_json(tree: Tree) -> Any:
+    """Like `plain`, for programs: bytes are always base64, so that a reader need not guess."""
+
+    def spelt(part: Tree) -> Tree:
+        if type(part) is not dict:
+            return [spelt(item) for item in part] if type(part) is list else part
+        if part.get(TAG) in (":bytes", ":bytearray"):
+            return part["v"]
+        return {key: spelt(item) for key, item in part.items()}
+
+    return plain(spelt(tree))
+
+
 def plain_object(value: Any) -> Any:
     """What to show for an object that pydantic has no JSON for: an array's items, or else its text."""
     with suppress(ValueError):

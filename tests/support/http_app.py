@@ -1,6 +1,7 @@
 """The graphs that the tests of the HTTP API serve."""
 
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, Field, SecretStr
@@ -29,6 +30,16 @@ class Receipt(BaseModel):
 
 def total(order: Order) -> Receipt:
     return Receipt(total=sum(line.price for line in order.lines), tags=order.tags)
+
+
+class Packed(BaseModel):
+    text: bytes
+    binary: bytes
+    when: datetime
+
+
+def pack(text: bytes) -> Packed:
+    return Packed(text=text, binary=b"\xff\xfe", when=datetime(2030, 1, 2, tzinfo=UTC))
 
 
 def ask(question: str, ctx: Context) -> str:
@@ -66,6 +77,7 @@ def note(state: Notes) -> None:
 
 
 orders = Chain(Order, Receipt).append(total, key="total").compile("orders")
+packing = Chain(bytes, Packed).append(pack).compile("packing")
 asking = Chain(str, str).append(ask).compile("asking")
 signals = Chain(str, list).append(receive).compile("signals")
 inverse = Chain(int, float).append(invert).compile("inverse")

@@ -62,6 +62,17 @@ def test_a_time_is_taken_only_as_the_document_describes_it(http):
     assert len(http.get("/v1/runs?until=2999-01-31T12:00:00Z").json()["items"]) == 1
 
 
+def test_bytes_come_back_as_base64_wherever_they_are(http):
+    run = submit(http, "packing", "abc")
+    assert result(http, run)["result"] == {
+        "text": "YWJj",
+        "binary": "//4=",
+        "when": "2030-01-02T00:00:00+00:00",
+    }
+    [attempt] = http.get(f"{run}/attempts").json()["items"]
+    assert http.get(f"{run}/attempts/{attempt['id']}/input").json() == {"value": "YWJj"}
+
+
 def test_a_threads_later_turn_gives_part_of_the_state(http):
     assert http.post("/v1/graphs/notes/runs", json={"input": {"notes": []}}).status_code == 422
     result(http, submit(http, "notes", {"owner": "ada", "notes": []}, thread="a/b"))
