@@ -48,6 +48,7 @@ class _Values:
     read: Callable[[Tree], Any]
     spawn: Spawn
     input: Tree
+    state: Tree
     output: Tree = None
 
 
@@ -96,6 +97,19 @@ class AttemptInfo:
         if self.outcome != "finished":
             raise RunConflict(f"The attempt has no output. Its outcome is {self.outcome!r}.")
         return self._values.read(self._values.output)
+
+    def state(self) -> Any:
+        """The state that the attempt began with, such as an agent's conversation.
+
+        Raises `RunConflict` if the node has no state, or began early, on a stream that was still open.
+        """
+        if self._values.input is not None and self._values.state is None:
+            raise RunConflict("The attempt has no state: its graph has none, or it began on an open stream.")
+        return self._values.read(self._values.state)
+
+    async def astate(self) -> Any:
+        """Like `state`, without blocking the event loop."""
+        return await run_async(at_once(self.state), self._values.spawn)
 
     async def ainput(self) -> Any:
         """Like `input`, without blocking the event loop."""
@@ -157,6 +171,9 @@ def _log(handle: Handle, after: int) -> Iterator[tuple[LogEntry, EventRecord]]:
 
 
 def _started(handle: Handle, entry: LogEntry, record: EventRecord) -> AttemptInfo:
+    given = record.hidden
+    if not isinstance(given, dict):
+        given = {"input": given, "state": given if isinstance(given, str) else None}
     return AttemptInfo(
         id=entry.seq,
         node=record.node or "",
@@ -166,7 +183,7 @@ def _started(handle: Handle, entry: LogEntry, record: EventRecord) -> AttemptInf
         worker=entry.worker,
         queued=min(record.data["queued"], entry.time),
         started=entry.time,
-        _values=_Values(partial(_value, handle), handle.session.spawn, record.hidden),
+        _values=_Values(partial(_value, handle), handle.session.spawn, given["input"], given["state"]),
     )
 
 

@@ -101,7 +101,7 @@ def rewrite_run(transition: Transition, rewrite: Rewrite, *, by_user: bool) -> N
         if spec.state and (spec.interrupt or by_user or not spec.attempt_id):
             spec.state = renamed[spec.state]
             # The `node_started` event of an attempt that is still in its queue names the state.
-            (tasks.dispatch if spec.attempt_id and spec.on_state else tasks.amend)(transition, spec)
+            (tasks.dispatch if spec.attempt_id and not spec.provisional else tasks.amend)(transition, spec)
 
 
 def _unmerged(transition: Transition, scopes: list[Scope]) -> Iterator[_Unmerged]:

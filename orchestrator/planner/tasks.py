@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from ..graph.lookups import policy_of
 from ..graph.plan import NodePath, Plan, Work
-from ..protocol.events import attempt_event, reference
+from ..protocol.events import attempt_event, given_references
 from ..protocol.expressions import ValueExpr
 from ..protocol.format import write
 from ..protocol.ids import INPUT_TASK, TaskId, new_attempt_id
@@ -72,8 +72,7 @@ def dispatch(transition: Transition, spec: TaskSpec, *, urgent: bool = False) ->
 
 
 def _started(spec: TaskSpec, now: float) -> str:
-    given = reference(spec, spec.input, spec.state)
-    return attempt_event("node_started", spec, {"queued": round(now, 3)}, given)
+    return attempt_event("node_started", spec, {"queued": round(now, 3)}, given_references(spec))
 
 
 def _may_hit(transition: Transition, spec: TaskSpec) -> bool:

@@ -79,6 +79,17 @@ def reference(spec: TaskSpec, value: ValueExpr | None, version: ValueId | None) 
     return f"{version}{spec.layer}" if spec.on_state else to_json(ValueExpr, value)
 
 
+def given_references(spec: TaskSpec) -> Tree:
+    """The `reference` to a task's input or, if it has a state besides, a dict of both.
+
+    A provisional task's state is not known until the task is confirmed.
+    """
+    given = reference(spec, spec.input, spec.state)
+    if spec.on_state or spec.provisional or spec.layer is None:
+        return given
+    return {"input": given, "state": f"{spec.state}{spec.layer}"}
+
+
 def referenced(stored: Tree) -> ValueExpr:
     if isinstance(stored, str):
         version, slash, layer = stored.partition("/")

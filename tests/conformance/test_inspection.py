@@ -105,6 +105,13 @@ for key in ("spell", "shout"):
 builder.add_edge("refuse", END)
 fan_in = builder.compile("inspect-fan-in")
 
+
+def remember(text: str, ctx: Context) -> str:
+    ctx.state.seen.append(text)
+    return text + "!"
+
+
+stateful = Chain(str, str, state=Tally).append(remember).append(remember).compile("inspect-stateful")
 stuck = Chain(str, dict).append(shout, queue=UNSERVED).compile("inspect-stuck")
 
 
@@ -145,6 +152,16 @@ def test_a_failed_nodes_input_is_shown_as_it_was_merged(backend, stream):
     assert without_code.input() == "ab"
     assert without_code.attempts("spell")[0].output() == "ab"
     assert without_code.attempts(failed=True)[-1].input() == {"spelt": "ab", "loud": "AB"}
+
+
+def test_an_attempt_shows_the_state_that_it_began_with(backend):
+    run = backend.submit(stateful, "a")
+    run.result(PATIENCE)
+    assert [(each.input(), each.state()) for each in run.attempts()] == [("a", Tally()), ("a!", Tally(["a"]))]
+    stateless = backend.submit(batch, [8])
+    stateless.result(PATIENCE)
+    with pytest.raises(RunConflict, match="no state"):
+        stateless.attempts()[0].state()
 
 
 def test_a_state_graphs_attempts_show_the_state_and_who_asked(backend):

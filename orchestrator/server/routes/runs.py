@@ -161,6 +161,12 @@ async def get_attempt_output(call: TenantCall, id: RunId, attempt: AttemptId) ->
     return {"value": await (await _attempt(call, id, attempt)).aoutput()}
 
 
+@route("GET /v1/runs/{id}/attempts/{attempt}/state", "viewer", State)
+async def get_attempt_state(call: TenantCall, id: RunId, attempt: AttemptId) -> Any:
+    """The state that the attempt began with."""
+    return {"state": await (await _attempt(call, id, attempt)).astate()}
+
+
 async def _with_values(call: Call, run_id: str) -> AsyncRun[Any]:
     run, summary = await call.run(run_id)
     if summary.graph == _WEBHOOK_GRAPH:  # Its input has the webhook's URL, which may hold a token.
