@@ -6,6 +6,7 @@ BIN := $(VENV)/bin
 PYTEST_ARGS ?= -n 3
 WITH_REDIS = PATH="$$PATH:$$(cd "$(VENV)" && pwd)/redis/bin"
 WITH_S3 = PATH="$$PATH:$$(cd "$(VENV)" && pwd)/redis/bin:$$PWD/build/seaweedfs/bin"
+GET_S3 = .ci/get-from-conda weed seaweedfs=4.18 build/seaweedfs
 LOWEST := build/lowest
 UV = UV_SYSTEM_CERTS=true $(LOWEST)/bin/uv --quiet
 LOWEST_PINS = $(UV) pip compile --python $(LOWEST) --resolution lowest-direct pyproject.toml
@@ -16,7 +17,7 @@ override FOLDER := $(value FOLDER)
 override QUESTION := $(value QUESTION)
 export FOLDER QUESTION
 
-.PHONY: demo test test-api test-s3 test-live record test-lowest simulate chaos bench docs lint check check-deploy pins
+.PHONY: demo test test-api test-s3 test-live record test-lowest simulate chaos bench docs lint lint-scripts check check-deploy pins
 
 ## Answer a question on a local cluster: make demo [FOLDER=notes] [QUESTION="..."]
 demo: $(VENV)/.installed
@@ -35,7 +36,7 @@ test-api: $(VENV)/.installed-dev build/api/.installed
 ## Keep blobs in a real S3-compatible server, on loopback. The first run downloads it into build/seaweedfs.
 test-s3: $(VENV)/.installed-dev
 	@.ci/get-redis "$(VENV)/redis"
-	@.ci/get-seaweedfs build/seaweedfs
+	@$(GET_S3)
 	$(WITH_S3) $(BIN)/python -m pytest tests/integration/blobs/test_s3.py $(ARGS)
 
 ## Run agents and examples/ingestion.py on real models and MCP servers. The first run downloads them into build/live.
@@ -76,7 +77,7 @@ chaos: $(VENV)/.installed
 ## Measure Orchestrator beside its peers, on a quiet machine: make bench [PARTS="celery streams"]
 bench: $(VENV)/.installed-bench
 	@.ci/get-redis "$(VENV)/redis"
-	@$(if $(filter blobs,$(or $(PARTS),blobs)),.ci/get-seaweedfs build/seaweedfs)
+	@$(if $(filter blobs,$(or $(PARTS),blobs)),$(GET_S3))
 	$(WITH_S3) $(BIN)/python -m benchmarks $(PARTS)
 
 ## Build the manual in build/site. A broken link, anchor or API reference fails it, and so does an unlisted page.
@@ -92,6 +93,11 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+## Lint the pages' JavaScript. The first run downloads Biome into build/biome.
+lint-scripts:
+	@.ci/get-from-conda biome biome=2.4.10 build/biome
+	PATH="$$PATH:$$PWD/build/biome/bin" biome lint --error-on-warnings examples
 
 check: lint docs test
 

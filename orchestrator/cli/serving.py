@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import gc
-import os
 import resource
 import socket
-import sys
 import warnings
 from contextlib import closing, suppress
 from types import FrameType
-from typing import NoReturn
 
 import uvicorn
 
@@ -50,7 +47,7 @@ class _Server(uvicorn.Server):
         self._app.drain()
 
 
-def serve(settings: Settings, host: str, port: int) -> NoReturn:
+def serve(settings: Settings, host: str, port: int) -> None:
     """Raises `StoreUnavailable` if Redis cannot be reached at the start. It outlasts any later outage."""
     configure_logging(settings)
     warnings.simplefilter("ignore", ClusterWarning)  # Each waiting request would log one.
@@ -75,11 +72,6 @@ def serve(settings: Settings, host: str, port: int) -> NoReturn:
             log.info("server ready", address=host, port=listener.getsockname()[1])
             server.run([listener])
     log.info("server stopped")
-    # In an outage, Python's own exit would wait for the calls to Redis that the ended streams had queued.
-    tracing.flush()
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(0)
 
 
 def _collect_less_garbage() -> None:

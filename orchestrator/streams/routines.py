@@ -88,7 +88,8 @@ class _Running:
 
     def _step(self) -> None:
         try:
-            step = next(self._routine)
+            # It may have been closed while the step waited for a thread, as many do in an outage.
+            step = [] if self._over else next(self._routine)
         except StopIteration as end:
             self.result, self._over = end.value, True
         except BaseException as error:
