@@ -145,7 +145,7 @@ def passes(call, *arguments):
     return True
 
 
-@pytest.mark.parametrize("hint", HINTS, ids=str)
+@pytest.mark.parametrize("hint", HINTS)
 def test_nothing_is_refused_that_a_coordinator_takes(hint):
     rng, codec, rules, taken = random.Random(1), Codec([hint]), rules_of(hint), 0
     for data in [{"b": [1]}, {"c": " a "}, {"a": 1.5}, [1, "a"], *(any_json(rng) for _ in range(120))]:
