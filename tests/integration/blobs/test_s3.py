@@ -16,7 +16,6 @@ from support.redis_proxy import Proxy
 from support.s3_server import BUCKET, ENVIRONMENT, S3Server, blob_url
 
 from orchestrator import Client, Status, StoreUnavailable, UnreadableRecord
-from orchestrator.cli import fleet as fleet_commands
 from orchestrator.store.blobs.backends import open_backend
 
 ARRAY = np.arange(6000, dtype=np.float32)
@@ -165,7 +164,7 @@ def test_a_coordinator_keeps_its_lease_and_its_new_blobs_through_slow_transfers(
 
 
 def test_status_does_not_wait_long_for_a_silent_server(server, cluster, monkeypatch):
-    monkeypatch.setattr(fleet_commands, "BLOB_CHECK_SECONDS", 0.3)
+    monkeypatch.setattr("orchestrator.client.fleet.BLOB_CHECK_SECONDS", 0.3)
     server.process.send_signal(signal.SIGSTOP)
     try:
         assert "no answer within 0.3 s" in status(cluster)["problems"][0]

@@ -80,8 +80,11 @@ def test_with_min_replicas_a_dead_primary_loses_nothing(tmp_path):
         command(replica, "CONFIG", "SET", "masterauth", "wrong")
         command(primary, "CLIENT", "KILL", "TYPE", "replica")
         wait_until(lambda: "up-to-date replicas" in cluster.nodes[0].output())
-        setup.crash()
+        setup.kill_primary()
         assert setup.primary is replica
+        # On a busy machine Sentinel may fail over once more, and this server must then be able to follow.
+        command(replica, "CONFIG", "SET", "masterauth", PASSWORD)
+        setup.bring_back(primary)
 
 
 def test_work_leaves_a_primary_that_has_gone_silent(tmp_path):

@@ -12,7 +12,6 @@ from support.redis_server import RedisServer
 from support.redis_store import begin, claimed, opened, task, until
 
 from orchestrator import Chain, Context, Each, Status, StoreFull
-from orchestrator.cli import timeline
 from orchestrator.engine.stepper import RunStepper
 from orchestrator.planner import each
 from orchestrator.protocol.format import write
@@ -93,7 +92,7 @@ def life_of_a_wide_run(store, width):
             dispatches += advance()
         hand.runner.release_if_idle()
 
-    assert f"({width} tasks)" in timeline.waits(store, store.run(run.id))[0]
+    assert f"({width} tasks)" in run.obstacles()[0]
     yield "show"
     ask("cancel")
     assert run.status() is Status.CANCELLED
@@ -108,7 +107,7 @@ def life_of_a_wide_run(store, width):
     work(ask("resume", answers={interrupt.id: "yes" for interrupt in run.interrupts()}))
     assert [text.strip() for text in run.result(0)] == [f"{n} yes" for n in range(width)]
     yield "answer, and join"
-    assert len(timeline.attempts(store, store.run(run.id))) == 2 * width
+    assert len(run.attempts(limit=None)) == 2 * width
     run.delete()
     yield "read the events, and delete"
 
