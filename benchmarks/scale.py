@@ -52,7 +52,7 @@ def growth() -> Iterator[Figure]:
 
 
 def storage() -> Iterator[Figure]:
-    with rig() as ours:
+    with rig(blob_threshold=2**24) as ours:  # So that every value stays in Redis.
         for steps in (1, 1000):
             run = ours.client.submit("loop", steps)
             check(run.result(), 0)
