@@ -14,11 +14,11 @@ import pytest
 
 SCENARIOS = [
     *("dag_row_sum", "dag_wide_sum", "dag_ladder_sum", "dag_diamonds_list"),
-    *("loop_stream", "pregel_wide_stream"),
+    *("loop_stream", "pregel_wide_stream", "pregel_streams_relay"),
     *("each_sum", "each_max_concurrency", "each_pipeline", "each_beyond_the_cache"),
     *("questions_at_once", "questions_one_by_one", "node_options", "turns"),
 ]
-MANY_STREAMS = ["each_pipeline_at_once", "dag_streams_subgraph", "pregel_streams_relay"]
+MANY_STREAMS = ["each_pipeline_at_once", "dag_streams_subgraph"]
 """These have two nodes for each unit of size, and so take half the size."""
 
 WAITS = ["receivers"]
