@@ -7,6 +7,7 @@ import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import cache
 from typing import TYPE_CHECKING, Any
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
@@ -37,6 +38,12 @@ _CONFIG = Config(
 )
 
 
+@cache
+def _shared_by(url: SplitResult, login: object) -> tuple[dict[int, S3Client], threading.Lock]:
+    """A client for each process id, and their lock. One takes 15 MB, so all roots under a URL share it."""
+    return {}, threading.Lock()
+
+
 class S3Backend:
     """The login comes from where boto3 looks for it, such as `AWS_ACCESS_KEY_ID`, and is never stored."""
 
@@ -49,8 +56,8 @@ class S3Backend:
                 "can read it, so the login goes in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
             )
         self._bucket, self._root = url.netloc, f"{unquote(url.path).strip('/')}/{root}/".lstrip("/")
-        self._clients: dict[int, S3Client] = {}
-        self._lock = threading.Lock()
+        login = frozenset(item for item in os.environ.items() if item[0].startswith("AWS_"))
+        self._clients, self._lock = _shared_by(url, login)
 
     def create(self) -> None:
         self.check()  # A prefix needs no making, but a wrong bucket or login should show at once.
