@@ -17,7 +17,7 @@ override FOLDER := $(value FOLDER)
 override QUESTION := $(value QUESTION)
 export FOLDER QUESTION
 
-.PHONY: demo test test-api test-s3 test-live record test-lowest simulate chaos bench docs lint lint-scripts check check-deploy pins
+.PHONY: demo test test-api test-integrations test-s3 test-live record test-lowest simulate chaos bench docs lint lint-scripts check check-deploy pins
 
 ## Answer a question on a local cluster: make demo [FOLDER=notes] [QUESTION="..."]
 demo: $(VENV)/.installed
@@ -32,6 +32,11 @@ test: $(VENV)/.installed-dev
 test-api: $(VENV)/.installed-dev build/api/.installed
 	@.ci/get-redis "$(VENV)/redis"
 	$(WITH_REDIS) $(BIN)/python -m pytest tests/api --timeout=600 $(ARGS)
+
+## Run the agents, graphs and tools of LangGraph, LangChain and Pydantic AI, on a real Redis.
+test-integrations: $(VENV)/.installed-dev
+	@.ci/get-redis "$(VENV)/redis"
+	$(WITH_REDIS) $(BIN)/python -m pytest tests/integrations $(ARGS)
 
 ## Keep blobs in a real S3-compatible server, on loopback. The first run downloads it into build/seaweedfs.
 test-s3: $(VENV)/.installed-dev

@@ -3,7 +3,7 @@ import uuid
 import pytest
 from support.redis_server import RedisServer
 
-collect_ignore = ["live"]  # `make test-live` names that folder.
+collect_ignore = ["live", "integrations"]  # `make test-live` and `make test-integrations` name these.
 
 
 @pytest.fixture(scope="session")

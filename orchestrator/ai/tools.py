@@ -14,6 +14,7 @@ from typing import Any, TypedDict, Unpack, overload
 from pydantic import BaseModel, Field, PydanticUserError, ValidationError
 
 from orchestrator import Context, GraphError, Limit, Retry, Stream, register_type
+from orchestrator.adapters import TOOLS, adapter_of
 from orchestrator.callables import name_of, unwrapped, wraps_async
 
 from .awaiting import as_async
@@ -144,14 +145,23 @@ def tool(fn: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]
 
 
 def as_tools(given: Sequence[Tool | Callable[..., Any]]) -> list[Tool]:
-    """Make tools of any plain functions in `given`. Raises `GraphError` if two tools have the same name."""
+    """Make tools of the plain functions and other frameworks' tools in `given`.
+
+    Raises `GraphError` if two tools have the same name.
+    """
     if not isinstance(given, Iterable) or isinstance(given, str):
         raise GraphError(f"Tools go in a list, and this is a {type(given).__name__}.")
     tools = with_markers(given)
-    tools[:] = [each if isinstance(each, Tool) else tool(each) for each in tools]
+    tools[:] = [made for each in tools for made in _tools_of(each)]
     if twice := repeated([each.name for each in tools]):
         raise GraphError(f"Two tools are named {twice!r}. Rename one: tool.with_options(name=...).")
     return tools
+
+
+def _tools_of(given: Any) -> list[Tool]:
+    if adapter := adapter_of(given, TOOLS):
+        return list(adapter.load().as_tools(given))
+    return [given if isinstance(given, Tool) else tool(given)]
 
 
 def repeated(names: Sequence[str]) -> str | None:

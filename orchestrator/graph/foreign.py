@@ -1,4 +1,4 @@
-"""LangGraph and LangChain objects as nodes. They are recognised by class name, so neither is imported.
+"""LangChain runnables as nodes. They are recognised by class name, so LangChain is not imported.
 
 Their methods are named as our call forms are, but their chunks do not always add up to their result.
 """
@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from ..errors import GraphError
+from ..adapters import ClassName, class_names
 from .plan import Form
 
 _RUNNABLE = ("langchain_core", "Runnable")
@@ -18,15 +18,7 @@ _GATHERING = ("Runnable.transform", "RunnableLambda.transform")
 
 
 def unsafe_forms(node: Any) -> tuple[Form, ...]:
-    """The methods of `node` that would give a wrong value as call forms.
-
-    Raises `GraphError` for a LangGraph graph.
-    """
-    if _is_a(node, _GRAPH):
-        raise GraphError(
-            "a LangGraph graph cannot be a node, because it streams updates by node name and not parts of "
-            "its result. Pass a function that calls it: lambda state: graph.invoke(state)."
-        )
+    """The methods of `node` that would give a wrong value as call forms."""
     parts = list(_runnables(node, set())) if _is_a(node, _RUNNABLE) else []
     # A graph streams updates, and a parser such as JsonOutputParser repeats all it has so far in each chunk.
     if any(_is_a(part, _GRAPH) or _is_a(part, _CUMULATIVE_PARSER) for part in parts):
@@ -37,8 +29,8 @@ def unsafe_forms(node: Any) -> tuple[Form, ...]:
     return ()
 
 
-def _is_a(value: Any, name: tuple[str, str]) -> bool:
-    return any((cls.__module__.partition(".")[0], cls.__name__) == name for cls in type(value).__mro__)
+def _is_a(value: Any, name: ClassName) -> bool:
+    return name in class_names(value)
 
 
 def _runnables(value: Any, seen: set[int]) -> Iterator[Any]:

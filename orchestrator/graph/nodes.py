@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any, get_args
 
+from ..adapters import adapted_node
 from ..errors import GraphError
 from ..values.hints import union
 from ..values.namespaces import Names
@@ -140,10 +141,11 @@ def _node(key: str, given: Any, policy: dict[str, Any], names: Names, subject: s
 
 
 def _as_node(given: Any) -> Any:
-    """What an object with `as_node()` stands for."""
+    """What an object with `as_node()`, or another framework's agent or graph, stands for."""
     if isinstance(given, type) and (given is Passthrough or hasattr(given, "as_node")):
         raise GraphError(f"it is the class {given.__name__}. Pass an instance: {given.__name__}(...).")
     for _ in range(100):
+        given = adapted_node(given)
         if not callable(getattr(given, "as_node", None)):
             return given
         given = given.as_node()

@@ -19,6 +19,7 @@ from ..graph.plan import DEFAULT_QUEUE, Plan
 from ..logs import log
 from ..protocol.schedules import Schedule
 from . import webhooks
+from .foreign_graphs import foreign_graphs
 from .settings import Settings
 
 
@@ -80,6 +81,7 @@ def load_graphs(app: str | None) -> dict[str, CompiledGraph[Any, Any]]:
             raise OrchestratorError(
                 f"{first} and {variable} in {app} are both named {graph.name!r}. Rename one of them."
             )
+    graphs |= foreign_graphs(app, dict(_top_level(app)), graphs)
     if not graphs:
         raise OrchestratorError(
             f"{app} has no named graph at its top level. Add one: words = graph.compile(name='words')."

@@ -6,9 +6,8 @@ import langgraph.graph
 import pytest
 from langchain_core.output_parsers import JsonOutputParser
 from langchain_core.runnables import RunnableGenerator, RunnableLambda
-from langgraph.func import entrypoint
 
-from orchestrator import END, START, Chain, Each, Graph, Route, StateGraph, Workflow
+from orchestrator import Chain
 
 
 class Count(TypedDict):
@@ -21,30 +20,6 @@ counter = (
     .add_edge(langgraph.graph.START, "add")
     .compile()
 )
-
-
-def around(builder, node):
-    return builder.add_node("a", node).add_edge(START, "a").add_edge("a", END)
-
-
-@pytest.mark.parametrize(
-    "builder",
-    [
-        around(Graph(Any, Any), counter),
-        around(Workflow(Any, Any), counter),
-        around(StateGraph(Count), counter),
-        Chain(Any, Any).append(counter),
-        Chain(Any, Any).append(counter.with_config(tags=["x"])),
-        Chain(Any, Any).append(entrypoint()(lambda state: state)),
-        Chain(Any, Any).append(Each(counter)),
-        Chain(Any, Any).append(Each({"x": Route(counter)}, route=lambda item: "x")),
-        Chain(Any, Any).append_parallel({"x": counter, "y": lambda state: state}),
-    ],
-)
-def test_a_langgraph_graph_is_refused_as_a_node_with_the_remedy(builder, problems):
-    (problem,) = problems(builder)
-    assert "a LangGraph graph cannot be a node" in problem
-    assert "lambda state: graph.invoke(state)" in problem
 
 
 @pytest.mark.parametrize(
