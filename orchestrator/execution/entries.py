@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import partial
 
 from ..store.blobs.access import TenantBlobs
@@ -17,11 +18,16 @@ def put_entry(
     ttl: float | None,
     blobs: TenantBlobs | None,
     attempt: Attempt | None,
-) -> None:
-    """Raises `Stopped`, having written nothing, if the attempt no longer counts."""
-    write = partial(store.put_entries, table, {key: text}, ttl=ttl, claim=attempt.claim if attempt else None)
+    expected: Mapping[str, str | None] | None = None,
+) -> bool:
+    """Writes nothing, and gives False if an entry is not as `expected`, or raises `Stopped` if fenced."""
+    claim = attempt.claim if attempt else None
+    write = partial(store.put_entries, table, {key: text}, ttl=ttl, claim=claim, expected=expected)
     if blobs and text:
         write = partial(blobs.holding, blobs.holds([(("entry", table, key), text)]), write)
-    if not write() and attempt:
+    if write():
+        return True
+    if attempt and not (expected and store.put_entries(table, {}, claim=claim)):
         attempt.stop()
         raise Stopped
+    return False

@@ -60,6 +60,14 @@ class Memory:
         """Set `key` to any storable value. After `ttl` seconds it is gone, and without a `ttl` it stays."""
         run_sync(self._calling(partial(self._put, key, value, ttl)))
 
+    def update(self, key: str, change: Callable[[Any], Any], ttl: float | timedelta | None = None) -> Any:
+        """Set `key` to `change(value)`, with no other write in between, and return what the key then has.
+
+        `change` gets None if the key has no value, and returns None to leave the key as it is. It is called
+        again if another writer came first. After a lost connection it may get its own earlier result.
+        """
+        return run_sync(self._calling(partial(self._update, key, change, ttl)))
+
     def delete(self, key: str) -> None:
         """Remove `key`, if it is there."""
         run_sync(self._calling(partial(self._delete, key)))
@@ -80,6 +88,12 @@ class Memory:
     async def aput(self, key: str, value: Any, ttl: float | timedelta | None = None) -> None:
         """Like `put`, without blocking the event loop."""
         await self._acall(partial(self._put, key, value, ttl))
+
+    async def aupdate(
+        self, key: str, change: Callable[[Any], Any], ttl: float | timedelta | None = None
+    ) -> Any:
+        """Like `update`, without blocking the event loop."""
+        return await self._acall(partial(self._update, key, change, ttl))
 
     async def adelete(self, key: str) -> None:
         """Like `delete`, without blocking the event loop."""
@@ -111,9 +125,31 @@ class Memory:
 
     def _put(self, key: str, value: Any, ttl: float | timedelta | None, access: MemoryAccess) -> None:
         _check_key(key)
+        self._write(key, value, ttl, access)
+
+    def _update(
+        self, key: str, change: Callable[[Any], Any], ttl: float | timedelta | None, access: MemoryAccess
+    ) -> Any:
+        _check_key(key)
+        while True:
+            text = entry.text if (entry := self._store.entry(self._table, key)) else None
+            old = None if text is None else _decoded(access, text, Any)
+            if (new := change(old)) is None:
+                return old
+            if self._write(key, new, ttl, access, {key: text}):
+                return new
+
+    def _write(
+        self,
+        key: str,
+        value: Any,
+        ttl: float | timedelta | None,
+        access: MemoryAccess,
+        expected: dict[str, str | None] | None = None,
+    ) -> bool:
         seconds = None if ttl is None else ttl_seconds(ttl, InvalidInput)
         text = pack(access.codec.using(access.blobs).encode_input(value), access.blobs)
-        put_entry(self._store, self._table, key, text, seconds, access.blobs, access.attempt)
+        return put_entry(self._store, self._table, key, text, seconds, access.blobs, access.attempt, expected)
 
     def _delete(self, key: str, access: MemoryAccess) -> None:
         _check_key(key)
@@ -131,10 +167,11 @@ class Memory:
 
 
 class AsyncMemory:
-    """What `AsyncClient.memory` gives: a `Memory` whose `get`, `put`, `delete` and `list` are awaited."""
+    """What `AsyncClient.memory` gives: a `Memory` whose methods are awaited."""
 
     def __init__(self, memory: Memory) -> None:
         self.get, self.put, self.delete, self.list = memory.aget, memory.aput, memory.adelete, memory.alist
+        self.update = memory.aupdate
 
 
 def _check_key(key: object) -> None:

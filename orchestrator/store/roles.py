@@ -395,10 +395,12 @@ class Tables(StoreBase, Protocol):
         ttl: float | None = None,
         claim: Claim | None = None,
         if_absent: bool = False,
+        expected: Mapping[str, str | None] | None = None,
     ) -> bool:
         """Write a few hundred entries at most, where None deletes. Deleting works when the store is full.
 
-        False, writing nothing, if `claim` is given and is not current. `if_absent` leaves any that exists.
+        False, writing nothing, if `claim` is given and is not current, or if a key of `expected` has another
+        text, where None means absent. `if_absent` leaves any that exists.
         """
 
     def clear_entries(self, table: str, prefix: str = "") -> None:

@@ -45,7 +45,7 @@ async def move(name: str, ctx: Context) -> list[str]:
 def overrun(name: str, ctx: Context) -> None:
     probe.wait("timed out")
     try:
-        ctx.memory.put(name, "late")
+        ctx.memory.update(name, lambda _: "late") if name == "update" else ctx.memory.put(name, "late")
     finally:
         probe.record("tried")
 
@@ -80,9 +80,10 @@ def test_values_expire_and_are_listed_in_pages(backend, namespace):
     assert memory.get("a/1", "default") is None
 
 
-def test_an_attempt_that_no_longer_counts_cannot_write(backend, namespace):
+@pytest.mark.parametrize("write", ["put", "update"])
+def test_an_attempt_that_no_longer_counts_cannot_write(backend, namespace, write):
     with pytest.raises(NodeFailed, match="TimeoutError"):
-        backend.invoke(late, "k", tenant=namespace)
+        backend.invoke(late, write, tenant=namespace)
     probe.open_gate("timed out")
     probe.wait("tried")
     assert backend.client.memory(namespace).list() == {}
@@ -137,3 +138,16 @@ def test_async_calls_wait_through_an_outage_without_a_thread_each():
         wait_until(lambda: len(refused) == 50 and threads_in_memory() == 0)
         down.clear()
         assert run.result(probe.PATIENCE) == list(range(50))
+
+
+def test_an_update_starts_again_if_another_writer_came_first(backend, namespace):
+    memory, seen = backend.client.memory(namespace), []
+
+    def add_one(count):
+        seen.append(count)
+        if len(seen) < 3:
+            memory.put("count", 10 * len(seen))
+        return (count or 0) + 1
+
+    assert (memory.update("count", add_one), seen) == (21, [None, 10, 20])
+    assert memory.update("count", lambda _: None) == memory.get("count") == 21

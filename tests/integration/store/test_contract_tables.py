@@ -63,3 +63,12 @@ def test_only_a_current_claim_can_write(bench, tasks):
     assert not bench.store.put_entries("t", {"k": "late"}, claim=second)
     assert not bench.store.put_entries("t", {"k": "no run"}, claim=second._replace(run_id="gone"))
     assert bench.store.entry("t", "k") == Entry("first")
+
+
+def test_a_write_that_expects_other_texts_writes_nothing(bench):
+    store = bench.store
+    assert store.put_entries("t", {"a": "1"}, expected={"a": None})
+    for wrong in ({"a": None}, {"a": "2"}, {"a": "1", "b": ""}):
+        assert not store.put_entries("t", {"a": "wrong", "b": "wrong"}, expected=wrong)
+    assert store.put_entries("t", {"a": "2"}, expected={"a": "1", "b": None})
+    assert store.entries("t") == {"a": Entry("2")}

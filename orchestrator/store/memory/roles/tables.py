@@ -39,10 +39,14 @@ class MemoryTables(MemoryBase):
         ttl: float | None = None,
         claim: Claim | None = None,
         if_absent: bool = False,
+        expected: Mapping[str, str | None] | None = None,
     ) -> bool:
         with self._state as state:
             if claim and not ((run := state.run(claim.run_id)) and tasks.current(run, claim)):
                 return False
+            for key, text in (expected or {}).items():
+                if (found.text if (found := tables.entry(state, table, key)) else None) != text:
+                    return False
             if if_absent:
                 texts = {key: text for key, text in texts.items() if not tables.entry(state, table, key)}
             tables.put(state, table, texts, ttl)

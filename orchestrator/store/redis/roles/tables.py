@@ -41,10 +41,12 @@ class RedisTables(RedisBase):
         ttl: float | None = None,
         claim: Claim | None = None,
         if_absent: bool = False,
+        expected: Mapping[str, str | None] | None = None,
     ) -> bool:
         arguments = table, optional(None if ttl is None else micros(ttl)), int(if_absent)
         fence = map(optional, claim or (None, None, None))
-        command = self._script("put_entries", *arguments, *fence, *wire.pack_fields(texts))
+        fields = *wire.pack_fields(expected or {}), *wire.pack_fields(texts)
+        command = self._script("put_entries", *arguments, *fence, *fields)
         return bool(self._send_on(claim.run_id, command) if claim else self._transport.send(command)[0])
 
     def clear_entries(self, table: str, prefix: str = "") -> None:
