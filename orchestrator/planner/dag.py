@@ -124,7 +124,7 @@ def _mark_ready_or_skipped(graph: Plan, scope: Scope, candidates: Iterable[str])
             pending += graph.successors[key]
         elif count == len(sources.all):
             scope.ready[key] = _inputs(scope, key, sources)
-        elif count > _FEW_PREDECESSORS:
+        elif count and len(sources.all) > _FEW_PREDECESSORS:
             scope.awaited[key] = count
 
 

@@ -11,11 +11,11 @@ from typing import Any
 from ..graph.lookups import chosen
 from ..graph.plan import END, START, Assembly, Branch, FieldMap, Node, Work, show_path
 from ..protocol.expressions import Checked, Filled, Inline, Keyed, Merged, Picked, ValueExpr, splits_struct
-from ..protocol.ids import ValueId
-from ..protocol.scopes import Inputs, Scope
-from . import provisional, sizes, state
+from ..protocol.ids import ValueId, call_id
+from ..protocol.scopes import Inputs, Result, Scope
+from . import kept_preview, provisional, sizes, state
 from .references import arguments_of, by_reference
-from .transition import Transition
+from .transition import NeedsCall, Transition
 
 Sent = dict[str, ValueExpr | None]
 """What a node sends, by the key of each target. None is a trigger without data."""
@@ -33,7 +33,13 @@ def leave(
     if node.output_key is not None:
         value = Keyed(value, node.output_key)
     if node.after:
-        return state.call_state_function(transition, scope, key, "after", value, version)
+        call = call_id(scope.child(key), "after")
+        if known := kept_preview.result_of(transition, call):
+            return known, version
+        if transition.preview:
+            raise NeedsCall(call)
+        value, version = state.call_state_function(transition, scope, key, "after", value, version)
+        kept_preview.note(transition, scope.domain, call, Result(value))
     return value, version
 
 
@@ -46,10 +52,7 @@ def triggered(
     sent: Sent = {edge.target: data if edge.data else None for edge in graph.edges_from[key] if edge.control}
     for index, branch in enumerate(graph.branches_from[key]):
         value = state.as_expr(scope, version) if graph.on_state else output
-        targets = provisional.condition_result(transition, scope, key, index, value)
-        if targets is None:
-            targets = _call_condition(transition, scope, branch, value, version)
-        for target in targets:
+        for target in _targets(transition, scope, key, index, value, version):
             sent[target] = data if branch.data else sent.get(target)
     return sent
 
@@ -91,6 +94,22 @@ def arrive(
     if node.input_key is not None:
         input = Picked(input, [node.input_key], show_path([*scope.path, key]))
     return input, version
+
+
+def _targets(
+    transition: Transition, scope: Scope, key: str, index: int, value: ValueExpr, version: ValueId | None
+) -> list[str]:
+    """The targets that one of a node's branches chooses."""
+    call = call_id(scope.child(key), index)
+    if isinstance(known := kept_preview.result_of(transition, call), Inline):
+        return list(known.tree)
+    if (targets := provisional.condition_result(transition, scope, key, index, value)) is None:
+        if transition.preview:
+            raise NeedsCall(call)
+        branch = transition.graph(scope).branches_from[key][index]
+        targets = _call_condition(transition, scope, branch, value, version)
+    kept_preview.note(transition, scope.domain, call, Result(Inline(targets)))
+    return targets
 
 
 def _call_condition(

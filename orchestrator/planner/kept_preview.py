@@ -5,8 +5,9 @@ wide. A kept preview has a stored copy of each scope that it has touched, and pl
 streams that have opened since, and the results that have arrived.
 
 That gives what a fresh one would for as long as the copies are ahead of the real scopes, and all that they
-assume still holds. So a preview is not kept if it stopped short of an action, and is dropped when an attempt
-is retracted.
+assume still holds. So a preview is dropped when an attempt is retracted, and is not kept if it stopped short
+of an action. The exception is an action that is blocked by a condition or an `after` function. What that call
+gives is news too, and the action is played again with it.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..protocol.checkpoint import OpenStreams, RecordCopy
+from ..protocol.expressions import ValueExpr
 from ..protocol.ids import ChildId, ScopeId, parent_of
 from ..protocol.scopes import Result, Scope
 from . import buckets
@@ -24,7 +26,7 @@ _COPY = "preview:"
 
 
 def note(transition: Transition, domain: ScopeId, child: ChildId, result: Result | None = None) -> None:
-    """A node has really finished with this result, or, without one, its task has started or reported."""
+    """A node or a call has really given this result, or, without one, its task has started or reported."""
     if (
         transition.run_spec.stream
         and not transition.preview
@@ -32,6 +34,12 @@ def note(transition: Transition, domain: ScopeId, child: ChildId, result: Result
     ):
         earlier = streams.news.pop(child, None)  # News is played in order.
         streams.news[child] = result or earlier
+
+
+def result_of(transition: Transition, call: ChildId) -> ValueExpr | None:
+    """In a preview, what a call of users' code has given in a real transition, if that is known."""
+    result = transition.news.get(call) if isinstance(transition, Preview) else None
+    return result.output if result else None
 
 
 def drop(streams: OpenStreams) -> None:
@@ -44,6 +52,7 @@ def delete_copies(transition: Transition, streams: OpenStreams) -> None:
         for name in _names(scope_id, count):
             transition.set_record(_COPY + name, None)
     streams.copies.clear()
+    streams.blocked.clear()
     drop(streams)
 
 
@@ -82,6 +91,7 @@ def keep(transition: Transition, streams: OpenStreams, preview: Preview) -> bool
         transition.set_record(_COPY + name, None if text is None else RecordCopy(text))
     for scope_id, scope in scopes.items():
         streams.copies[scope_id] = scope.buckets if scope else streams.copies.get(scope_id, 0)
+    streams.blocked.update(preview.blocked)
     streams.kept_for = transition.plan.shape
     return True
 

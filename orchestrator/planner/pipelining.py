@@ -14,12 +14,21 @@ from functools import partial
 from ..errors import OrchestratorError, StoreUnavailable, UnreadableRecord
 from ..protocol.checkpoint import OpenStreams
 from ..protocol.expressions import Chunks, Unvalidated
-from ..protocol.ids import INPUT_TASK, TOP_SCOPE, AttemptId, ScopeId, TaskId, name_in_parent, parent_of
+from ..protocol.ids import (
+    INPUT_TASK,
+    TOP_SCOPE,
+    AttemptId,
+    ScopeId,
+    TaskId,
+    is_call,
+    name_in_parent,
+    parent_of,
+)
 from ..protocol.scopes import Result
 from . import buckets, kept_preview, output, provisional, scopes, tasks
 from .perform import perform
 from .preview import Preview, texts_of
-from .transition import NeedsCommit, Transition
+from .transition import NeedsCall, NeedsCommit, Transition
 
 _MAX_PREVIEW_ACTIONS = 10_000
 """A loop of passthroughs would otherwise keep a preview going for ever."""
@@ -92,7 +101,13 @@ def _continued_preview(transition: Transition, streams: OpenStreams) -> Preview 
         return None
     news, streams.news = streams.news, {}
     preview = kept_preview.resume(transition, streams)
+    preview.news = news
     for child, real in news.items():
+        if is_call(child):
+            if action := preview.blocked.pop(child, None) or streams.blocked.pop(child, None):
+                preview.push(action)
+                _play(preview)
+            continue
         parent, result = parent_of(child), real or _assumed(streams, TaskId(child))
         if result is None or (real and parent not in streams.copies and not preview.has_touched(parent)):
             continue
@@ -125,7 +140,9 @@ def _play(preview: Preview) -> None:
     while preview.pending and preview.actions_done < _MAX_PREVIEW_ACTIONS:
         preview.actions_done += 1
         try:
-            perform(preview, preview.pending.popleft())
+            perform(preview, action := preview.pending.popleft())
+        except NeedsCall as needed:
+            preview.blocked[needed.call] = action
         except (StoreUnavailable, UnreadableRecord):
             raise
         except (NeedsCommit, OrchestratorError):

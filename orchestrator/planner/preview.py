@@ -6,11 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NoReturn
 
 from ..graph.plan import NodePath, Plan
+from ..protocol.actions import Action
 from ..protocol.checkpoint import Head
 from ..protocol.expressions import ValueExpr
 from ..protocol.ids import ChildId, ScopeId
 from ..protocol.messages import RunSpec, Summary
 from ..protocol.records import Lease
+from ..protocol.scopes import Result
 from ..values.blobs import Blobs
 from .transition import NeedsCommit, Transition
 
@@ -35,6 +37,10 @@ class Preview(Transition):
 
     def __init__(self, plan: Plan, lease: Lease, spec: RunSpec, texts: RecordTexts) -> None:
         super().__init__(plan, lease, _RecordsOnly(texts), Head(spec), Summary())
+        self.news: Mapping[ChildId, Result | None] = {}
+        """The `OpenStreams.news` that it is playing."""
+        self.blocked: dict[ChildId, Action] = {}
+        """What it adds to `OpenStreams.blocked`."""
 
     def scope_ids(self) -> list[ScopeId]:
         """The scopes that it has read, begun or ended."""

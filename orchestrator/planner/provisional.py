@@ -8,11 +8,11 @@ from ..protocol.actions import ApplyOutcome, DropConditionTask
 from ..protocol.checkpoint import OpenStreams
 from ..protocol.events import attempt_event
 from ..protocol.expressions import Inline, ValueExpr, value_ids
-from ..protocol.ids import AttemptId, ChildId, TaskId, ancestor_of, stream_start
+from ..protocol.ids import AttemptId, TaskId, ancestor_of, call_id, stream_start
 from ..protocol.messages import Outcome, TaskSpec
 from ..protocol.scopes import Scope
 from . import kept_preview, output, tasks
-from .transition import NeedsCommit, Transition
+from .transition import Transition
 
 
 def has_input(streams: OpenStreams, task: TaskId, input: ValueExpr | None) -> bool:
@@ -153,7 +153,7 @@ def condition_result(
     condition = transition.graph(scope).branches_from[key][index].condition
     if not (transition.run_spec.stream and condition.takes_stream) or condition.takes_state:
         return None
-    task, streams = TaskId(ChildId(f"{scope.child(key)}/?{index}")), transition.streams(scope.domain)
+    task, streams = call_id(scope.child(key), index), transition.streams(scope.domain)
     targets: list[str] | None = None
     if has_input(streams, task, value) and (outcome := streams.outcomes.get(task)) and outcome.kind == "done":
         assert isinstance(outcome.output, Inline)
@@ -162,8 +162,6 @@ def condition_result(
         spec = tasks.new_spec(transition, scope, task, [*scope.path, key], value, scope.step)
         spec.branch = index
         transition.wanted[task] = spec
-        if targets is None:
-            raise NeedsCommit
     elif task in streams.provisional:
         # Not dropped at once, because the current action may yet fail, and needs the result when repeated.
         transition.push(DropConditionTask(scope.id, task))
@@ -171,6 +169,10 @@ def condition_result(
 
 
 def drop_condition_task(transition: Transition, scope: Scope, task: TaskId) -> None:
+    """Like `discard`, for a task that no other reads, and whose branch has really been followed."""
     streams = transition.streams(scope.domain)
     if task in streams.provisional:
-        discard(transition, streams, task)
+        _take(streams, task)
+        streams.outcomes.pop(task, None)
+        tasks.remove(transition, task)
+        transition.dirty_domains[scope.domain] = None

@@ -78,6 +78,13 @@ class NeedsCommit(Exception):
     """A preview cannot carry out this action, which needs a committed value, the state or users' code."""
 
 
+class NeedsCall(NeedsCommit):
+    """A preview could carry out this action if it knew what one call of users' code gives."""
+
+    def __init__(self, call: ChildId) -> None:
+        self.call = call
+
+
 class Transition:
     preview = False
     """Whether this is a `Preview`, which ignores the state and starts no task."""

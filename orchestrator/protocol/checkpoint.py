@@ -80,6 +80,8 @@ class StreamTables:
     """With buckets: how many provisional tasks have each attempt id, and how many are inside each scope."""
     copies: MutableMapping[ScopeId, int] = field(default_factory=dict)
     """The scopes of which the kept preview has a copy, each with its number of buckets."""
+    blocked: MutableMapping[ChildId, Action] = field(default_factory=dict)
+    """The actions that the kept preview could not carry out, by the call of users' code that each awaits."""
 
 
 @dataclass

@@ -7,7 +7,7 @@ in a DAG. An item's id is the id of its `Each` followed by "/INDEX".
 
 from __future__ import annotations
 
-from typing import NewType
+from typing import Literal, NewType
 
 from ..values.trees import digest
 from .records import THREAD_VALUE
@@ -35,6 +35,15 @@ ENTRY_TASK = TaskId(ChildId("/0:start/entry"))
 
 def item_id(each: ScopeId, index: int | str) -> ChildId:
     return ChildId(f"{each}/{index}")
+
+
+def call_id(node: ChildId, call: int | Literal["after"]) -> TaskId:
+    """Names the call of a node's `after` function, or of the condition of its branch with this index."""
+    return TaskId(ChildId(f"{node}/?{call}"))
+
+
+def is_call(child: ChildId) -> bool:
+    return child.rpartition("/")[2].startswith("?")
 
 
 def parent_of(child: ChildId) -> ScopeId:

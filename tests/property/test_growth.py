@@ -19,6 +19,8 @@ SCENARIOS = [
     *("questions_at_once", "questions_one_by_one", "node_options", "turns"),
 ]
 MANY_STREAMS = ["each_pipeline_at_once", "dag_streams_subgraph"]
+MANY_STREAMS += [f"dag_streams_{link}" for link in ("edge", "branch", "peek", "router", "after")]
+MANY_STREAMS += ["pregel_streams_branch"]
 """These have two nodes for each unit of size, and so take half the size."""
 
 WAITS = ["receivers"]

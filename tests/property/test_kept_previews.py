@@ -31,6 +31,7 @@ def seen(monkeypatch):
     seen, continued = Counter(), pipelining._continued_preview
 
     def compared(transition, streams):
+        unblocks = any(call in streams.blocked for call in streams.news)
         if not (kept := continued(transition, streams)):
             return None
         fresh = Preview(transition.plan, transition.lease, transition.run_spec, partial(texts_of, transition))
@@ -42,6 +43,7 @@ def seen(monkeypatch):
         assert kept.wanted.keys() <= fresh.wanted.keys()
         assert kept.output == fresh.output or (kept.output is None and output._parts(transition))
         seen.update({"continued": 1, "started a task": bool(kept.wanted), "bound": kept.output is not None})
+        seen["unblocked"] += unblocks
         return kept
 
     monkeypatch.setattr(pipelining, "_continued_preview", compared)
@@ -61,8 +63,8 @@ def test_random_graphs(seen):
 
 
 def layers(rng):
-    """Layers of nodes that stream, some of which fail once. It has no condition, at which a preview stops."""
-    failed = set()
+    """Layers of nodes that stream, some of which fail once. Some have conditions or `after` functions."""
+    failed, branches = set(), rng.choice([0, 0.4])
 
     def body(key):
         flaky = rng.random() < 0.05
@@ -79,7 +81,20 @@ def layers(rng):
             return {key: "<" + str(sum(map(len, value.values())))}
 
         inner = Chain(dict, dict).append(passing).append(relay)
-        return rng.choice([relay, relay, relay, plain, inner])
+        routed = Graph(dict, dict).add_node("first", passing).add_node("last", relay).add_edge("last", END)
+        connect(routed, START, "first")
+        connect(routed, "first", "last")
+        return rng.choice([relay, relay, relay, plain, inner, routed])
+
+    def connect(builder, source, target):
+        def peek(chunks: Iterator[dict]) -> str:
+            next(chunks)
+            return target
+
+        if rng.random() < branches:
+            builder.add_branch(source, rng.choice([peek, lambda _: target]), [target])
+        else:
+            builder.add_edge(source, target)
 
     def passing(chunks: Iterator[dict]) -> Iterator[dict]:
         yield from chunks
@@ -90,14 +105,15 @@ def layers(rng):
         edges = {(rng.choice(above), key) for key in keys} | {(source, rng.choice(keys)) for source in above}
         expected = {}
         for key in keys:
-            builder.add_node(key, body(key), retry=Retry(delay=0))
+            after = (lambda output: output) if rng.random() < branches / 4 else None
+            builder.add_node(key, body(key), retry=Retry(delay=0), after=after)
             expected[key] = f"<{sum(sizes[source] for source, target in edges if target == key)}"
             sizes[key] = len(expected[key])
         for edge in sorted(edges):
-            builder.add_edge(*edge)
+            connect(builder, *edge)
         above = keys
     for key in above:
-        builder.add_edge(key, END)
+        connect(builder, key, END)
     return builder.compile("layers", trigger=rng.choice(["any", "all"])), expected
 
 
@@ -113,4 +129,6 @@ def test_layers_of_streams(seen):
         run = (simulation := WithRetries(graph, rng)).run(INPUT, stream=True)
         assert run.result() == joined(run.stream()) == expected, seed
         assert not [name for name in simulation._store.records(run.id) if name.startswith("preview:")], seed
-    assert min(seen[kind] for kind in ("continued", "started a task", "bound")) > SEEDS / 8, seen
+    assert min(seen[kind] for kind in ("continued", "started a task", "bound", "unblocked")) > SEEDS / 15, (
+        seen
+    )

@@ -272,7 +272,11 @@ SCENARIOS["each_pipeline_at_once"] = lambda size: streamed_pairs(size, size)
 
 
 def pairs_side_by_side(trigger, link, size):
-    """The same in one graph, where all the streams are in one domain. `link` is what is between the two."""
+    """The same in one graph, where all the streams are in one domain.
+
+    `link` says how a pair is built. A condition follows the consumer in "branch", and does so inside a
+    subgraph in "router". In "peek", a condition chooses the consumer from the first chunk.
+    """
     produce, consume = streaming_pair(size, size)
 
     def producer(item):
@@ -284,15 +288,29 @@ def pairs_side_by_side(trigger, link, size):
     def relay(chunks: Iterator[int]) -> Iterator[int]:
         yield consume(chunks)
 
+    def peek_for(key):
+        def peek(chunks: Iterator[int]) -> str:
+            next(chunks)
+            return key
+
+        return peek
+
     builder, keys = Graph(int, dict), [f"c{item}" for item in range(size)]
     for item, key in enumerate(keys):
-        if link == "subgraph":
-            pair = Chain(int, int).append(producer(item)).append(consume)
+        if link in ("subgraph", "router"):
+            pair = Graph(int, int).add_node("p", producer(item)).add_node("c", consume)
+            pair.add_edge(START, "p").add_edge("p", "c")
+            pair.add_edge("c", END) if link == "subgraph" else pair.add_branch("c", lambda _: END, [END])
             builder.add_node(key, pair, output_key=key).add_edge(START, key).add_edge(key, END)
             continue
         builder.add_node(f"p{item}", producer(item))
-        builder.add_node(key, relay if link == "relay" else consume, output_key=key)
-        builder.add_edge(START, f"p{item}").add_edge(f"p{item}", key)
+        after = {"after": lambda output: output} if link == "after" else {}
+        builder.add_node(key, relay if link == "relay" else consume, output_key=key, **after)
+        builder.add_edge(START, f"p{item}")
+        if link == "peek":
+            builder.add_branch(f"p{item}", peek_for(key), [key])
+        else:
+            builder.add_edge(f"p{item}", key)
         if link == "branch":
             builder.add_branch(key, lambda _: END, [END])
         else:
@@ -302,7 +320,7 @@ def pairs_side_by_side(trigger, link, size):
 
 
 for (kind, trigger), link in itertools.product(
-    [("dag", "all"), ("pregel", "any")], ["edge", "relay", "subgraph", "branch"]
+    [("dag", "all"), ("pregel", "any")], ["edge", "relay", "subgraph", "branch", "peek", "router", "after"]
 ):
     SCENARIOS[f"{kind}_streams_{link}"] = partial(pairs_side_by_side, trigger, link)
 
