@@ -14,6 +14,7 @@ from ..protocol.expressions import Checked, Filled, Inline, Keyed, Merged, Picke
 from ..protocol.ids import ValueId, call_id
 from ..protocol.scopes import Inputs, Result, Scope
 from . import kept_preview, provisional, sizes, state
+from .preview import try_all
 from .references import arguments_of, by_reference
 from .transition import NeedsCall, Transition
 
@@ -50,10 +51,12 @@ def triggered(
     graph = transition.graph(scope)
     data = None if graph.on_state else output
     sent: Sent = {edge.target: data if edge.data else None for edge in graph.edges_from[key] if edge.control}
-    for index, branch in enumerate(graph.branches_from[key]):
+    if branches := graph.branches_from[key]:
         value = state.as_expr(scope, version) if graph.on_state else output
-        for target in _targets(transition, scope, key, index, value, version):
-            sent[target] = data if branch.data else sent.get(target)
+        choices = try_all(lambda i: _targets(transition, scope, key, i, value, version), range(len(branches)))
+        for branch, targets in zip(branches, choices, strict=True):
+            for target in targets:
+                sent[target] = data if branch.data else sent.get(target)
     return sent
 
 

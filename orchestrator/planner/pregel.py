@@ -10,6 +10,7 @@ from ..protocol.expressions import ValueExpr
 from ..protocol.ids import TOP_SCOPE, ValueId
 from ..protocol.scopes import Inputs, NodeRecord, Result, Scope
 from . import edges, history, kept_preview, state
+from .preview import try_all
 from .transition import Transition
 
 _COMPACT_EVERY_STEPS = 64
@@ -59,15 +60,16 @@ def end_step(transition: Transition, scope: Scope) -> None:
     outputs: dict[str, ValueExpr] = {}
     for key in keys:
         outputs[key], version = edges.leave(transition, scope, key, scope.done[key].output, version)
-    ready: dict[str, Inputs] = {}
-    for key in keys:
-        sender = key
+
+    def follow(key: str) -> tuple[str, edges.Sent]:
         if parallel := parallels.get(scope.done[key].parallel_source):
-            sent: edges.Sent = {parallel.then: None}
-        elif key in parallels:
-            sender, sent = _PARALLEL + key, dict.fromkeys(parallels[key].targets)
-        else:
-            sent = edges.triggered(transition, scope, key, outputs[key], version)
+            return key, {parallel.then: None}
+        if key in parallels:
+            return _PARALLEL + key, dict.fromkeys(parallels[key].targets)
+        return key, edges.triggered(transition, scope, key, outputs[key], version)
+
+    ready: dict[str, Inputs] = {}
+    for sender, sent in try_all(follow, keys):
         for target, value in sent.items():
             ready.setdefault(target, {})[sender] = value
     if scope.step % _COMPACT_EVERY_STEPS == 0 and scope.id == TOP_SCOPE and not transition.preview:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import NoReturn
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NoReturn, TypeVar
 
 from ..graph.plan import NodePath, Plan
 from ..protocol.actions import Action
@@ -14,7 +14,10 @@ from ..protocol.messages import RunSpec, Summary
 from ..protocol.records import Lease
 from ..protocol.scopes import Result
 from ..values.blobs import Blobs
-from .transition import NeedsCommit, Transition
+from .transition import NeedsCall, NeedsCommit, Transition
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 RecordTexts = Callable[[Sequence[str]], Mapping[str, str | None]]
 
@@ -23,6 +26,22 @@ def texts_of(transition: Transition, names: Sequence[str]) -> dict[str, str | No
     """These records with the transition's changes so far, read in one round trip."""
     transition.fetch(names)
     return {name: transition.record_text(name) for name in names}
+
+
+def try_all(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Like `map`, but a preview goes on past a blocked item, so that all conditions can start early.
+
+    It then waits for the last such call, since calls tend to end in the order in which they began.
+    """
+    results, blocked = [], None
+    for item in items:
+        try:
+            results.append(function(item))
+        except NeedsCall as needed:
+            blocked = needed.call
+    if blocked is not None:
+        raise NeedsCall(blocked)
+    return results
 
 
 class Preview(Transition):

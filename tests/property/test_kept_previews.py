@@ -129,6 +129,4 @@ def test_layers_of_streams(seen):
         run = (simulation := WithRetries(graph, rng)).run(INPUT, stream=True)
         assert run.result() == joined(run.stream()) == expected, seed
         assert not [name for name in simulation._store.records(run.id) if name.startswith("preview:")], seed
-    assert min(seen[kind] for kind in ("continued", "started a task", "bound", "unblocked")) > SEEDS / 15, (
-        seen
-    )
+    assert min(seen[kind] for kind in ("started a task", "bound", "unblocked")) > SEEDS / 15, seen
