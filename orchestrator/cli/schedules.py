@@ -8,6 +8,7 @@ import typer
 
 from .. import Schedule, ScheduleSummary
 from ..process.settings import Settings
+from ..protocol.records import Joining
 from ..protocol.schedules import Missed, Overlap
 from .connecting import connect
 from .inputs import FORMS, read_json
@@ -86,6 +87,9 @@ def put(
     ] = None,
     overlap: Annotated[Overlap, typer.Option(help="What a tick does while the last run goes on.")] = "skip",
     missed: Annotated[Missed, typer.Option(help="Which ticks run after an outage.")] = "latest",
+    if_busy: Annotated[
+        Joining | None, typer.Option(help="What to do if another turn holds the thread.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Make a schedule, or replace the whole definition of the one that has this name and tenant."""
@@ -100,6 +104,7 @@ def put(
         input=read_json(input),
         overlap=overlap,
         missed=missed,
+        if_busy=if_busy,
         **run_options,
     )
     with connect(settings) as client:

@@ -64,7 +64,7 @@ def submit(
     run_id: Annotated[str | None, typer.Option(help="An id that makes repeating this command safe.")] = None,
     stream: Annotated[bool, typer.Option("--stream", help="Make every node's chunks events.")] = False,
     if_busy: Annotated[
-        Literal["enqueue", "reject", "cancel"] | None,
+        Literal["enqueue", "reject", "cancel", "dismiss"] | None,
         typer.Option(help="What to do if another turn holds the thread."),
     ] = None,
     delay: Annotated[

@@ -43,7 +43,16 @@ def define(schedule: Schedule, plans: Mapping[str, Plan]) -> Definition:
         spec, run = prepare(graph, plans.get(graph, plan), schedule.input, uid, given)
         policies = timing_of(schedule), schedule.overlap, schedule.missed
         values = {value_id: value.text for value_id, value in run.values.items()}
-        return Definition(schedule.name, graph, *policies, run.thread, run.attributes, spec, values)
+        return Definition(
+            schedule.name,
+            graph,
+            *policies,
+            run.thread,
+            run.attributes,
+            spec,
+            values,
+            schedule.if_busy or "enqueue",
+        )
 
     # The ids of the values come from `uid`, and a thread's turns must not use one id for two values.
     definition = defined(defined("").digest())

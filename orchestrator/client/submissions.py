@@ -47,7 +47,7 @@ class SubmitOptions(TypedDict, total=False):
     """Seconds after which the run fails."""
     thread: str | None
     """The id of the thread of which the run is a turn."""
-    if_busy: Literal["enqueue", "reject", "cancel"] | None
+    if_busy: Literal["enqueue", "reject", "cancel", "dismiss"] | None
     """What to do if another turn holds the thread."""
     tenant: str | None
     """Whose run it is. Tenants have run ids and threads of their own, and take turns at the workers."""
@@ -135,6 +135,7 @@ def prepare(
         delay=delay,
         start=start,
         supersedes=delayed and if_busy == "cancel",
+        dismisses=delayed and if_busy == "dismiss",
         by=checked_sender(given.get("by")),
     )
     return spec, Submission(run_id, name, digest, "", values, thread, if_busy, attributes, delayed)
@@ -211,8 +212,8 @@ def _check(name: str, given: SubmitOptions) -> None:
         raise InvalidInput(f"max_steps must be a whole number, at least 1, not {max_steps!r}.")
     if timeout is not None and not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
         raise InvalidInput(f"timeout must be a number of seconds above 0, not {timeout!r}.")
-    if if_busy not in (None, "enqueue", "reject", "cancel"):
-        raise InvalidInput(f"if_busy must be 'enqueue', 'reject' or 'cancel', not {if_busy!r}.")
+    if if_busy not in (None, "enqueue", "reject", "cancel", "dismiss"):
+        raise InvalidInput(f"if_busy must be 'enqueue', 'reject', 'cancel' or 'dismiss', not {if_busy!r}.")
     if given.get("thread") is not None:
         checked_thread(given["thread"])
     elif if_busy is not None:

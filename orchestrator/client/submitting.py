@@ -86,6 +86,6 @@ def _unknown_graph(session: Session, name: str) -> UnknownGraph:
 def thread_busy(session: Session, name: str, plan: Plan | None, thread: str | None, turn: str) -> ThreadBusy:
     return ThreadBusy(
         f"Thread {thread!r} is held by run {turn!r}. Resume or cancel that run, or wait for it. "
-        "A turn can also be submitted with if_busy='enqueue' or 'cancel'.",
+        "A turn can also be submitted with if_busy='enqueue', 'cancel' or 'dismiss'.",
         run=session.wrap(Handle(session, turn, plan).of(name, thread)),
     )

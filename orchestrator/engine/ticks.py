@@ -77,6 +77,6 @@ def submission_for(definition: Definition, tick: float, suffix: str = "") -> Sub
         write(Request("submit", spec=replace(definition.spec, uid=uid))),
         {value_id: Value(text) for value_id, text in definition.values.items()},
         definition.thread,
-        None if definition.thread is None else "enqueue",
+        None if definition.thread is None else definition.if_busy,
         replace(definition.attributes, tick=tick),
     )

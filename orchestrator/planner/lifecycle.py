@@ -55,7 +55,10 @@ def end_delay(transition: Transition) -> None:
     if transition.lease.run.thread is None:
         admit(transition)
     else:
-        transition.commit.join_thread = "cancel" if transition.run_spec.supersedes else "enqueue"
+        spec = transition.run_spec
+        transition.commit.join_thread = (
+            "cancel" if spec.supersedes else "dismiss" if spec.dismisses else "enqueue"
+        )
 
 
 def admit(transition: Transition) -> None:

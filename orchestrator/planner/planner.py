@@ -13,6 +13,7 @@ from ..protocol.ids import TOP_SCOPE
 from ..protocol.messages import Outcome, TaskSpec
 from ..protocol.records import InboxMessage, Lease, Status
 from . import deploys, each, lifecycle, pipelining, requests, stranding, waits
+from .interrupts import all_open
 from .perform import perform, perform_pending
 from .transition import GraphEvent, PlannerReads, Transition
 
@@ -36,6 +37,8 @@ def plan_transition(plan: Plan, lease: Lease, reads: PlannerReads, retention: fl
             each.measure_results(transition)
             perform_pending(transition)
         if not transition.status.finished:
+            if transition.head.dismissed:
+                requests.expire(transition, [each for each in all_open(transition).values() if each.task])
             pipelining.look_ahead(transition)
             _pause_if_idle(transition, was_suspended)
     stranding.conclude(transition, incompatible.reason if incompatible else None)
@@ -66,6 +69,8 @@ def _take(transition: Transition, message: InboxMessage, incompatible: Incompati
         transition.head.superseded = True
         if not transition.status.finished:
             lifecycle.cancel(transition, "superseded by a later turn of its thread")
+    elif message.kind == "dismissed":
+        transition.head.dismissed = True
     elif request := requests.read_or_refuse(transition, message.text):
         if request.spec is None:
             requests.handle(transition, request, incompatible)

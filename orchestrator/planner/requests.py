@@ -251,10 +251,15 @@ def _task_due(transition: Transition, request: Request) -> None:
 
 
 def _interrupt_expired(transition: Transition, request: Request) -> None:
-    if interrupt := interrupts.all_open(transition, [request.target]).get(request.target):
+    expire(transition, list(interrupts.all_open(transition, [request.target]).values()))
+
+
+def expire(transition: Transition, questions: list[InterruptRecord]) -> None:
+    """Give open questions their default answers."""
+    if questions:
         if not transition.head.suspended:
             _set_running(transition)
-        interrupts.settle(transition, [(interrupt, interrupt.default)], expired=True)
+        interrupts.settle(transition, [(each, each.default) for each in questions], expired=True)
 
 
 def _evict(transition: Transition, request: Request) -> None:

@@ -54,6 +54,8 @@ class Head:
     """When the run's delay ends, for as long as it has not."""
     kept_signals: int = 0
     """How many signals are in the run's mailbox."""
+    dismissed: bool = False
+    """A later turn of the thread was submitted with `if_busy="dismiss"`, so questions get their defaults."""
 
 
 @dataclass

@@ -48,6 +48,8 @@ class RunSpec:
     """The same as a time since the epoch."""
     supersedes: bool = False
     """The run is a delayed turn, and joins its thread with `if_busy="cancel"`."""
+    dismisses: bool = False
+    """The same for `if_busy="dismiss"`."""
     follows: bool = False
     """The run was started by `then=`, so its input is a `RunSummary` as plain JSON."""
     saved: ValueId | None = None

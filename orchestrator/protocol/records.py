@@ -57,6 +57,10 @@ class LogEntry(NamedTuple):
     text: str
 
 
+Joining = Literal["enqueue", "cancel", "dismiss"]
+"""The values of `if_busy` with which a turn always gets a place on its thread."""
+
+
 @dataclass(frozen=True, slots=True)
 class Submission:
     run_id: str
@@ -67,7 +71,7 @@ class Submission:
     """The run's first inbox message."""
     values: Mapping[str, Value] = field(default_factory=dict)
     thread: str | None = None
-    if_busy: Literal["enqueue", "reject", "cancel"] | None = None
+    if_busy: Literal["enqueue", "reject", "cancel", "dismiss"] | None = None
     """None queues behind a running turn and rejects behind a paused one."""
     attributes: Attributes = NO_ATTRIBUTES
     delayed: bool = False
@@ -223,7 +227,7 @@ class Report(NamedTuple):
     quiet: bool
 
 
-MessageKind = Literal["text", "lost", "evicted", "admitted", "superseded"]
+MessageKind = Literal["text", "lost", "evicted", "admitted", "superseded", "dismissed"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -231,8 +235,8 @@ class InboxMessage:
     """Something that happened to a run, for the planner.
 
     `text` came from `submit`, `post`, `report` or a timer. The store itself makes the other kinds:
-    "lost" (a lease ran out), "evicted" (see `Commit.evict`), "admitted" (the run now holds its thread)
-    and "superseded" (a later turn was submitted with `if_busy="cancel"`).
+    "lost" (a lease ran out), "evicted" (see `Commit.evict`), "admitted" (the run now holds its thread),
+    and "superseded" and "dismissed" (a later turn has joined it with `if_busy` "cancel" or "dismiss").
     """
 
     kind: MessageKind
@@ -312,7 +316,7 @@ class Commit:
     hold_thread: bool | None = None
     """False lets go of the thread and admits the next turn. True takes it back for a retry, and the commit
     is refused unless the thread is free and this run was its last turn."""
-    join_thread: Literal["enqueue", "cancel"] | None = None
+    join_thread: Joining | None = None
     """Gives a run that was `Submission.delayed` its place on its thread, with this for `if_busy`."""
     outbox: list[Outgoing] = field(default_factory=list)
     retention: float | None = None

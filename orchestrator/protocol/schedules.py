@@ -13,6 +13,7 @@ from ..values.trees import digest
 from .attributes import Attributes
 from .format import write
 from .messages import RunSpec
+from .records import Joining
 from .tenants import scoped
 from .timing import Timing
 
@@ -52,6 +53,7 @@ class Schedule:
     labels: Mapping[str, str] | None = None
     priority: int = 0
     thread: str | None = None
+    if_busy: Joining | None = None
     options: Mapping[str, Any] | None = None
     node_options: Mapping[str, Mapping[str, Any]] | None = None
     max_steps: int | None = None
@@ -62,6 +64,10 @@ class Schedule:
     def __post_init__(self) -> None:
         check_name(self.name)
         timing_of(self).check()
+        if self.if_busy not in (None, *get_args(Joining)):
+            raise InvalidInput(
+                f"A schedule's if_busy= takes enqueue, cancel or dismiss, not {self.if_busy!r:.80}."
+            )
         for name, policy in (("overlap", Overlap), ("missed", Missed)):
             if (given := getattr(self, name)) not in get_args(policy):
                 raise InvalidInput(f"{name}= takes one of {', '.join(get_args(policy))}, not {given!r:.80}.")
@@ -95,6 +101,7 @@ class Definition:
     attributes: Attributes = field(default_factory=Attributes)
     spec: RunSpec = field(default_factory=RunSpec)
     values: dict[str, str] = field(default_factory=dict)
+    if_busy: Joining = "enqueue"
 
     @property
     def id(self) -> str:

@@ -57,7 +57,7 @@ class Submission(RunOptions):
     """Makes a repeat safe: the same graph, input and thread under the same id give the same run."""
     stream: bool = False
     """Make every node's chunks events."""
-    if_busy: Literal["enqueue", "reject", "cancel"] | None = None
+    if_busy: Literal["enqueue", "reject", "cancel", "dismiss"] | None = None
     """What to do if another turn holds the thread."""
     delay: Seconds | Moment | None = None
     """Seconds until the run starts, or the time at which it does."""
@@ -71,6 +71,8 @@ class ScheduleDefinition(RunOptions):
     every: Seconds | None = None
     overlap: Literal["skip", "queue", "cancel", "allow"] = "skip"
     missed: Literal["latest", "all", "skip"] = "latest"
+    if_busy: Literal["enqueue", "cancel", "dismiss"] | None = None
+    """What a tick's run does if another turn holds the thread."""
 
 
 class Resumption(Body):

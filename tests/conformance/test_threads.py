@@ -21,6 +21,7 @@ from orchestrator import (
     Replace,
     RunCancelled,
     RunConflict,
+    Schedule,
     StateGraph,
     Status,
     ThreadBusy,
@@ -46,12 +47,13 @@ def reply(chat: Chat, ctx: Context) -> None:
         probe.wait("go")
     elif said == "fail" and count == 1:
         raise ValueError
-    chat.messages.append(ctx.interrupt() if said == "ask" else said.upper())
+    chat.messages.append(ctx.interrupt(default="unanswered") if said == "ask" else said.upper())
 
 
 builder = StateGraph(Chat).add_node("hear", hear).add_node("reply", reply)
 builder.add_edge(START, "hear").add_edge("hear", "reply")
 chat, twin, listed = (builder.compile(f"threads.{name}") for name in ("chat", "twin", "listed"))
+careful = builder.compile("threads.careful", interrupt_before=["reply"])
 
 
 @pytest.fixture
@@ -137,6 +139,34 @@ def test_a_paused_turn_refuses_the_next_unless_that_asks_to_queue(say, thread):
     queued = say("c", if_busy="enqueue")
     caught.value.run.resume("yes")
     assert messages(queued) == ["ask", "yes", "c", "C"]
+
+
+@pytest.mark.parametrize("delay", [None, 0.05])
+def test_dismiss_gives_open_and_later_questions_their_defaults(say, delay):
+    paused(first := say("ask"))
+    say("ask", if_busy="enqueue")
+    paused(last := say("ask", if_busy="dismiss", delay=delay))
+    assert messages(last.resume("yes")) == ["ask", "unanswered", "ask", "unanswered", "ask", "yes"]
+    assert [event.data["expired"] for event in first.events(kinds="interrupt_answered")] == [True]
+
+
+def test_a_schedules_run_can_dismiss(backend, say, namespace):
+    paused(say("ask"))
+    options = {"every": 3600, "input": {"messages": ["b"]}, "thread": namespace}
+    schedule = backend.client.put_schedule(Schedule("dismissing", chat, if_busy="dismiss", **options))
+    assert messages(backend.client.run(schedule.trigger().id, graph=chat)) == ["ask", "unanswered", "b", "B"]
+    schedule.delete()
+    with pytest.raises(InvalidInput, match="if_busy"):
+        Schedule("rejecting", chat, if_busy="reject", **options)
+
+
+def test_dismiss_passes_no_breakpoint(backend, namespace):
+    paused(first := backend.submit(careful, Chat(messages=["ask"]), thread=namespace))
+    second = backend.submit(careful, Chat(messages=["b"]), thread=namespace, if_busy="dismiss")
+    first.signal("so that the coordinator has seen the dismissal")
+    assert (first.status(), second.status()) == (Status.PAUSED, Status.PENDING)
+    assert messages(first.resume()) == ["ask", "unanswered"]
+    second.cancel()
 
 
 @pytest.mark.parametrize("first", ["slow", "ask"])

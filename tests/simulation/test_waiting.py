@@ -25,6 +25,7 @@ def play(seeds, *where):
 def test_waits_endings_and_ticks_keep_their_promises_through_faults():
     seen = ["receives that timed out", "repeated signals", "signals_unread", "run_cancelled", "run_failed"]
     seen += ["follow-up runs", "ticks", "refused changes of schedules", "erased tenants", "kill"]
+    seen += ["dismissed turns"]
     assert not set(seen) - set(play(range(20)))
 
 

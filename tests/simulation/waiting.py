@@ -71,6 +71,8 @@ class WaitingSchedule(Schedule):
             self._client(partial(self._watch_ticks, definition.id, origin), "")
         if rng.random() < 0.3:
             self._client(self._erase_midway, "")
+        if rng.random() < 0.4:
+            self._client(self._dismiss_turns, "")
         self._run_until(lambda: not self.busy and self._is_quiet())
         for run_id in self.tenants:
             self._client(self._audit, run_id)
@@ -176,6 +178,18 @@ class WaitingSchedule(Schedule):
         self._retrying(partial(erasing.erase, session, DOOMED))
         self.fleet.tally["erased tenants"] += 1
 
+    def _dismiss_turns(self, _run, session):
+        """Nobody answers these turns, so they end only if the last turn's dismissal reaches them."""
+        rng, runs = self.rng, []
+        for number, if_busy in enumerate([*rng.choices(["enqueue", "dismiss"], k=3), "dismiss"]):
+            options = {"run_id": f"turn-{number}", "thread": "thread", "if_busy": if_busy}
+            options["delay"] = rng.choice([None, 1]) if number == 3 else None
+            self._retrying(partial(submit, session, "asking", None, number < 3, **options))
+            runs.append(self._handle(session, options["run_id"]))
+            self.scheduler.sleep(rng.choice(SECONDS))
+        assert [self._retrying(run.result, o.Interrupted) for run in runs] == ["default"] * 3 + [None]
+        self.fleet.tally["dismissed turns"] += 3
+
     # Checks
 
     def _audit(self, run, session):
@@ -215,6 +229,7 @@ class WaitingSchedule(Schedule):
         store.delete_schedule(schedule_id)
         for tenant in self.tenants.values():
             store.delete_thread(scoped(tenant, "waiting"), "thread")
+        store.delete_thread("asking", "thread")
         assert all(store.delete(run.id) for run in store.runs(limit=1000))
         assert not store.schedules() and not store.threads(scoped(DOOMED, "waiting")), "Data was left behind"
         if not isinstance(store, o.MemoryStore):

@@ -37,6 +37,7 @@ class Graphs:
             "waiting": Chain(list, list).append(Each(item, max_concurrency=rng.choice([None, None, 1]))),
             "follower": Chain(Any, Any).append(self.follow, key="follow"),
             "ticking": Chain(Any, Any).append(self.tick, key="tick"),
+            "asking": Chain(Any, Any).append(self.ask, key="ask", **POLICIES),
         }
         self.compiled = {name: chain.compile(name) for name, chain in chains.items()}
 
@@ -71,6 +72,10 @@ class Graphs:
 
     def tick(self, seconds, ctx):
         ctx.sleep(seconds)
+
+    def ask(self, asks, ctx):
+        self._work()
+        return ctx.interrupt(default="default") if asks else None
 
     def _work(self):
         self._scheduler.sleep(self._scheduler.rng.choice(WORK_SECONDS))

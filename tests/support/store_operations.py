@@ -54,7 +54,7 @@ def random_submission(rng, graphs="g", digests="d"):
         labels=rng.choice([{}, {"k": "1"}, {"k": "2"}]),
         parent=rng.choice([None, "x"]),
     )
-    if_busy = thread and rng.choice([None, "enqueue", "reject", "cancel"])
+    if_busy = thread and rng.choice([None, "enqueue", "reject", "cancel", "dismiss", "dismiss"])
     delayed = bool(thread) and rng.random() < 0.3
     return Submission(
         run_id, rng.choice(graphs), rng.choice(digests), "in", {}, thread, if_busy, attributes, delayed
@@ -93,7 +93,7 @@ def random_commit(rng, step, lease, limited):
         suspended=rng.random() < 0.1,
         evict=rng.random() < 0.1,
         hold_thread=rng.choice([None, None, False, True]),
-        join_thread=None if has_place else rng.choice([None, "enqueue", "cancel"]),
+        join_thread=None if has_place else rng.choice([None, "enqueue", "cancel", "dismiss"]),
         replies=rng.choice([{}, {"request": f"reply {step}"}]),
         outbox=[
             Outgoing(random_submission(rng), *rng.choice([(), ("request", "refusal")]))

@@ -59,7 +59,9 @@ async def _answer(question: Any, tool: str, ctx: Context) -> ElicitResult:
     form = Annotated[dict[str, Any], AfterValidator(check), WithJsonSchema(without_patterns(schema))]
     # If the repeated call asks something else, the old answer is not for it.
     key = hashlib.sha256(json.dumps(info, sort_keys=True).encode()).hexdigest()
-    answer = ctx.interrupt(info, key=f"elicitation {key}", type=form | Literal["decline", "cancel"])
+    answer = ctx.interrupt(
+        info, key=f"elicitation {key}", type=form | Literal["decline", "cancel"], default="cancel"
+    )
     if isinstance(answer, dict):
         return ElicitResult(action="accept", content=answer)
     return ElicitResult(action=answer)

@@ -104,6 +104,8 @@ class ThreadRow(NamedTuple):
     turn: str | None = None
     last_turn: str | None = None
     queued: tuple[str, ...] = ()
+    undismissed: int | None = None
+    """How many turns have joined since the last that dismissed, itself included."""
 
 
 class RateUseRow(NamedTuple):

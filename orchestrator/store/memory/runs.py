@@ -40,7 +40,7 @@ def submit(state: StoreState, submission: Submission) -> Admission:
     if submission.thread is not None:
         threads.create(state, run, submission.thread)
     if not submission.delayed:
-        threads.join(state, run, supersede=submission.if_busy == "cancel")
+        threads.join(state, run, submission.if_busy)
     threads.write_values(state, run, submission.values)
     return Admission("created")
 
@@ -109,7 +109,7 @@ def _apply(state: StoreState, run: RunEntity, change: Commit, consumed: int) -> 
     if change.hold_thread is False:
         threads.leave(state, run)
     if change.join_thread and not threads.has_place(state, run):
-        threads.join(state, run, supersede=change.join_thread == "cancel")
+        threads.join(state, run, change.join_thread)
     limits.refill(state)
     inbox.end_lease(state, run, change.again)
     return [] if change.suspended else tasks.dispatch(state, run)

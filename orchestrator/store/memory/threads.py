@@ -36,15 +36,20 @@ def has_place(state: StoreState, run: RunEntity) -> bool:
     return thread is not None and run.id in (thread.head.turn, *thread.head.queued)
 
 
-def join(state: StoreState, run: RunEntity, supersede: bool) -> None:
+def join(state: StoreState, run: RunEntity, if_busy: str | None) -> None:
     """Take a place on the run's thread, if it has one."""
     if (thread := thread_of(state, run)) is None:
         return
     head = thread.head
-    for earlier in (head.turn, *head.queued) if supersede else ():
+    ahead, undismissed = (head.turn, *head.queued), head.undismissed and head.undismissed + 1
+    if if_busy == "dismiss":
+        ahead, undismissed = ahead[-(head.undismissed or 0) :], 1
+    for earlier in ahead if if_busy in ("cancel", "dismiss") else ():
         if earlier is not None and earlier in state.runs:
-            add_message(state, state.runs[earlier], MessageRow("superseded"))
-    _admit(state, thread, head._replace(queued=(*head.queued, run.id)))
+            add_message(
+                state, state.runs[earlier], MessageRow("superseded" if if_busy == "cancel" else "dismissed")
+            )
+    _admit(state, thread, head._replace(queued=(*head.queued, run.id), undismissed=undismissed))
 
 
 def leave(state: StoreState, run: RunEntity, *, for_good: bool = False) -> None:

@@ -75,6 +75,23 @@ def test_cancel_supersedes_every_earlier_turn_and_waits_for_them(bench):
     assert turns(bench) == ("a", ["b", "c"], "a")
 
 
+def test_dismiss_tells_each_earlier_turn_once(bench):
+    def told(*turns):
+        for name, if_busy in turns:
+            bench.submit(name, thread="t", if_busy=if_busy, delayed=if_busy is None)
+        return sorted(
+            name for name, kinds in bench.drain()[0].items() for kind in kinds if kind == "dismissed"
+        )
+
+    assert told(("a", "enqueue"), ("b", "enqueue"), ("c", "dismiss"), ("c", "dismiss")) == ["a", "b"]
+    assert told(("late", None), ("d", "enqueue"), ("e", "dismiss"), ("f", "dismiss")) == ["c", "d", "e"]
+    for name in "abcde":
+        bench.commit(name, Status.SUCCEEDED, hold_thread=False)
+        bench.drain()
+    bench.commit("late", join_thread="dismiss")
+    assert (told(), turns(bench)) == (["f"], ("f", ["late"], "f"))
+
+
 def test_only_the_holder_sets_the_state(bench):
     for run_id in "ab":
         bench.submit(run_id, thread="t")

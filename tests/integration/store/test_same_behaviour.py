@@ -159,7 +159,7 @@ class Pair:
 
 @pytest.mark.parametrize(
     ("seed", "page", "plain"),
-    [(0, 500, 0), (6, 500, 8), (1, 500, 25), (6, 1, 0), (19, 1, 0), (19, 1, 8)],
+    [(0, 500, 0), (6, 500, 8), (2, 500, 25), (6, 1, 0), (19, 1, 0), (19, 1, 8)],
 )
 def test_memory_and_redis_reply_alike_to_random_operations(redis_url, namespace, seed, page, plain):
     rng, now = random.Random(seed), [100.0]

@@ -198,7 +198,7 @@ local function complete(run, commit)
   if run.thread and commit.hold_thread == '0' then leave_thread(run) end
   -- A run with two places would be admitted again as it left the first, and then hold the thread for ever.
   if run.thread and commit.join_thread and not has_place(run) then
-    join_thread(run, commit.join_thread == 'cancel')
+    join_thread(run, commit.join_thread)
   end
 
   end_leases(run, commit.again)

@@ -41,7 +41,7 @@ local function take_submission()
 
   if thread then
     call('ZADD', key('threads', run.space), 0, thread)
-    if delayed then admit_next(run.space, thread) else join_thread(run, if_busy == 'cancel') end
+    if delayed then admit_next(run.space, thread) else join_thread(run, if_busy) end
   end
   return {'created'}
 end

@@ -53,13 +53,26 @@ local function has_place(run)
   return holder_of(run.space, run.thread) == run.id or call('LPOS', key('turns', run.space, run.thread), run.id)
 end
 
--- Gives the run a place on its thread. With `supersede`, the turns that are ahead of it are told to end.
-local function join_thread(run, supersede)
-  local turns, holder = key('turns', run.space, run.thread), supersede and holder_of(run.space, run.thread)
-  if holder then
-    message_turn(holder, run.space, 'superseded')
-    for _, queued in ipairs(call('LRANGE', turns, 0, -1)) do message_turn(queued, run.space, 'superseded') end
+-- Sends an inbox message to the thread's turns: all of them, or only the `last` so many.
+local function message_turns(run, kind, last)
+  local holder = holder_of(run.space, run.thread)
+  if not holder then return end
+  local queued = call('LRANGE', key('turns', run.space, run.thread), last and -last or 0, -1)
+  if not last or #queued < last then message_turn(holder, run.space, kind) end
+  for _, id in ipairs(queued) do message_turn(id, run.space, kind) end
+end
+
+-- Gives the run a place on its thread, and tells the turns ahead of it what its `if_busy` means for them.
+-- `undismissed` counts the turns since the last that dismissed, so that a long queue is not told again.
+local function join_thread(run, if_busy)
+  local hash, turns = key('thread', run.space, run.thread), key('turns', run.space, run.thread)
+  local undismissed = tonumber(call('HGET', hash, 'undismissed'))
+  if if_busy == 'cancel' then message_turns(run, 'superseded') end
+  if if_busy == 'dismiss' then
+    message_turns(run, 'dismissed', undismissed)
+    undismissed = 0
   end
+  if undismissed then call('HSET', hash, 'undismissed', undismissed + 1) end
   call('RPUSH', turns, run.id)
   admit_next(run.space, run.thread)
 end
