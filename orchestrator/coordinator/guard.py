@@ -8,10 +8,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from ..engine.reads import CallWatch, timed_out
+from ..engine.reads import CallWatch
 from ..engine.stepper import RunStepper
 from ..errors import OrchestratorError, RunFailed
 from ..logs import log
+from ..planner.workspace import timed_out
 from ..protocol.records import Commit, Lease
 from ..store.roles import Scheduler
 from ..streams import background

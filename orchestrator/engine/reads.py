@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from ..errors import OrchestratorError
 from ..execution.runtime import Runtime
+from ..planner.workspace import timed_out
 from ..protocol.records import Lease, Value
 from ..protocol.tenants import prefix_of
 from ..store.blobs.access import TenantBlobs
@@ -42,10 +43,6 @@ class CallWatch:
 
     def overran(self, name: str) -> None:
         """The call has passed its deadline, and is left running."""
-
-
-def timed_out(seconds: float) -> TimeoutError:
-    return TimeoutError(f"no result within {seconds:g} s. Move slow work into a node.")
 
 
 class _Fetcher:
@@ -115,7 +112,7 @@ class StoreReads(StoredValues):
         )
         super().__init__(self._fetcher, cache, owner, self.tenant_blobs)
         self._raw.update(lease.values)
-        self._store, self._lease, self._run_id, self._deadline = store, lease, lease.run.id, deadline
+        self._store, self._lease, self._run_id, self.deadline = store, lease, lease.run.id, deadline
         self._runtime, self._watch = runtime, watch or CallWatch()
 
     def records(self, names: Sequence[str] | None) -> dict[str, str]:
@@ -141,7 +138,7 @@ class StoreReads(StoredValues):
         return self._runtime.resolve(result)
 
     def call(self, name: str, thunk: Callable[[], T]) -> T:
-        if self._deadline is None:
+        if self.deadline is None:
             return isolated(thunk)
         outcome: Future[T] = Future()
 
@@ -153,7 +150,7 @@ class StoreReads(StoredValues):
 
         self._fetcher.renew()
         with self._watch.calling(name):
-            left, counted_until = self._deadline, time.monotonic()
+            left, counted_until = self.deadline, time.monotonic()
             background.spawn(partial(copy_context().run, run))
             while not wait([outcome], POLL_SECONDS).done:
                 self._fetcher.renew()
@@ -163,7 +160,7 @@ class StoreReads(StoredValues):
                 counted_until = now
                 if left <= 0 and not outcome.done():
                     self._watch.overran(name)
-                    raise timed_out(self._deadline)
+                    raise timed_out(self.deadline)
         if (raised := outcome.exception()) is not None:  # `result` would miss an exception that is falsy.
             raise raised
         return outcome.result()

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from typing import TypeVar
 
 from ..errors import StoreUnavailable, UnreadableRecord
@@ -67,7 +69,7 @@ class Attempt:
         return {
             "run": self.claim.run_id,
             "step": spec.step,
-            "node": show_path(spec.path),
+            "node": show_path(spec.blamed_path),
             "attempt": spec.attempt,
         }
 
@@ -103,7 +105,10 @@ class Attempt:
 
     def retrying(self, call: Callable[[], T]) -> T:
         """Repeat a call to the store until it gets through, or the attempt is stopped."""
-        return run_sync(self._retrying(lambda: at_once(call)))
+        # As on a coordinator, a slow store does not count towards the deadline of an offloaded call.
+        limit = self.time_limit if self.spec.offloaded else None
+        with limit.paused(math.inf) if limit else nullcontext():
+            return run_sync(self._retrying(lambda: at_once(call)))
 
     def _retrying(self, call: Callable[[], Routine[T]]) -> Routine[T]:
         logged = False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import secrets
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any, Protocol
 
@@ -17,16 +17,17 @@ from ..protocol.records import Claim, Dispatch, Report, Value
 from ..protocol.tenants import prefix_of
 from ..store.blobs.access import TenantBlobs
 from ..store.blobs.location import Locator
-from ..store.cache import StoredValues, ValueCache, owner_key
+from ..store.cache import Fetch, StoredValues, ValueCache, owner_key
 from ..store.roles import Claimed, Store
 from ..streams.isolation import isolated
 from ..streams.routines import Routine, run_sync
+from ..values.blobs import Blobs
 from ..values.codec import Codec
 from . import tracing
 from .attempt import Attempt, send_report
 from .batching import Batcher
-from .entry import run_entry
 from .lease_renewer import LeaseRenewer
+from .offloaded import OffloadedReads, run_offloaded
 from .resolved_node import ResolvedNode, resolve_node
 from .run_attempt import run_attempt
 from .runtime import Runtime
@@ -91,13 +92,15 @@ class TaskRunner:
         try:
             if (attempt := (yield from self._attempt(claim))) is None:
                 return None
-            if attempt.spec.entry:
-                return (yield from run_entry(attempt, self._plans[graph], self._values(graph, attempt)))
-            if (node := resolve_node(self._plans[graph], attempt.spec)) is None:
+            if attempt.spec.offloaded:
+                reads = OffloadedReads(self._runtime, *self._sources(graph, attempt))
+                perform = run_offloaded(attempt, self._plans[graph], reads)
+            elif node := resolve_node(self._plans[graph], attempt.spec):
+                work = run_attempt(attempt, node, self._values(graph, attempt), self._runtime, finishing)
+                perform = tracing.attempt(graph, claim.run_id, attempt.spec, work)
+            else:
                 yield from attempt.end(Outcome("unknown"))
                 return None
-            work = run_attempt(attempt, node, self._values(graph, attempt), self._runtime, finishing)
-            perform = tracing.attempt(graph, claim.run_id, attempt.spec, work)
             return (yield from self._supervisor(graph, attempt, perform) if self._supervisor else perform)
         finally:
             self._renewer.remove(claim)
@@ -167,6 +170,9 @@ class TaskRunner:
         return attempt
 
     def _values(self, graph: str, attempt: Attempt) -> StoredValues:
+        return StoredValues(*self._sources(graph, attempt))
+
+    def _sources(self, graph: str, attempt: Attempt) -> tuple[Fetch, ValueCache, Hashable, Blobs | None]:
         run_id, thread = attempt.claim.run_id, attempt.spec.thread
 
         def fetch(ids: Sequence[str], known: Collection[str]) -> dict[str, Value]:
@@ -177,4 +183,4 @@ class TaskRunner:
             writer = ("attempt", run_id, attempt.claim.task_id, attempt.spec.attempt_id or "")
             attempt.blobs = TenantBlobs(self._locator, prefix_of(run_id), attempt.waiting_for, writer)
         owner = owner_key(self._store.connection_epoch, run_id, graph, thread)
-        return StoredValues(fetch, self._cache, owner, attempt.blobs)
+        return fetch, self._cache, owner, attempt.blobs

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from ..streams import background
 from ..streams.routines import Routine, Wait
@@ -34,11 +35,16 @@ class TimeLimit:
 
     def excluding(self, wait: Wait) -> Routine[None]:
         """Wait without spending any of the time."""
+        with self.paused(wait.seconds or 0):
+            yield wait
+
+    @contextmanager
+    def paused(self, most_seconds: float) -> Iterator[None]:
         with self._lock:
             self._count()
-            self._waits.append(end := self._counted_until + (wait.seconds or 0))
+            self._waits.append(end := self._counted_until + most_seconds)
         try:
-            yield wait
+            yield
         finally:
             with self._lock:
                 self._count()

@@ -3,23 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
 from textwrap import shorten
 from typing import Any
 
-from ..errors import IncompatibleGraph, InvalidInput, NodeFailed, UnencodableValue
+from ..errors import IncompatibleGraph, InvalidInput, NodeFailed, OrchestratorError, UnencodableValue
 from ..graph.lookups import layer_types
 from ..graph.plan import END, START, EachBody, Plan, Work, show_path
-from ..protocol.expressions import Chunks, Stored, ValueExpr, sources
-from ..protocol.ids import ENTRY_TASK, INPUT_TASK
+from ..protocol.expressions import Chunks, Inline, Stored, ValueExpr, sources
+from ..protocol.format import to_json
+from ..protocol.ids import INPUT_TASK, ValueId
 from ..protocol.messages import TaskSpec
 from ..protocol.records import RunRecord
 from ..protocol.scopes import Scope
+from ..values.blobs import BlobNeeded, Blobs
 from ..values.codec import Codec, Tree
 from ..values.hints import fields_of, is_struct
 from ..values.patches import diff
-from ..values.trees import TAG, has_keys, plain_key, spell
+from ..values.trees import TAG, digest, has_keys, plain_key, spell
 from . import dag, interrupts, rewrite
+from .offloading import OtherDeploy, offloadable
 from .transition import Transition
+from .workspace import Workspace
 
 _LONGEST_REASON = 500
 
@@ -41,13 +48,55 @@ class Misfit(IncompatibleGraph):
         return f"The graph's code does not fit the run. {self._why}."
 
 
+class _Unfit(Exception):
+    """Stored values do not match the deployed classes. Its arguments are those of a `Misfit`."""
+
+
+@dataclass
+class _Verdict:
+    renamed: dict[ValueId, ValueId] = field(default_factory=dict)
+    """The upgraded versions of the state."""
+    misfit: list[str] = field(default_factory=list)
+
+
 def adopt(transition: Transition) -> None:
     """Adapt the run to a plan of another shape, or raise `Misfit` and change nothing."""
-    scopes, codec = transition.scopes(), transition.plan.codec
-    _check(transition, scopes, transition.tasks(), field_types=True)
-    types = {
-        layer: kind for scope in scopes for layer, kind in layer_types(transition.plan, scope.path).items()
-    }
+    scopes, shape = transition.scopes(), transition.plan.shape
+    _check_nodes(transition, scopes, specs := transition.tasks())
+    values, versions = _values(transition, scopes, specs), rewrite.versions_in_use(transition, by_user=False)
+    # Code that still fits may advance the run while a worker looks at it, and the verdict is then void.
+    basis = digest(shape, versions, to_json(list[ValueExpr], values))
+    paths = [list(path) for path in dict.fromkeys(tuple(scope.path) for scope in scopes)]
+    try:
+        verdict = _upgrade(transition, [], basis, shape=shape, values=values, versions=versions, scopes=paths)
+    except NodeFailed as error:  # A class has hung or crashed on the worker.
+        verdict = _Verdict(misfit=_why(error))
+    if verdict.misfit:
+        raise Misfit(transition.lease.run, *verdict.misfit)
+    if verdict.renamed:
+        rewrite.rename_run(transition, verdict.renamed, by_user=False)
+    for scope in scopes:
+        if scope.kind == "dag":
+            dag.adapt(transition.graph(scope), scope)
+    transition.head.shape = shape
+
+
+@offloadable
+def _upgrade(
+    space: Workspace,
+    path: list[str],
+    basis: str,
+    *,
+    shape: str,
+    values: list[ValueExpr],
+    versions: list[ValueId],
+    scopes: list[list[str]],
+) -> _Verdict:
+    """Check the values against the plan of that shape, and give the state the fields that it has gained."""
+    if shape != space.plan.shape:
+        raise OtherDeploy
+    codec = space.plan.codec
+    types = {layer: kind for scope in scopes for layer, kind in layer_types(space.plan, scope).items()}
 
     def upgraded(layer: str, tree: Tree) -> Tree:
         # No validator runs, because nodes are free to leave what one would refuse.
@@ -61,28 +110,35 @@ def adopt(transition: Transition) -> None:
         return rewritten
 
     def with_new_fields(tree: Tree) -> Tree:
-        return _or_incompatible(transition, lambda: {layer: upgraded(layer, tree[layer]) for layer in tree})
+        return _or_unfit(space, lambda: {layer: upgraded(layer, tree[layer]) for layer in tree})
 
-    rewrite.rewrite_run(transition, with_new_fields, by_user=False)
-    for scope in scopes:
-        if scope.kind == "dag":
-            dag.adapt(transition.graph(scope), scope)
-    transition.head.shape = transition.plan.shape
+    try:
+        if trees := _check_classes(space, values):
+            _or_unfit(space, lambda: _check_fields(codec, trees))
+        return _Verdict(rewrite.put_patches(space, rewrite.patches_of(space, versions, with_new_fields)))
+    except _Unfit as unfit:
+        return _Verdict(misfit=list(unfit.args))
 
 
 def check_fork(transition: Transition, scope: Scope, *, keeps_state: bool) -> None:
-    """Raise `IncompatibleGraph` unless this plan can go on from a past top scope."""
-    _check(transition, [scope], [])
-    if keeps_state and scope.state:
-        tree = transition.reads.tree(scope.state)
-        _or_incompatible(transition, lambda: transition.plan.codec.decode(tree))
+    """Raise `IncompatibleGraph` unless this plan can go on from a past top scope.
+
+    What is in a blob is left to the fork's workers, which raise the same error as they decode it.
+    """
+    _check_nodes(transition, [scope], [])
+    for values in (
+        _values(transition, [scope], []),
+        [Stored(scope.state)] if keeps_state and scope.state else [],
+    ):
+        with suppress(BlobNeeded):
+            Blobs.refusing(partial(_check_or_misfit, transition, values))
 
 
 def check_classes(transition: Transition) -> None:
     """For a plan of the run's own shape. A shape leaves out the classes that only `register_type` names."""
-    _check(transition, scopes := transition.scopes(), transition.tasks())
-    trees = [transition.reads.tree(version) for version in {scope.state for scope in scopes} if version]
-    _or_incompatible(transition, lambda: transition.plan.codec.decode(trees))
+    _check_nodes(transition, scopes := transition.scopes(), specs := transition.tasks())
+    states = [Stored(version) for version in {scope.state for scope in scopes} if version]
+    _check_or_misfit(transition, [*_values(transition, scopes, specs), *states])
 
 
 def check_nodes(transition: Transition) -> None:
@@ -95,7 +151,8 @@ def _check_nodes(transition: Transition, scopes: Sequence[Scope], specs: Sequenc
     for spec in specs:
         trail = transition.plan.trail(spec.path)
         if (
-            spec.task not in (INPUT_TASK, ENTRY_TASK)
+            spec.task != INPUT_TASK
+            and not spec.offloaded
             and spec.branch is None
             and not (trail and isinstance(trail[-1].body, Work))
         ):
@@ -104,25 +161,31 @@ def _check_nodes(transition: Transition, scopes: Sequence[Scope], specs: Sequenc
         raise Misfit(transition.lease.run, f"It lacks {', '.join(dict.fromkeys(missing))}")
 
 
-def _check(
-    transition: Transition, scopes: Sequence[Scope], specs: Sequence[TaskSpec], field_types: bool = False
-) -> None:
-    """The plan must have the nodes that these scopes and tasks need, and the classes of their values."""
-    _check_nodes(transition, scopes, specs)
-    pending = [spec.input for spec in specs if not spec.on_state and not spec.entry]
+def _values(transition: Transition, scopes: Sequence[Scope], specs: Sequence[TaskSpec]) -> list[ValueExpr]:
+    """The values, apart from the state, whose classes these scopes and tasks need."""
+    pending = [spec.input for spec in specs if not spec.on_state]
     pending += [Stored(record) for spec in specs for record in spec.recorded]
     pending += [expr for scope in scopes for expr in _pending(transition, scope)]
-    # A stream may still be open, and then has no stored value.
-    values = [each for expr in pending if expr for each in sources(expr) if not isinstance(each, Chunks)]
-    transition.reads.load([each.id for each in values if isinstance(each, Stored)])
-    trees = [transition.evaluator.whole(each) for each in values]
-    trees += [tree for spec in specs for tree in (spec.carry, spec.saved) if tree]
+    pending += [Inline(tree) for spec in specs for tree in (spec.carry, spec.saved) if tree]
     if specs:
-        trees += [each.saved for each in interrupts.all_open(transition).values() if each.saved]
-    if trees:
-        _or_incompatible(transition, lambda: transition.plan.codec.decode(trees))
-    if trees and field_types:
-        _or_incompatible(transition, lambda: _check_fields(transition.plan.codec, trees))
+        pending += [Inline(each.saved) for each in interrupts.all_open(transition).values() if each.saved]
+    # A stream may still be open, and then has no stored value.
+    return [each for expr in pending if expr for each in sources(expr) if not isinstance(each, Chunks)]
+
+
+def _check_classes(space: Workspace, values: Sequence[ValueExpr]) -> list[Tree]:
+    """Gives the values' trees."""
+    space.reads.load([each.id for each in values if isinstance(each, Stored)])
+    if trees := [space.evaluator.whole(each) for each in values]:
+        _or_unfit(space, lambda: space.plan.codec.decode(trees))
+    return trees
+
+
+def _check_or_misfit(transition: Transition, values: Sequence[ValueExpr]) -> None:
+    try:
+        _check_classes(transition, values)
+    except _Unfit as unfit:
+        raise Misfit(transition.lease.run, *unfit.args) from unfit
 
 
 def _pending(transition: Transition, scope: Scope) -> Iterator[ValueExpr | None]:
@@ -156,13 +219,17 @@ def _defaults_to_none(cls: Any, name: str) -> bool:
     return name in fields and fields[name].default is None
 
 
-def _or_incompatible(transition: Transition, thunk: Callable[[], Tree]) -> Tree:
+def _or_unfit(space: Workspace, thunk: Callable[[], Tree]) -> Tree:
     """Run code that decodes stored values. If it fails, the deployed classes do not match them."""
     try:
-        return transition.inspect("A class of the graph", (), thunk)
+        return space.inspect("A class of the graph", (), thunk)
     except (InvalidInput, IncompatibleGraph, UnencodableValue, NodeFailed) as error:
-        safe = f"One of its classes raised {error.type}" if isinstance(error, NodeFailed) else None
-        raise Misfit(transition.lease.run, error.args[0].rstrip("."), safe) from error
+        raise _Unfit(*_why(error)) from error
+
+
+def _why(error: OrchestratorError) -> list[str]:
+    safe = [f"One of its classes raised {error.type}"] if isinstance(error, NodeFailed) else []
+    return [error.args[0].rstrip("."), *safe]
 
 
 def _missing(plan: Plan, scope: Scope) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from .. import limits
@@ -16,12 +17,14 @@ from ..protocol.format import from_json, to_json
 from ..protocol.ids import TOP_SCOPE, ChildId, ValueId, item_id, name_in_parent, parent_of
 from ..protocol.records import Value
 from ..protocol.scopes import FailureRecord, Result, Scope, failure_name
-from ..values.blobs import is_packed
+from ..values.blobs import is_packed, opened
 from ..values.codec import Tree, dumps
 from ..values.trees import to_bytes
 from . import progress, saved_results, scopes, sizes, state
-from .references import arguments_of, by_reference, outermost
+from .offloading import offloadable
+from .references import arguments_of, by_reference, joined
 from .transition import Transition
+from .workspace import Workspace
 
 ITEMS_PER_TRANSITION = 500
 """A commit is one Redis script, during which Redis serves nobody else."""
@@ -31,12 +34,24 @@ _LARGE_LIST_BYTES, _ITEMS_PER_PAGE = 2**18, 100
 
 def read_items(transition: Transition, scope: Scope) -> None:
     assert scope.items
-    name, items = show_path(scope.path), outermost(transition, scope.items, scope.path)
-    stored_as_list = isinstance(scope.items, Stored)
+    items, size, pages = _split(transition, scope.path, value=scope.items)
+    reused = saved_results.match(transition, split := replace(scope, items=items, size=size, pages=pages))
+    scope.items, scope.size, scope.pages, scope.matches = items, size, pages, split.matches
+    progress.counts(transition, scope)
+    data = {"items": scope.size, "reused": reused} if reused else {"items": scope.size}
+    transition.log("scope_started", data, show_path(scope.path), scope.step)
+    transition.push(AdvanceEach(scope.id))
+
+
+@offloadable
+def _split(space: Workspace, path: list[str], *, value: ValueExpr) -> tuple[ValueExpr, int, str | None]:
+    """Gives the `items`, `size` and `pages` of the scope."""
+    name, items = show_path(path), opened(by_reference(space, value, path), space.reads.blobs)
+    stored_as_list = isinstance(value, Stored)
     if isinstance(items, dict) and items.get("$") == ":tuple":
         items, stored_as_list = items["v"], False
     if not isinstance(items, list):
-        kind = type(transition.plan.codec.decode(transition.whole(scope.items, scope.path))).__name__
+        kind = type(space.plan.codec.decode(space.whole(value, path))).__name__
         raise InvalidInput(f"Each {name!r} needs a list, and got {kind}.", node=name)
     if len(items) > MAX_FAN_OUT:
         raise LimitExceeded(
@@ -44,26 +59,24 @@ def read_items(transition: Transition, scope: Scope) -> None:
             node=name,
         )
     if not stored_as_list:
-        scope.items = transition.put(items)
-    scope.size = len(items)
-    at_once = min(_body(transition, scope).max_concurrency or scope.size, ITEMS_PER_TRANSITION)
-    stored = scope.items.id if isinstance(scope.items, Stored) else None
-    large = scope.size > at_once and stored and transition.reads.sizes([stored])[0] > _LARGE_LIST_BYTES
-    if large or (stored and is_packed(transition.reads.packed(stored))):
-        _store_pages(transition, scope, items)
-    reused = saved_results.match(transition, scope, items)
-    progress.counts(transition, scope)
-    data = {"items": scope.size, "reused": reused} if reused else {"items": scope.size}
-    transition.log("scope_started", data, name, scope.step)
-    transition.push(AdvanceEach(scope.id))
+        value = space.put(items)
+    if not isinstance(value, Stored):
+        return value, len(items), None
+    if is_packed(space.reads.packed(value.id)):
+        saved_results.store_digests(space, pages := _store_pages(space, items), items)
+        return value, len(items), pages
+    at_once = min(_body(space, path).max_concurrency or len(items), ITEMS_PER_TRANSITION)
+    large = len(items) > at_once and len(to_bytes(items)) > _LARGE_LIST_BYTES
+    return value, len(items), _store_pages(space, items) if large else None
 
 
-def _store_pages(transition: Transition, scope: Scope, items: list[Tree]) -> None:
+def _store_pages(space: Workspace, items: list[Tree]) -> str:
     """Spare the transitions that start later items from reading the whole list."""
-    scope.pages = transition.new_id()
+    pages = space.new_id()
     for page, first in enumerate(range(0, len(items), _ITEMS_PER_PAGE)):
-        inputs = [to_json(ValueExpr, transition.put(item)) for item in items[first : first + _ITEMS_PER_PAGE]]
-        transition.store_value(ValueId(f"{scope.pages}p{page}"), Value(dumps(inputs)))
+        inputs = [to_json(ValueExpr, space.put(item)) for item in items[first : first + _ITEMS_PER_PAGE]]
+        space.store_value(ValueId(f"{pages}p{page}"), Value(dumps(inputs)))
+    return pages
 
 
 def _input_of(transition: Transition, scope: Scope, index: int) -> ValueExpr:
@@ -80,7 +93,7 @@ def advance(transition: Transition, scope: Scope) -> None:
     if scope.finished == scope.size:
         _join(transition, scope)
         return
-    limit = min(scope.size, scope.finished + (_body(transition, scope).max_concurrency or scope.size))
+    limit = min(scope.size, scope.finished + (_body(transition, scope.path).max_concurrency or scope.size))
     while scope.started < limit:
         if transition.items_started >= ITEMS_PER_TRANSITION:
             transition.left_for_next[scope.id] = AdvanceEach(scope.id)
@@ -107,7 +120,7 @@ def receive(transition: Transition, scope: Scope, index: str, result: Result) ->
     output = result.output
     if output is not None and not isinstance(output, Inline | Stored):
         # The size of joined chunks, or of a part of a value, is known only once it has been worked out.
-        output = sizes.put_joined(transition, by_reference(transition, output, scope.path), scope.path)
+        output = joined(transition, scope.path, value=output)
     progress.counts(transition, scope).succeeded += 1
     _finish_item(
         transition, scope, item_id(scope.id, index), Result(output, result.state_before, result.state_after)
@@ -156,7 +169,7 @@ def collect_failure(transition: Transition, failed: ChildId, error: Orchestrator
     while item:
         scope = transition.scope(parent_of(item))
         if scope and scope.kind == "each":
-            each = _body(transition, scope)
+            each = _body(transition, scope.path)
             if each.collect_errors and (each.max_failures is None or scope.failures < each.max_failures):
                 _fail_item(transition, scope, item, error)
                 return True
@@ -190,15 +203,15 @@ def result_names(scope: Scope) -> list[str]:
     return [f"item:{item_id(scope.id, index)}" for index in range(scope.started)]
 
 
-def _body(transition: Transition, scope: Scope) -> EachBody:
-    body = transition.node(scope.path).body
+def _body(space: Workspace, path: list[str]) -> EachBody:
+    body = space.node(path).body
     assert isinstance(body, EachBody)
     return body
 
 
 def _route(transition: Transition, scope: Scope, input: ValueExpr) -> str:
     """The key of the node that gets this item."""
-    each = _body(transition, scope)
+    each = _body(transition, scope.path)
     route = each.route
     if route is None:
         return next(iter(each.routes))
@@ -226,7 +239,7 @@ def _join(transition: Transition, scope: Scope) -> None:
     results = [transition.record(Result, name) or Result() for name in names]
     outputs = [result.output or Inline(None) for result in results]
     transition.reads.load([value_id for output in outputs for value_id in value_ids(output)])
-    joined = sizes.put_joined(
+    output = sizes.put_joined(
         transition, [by_reference(transition, each, scope.path) for each in outputs], scope.path
     )
     edits = [
@@ -240,4 +253,4 @@ def _join(transition: Transition, scope: Scope) -> None:
     data = {"items": scope.size, "failed": scope.failures} if scope.failures else {"items": scope.size}
     transition.log("scope_finished", data, show_path(scope.path), scope.step)
     changed = None if version == scope.entry_state else version
-    scopes.deliver(transition, scope.id, Result(joined, scope.entry_state, changed))
+    scopes.deliver(transition, scope.id, Result(output, scope.entry_state, changed))

@@ -14,9 +14,11 @@ from ..protocol.expressions import Checked, Filled, Inline, Keyed, Merged, Picke
 from ..protocol.ids import ValueId, call_id
 from ..protocol.scopes import Inputs, Result, Scope
 from . import kept_preview, provisional, sizes, state
+from .offloading import offloadable
 from .preview import try_all
-from .references import arguments_of, by_reference
+from .references import arguments_of, joined
 from .transition import NeedsCall, Transition
+from .workspace import Workspace
 
 Sent = dict[str, ValueExpr | None]
 """What a node sends, by the key of each target. None is a trigger without data."""
@@ -39,7 +41,9 @@ def leave(
             return known, version
         if transition.preview:
             raise NeedsCall(call)
-        value, version = state.call_state_function(transition, scope, key, "after", value, version)
+        value, version = state.call_state_function(
+            transition, [*scope.path, key], "after", scope.layer, value=value, version=version
+        )
         kept_preview.note(transition, scope.domain, call, Result(value))
     return value, version
 
@@ -80,9 +84,9 @@ def gather(transition: Transition, scope: Scope, key: str, received: Inputs) -> 
     merge = Merged(parts)
     _check_size(transition, graph.nodes.get(key), merge, path)
     if not transition.run_spec.stream:
-        return sizes.put_joined(transition, by_reference(transition, merge, path), path)
+        return joined(transition, path, value=merge)
     if not transition.preview:
-        transition.inspect("A fan-in", path, lambda: transition.evaluator.check_interleaving(merge))
+        _check_interleaving(transition, path, parts=parts)
     return merge
 
 
@@ -91,12 +95,19 @@ def arrive(
 ) -> tuple[ValueExpr, ValueId | None]:
     """A node's input and the state, once its `before` function and its input key are applied."""
     assert key != END
-    node = transition.graph(scope).nodes[key]
+    node, path = transition.graph(scope).nodes[key], [*scope.path, key]
     if node.before:
-        input, version = state.call_state_function(transition, scope, key, "before", input, version)
+        input, version = state.call_state_function(
+            transition, path, "before", scope.layer, value=input, version=version
+        )
     if node.input_key is not None:
-        input = Picked(input, [node.input_key], show_path([*scope.path, key]))
+        input = Picked(input, [node.input_key], show_path(path))
     return input, version
+
+
+@offloadable
+def _check_interleaving(space: Workspace, path: list[str], *, parts: list[tuple[str, ValueExpr]]) -> None:
+    space.inspect("A fan-in", path, lambda: space.evaluator.check_interleaving(Merged(parts)))
 
 
 def _targets(
@@ -136,7 +147,7 @@ def _assembled(
     fields: list[tuple[list[str], ValueExpr]] = []
     for sender, value in parts:
         for field in maps.get(sender) or [FieldMap((), ())]:
-            target, mapped = list(field.target), _mapped(transition, field, value, path)
+            target, mapped = list(field.target), _mapped(transition, sender, field, value, path)
             fields.append(
                 (target, Checked(mapped, target, path) if field.target in assembly.expects else mapped)
             )
@@ -144,13 +155,13 @@ def _assembled(
     filled = Filled(fields, assembly.skeleton)
     _check_size(transition, graph.nodes.get(key), filled, path)
     if transition.run_spec.stream and splits_struct(filled) and not _takes_whole(graph.nodes.get(key)):
-        return sizes.put_joined(transition, transition.whole(filled, path), path)
+        return joined(transition, path, value=filled)
     return filled
 
 
-def _check_size(transition: Transition, node: Node | None, joined: ValueExpr, path: list[str]) -> None:
+def _check_size(transition: Transition, node: Node | None, input: ValueExpr, path: list[str]) -> None:
     if not transition.run_spec.stream or _takes_whole(node):
-        sizes.check_fan_in(transition, joined, path)
+        sizes.check_fan_in(transition, input, path)
 
 
 def _takes_whole(node: Node | None) -> bool:
@@ -160,14 +171,26 @@ def _takes_whole(node: Node | None) -> bool:
     return not node.body.forms[node.body.form_for(True)].takes_stream
 
 
-def _mapped(transition: Transition, field: FieldMap, value: ValueExpr, path: list[str]) -> ValueExpr:
+def _mapped(
+    transition: Transition, sender: str, field: FieldMap, value: ValueExpr, path: list[str]
+) -> ValueExpr:
     if field.source:
         value = Picked(value, list(field.source), show_path(path))
-    extract, codec = field.extract, transition.plan.codec
-    if extract is None:
+    return _extracted(transition, path, sender, list(field.target), value=value) if field.extract else value
+
+
+@offloadable
+def _extracted(
+    space: Workspace, path: list[str], sender: str, target: list[str], *, value: ValueExpr
+) -> ValueExpr:
+    """What the function of a mapping makes of the value, for the field `target` of the node at `path`."""
+    edges, codec = space.graph_at(path[:-1]).edges_into[path[-1]], space.plan.codec
+    fields = (field for edge in edges if edge.source == sender for field in edge.fields)
+    extract = next((field.extract for field in fields if list(field.target) == target), None)
+    if extract is None:  # This is a worker, and its deploy has none.
         return value
 
     def run() -> Any:
-        return codec.encode(transition.reads.resolve(extract.fn(state.argument(transition, extract, value))))
+        return codec.encode(space.reads.resolve(extract.fn(state.argument(space, extract, value))))
 
-    return transition.put(transition.call("A field extractor", path, run))
+    return space.put(space.call("A field extractor", path, run))

@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 
 from ..errors import ConcatError, InvalidInput, OrchestratorError, RunCancelled, RunTimedOut, error_to_json
 from ..graph.lookups import ROOT_LAYER
 from ..graph.plan import START, show_path
 from ..protocol.actions import Advance, BeginRun, Succeed
-from ..protocol.entry import Entering
 from ..protocol.events import request_event
 from ..protocol.expressions import Inline, Stored, ValueExpr
 from ..protocol.format import write
-from ..protocol.ids import ENTRY_TASK, INPUT_TASK, TOP_SCOPE, ValueId
-from ..protocol.messages import EntrySpec, Request, RunSpec, Waiting
+from ..protocol.ids import INPUT_TASK, TOP_SCOPE, ValueId
+from ..protocol.messages import Request, RunSpec, Waiting
 from ..protocol.records import Status, Timer
 from ..protocol.scopes import Scope
-from ..values.blobs import BlobNeeded
 from ..values.codec import Tree
-from ..values.patches import diff
 from . import dag, endings, history, output, progress, scopes, state, tasks
-from .references import by_reference
+from .entry import input_and_state
+from .offloading import offloadable
+from .references import stored
 from .transition import GraphEvent, Transition
+from .workspace import Workspace
 
 
 def submitted(transition: Transition, spec: RunSpec) -> None:
@@ -95,39 +94,12 @@ def enter_top_graph(transition: Transition, input: ValueExpr | None) -> None:
     plan, run, thread = transition.plan, transition.run_spec, transition.lease.thread
     if run.update and plan.state_type is None:
         raise InvalidInput(f"Graph {plan.name!r} declares no state, so its threads have none to update.")
-    version = state.compacted(transition, ValueId(thread.state)) if thread and thread.state else None
-    entry, blobs = EntrySpec(run.update, run.follows), transition.reads.blobs
-    # No task can wait for a client's stream, or run for a turn that is cancelled already.
-    has_task = input is not None and not transition.status.finished
-    prepare = partial(_prepared, transition, entry, input, version)
-    try:
-        entered(transition, *(blobs.refusing(prepare) if blobs and has_task else prepare()))
-    except BlobNeeded:
-        spec = tasks.new_spec(transition, Scope(), ENTRY_TASK, [START], input, 0)
-        spec.entry, spec.state, spec.stream = entry, version, False
-        transition.head.live_tasks += 1
-        tasks.dispatch(transition, spec)
-
-
-def _prepared(
-    transition: Transition, entry: EntrySpec, input: ValueExpr | None, version: ValueId | None
-) -> tuple[ValueExpr | None, ValueId | None]:
-    plan, entering = transition.plan, Entering(transition.evaluator, entry, bool(transition.lease.thread))
-    given = None if input is None else transition.whole(input, ())
-    if input is not None and not plan.on_state and not entry.update:
-        valid = transition.call("The input's validation", (), lambda: entering.input(given))
-        input = transition.put(valid) if diff(given, valid) else input
-    if plan.state_type is None:
-        return input, None
-    first = transition.call("The state's class", (), lambda: entering.state(given, version))
-    return input, state.with_layer(transition, version, ROOT_LAYER, first)
-
-
-def entered(transition: Transition, input: ValueExpr | None, version: ValueId | None) -> None:
-    """Enter the top graph with a valid input and the first version of its state."""
-    plan = transition.plan
+    carried = ValueId(thread.state) if thread and thread.state else None
+    input, version = input_and_state(
+        transition, [], input=input, carried=carried, update=run.update, follows=run.follows
+    )
     top = Scope(layer=None if plan.state_type is None else ROOT_LAYER)
-    if transition.run_spec.update:
+    if run.update:
         transition.push(Succeed(TOP_SCOPE, state.as_expr(top, version), version))
     else:
         scopes.enter(transition, top, state.as_expr(top, version) if plan.on_state else input, version)
@@ -141,7 +113,7 @@ def succeed(transition: Transition, action: Succeed) -> None:
     result: ValueExpr | None = value
     if not isinstance(value, Inline | Stored) and not transition.plan.on_state and not run.chunks_only:
         try:
-            result = transition.put(by_reference(transition, value, ()))
+            result = stored(transition, [], value=value)
         except (ConcatError, InvalidInput) as error:
             # Chunks that do not join, or that lack a key, are still a good stream.
             if not run.stream:
@@ -216,10 +188,11 @@ def _check_options(transition: Transition) -> None:
     run = transition.run_spec
     if run.max_steps is not None and transition.plan.dag:
         raise InvalidInput("A DAG runs each node at most once, so it takes no max_steps.")
+    large = run.stored_options
     if (
-        node_options := transition.reads.tree(run.stored_options)[1]
-        if run.stored_options
-        else run.node_options
+        node_options := _nodes_with_options(transition, [], options=large)
+        if large
+        else list(run.node_options)
     ):
         paths = {show_path(path) for path, _ in transition.plan.walk()}
         if unknown := sorted(set(node_options) - paths):
@@ -229,11 +202,16 @@ def _check_options(transition: Transition) -> None:
             )
 
 
+@offloadable
+def _nodes_with_options(space: Workspace, path: list[str], *, options: ValueId) -> list[str]:
+    return list(space.reads.tree(options)[1] or ())
+
+
 def _compact(transition: Transition) -> None:
     """Store the thread's state whole, so that it rests on no earlier version. None of users' code runs."""
     thread, version = transition.lease.thread, None
     if thread and thread.state:
-        version = transition.put_state(transition.reads.packed(ValueId(thread.state)))
+        version = state.stored_whole(transition, [], version=ValueId(thread.state))
     transition.push(Succeed(TOP_SCOPE, Inline(None), version))
 
 

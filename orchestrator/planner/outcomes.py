@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
-from ..errors import NodeFailed, RunFailed, error_from_json
+from ..errors import NodeFailed, RunFailed, error_from_json, error_to_json
 from ..graph.lookups import policy_of
 from ..graph.plan import show_path
 from ..protocol.actions import ApplyOutcome, EnterTopGraph
 from ..protocol.events import attempt_event
 from ..protocol.expressions import Chunks, Unvalidated
+from ..protocol.format import read
 from ..protocol.ids import INPUT_TASK, TOP_SCOPE
 from ..protocol.messages import Outcome, TaskSpec
+from ..protocol.records import InboxMessage
 from ..protocol.scopes import Result
 from ..values.trees import digest
-from . import interrupts, kept_preview, lifecycle, provisional, scopes, stranding, tasks, waits
+from . import interrupts, kept_preview, parking, provisional, scopes, stranding, tasks, waits
 from .transition import GraphEvent, Transition
 
 MAX_CRASHES_ALONE = 3
 MAX_CRASHES = 12
 """Also counts crashes that may be another task's fault, in case a node brings down its whole machine."""
+
+
+def outcome_of(message: InboxMessage) -> Outcome:
+    if message.kind == "lost" or message.kind == "evicted":
+        return Outcome(message.kind)
+    return read(Outcome, message.text)
 
 
 def apply(transition: Transition, action: ApplyOutcome) -> None:
@@ -37,6 +45,8 @@ def apply(transition: Transition, action: ApplyOutcome) -> None:
     elif spec.provisional:
         final_failure = outcome.kind == "failed" and not _will_retry(transition, spec, outcome)
         provisional.keep_outcome(transition, spec, outcome, final_failure)
+    elif spec.offloaded and outcome.kind in ("done", "failed"):
+        parking.unpark(transition, spec.task, outcome)
     elif outcome.kind == "done":
         _done(transition, spec, outcome)
     elif spec.task == INPUT_TASK:
@@ -57,9 +67,6 @@ def _done(transition: Transition, spec: TaskSpec, outcome: Outcome) -> None:
         waits.give_back(transition, spec, outcome.unread_signals)
     if spec.reports_open:
         provisional.close_stream(transition.streams(spec.domain), spec.task)
-    if spec.entry:
-        lifecycle.entered(transition, outcome.output, outcome.state)
-        return
     if spec.task != INPUT_TASK:
         scopes.deliver(transition, spec.task, Result(outcome.output, spec.state, outcome.state))
         return
@@ -89,21 +96,26 @@ def _failed(transition: Transition, spec: TaskSpec, outcome: Outcome) -> None:
 
 
 def _crashed(transition: Transition, spec: TaskSpec, outcome: Outcome) -> None:
-    transition.commit.log.append(attempt_event("attempt_lost", spec))
+    if not spec.offloaded:
+        transition.commit.log.append(attempt_event("attempt_lost", spec))
     spec.crashes += 1
     spec.crashes_alone += outcome.kind == "crashed"
     if spec.crashes_alone >= MAX_CRASHES_ALONE or spec.crashes >= MAX_CRASHES:
-        node = show_path(spec.path)
+        node = show_path(spec.blamed_path)
         message = (
             f"Its process died {spec.crashes} times. It may run out of memory, or crash the interpreter."
         )
-        raise NodeFailed(
+        error = NodeFailed(
             f"Node {node!r} was given up. {message}",
             node=node,
-            step=spec.step,
+            step=None if spec.offloaded else spec.step,
             type="WorkerLost",
             message=message,
         )
+        if not spec.offloaded:
+            raise error
+        parking.unpark(transition, spec.task, Outcome("failed", error=error_to_json(error)))
+        return
     provisional.retract(transition, spec)
     tasks.next_attempt(transition, spec, urgent=True)
 

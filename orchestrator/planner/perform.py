@@ -24,9 +24,11 @@ from ..protocol.actions import (
     StartNode,
     Succeed,
 )
-from ..protocol.ids import TOP_SCOPE, ChildId, parent_of
-from . import each, lifecycle, outcomes, pregel, provisional, scopes
+from ..protocol.ids import TOP_SCOPE, ChildId, offloaded_task, parent_of
+from . import each, lifecycle, outcomes, parking, pregel, provisional, scopes
+from .offloading import NeedsWorker
 from .transition import GraphEvent, Transition
+from .workspace import Calls
 
 _ACTIONS_PER_TRANSITION = 20_000
 """A loop of passthroughs never waits for a task, and must not keep a coordinator to itself."""
@@ -69,7 +71,7 @@ def perform_pending(transition: Transition) -> None:
     while transition.pending and not transition.status.finished:
         action = transition.pending.popleft()
         try:
-            perform(transition, action)
+            _perform_or_park(transition, action)
         except (StoreUnavailable, UnreadableRecord):
             raise
         except OrchestratorError as error:
@@ -77,6 +79,21 @@ def perform_pending(transition: Transition) -> None:
         transition.actions_done += 1
         if transition.actions_done >= _ACTIONS_PER_TRANSITION:
             return
+
+
+def _perform_or_park(transition: Transition, action: Action) -> None:
+    if transition.reads.blobs is None:
+        return perform(transition, action)
+    if type(action) is Advance and parking.find(transition, offloaded_task(action.subject)):
+        return  # The one that is parked will see all that this one would.
+    unparked, transition.unparked = transition.unparked, None
+    transition.calls = Calls(unparked.outcomes if unparked and unparked.action is action else {})
+    try:
+        perform(transition, action)
+    except NeedsWorker as need:
+        parking.park(transition, action, need)
+    finally:
+        transition.calls = None
 
 
 def _handle_failure(transition: Transition, action: Action, error: OrchestratorError) -> None:

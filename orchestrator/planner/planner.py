@@ -9,11 +9,12 @@ from ..errors import IncompatibleGraph, OrchestratorError
 from ..graph.plan import Plan
 from ..protocol.actions import ApplyOutcome, StartNode, Succeed
 from ..protocol.format import read
-from ..protocol.ids import TOP_SCOPE
+from ..protocol.ids import ADOPTION_TASK, TOP_SCOPE, offloaded_task
 from ..protocol.messages import Outcome, TaskSpec
 from ..protocol.records import InboxMessage, Lease, Status
-from . import deploys, each, lifecycle, pipelining, requests, stranding, waits
+from . import adoption, each, lifecycle, parking, pipelining, requests, stranding, waits
 from .interrupts import all_open
+from .outcomes import outcome_of
 from .perform import perform, perform_pending
 from .transition import GraphEvent, PlannerReads, Transition
 
@@ -21,13 +22,9 @@ from .transition import GraphEvent, PlannerReads, Transition
 def plan_transition(plan: Plan, lease: Lease, reads: PlannerReads, retention: float) -> Transition:
     """Act on a lease's messages. The caller writes the transition's `commit`."""
     transition = Transition.begin(plan, lease, reads)
-    was_suspended, incompatible = transition.head.suspended, None
-    if transition.head.shape != plan.shape and transition.status != Status.SUCCEEDED:
-        try:
-            deploys.adopt(transition)
-        except deploys.Misfit as error:
-            incompatible = error
-    for message in _in_order(lease):
+    was_suspended = transition.head.suspended
+    messages, incompatible, stranded = adoption.adopt(transition)
+    for message in _in_order(lease, messages):
         _take(transition, message, incompatible)
         if incompatible is None:
             perform_pending(transition)
@@ -41,28 +38,32 @@ def plan_transition(plan: Plan, lease: Lease, reads: PlannerReads, retention: fl
                 requests.expire(transition, [each for each in all_open(transition).values() if each.task])
             pipelining.look_ahead(transition)
             _pause_if_idle(transition, was_suspended)
-    stranding.conclude(transition, incompatible.reason if incompatible else None)
+        elif transition.head.parked:
+            _keep_input(transition)
+    elif transition.status.finished and parking.find(transition, ADOPTION_TASK):
+        transition.commit.again = True  # To answer the requests that were held.
+    stranding.conclude(transition, stranded)
     _update_summary_and_thread(transition, retention)
     transition.finish()
     return transition
 
 
-def _in_order(lease: Lease) -> Sequence[InboxMessage]:
-    if len(lease.messages) < 2:
-        return lease.messages
+def _in_order(lease: Lease, messages: Sequence[InboxMessage]) -> Sequence[InboxMessage]:
+    if len(messages) < 2:
+        return messages
     if lease.run.status.finished:
         # Tasks' outcomes go before requests. A `retry()` must know of every result that was reported before
         # the end, or it would run that task again. It also waits for the rest of a client's own cancel.
         return sorted(
-            lease.messages, key=lambda message: (message.spec is None, requests.kind_of(message) == "retry")
+            messages, key=lambda message: (message.spec is None, requests.kind_of(message) == "retry")
         )
     # The run's timeout goes first, because any other message may lead to users' code that never returns.
-    return sorted(lease.messages, key=lambda message: requests.kind_of(message) != "timeout")
+    return sorted(messages, key=lambda message: requests.kind_of(message) != "timeout")
 
 
 def _take(transition: Transition, message: InboxMessage, incompatible: IncompatibleGraph | None) -> None:
     if message.spec is not None:
-        _take_outcome(transition, read(TaskSpec, message.spec), _outcome_of(message), incompatible is None)
+        _take_outcome(transition, read(TaskSpec, message.spec), outcome_of(message), incompatible is None)
     elif message.kind == "admitted":
         _admit_turn(transition)
     elif message.kind == "superseded":
@@ -78,12 +79,6 @@ def _take(transition: Transition, message: InboxMessage, incompatible: Incompati
             lifecycle.submitted(transition, request.spec)
 
 
-def _outcome_of(message: InboxMessage) -> Outcome:
-    if message.kind == "lost" or message.kind == "evicted":
-        return Outcome(message.kind)
-    return read(Outcome, message.text)
-
-
 def _take_outcome(transition: Transition, spec: TaskSpec, outcome: Outcome, compatible: bool) -> None:
     transition.specs.setdefault(spec.task, spec)
     if outcome.kind == "failed" and not transition.status.finished and compatible:
@@ -97,12 +92,25 @@ def _take_outcome(transition: Transition, spec: TaskSpec, outcome: Outcome, comp
 def _admit_turn(transition: Transition) -> None:
     lifecycle.admit(transition)
     if transition.status.finished and transition.lease.thread and transition.run_spec.input is not None:
-        # The turn was cancelled while it was queued, but its input still belongs in the thread's state.
-        # So go as far as the first tasks.
-        with suppress(OrchestratorError):
-            while transition.pending and not isinstance(transition.pending[0], StartNode | Succeed):
-                perform(transition, transition.pending[0])
-                transition.pending.popleft()
+        _go_to_first_tasks(transition)  # The turn was cancelled while it was queued.
+
+
+def _keep_input(transition: Transition) -> None:
+    """For a run that has ended, perhaps while a worker was to take in its input."""
+    run, top, task = transition.run_spec, transition.scope(TOP_SCOPE), offloaded_task(TOP_SCOPE)
+    at_start = top.step == 0 if top else transition.summary.state is None
+    is_turn = transition.lease.thread and run.input is not None and not run.update
+    if is_turn and at_start and parking.find(transition, task):
+        parking.unpark(transition, task)
+        _go_to_first_tasks(transition)
+
+
+def _go_to_first_tasks(transition: Transition) -> None:
+    """A turn's input belongs in its thread's state even if the turn has ended, and so can have no task."""
+    with suppress(OrchestratorError):
+        while transition.pending and not isinstance(transition.pending[0], StartNode | Succeed):
+            perform(transition, transition.pending[0])
+            transition.pending.popleft()
 
 
 def _pause_if_idle(transition: Transition, was_suspended: bool) -> None:

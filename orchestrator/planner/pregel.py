@@ -60,6 +60,8 @@ def end_step(transition: Transition, scope: Scope) -> None:
     outputs: dict[str, ValueExpr] = {}
     for key in keys:
         outputs[key], version = edges.leave(transition, scope, key, scope.done[key].output, version)
+    if scope.step % _COMPACT_EVERY_STEPS == 0 and scope.id == TOP_SCOPE and not transition.preview:
+        version = state.compacted(transition, [], version=version)
 
     def follow(key: str) -> tuple[str, edges.Sent]:
         if parallel := parallels.get(scope.done[key].parallel_source):
@@ -72,8 +74,6 @@ def end_step(transition: Transition, scope: Scope) -> None:
     for sender, sent in try_all(follow, keys):
         for target, value in sent.items():
             ready.setdefault(target, {})[sender] = value
-    if scope.step % _COMPACT_EVERY_STEPS == 0 and scope.id == TOP_SCOPE and not transition.preview:
-        version = state.compacted(transition, version)
     scope.state, scope.ready = version, ready
     scope.done.clear()
     scope.interrupts_after = [key for key in keys if key in graph.interrupt_after]

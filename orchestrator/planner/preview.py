@@ -86,5 +86,6 @@ class _RecordsOnly:
         raise NeedsCommit
 
     blobs: Blobs | None = None
-    packed = tree = load = patch = weight = copier = sizes = add = _refuse
+    deadline: float | None = None
+    chain = packed = tree = load = patch = weight = copier = sizes = add = _refuse
     specs = interrupts = history = call = resolve = _refuse

@@ -42,6 +42,6 @@ def unapplied(transition: Transition) -> dict[ChildId, Result]:
         if isinstance(action, ApplyOutcome) and action.outcome.kind == "done" and is_item(action.subject)
     }
     for spec in transition.tasks(list(done)):
-        if spec.attempt_id == (action := done[spec.task]).attempt_id:
+        if not spec.offloaded and spec.attempt_id == (action := done[spec.task]).attempt_id:
             found[spec.task] = Result(action.outcome.output, spec.state, action.outcome.state)
     return found

@@ -10,35 +10,43 @@ from ..protocol.expressions import Filled, Inline, Keyed, Merged, Stored, ValueE
 from ..protocol.ids import ValueId
 from ..protocol.scopes import Scope
 from ..values import trees
-from ..values.blobs import opened
 from ..values.codec import Tree
 from ..values.merge import merge_values, unites_dicts
 from ..values.reach import reachable
-from . import state
+from . import sizes, state
+from .offloading import offloadable
 from .transition import Transition
+from .workspace import Workspace
 
 
-def by_reference(transition: Transition, expr: ValueExpr, path: NodePath) -> Tree:
-    """Like `Transition.whole`, for a value that is only stored again."""
+def by_reference(space: Workspace, expr: ValueExpr, path: NodePath) -> Tree:
+    """Like `Workspace.whole`, for a value that is only stored again."""
     if isinstance(expr, Stored):
-        return transition.reads.packed(expr.id)
+        return space.reads.packed(expr.id)
     if isinstance(expr, Keyed):
-        return trees.wrap(expr.key, by_reference(transition, expr.inner, path))
+        return trees.wrap(expr.key, by_reference(space, expr.inner, path))
     if isinstance(expr, Merged) and all(isinstance(part, Keyed) for _, part in expr.parts) and unites_dicts():
-        transition.reads.load(value_ids(expr))
-        parts = [(node, by_reference(transition, part, path)) for node, part in expr.parts]
-        return merge_values(parts, transition.plan.codec)
+        space.reads.load(value_ids(expr))
+        parts = [(node, by_reference(space, part, path)) for node, part in expr.parts]
+        return merge_values(parts, space.plan.codec)
     if isinstance(expr, Filled) and all(len(field) == 1 for field, _ in expr.parts):
         tree = expr.default
         for field, part in expr.parts:
-            tree = trees.place(tree, field, by_reference(transition, part, path))
+            tree = trees.place(tree, field, by_reference(space, part, path))
         return tree
-    return transition.whole(expr, path)
+    return space.whole(expr, path)
 
 
-def outermost(transition: Transition, expr: ValueExpr, path: NodePath) -> Tree:
-    """The same with the outermost level unpacked, so that a list can be split into its items."""
-    return opened(by_reference(transition, expr, path), transition.reads.blobs)
+@offloadable
+def stored(space: Workspace, path: list[str], *, value: ValueExpr) -> ValueExpr:
+    """The expression, worked out into one value."""
+    return space.put(by_reference(space, value, path))
+
+
+@offloadable
+def joined(space: Workspace, path: list[str], *, value: ValueExpr) -> ValueExpr:
+    """Like `stored`, for results that meet at a node."""
+    return sizes.put_joined(space, by_reference(space, value, path), path)
 
 
 def arguments_of(

@@ -117,9 +117,7 @@ def _resume(transition: Transition, request: Request) -> list[InterruptId]:
         check_answer(interrupt, value, f"The answer to {interrupt.node!r}")
     if request.state:
         version = top.state if (top := transition.scope(TOP_SCOPE)) else None
-        rewrite.rewrite_run(
-            transition, rewrite.replacing(transition, version, request.state[0]), by_user=True
-        )
+        rewrite.rewrite_run(transition, rewrite.replacing(transition, version, request.state[0]))
     transition.head.suspended = False
     transition.commit.timers["evict"] = None
     _set_running(transition)

@@ -15,19 +15,21 @@ from ..errors import InvalidInput
 from ..graph.lookups import ROOT_LAYER
 from ..graph.plan import show_path
 from ..protocol import expressions
+from ..protocol.actions import Receive, StartNode
 from ..protocol.format import write
 from ..protocol.ids import ValueId
 from ..protocol.messages import Request
 from ..protocol.records import THREAD_VALUE, Submission, Value
 from ..protocol.scopes import NodeRecord, Result, Scope
 from ..protocol.tenants import space_of
-from ..values.blobs import pack
+from ..values.blobs import BlobNeeded, Blobs, pack
 from ..values.codec import Tree
 from ..values.merge import refuse_unknown_fields
 from ..values.patches import Patch, diff
 from ..values.trees import TAG, digest, has_keys, same
-from . import each, saved_results, state, tasks
+from . import each, parking, saved_results, state, tasks
 from .transition import Transition
+from .workspace import Workspace
 
 Rewrite = Callable[[Tree], Tree]
 
@@ -73,24 +75,49 @@ def _three_way_merge(old: Tree, new: Tree, own: Tree) -> Tree:
     return new
 
 
-def rewrite_run(transition: Transition, rewrite: Rewrite, *, by_user: bool) -> None:
-    """Rewrite the state of every scope and task. If `rewrite` raises, nothing has changed."""
-    scopes, specs = transition.scopes(), transition.tasks()
-    unmerged = list(_unmerged(transition, scopes)) if by_user else []
-    versions = [version for scope in scopes for version in _versions(scope, by_user)]
-    versions += [spec.state for spec in specs if spec.state]
-    versions += [finished.before for finished in unmerged]
-    transition.reads.load(versions)
-    patches = {
-        old: diff(tree := transition.reads.tree(old), rewrite(tree)) for old in dict.fromkeys(versions)
-    }
+def rewrite_run(transition: Transition, rewrite: Rewrite) -> None:
+    """Make a user's rewrite of the state of every scope and task. If it raises, nothing has changed."""
+    unmerged = list(_unmerged(transition, transition.scopes()))
+    versions = [*versions_in_use(transition, by_user=True), *(finished.before for finished in unmerged)]
+    patches = patches_of(transition, versions, rewrite)
     replays = [_replayed(transition, rewrite, finished) for finished in unmerged]
-    renamed = {old: transition.put_state(patch, old) if patch else old for old, patch in patches.items()}
-    if not any(patches.values()):
-        return
-    for finished, patch in zip(unmerged, replays, strict=True):
-        finished.result.state_before = before = renamed[finished.before]
-        finished.result.state_after = transition.put_state(patch, before)
+    if renamed := put_patches(transition, patches):
+        for finished, patch in zip(unmerged, replays, strict=True):
+            finished.result.state_before = before = renamed[finished.before]
+            finished.result.state_after = transition.put_state(patch, before)
+        rename_run(transition, renamed, by_user=True)
+
+
+def versions_in_use(transition: Transition, *, by_user: bool) -> list[ValueId]:
+    versions = [version for scope in transition.scopes() for version in _versions(scope, by_user)]
+    versions += [spec.state for spec in transition.tasks() if spec.state]
+    for action in parking.actions(transition).values():
+        given = action.state if isinstance(action, StartNode) else None
+        given = action.result.state_before if isinstance(action, Receive) else given
+        versions += [given] if given else []
+    return list(dict.fromkeys(versions))
+
+
+def patches_of(space: Workspace, versions: list[ValueId], rewrite: Rewrite) -> dict[ValueId, Patch]:
+    space.reads.load(versions)
+    return {old: diff(tree := space.reads.tree(old), rewrite(tree)) for old in dict.fromkeys(versions)}
+
+
+def put_patches(space: Workspace, patches: dict[ValueId, Patch]) -> dict[ValueId, ValueId]:
+    """The new version for each old one. Empty if none has changed."""
+    renamed = {old: space.put_state(patch, old) if patch else old for old, patch in patches.items()}
+    return renamed if any(patches.values()) else {}
+
+
+def rename_run(transition: Transition, renamed: dict[ValueId, ValueId], *, by_user: bool) -> None:
+    """Replace the `versions_in_use`."""
+    for task, action in parking.actions(transition).items():
+        if isinstance(action, StartNode) and action.state:
+            action.state = renamed[action.state]
+        elif isinstance(action, Receive) and not action.result.state_after and action.result.state_before:
+            action.result.state_before = renamed[action.result.state_before]
+        parking.unpark(transition, task)  # What a worker makes of the old state is of no use.
+    scopes, specs = transition.scopes(), transition.tasks()
     for scope in scopes:
         _rename_versions(scope, renamed.__getitem__, by_user)
         if scope.kind == "dag":
@@ -105,8 +132,11 @@ def rewrite_run(transition: Transition, rewrite: Rewrite, *, by_user: bool) -> N
 
 
 def _unmerged(transition: Transition, scopes: list[Scope]) -> Iterator[_Unmerged]:
+    parked = [action for action in parking.actions(transition).values() if isinstance(action, Receive)]
     for scope in scopes:
-        results: list[tuple[list[str], Result | None]] = []
+        results: list[tuple[list[str], Result | None]] = [
+            ([*scope.path, each.name], each.result) for each in parked if each.subject == scope.id
+        ]
         if scope.kind == "pregel":
             results += [([*scope.path, key], node) for key, node in scope.done.items()]
         results += [
@@ -139,10 +169,20 @@ def fork(transition: Transition, request: Request, scope: Scope) -> Submission:
 
     @cache
     def copied(value_id: ValueId, is_state: bool = False) -> ValueId:
-        reads, name = transition.reads, ValueId(digest(uid, value_id.removeprefix(THREAD_VALUE), is_state))
-        tree = rewrite(reads.tree(value_id)) if rewrite and is_state else reads.packed(value_id)
-        values[name] = Value(pack(tree, reads.blobs))
-        return name
+        def name(old: str) -> ValueId:
+            return ValueId(digest(uid, old.removeprefix(THREAD_VALUE), is_state))
+
+        reads = transition.reads
+        try:
+            if rewrite and is_state:
+                tree = rewrite(reads.tree(value_id))
+            else:
+                tree = Blobs.refusing(lambda: reads.packed(value_id))
+            values[name(value_id)] = Value(pack(tree, reads.blobs))
+        except BlobNeeded:  # A version that cannot be rebuilt here is copied patch by patch.
+            for old, (text, base) in reversed(reads.chain(value_id)):
+                values[name(old)] = Value(text, base and name(base))
+        return name(value_id)
 
     _rename_versions(scope, lambda version: copied(version, True), True)
     for inputs in scope.ready.values():

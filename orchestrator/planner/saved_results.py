@@ -14,6 +14,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
+from hashlib import blake2b
 
 from ..errors import RunConflict
 from ..protocol import expressions
@@ -22,12 +23,14 @@ from ..protocol.ids import TOP_SCOPE, ChildId, ValueId, item_id, name_in_parent,
 from ..protocol.pruning import refuse_if_pruned
 from ..protocol.records import Value
 from ..protocol.scopes import FailureRecord, Result, SavedResult, Scope
-from ..values.blobs import pack, without_suffixes
+from ..values.blobs import is_packed, pack, without_suffixes
 from ..values.codec import Tree, dumps
-from ..values.trees import digest
+from ..values.trees import digest, to_bytes
 from . import progress
-from .references import outermost
+from .offloading import offloadable
+from .references import by_reference
 from .transition import Transition
+from .workspace import Workspace
 
 _ITEMS_PER_PAGE = 100
 
@@ -86,18 +89,20 @@ def copy(transition: Transition, uid: str, values: dict[str, Value]) -> ValueId:
     for table in tables.values():
         for saved in table.values():
             saved.edit = saved.edit and copied(saved.edit)
-    state_digest = cache(partial(_state_digest, transition))
+    state_digest = cache(partial(_state_digest, transition, []))
     for each_key, key, result in own:
         saved = tables[each_key][key] = SavedResult(result.output)
         if result.state_before and result.state_after:
             patch = reads.patch(result.state_before, result.state_after)
             saved.edit = put(ValueId(digest(uid, "edit", key)), patch)
-            saved.state_digest = state_digest(result.state_before)
+            saved.state_digest = state_digest(version=result.state_before)
     for each_key, table in tables.items():
         for saved in table.values():
             saved.output = saved.output and expressions.renamed(saved.output, copied)
-        put(_table_id(uid, each_key), {key: to_json(SavedResult, saved) for key, saved in table.items()})
-    return put(ValueId(digest(uid, "tables")), list(tables))
+        stored = {key: to_json(SavedResult, saved) for key, saved in table.items()}
+        values[_table_id(uid, each_key)] = Value(dumps(stored))  # Not in a blob, since the planner reads it.
+    values[name := ValueId(digest(uid, "tables"))] = Value(dumps(list(tables)))
+    return name
 
 
 def _versions(result: Result) -> list[ValueId]:
@@ -123,9 +128,8 @@ def _succeeded(transition: Transition) -> Iterator[tuple[str, str, Result]]:
     for scope in sorted(scopes, key=lambda scope: (len(scope.id), scope.id)):
         if scope.domain != TOP_SCOPE and scope.domain not in may_run:
             continue
-        assert scope.items
         each_key = _each_key(scope, may_run.__getitem__)
-        for index, key in enumerate(_item_keys(each_key, outermost(transition, scope.items, scope.path))):
+        for index, key in enumerate(_item_keys(transition, each_key, scope)):
             name = f"item:{(item := item_id(scope.id, index))}"
             result = transition.record(Result, name) if name in stored else unapplied.get(item)
             if result and item not in spoiled:
@@ -137,7 +141,7 @@ def _succeeded(transition: Transition) -> Iterator[tuple[str, str, Result]]:
 # In the fork
 
 
-def match(transition: Transition, scope: Scope, items: list[Tree]) -> int:
+def match(transition: Transition, scope: Scope) -> int:
     """Pair the items of an `Each` that begins with saved results. Gives how many have one."""
     if not transition.run_spec.saved:
         return 0
@@ -145,9 +149,9 @@ def match(transition: Transition, scope: Scope, items: list[Tree]) -> int:
     [exists] = transition.reads.sizes([_table_id(transition.run_spec.uid, each_key)])
     table = _table(transition, each_key) if exists else {}
     if scope.state and any(saved.edit for saved in table.values()):
-        now = _state_digest(transition, scope.state)
+        now = _state_digest(transition, scope.path, version=scope.state)
         table = {key: saved for key, saved in table.items() if not saved.edit or saved.state_digest == now}
-    keys = list(_item_keys(each_key, items))
+    keys = list(_item_keys(transition, each_key, scope))
     scope.matches = transition.new_id()
     for page, first in enumerate(range(0, len(keys), _ITEMS_PER_PAGE)):
         pairs = [
@@ -168,7 +172,7 @@ def result_of(transition: Transition, scope: Scope, item: ChildId) -> Result | N
         return result
     if scope.rewritten:  # The state is no longer the one that `match` compared.
         return None
-    return replace(result, state_after=transition.put_state(transition.reads.tree(saved.edit), scope.state))
+    return replace(result, state_after=transition.put_state(transition.reads.packed(saved.edit), scope.state))
 
 
 def _match_of(transition: Transition, item: ChildId) -> tuple[str, Tree]:
@@ -186,19 +190,30 @@ def _each_key(scope: Scope, key_of: Callable[[ChildId], str]) -> str:
     return digest(scope.domain and key_of(scope.domain), scope.id.removeprefix(scope.domain))
 
 
-def _item_keys(each_key: str, items: list[Tree]) -> Iterator[str]:
+def store_digests(space: Workspace, pages: str, items: list[Tree]) -> None:
+    """For a list that is in a blob, so that the keys of its items can be made without it."""
+    space.store_value(ValueId(f"{pages}d"), Value(dumps(list(map(_digest_of, items)))))
+
+
+def _item_keys(transition: Transition, each_key: str, scope: Scope) -> Iterator[str]:
+    assert scope.items
+    if is_packed(items := by_reference(transition, scope.items, scope.path)):
+        digests = transition.reads.tree(ValueId(f"{scope.pages}d"))
+    else:
+        digests = map(_digest_of, items)
     seen: Counter[str] = Counter()
-    for value in map(_digest_of, items):
+    for value in digests:
         yield digest(each_key, value, seen[value])
         seen[value] += 1
 
 
 def _digest_of(tree: Tree) -> str:
-    return digest(without_suffixes(dumps(tree)))
+    return blake2b(without_suffixes(to_bytes(tree).decode()).encode(), digest_size=12).hexdigest()
 
 
-def _state_digest(transition: Transition, version: ValueId) -> str:
-    return _digest_of(transition.reads.tree(version))
+@offloadable
+def _state_digest(space: Workspace, path: list[str], *, version: ValueId) -> str:
+    return _digest_of(space.reads.tree(version))
 
 
 def _table_id(uid: str, each_key: str) -> ValueId:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..errors import MaxStepsExceeded, RunFailed
 from ..graph.lookups import layer_name
@@ -10,15 +10,25 @@ from ..graph.plan import END, START, EachBody, Node, Plan, Work, show_path
 from ..protocol import expressions
 from ..protocol.actions import ReadItems, Receive, StartNode, Succeed
 from ..protocol.expressions import Chunks, ValueExpr
-from ..protocol.ids import TOP_SCOPE, ChildId, ScopeId, TaskId, ValueId, item_id, name_in_parent, parent_of
+from ..protocol.ids import (
+    TOP_SCOPE,
+    ChildId,
+    ScopeId,
+    TaskId,
+    ValueId,
+    item_id,
+    name_in_parent,
+    offloaded_task,
+    parent_of,
+)
 from ..protocol.messages import TaskSpec
 from ..protocol.scopes import NodeRecord, Result, Scope
-from ..values.codec import Tree
 from . import (
     buckets,
     dag,
     edges,
     interrupts,
+    parking,
     pregel,
     progress,
     provisional,
@@ -27,7 +37,9 @@ from . import (
     tasks,
     waits,
 )
+from .offloading import offloadable
 from .transition import GraphEvent, Transition
+from .workspace import Workspace
 
 
 class Child(NamedTuple):
@@ -66,10 +78,12 @@ def start_child(transition: Transition, parent: Scope, child: Child) -> None:
     if isinstance(node.body, Work):
         _start_task(transition, parent, child, node.body)
         return
-    if node.check_input:
-        _check_type(transition, child.input, node.input_type, child.path)
+    if node.check_input and not transition.preview:
+        _check_type(transition, child.path, value=child.input)
     if node.body is None:
-        deliver(transition, child.id, Result(_flattened(transition, child.input, child.path), child.state))
+        too_deep = expressions.depth(child.input) > expressions.MAX_DEPTH
+        output = _flattened(transition, child.path, value=child.input) if too_deep else child.input
+        deliver(transition, child.id, Result(output, child.state))
         return
     scope_id = ScopeId(child.id)
     domain = scope_id if parent.kind == "each" else parent.domain
@@ -83,12 +97,11 @@ def start_child(transition: Transition, parent: Scope, child: Child) -> None:
     if graph.state_type is not None and not _shares_state(transition, parent, node, graph):
         scope.layer = layer_name(child.path)
         if graph.on_state:
-            version = state.with_layer(
-                transition, version, scope.layer, transition.whole(child.input, child.path)
+            version = state.with_value(
+                transition, child.path, scope.layer, version=version, value=child.input
             )
         elif not transition.preview:
-            first = state.inherited(transition, scope, version, _fresh_state(transition, graph, child.path))
-            version = state.with_layer(transition, version, scope.layer, first)
+            version = state.with_first_state(transition, child.path, version=version)
     transition.log("scope_started", node=show_path(child.path), step=child.step)
     enter(transition, scope, child.input, version)
 
@@ -103,8 +116,10 @@ def receive(transition: Transition, scope: Scope, key: str, result: Result) -> N
         return
     if result.output is not None and scope.layer and transition.graph(scope).on_state:
         # In a StateGraph, the value that a subgraph or an `Each` gives becomes the state.
-        tree, before = transition.whole(result.output, [*scope.path, key]), result.state_before
-        version = state.with_layer(transition, result.state_after or before, scope.layer, tree)
+        before, path = result.state_before, [*scope.path, key]
+        version = state.with_value(
+            transition, path, scope.layer, version=result.state_after or before, value=result.output
+        )
         result = Result(None, before, None if version == before else version)
     (dag.receive if scope.kind == "dag" else pregel.receive)(transition, scope, key, result)
 
@@ -129,6 +144,7 @@ def advance(transition: Transition, scope: Scope) -> None:
 
 def abandon(transition: Transition, child: ChildId) -> None:
     """Stop a node or an item, with everything inside it."""
+    parking.withdraw(transition, offloaded_task(child))
     scope = transition.scope(child)
     if scope is None:
         for spec in transition.tasks([TaskId(child)]):
@@ -145,6 +161,7 @@ def abandon(transition: Transition, child: ChildId) -> None:
     items = [item_id(scope.id, index) for index in range(scope.started)]
     children = [*map(scope.child, scope.running), *items]
     transition.fetch([f"scope:{inner}" for inner in children])
+    parking.fetch(transition, children)
     for inner in children:
         abandon(transition, inner)
     if scope.size:
@@ -194,11 +211,6 @@ def _preview_task(preview: Transition, spec: TaskSpec) -> None:
             deliver(preview, task, Result(Chunks(streams.producing[task])))
 
 
-def _fresh_state(transition: Transition, graph: Plan, path: list[str]) -> Tree:
-    codec = transition.plan.codec
-    return transition.call("The state's constructor", path, lambda: codec.encode(graph.state_type()))
-
-
 def _shares_state(transition: Transition, parent: Scope, node: Node, subgraph: Plan) -> bool:
     """Whether a StateGraph works on its parent's layer of the state, and has none of its own."""
     if parent.kind == "each" or not subgraph.on_state or node.input_key is not None:
@@ -207,24 +219,25 @@ def _shares_state(transition: Transition, parent: Scope, node: Node, subgraph: P
     return graph.on_state and graph.state_type is subgraph.state_type
 
 
-def _flattened(transition: Transition, expr: ValueExpr, path: list[str]) -> ValueExpr:
+@offloadable
+def _flattened(space: Workspace, path: list[str], *, value: ValueExpr) -> ValueExpr:
     """Evaluate an expression that a long row or a loop of passthroughs has nested too deeply."""
-    if expressions.depth(expr) <= expressions.MAX_DEPTH:
-        return expr
-    codec, tree = transition.plan.codec, transition.whole(expr, path)
+    codec, tree = space.plan.codec, space.whole(value, path)
     # Encoding refuses a value that output keys have nested too deeply.
-    return transition.put(transition.call("A passthrough", path, lambda: codec.encode(codec.decode(tree))))
+    return space.put(space.call("A passthrough", path, lambda: codec.encode(codec.decode(tree))))
 
 
-def _check_type(transition: Transition, expr: ValueExpr, declared: Any, path: list[str]) -> None:
-    codec, evaluator, stream = transition.plan.codec, transition.evaluator, transition.run_spec.stream
+@offloadable
+def _check_type(space: Workspace, path: list[str], *, value: ValueExpr) -> None:
+    """Check the input of a node, or of END."""
+    declared = space.graph_at(path[:-1]).output_type if path[-1] == END else space.node(path).input_type
+    codec, evaluator, stream = space.plan.codec, space.evaluator, space.stream
 
     def run() -> None:
-        for tree in evaluator.chunks(expr) if stream else [evaluator.whole(expr)]:
+        for tree in evaluator.chunks(value) if stream else [evaluator.whole(value)]:
             codec.check(codec.decode(tree), declared, chunk=stream)
 
-    if not transition.preview:
-        transition.inspect("A type check", path, run)
+    space.inspect("A type check", path, run)
 
 
 def _check_step_limit(transition: Transition, scope: Scope, graph: Plan) -> None:
@@ -249,8 +262,8 @@ def _leave(transition: Transition, scope: Scope, graph: Plan) -> None:
         for key in dropped:
             # A conflict in a dropped node's fan-in is still an error.
             edges.gather(transition, scope, key, scope.ready[key])
-    if graph.check_output:
-        _check_type(transition, output, graph.output_type, [*scope.path, END])
+    if graph.check_output and not transition.preview:
+        _check_type(transition, [*scope.path, END], value=output)
     version = dag.record_at_start(transition, scope, END).state_before if graph.dag else scope.state
     if scope.id == TOP_SCOPE:
         transition.push(Succeed(TOP_SCOPE, output, version, scope.step))

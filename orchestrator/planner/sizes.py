@@ -11,6 +11,7 @@ from ..protocol.expressions import Checked, Join, Keyed, Stored, ValueExpr
 from ..protocol.ids import ValueId
 from ..values.codec import Tree
 from .transition import Transition
+from .workspace import Workspace
 
 
 def check_fan_in(transition: Transition, joined: ValueExpr, path: NodePath) -> None:
@@ -20,10 +21,10 @@ def check_fan_in(transition: Transition, joined: ValueExpr, path: NodePath) -> N
         check_total(total, limits.MAX_VALUE_BYTES, "The results that meet at", path)
 
 
-def put_joined(transition: Transition, joined: Tree, path: NodePath) -> ValueExpr:
-    """Like `Transition.put`, but names the node if the whole is too large though its parts were not."""
+def put_joined(space: Workspace, joined: Tree, path: NodePath) -> ValueExpr:
+    """Like `Workspace.put`, but names the node if the whole is too large though its parts were not."""
     try:
-        return transition.put(joined)
+        return space.put(joined)
     except LimitExceeded as error:
         node = show_path(path)
         raise LimitExceeded(f"The results that meet at {node!r} are too large. {error}", node=node) from None

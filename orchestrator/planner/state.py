@@ -19,7 +19,9 @@ from ..values.merge import Change, has_rules, merge_changes
 from ..values.patches import Patch, apply, diff
 from ..values.rules import shared_fields
 from ..values.trees import to_bytes
+from .offloading import offloadable
 from .transition import Transition
+from .workspace import Workspace
 
 _MIN_BYTES_TO_COMPACT = 32_000
 _SMALL_PATCH_BYTES = 300
@@ -38,17 +40,29 @@ class Edit(NamedTuple):
 
 def as_expr(scope: Scope, version: ValueId | None) -> ValueExpr:
     """The scope's layer of a version, as a value on an edge."""
-    assert version and scope.layer
-    return Picked(Stored(version), [scope.layer], "state")
+    return _layer_of(version, scope.layer)
 
 
-def with_layer(transition: Transition, version: ValueId | None, layer: str, tree: Tree) -> ValueId:
+def _layer_of(version: ValueId | None, layer: str | None) -> ValueExpr:
+    assert version and layer
+    return Picked(Stored(version), [layer], "state")
+
+
+def with_layer(space: Workspace, version: ValueId | None, layer: str, tree: Tree) -> ValueId:
     """A version like this one, with `tree` as one of its layers."""
     if version is None:
-        return transition.put_state({layer: tree})
-    old = transition.reads.tree(version)
+        return space.put_state({layer: tree})
+    old = space.reads.tree(version)
     patch = diff(old, {**old, layer: tree})
-    return transition.put_state(patch, version) if patch else version
+    return space.put_state(patch, version) if patch else version
+
+
+@offloadable
+def with_value(
+    space: Workspace, path: list[str], layer: str, *, version: ValueId | None, value: ValueExpr
+) -> ValueId:
+    """Like `with_layer`, for the input or the output of the node at `path`."""
+    return with_layer(space, version, layer, space.whole(value, path))
 
 
 def version_of(transition: Transition, scope: Scope, tree: Tree, similar: ValueId | None) -> ValueId:
@@ -64,11 +78,15 @@ def version_of(transition: Transition, scope: Scope, tree: Tree, similar: ValueI
     return transition.put_state(patch, version) if patch else version
 
 
-def inherited(transition: Transition, scope: Scope, version: ValueId | None, fresh: Tree) -> Tree:
-    """A subgraph's first state: `fresh`, with its `Shared` fields taken from the enclosing state."""
-    layer, names = _shared(transition, scope)
-    outer = transition.reads.tree(version)[layer] if version and names else {}
-    return {**fresh, **{name: outer[name] for name in names if name in outer}} if outer else fresh
+@offloadable
+def with_first_state(space: Workspace, path: list[str], *, version: ValueId | None) -> ValueId:
+    """A version with a new layer for a subgraph, whose `Shared` fields come from the enclosing state."""
+    codec, state_type = space.plan.codec, space.graph_at(path).state_type
+    first = space.call("The state's constructor", path, lambda: codec.encode(state_type()))
+    layer, names = _shared(space, path)
+    if outer := space.reads.tree(version)[layer] if version and names else {}:
+        first = {**first, **{name: outer[name] for name in names if name in outer}}
+    return with_layer(space, version, layer_name(path), first)
 
 
 def for_parent(transition: Transition, scope: Scope, version: ValueId | None) -> ValueId | None:
@@ -78,20 +96,24 @@ def for_parent(transition: Transition, scope: Scope, version: ValueId | None) ->
         return None
     if scope.layer != layer_name(scope.path):  # The scope has no layer of its own to take away.
         return version
-    layers = transition.reads.tree(version)
-    outer = {layer: tree for layer, tree in layers.items() if layer != scope.layer}
-    enclosing, names = _shared(transition, scope)
+    return _without_layer(transition, scope.path, entry=entry, version=version)
+
+
+@offloadable
+def _without_layer(space: Workspace, path: list[str], *, entry: ValueId, version: ValueId) -> ValueId | None:
+    outer = dict(space.reads.tree(version))
+    own = outer.pop(layer_name(path))
+    enclosing, names = _shared(space, path)
     if names:
-        own = layers[scope.layer]
         outer[enclosing] = {**outer[enclosing], **{name: own[name] for name in names if name in own}}
-    patch = diff(transition.reads.tree(entry), outer)
-    return transition.put_state(patch, entry) if patch else None
+    patch = diff(space.reads.tree(entry), outer)
+    return space.put_state(patch, entry) if patch else None
 
 
-def _shared(transition: Transition, scope: Scope) -> tuple[str, Sequence[str]]:
-    """The layer that encloses a scope's own, and the `Shared` fields that the two have in common."""
-    layers = list(layer_types(transition.plan, scope.path).items())
-    if len(layers) < 2 or transition.graph(scope).on_state:
+def _shared(space: Workspace, path: list[str]) -> tuple[str, Sequence[str]]:
+    """The layer that encloses a subgraph's own, and the `Shared` fields that the two have in common."""
+    layers = list(layer_types(space.plan, path).items())
+    if len(layers) < 2 or space.graph_at(path).on_state:
         return "", ()
     (layer, outer), (_, inner) = layers[-2:]
     return layer, shared_fields(outer, inner)
@@ -154,34 +176,43 @@ def rebased(transition: Transition, scope: Scope, edit: Edit, new: Tree) -> Patc
     return patch
 
 
-def compacted(transition: Transition, version: ValueId | None) -> ValueId | None:
+@offloadable
+def compacted(space: Workspace, path: list[str], *, version: ValueId | None) -> ValueId | None:
     """The same state stored whole, if its chain of patches has grown much larger than the state itself."""
-    reads = transition.reads
+    reads = space.reads
     if version is None or reads.weight(version) < _MIN_BYTES_TO_COMPACT:
         return version
     tree = reads.tree(version)
-    return transition.put_state(tree) if reads.weight(version) > 8 * len(to_bytes(tree)) else version
+    return space.put_state(tree) if reads.weight(version) > 8 * len(to_bytes(tree)) else version
 
 
+@offloadable
+def stored_whole(space: Workspace, path: list[str], *, version: ValueId) -> ValueId:
+    return space.put_state(space.reads.packed(version))
+
+
+@offloadable
 def call_state_function(
-    transition: Transition,
-    scope: Scope,
-    key: str,
+    space: Workspace,
+    path: list[str],
     when: Literal["before", "after"],
+    layer: str | None,
+    *,
     value: ValueExpr,
     version: ValueId | None,
 ) -> tuple[ValueExpr, ValueId | None]:
     """Call a node's `before` or `after` function. Gives the value and the state that the function left."""
-    graph, codec = transition.graph(scope), transition.plan.codec
-    function = graph.nodes[key].before if when == "before" else graph.nodes[key].after
-    assert function
+    graph, codec = space.graph_at(path[:-1]), space.plan.codec
+    function = graph.nodes[path[-1]].before if when == "before" else graph.nodes[path[-1]].after
+    if function is None:  # This is a worker, and its deploy has none.
+        return value, version
     uses_state = graph.on_state or function.takes_state
 
     def run() -> tuple[list[Tree], Tree]:
-        copier = transition.reads.copier(codec)
-        state = copier.decode(transition.reads.tree(version)[scope.layer]) if uses_state and version else None
-        given = state if graph.on_state else argument(transition, function, value)
-        result = transition.reads.resolve(
+        copier = space.reads.copier(codec)
+        state = copier.decode(space.reads.tree(version)[layer]) if uses_state and version else None
+        given = state if graph.on_state else argument(space, function, value)
+        result = space.reads.resolve(
             function.fn(given, state) if function.takes_state else function.fn(given)
         )
         if graph.on_state:
@@ -189,14 +220,14 @@ def call_state_function(
         chunks = list(result) if function.gives_stream else [result]
         return [codec.encode(chunk) for chunk in chunks], copier.encode(state)
 
-    chunks, state = transition.call(f"The `{when}` handler", [*scope.path, key], run)
-    if scope.layer is not None and uses_state:
-        version = with_layer(transition, version, scope.layer, state)
+    chunks, state = space.call(f"The `{when}` handler", path, run)
+    if layer is not None and uses_state:
+        version = with_layer(space, version, layer, state)
     if graph.on_state:
-        return as_expr(scope, version), version
+        return _layer_of(version, layer), version
     if not function.gives_stream:
-        return transition.put(chunks[0]), version
-    return transition.put_chunks(chunks), version
+        return space.put(chunks[0]), version
+    return space.put_chunks(chunks), version
 
 
 def decoded(transition: Transition, scope: Scope, version: ValueId | None) -> Any:
@@ -206,21 +237,17 @@ def decoded(transition: Transition, scope: Scope, version: ValueId | None) -> An
     return transition.reads.copier(transition.plan.codec).decode(transition.reads.tree(version)[scope.layer])
 
 
-def checked_copy(transition: Transition, call: Call, tree: Tree) -> Any:
+def checked_copy(space: Workspace, call: Call, tree: Tree) -> Any:
     """A copy of a value for a user's function. Its type is checked if compile could not prove it."""
-    value = transition.plan.codec.decode(tree)
+    value = space.plan.codec.decode(tree)
     if call.expects is not Any:
-        transition.plan.codec.check(
-            value, call.expects, chunk=call.takes_stream and transition.run_spec.stream
-        )
+        space.plan.codec.check(value, call.expects, chunk=call.takes_stream and space.stream)
     return value
 
 
-def argument(transition: Transition, call: Call, expr: ValueExpr) -> Any:
+def argument(space: Workspace, call: Call, expr: ValueExpr) -> Any:
     """An expression as a state function or a condition takes it: a value, or a `Stream`."""
-    evaluator, copy = transition.evaluator, partial(checked_copy, transition, call)
+    evaluator, copy = space.evaluator, partial(checked_copy, space, call)
     if not call.takes_stream:
         return copy(evaluator.whole(expr))
-    return Stream(
-        map(copy, evaluator.chunks(expr) if transition.run_spec.stream else [evaluator.whole(expr)])
-    )
+    return Stream(map(copy, evaluator.chunks(expr) if space.stream else [evaluator.whole(expr)]))

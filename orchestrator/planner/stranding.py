@@ -32,7 +32,7 @@ def offer_again(transition: Transition, request: Request) -> Timer:
 def note_handed_back(transition: Transition, spec: TaskSpec) -> None:
     if spec.handed_back >= HANDED_BACK_TOO_OFTEN:
         reason = (
-            f"The workers lack the node {show_path(spec.path)!r}, or are of an older release. "
+            f"The workers lack the node {show_path(spec.blamed_path)!r}, or are of an older release. "
             "Deploy the coordinators' code to them."
         )
         _note(transition, reason, transition.lease.now + HANDED_BACK_SECONDS)

@@ -49,8 +49,8 @@ def dispatch(transition: Transition, spec: TaskSpec, *, urgent: bool = False) ->
     """Begin an attempt: the commit will create the task's record, or replace it, and send it to a worker."""
     lease = transition.lease
     spec.attempt_id = new_attempt_id(transition.new_id(), lease.run.log_length if spec.logs_chunks else None)
-    policy = policy_of(transition.plan, _first_work(transition.plan) if spec.entry else spec.path)
-    is_node = spec.branch is None and spec.task != INPUT_TASK and not spec.entry
+    policy = policy_of(transition.plan, _nearest_work(transition.plan, spec) if spec.offloaded else spec.path)
+    is_node = spec.branch is None and spec.task != INPUT_TASK and not spec.offloaded
     limits = policy.limits if is_node else ()
     spec.only_looks_up = bool(limits) and spec.attempt == 1 and _may_hit(transition, spec)
     transition.specs[spec.task] = spec
@@ -83,9 +83,19 @@ def _may_hit(transition: Transition, spec: TaskSpec) -> bool:
     return not work.forms[work.form_for(spec.stream)].takes_stream
 
 
-def _first_work(plan: Plan) -> NodePath:
-    """The entry task goes to the queue of this node, which some worker must serve."""
-    return next((path for path, node in plan.walk() if isinstance(node.body, Work)), ())
+def _nearest_work(plan: Plan, spec: TaskSpec) -> NodePath:
+    """An offloaded call goes to the queue of this node, which some worker must serve.
+
+    That is the first in the node that the call is about, or else in what encloses that node.
+    """
+    if (key := (_nearest_work, about := tuple(spec.blamed_path))) not in plan.memo:
+        works = [path for path, node in plan.walk() if isinstance(node.body, Work)]
+        inside = (
+            path for depth in range(len(about), -1, -1) for path in works if path[:depth] == about[:depth]
+        )
+        plan.memo[key] = next(inside, ())
+    found: NodePath = plan.memo[key]
+    return found
 
 
 def amend(transition: Transition, spec: TaskSpec) -> None:

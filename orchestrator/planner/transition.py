@@ -3,46 +3,37 @@
 from __future__ import annotations
 
 from collections import ChainMap, deque
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
-from ..errors import (
-    InvalidInput,
-    NodeFailed,
-    OrchestratorError,
-    StoreUnavailable,
-    UnreadableRecord,
-    known_class,
-    text_of,
-)
-from ..graph.plan import Node, NodePath, Plan, show_path
+from ..errors import OrchestratorError
+from ..graph.plan import NodePath, Plan
 from ..protocol.actions import Action, AdvanceEach
-from ..protocol.checkpoint import Head, OpenStreams, StreamTables
-from ..protocol.evaluation import Evaluator, Values
+from ..protocol.checkpoint import Head, OpenStreams, Parked, StreamTables
 from ..protocol.events import EventRecord
-from ..protocol.expressions import Chunks, Inline, Picked, Stored, ValueExpr, is_inline
+from ..protocol.expressions import ValueExpr
 from ..protocol.format import read, write
 from ..protocol.ids import TOP_SCOPE, ChildId, ScopeId, TaskId, ValueId
 from ..protocol.messages import RunSpec, Summary, TaskSpec
-from ..protocol.records import HOT_RECORDS, THREAD_VALUE, Commit, Lease, Status, TaskStart, Value
+from ..protocol.records import HOT_RECORDS, Commit, Lease, Status, TaskStart, Value
 from ..protocol.scopes import Bucket, Result, Scope
-from ..values.blobs import BlobNeeded, pack
 from ..values.codec import Tree
 from ..values.trees import digest
 from . import buckets
+from .workspace import NeedsCommit as NeedsCommit
+from .workspace import ValueReads, Workspace
 
 T = TypeVar("T")
 
 
-class PlannerReads(Values, Protocol):
+class PlannerReads(ValueReads, Protocol):
     """All that the planner may ask of the outside. What is stored is as it was when the transition began."""
 
-    def packed(self, value_id: ValueId) -> Tree:
-        """The value's tree, in which large parts stay packed in their blobs. It is only fit to be stored."""
+    deadline: float | None
+    """The seconds that each `call` has."""
 
-    def add(self, value_id: ValueId, value: Value) -> None:
-        """Make a value readable that this transition has made, and that is not stored yet."""
+    def chain(self, value_id: ValueId) -> list[tuple[str, Value]]:
+        """The value as it is stored, and then each base under it."""
 
     def sizes(self, value_ids: Sequence[ValueId]) -> list[int]:
         """About how many bytes each value takes, without reading it."""
@@ -57,12 +48,6 @@ class PlannerReads(Values, Protocol):
 
     def history(self) -> list[str]: ...
 
-    def call(self, name: str, thunk: Callable[[], T]) -> T:
-        """Run the users' code that `name` describes. Raises `TimeoutError` if it overruns its deadline."""
-
-    def resolve(self, result: Any) -> Any:
-        """Inside `call`, await what a user's function returned, if that function was async."""
-
 
 class GraphEvent(NamedTuple):
     """A graph started, ended, failed or paused, which its handlers are to be told."""
@@ -74,10 +59,6 @@ class GraphEvent(NamedTuple):
     scope: ScopeId = TOP_SCOPE
 
 
-class NeedsCommit(Exception):
-    """A preview cannot carry out this action, which needs a committed value, the state or users' code."""
-
-
 class NeedsCall(NeedsCommit):
     """A preview could carry out this action if it knew what one call of users' code gives."""
 
@@ -85,17 +66,15 @@ class NeedsCall(NeedsCommit):
         self.call = call
 
 
-class Transition:
-    preview = False
-    """Whether this is a `Preview`, which ignores the state and starts no task."""
+class Transition(Workspace):
+    reads: PlannerReads
     stopped_short = False
     """In a preview, whether it has left out something that a real transition would do."""
 
     def __init__(self, plan: Plan, lease: Lease, reads: PlannerReads, head: Head, summary: Summary) -> None:
-        self.lease, self.reads, self.head, self.summary = lease, reads, head, summary
-        self.plan = plan.using(reads.blobs)
-        self.evaluator = Evaluator(reads, self.plan)
+        self.lease, self.head, self.summary = lease, head, summary
         self.commit = Commit(lease.run.status)
+        super().__init__(plan, reads, self.commit.values, lease.token[-16:], lease.run.thread is not None)
         self.pending = deque(head.pending)
         """The actions still to carry out, in order."""
         self.left_for_next: dict[ScopeId, AdvanceEach] = {}
@@ -118,7 +97,8 @@ class Transition:
         self._records: dict[str, Any] = {}
         self._stored: dict[str, str | None] = {}
         """The text of each record that was read, or None if the store has no such record."""
-        self._ids = 0
+        self.unparked: Parked | None = None
+        """The record whose offloaded call has just ended. Its action is the first of those pending."""
 
     @classmethod
     def begin(cls, plan: Plan, lease: Lease, reads: PlannerReads) -> Transition:
@@ -139,16 +119,16 @@ class Transition:
     def run_spec(self) -> RunSpec:
         return self.head.spec
 
+    @property
+    def stream(self) -> bool:
+        return self.head.spec.stream
+
     def push(self, action: Action) -> None:
         """Add an action, to be carried out after those that are pending."""
         self.pending.append(action)
 
     def log(self, kind: str, data: Tree = None, node: str | None = None, step: int | None = None) -> None:
         self.commit.log.append(EventRecord(kind, node, step, data=data).text())
-
-    def new_id(self) -> str:
-        self._ids += 1
-        return f"{self.lease.token[-16:]}.{self._ids}"
 
     def jittered(self, seconds: float) -> float:
         """From half of `seconds` to all of it, as the delay of work that another process should pick up.
@@ -226,78 +206,6 @@ class Transition:
                     self.specs[spec.task] = spec
         found = map(self.specs.get, sorted(self.specs) if task_ids is None else task_ids)
         return [spec for spec in found if spec]
-
-    # The plan
-
-    def node(self, path: NodePath) -> Node:
-        trail = self.plan.trail(path)
-        # `deploys` lets a plan advance a run only if it has every node that the run needs.
-        assert trail, path
-        return trail[-1]
-
-    def graph(self, scope: Scope) -> Plan:
-        body = self.node(scope.path).body if scope.path else self.plan
-        assert isinstance(body, Plan), scope.path
-        return body
-
-    # Values and users' code
-
-    def put(self, tree: Tree) -> ValueExpr:
-        """An expression for a value, which is stored unless it is small."""
-        text = pack(tree, self.reads.blobs)
-        return Inline(tree) if is_inline(text) else Stored(self._store("", Value(text)))
-
-    def put_chunks(self, chunks: list[Tree]) -> ValueExpr:
-        """An expression for a whole stream."""
-        return Chunks(self._store("", Value(pack(chunks, self.reads.blobs))))
-
-    def put_state(self, tree: Tree, base: ValueId | None = None) -> ValueId:
-        """Store a version of the state: a whole tree, or a patch on `base`."""
-        value = Value(pack(tree, self.reads.blobs), base)
-        return self._store("" if self.lease.run.thread is None else THREAD_VALUE, value)
-
-    def _store(self, prefix: str, value: Value) -> ValueId:
-        return self.store_value(ValueId(prefix + self.new_id()), value)
-
-    def store_value(self, value_id: ValueId, value: Value) -> ValueId:
-        self.reads.add(value_id, value)
-        self.commit.values[value_id] = value
-        return value_id
-
-    def whole(self, expr: ValueExpr, path: NodePath) -> Tree:
-        """An expression as one value, for the node at `path`."""
-        if isinstance(expr, (Inline, Stored)) or (
-            isinstance(expr, Picked) and isinstance(expr.inner, Stored)
-        ):
-            return self.evaluator.whole(expr)
-        return self.call("A merge or concat function", path, lambda: self.evaluator.whole(expr))
-
-    def inspect(self, label: str, path: NodePath, thunk: Callable[[], T]) -> T:
-        """Like `call`, for code that only looks at values. It fetches only if it uses bytes or arrays."""
-        blobs = self.reads.blobs
-        return self.call(label, path, partial(blobs.sparing, thunk) if blobs else thunk)
-
-    def call(self, label: str, path: NodePath, thunk: Callable[[], T]) -> T:
-        """Run code that is a user's, or may call a user's. `label` names that code in an error.
-
-        The thunk must not change the transition, since it is left running if it overruns its deadline.
-        """
-        node = show_path(path) or None
-        name = f"{label} at {node!r}" if node else label
-        try:
-            return self.reads.call(name, thunk)
-        except (StoreUnavailable, UnreadableRecord, NeedsCommit, BlobNeeded):
-            raise
-        except BaseException as error:
-            # An error that extends only the root, such as `ToolError`, would lose its name on its way to the
-            # client. So it is wrapped, like any error that is not ours.
-            ours = issubclass(type(error), OrchestratorError)  # `isinstance` could run the error's own code.
-            if ours and isinstance(error, OrchestratorError) and known_class(error) is not OrchestratorError:
-                if isinstance(error, InvalidInput) and node and not error.node:
-                    error.args = (f"{name}: {text_of(error)}",)
-                error.node = error.node or node
-                raise
-            raise NodeFailed.wrap(error, name, node=node) from error
 
     def finish(self) -> None:
         """Complete the commit with every record that this transition changed."""

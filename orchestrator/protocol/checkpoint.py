@@ -56,6 +56,22 @@ class Head:
     """How many signals are in the run's mailbox."""
     dismissed: bool = False
     """A later turn of the thread was submitted with `if_busy="dismiss"`, so questions get their defaults."""
+    parked: int = 0
+    """How many `Parked` records the run has."""
+
+
+@dataclass
+class Parked:
+    """An action that waits for a worker to make an offloaded call. Stored as "parked:TASK"."""
+
+    action: Action | None = None
+    """None if it is the run's adoption by a deploy that waits."""
+    awaited: str = ""
+    """The key of that call."""
+    outcomes: dict[str, Outcome] = field(default_factory=dict)
+    """By key, those of the calls that the action has made so far."""
+    requests: list[str] = field(default_factory=list)
+    """The clients' requests that cannot be answered before the adoption."""
 
 
 @dataclass

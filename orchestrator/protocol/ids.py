@@ -29,8 +29,13 @@ TOP_SCOPE = ScopeId(ChildId(""))
 INPUT_TASK = TaskId(ChildId("/0:start"))
 """The task that a client performs by feeding the run's input stream."""
 
-ENTRY_TASK = TaskId(ChildId("/0:start/entry"))
-"""See `protocol.entry`."""
+ADOPTION_TASK = TaskId(ChildId("/!adoption"))
+"""See `planner.adoption`."""
+
+
+def offloaded_task(owner: ChildId) -> TaskId:
+    """The task that a parked action of this node, item or scope waits for."""
+    return TaskId(ChildId(f"{owner}/!"))
 
 
 def item_id(each: ScopeId, index: int | str) -> ChildId:

@@ -119,11 +119,15 @@ class InterruptRecord:
 
 
 @dataclass(frozen=True)
-class EntrySpec:
-    """The fields of `RunSpec` that `protocol.entry` needs."""
+class OffloadedCall:
+    """A call that the planner leaves to a worker, because it needs a blob. See `planner.offloading`."""
 
-    update: UpdateKind | None = None
-    follows: bool = False
+    function: str = ""
+    arguments: dict[str, Tree] = field(default_factory=dict)
+    stream: bool = False
+    """The run streams."""
+    seconds: float | None = None
+    """The coordinator's deadline for users' code."""
 
 
 @dataclass
@@ -161,8 +165,8 @@ class TaskSpec:
     trace: dict[str, str] = field(default_factory=dict)
     branch: int | None = None
     """If set, the task evaluates this branch condition of the node at `path`, and not the node."""
-    entry: EntrySpec | None = None
-    """If set, this is the run's entry task, which runs no node."""
+    offloaded: OffloadedCall | None = None
+    """If set, the task makes this call, and runs no node."""
     provisional: bool = False
     """The task was started on a stream that is not committed yet. See `planner.pipelining`."""
     must_not_wait: bool = stored_as("stranded", False)
@@ -197,6 +201,11 @@ class TaskSpec:
     labels: dict[str, str] = field(default_factory=dict)
     tick: float | None = None
     """These three are the run's `Attributes`."""
+
+    @property
+    def blamed_path(self) -> list[str]:
+        """The node that the task runs, or that its offloaded call is about."""
+        return (self.offloaded and self.offloaded.arguments["path"]) or self.path
 
     @property
     def alone(self) -> bool:

@@ -157,6 +157,19 @@ class StoredValues:
             return self._packed.get(value_id) or self._packed.setdefault(value_id, loads(value.text))
         return (known := self._get(value_id)).packed or known.tree
 
+    def chain(self, value_id: str) -> list[tuple[str, Value]]:
+        """The value as it is stored, and then each base under it."""
+        chain: list[tuple[str, Value]] = []
+        name: str | None = value_id
+        while name is not None:
+            if name not in self._raw:
+                self._raw.update(self._fetch([name], ()))
+            if name not in self._raw or len(chain) > len(self._raw):
+                raise _missing(name)
+            chain.append((name, self._raw[name]))
+            name = self._raw[name].base
+        return chain
+
     def refers(self, value_id: str) -> bool:
         return self._get(value_id).refers
 
@@ -176,7 +189,7 @@ class StoredValues:
         name: str | None = value_id
         while name is not None and name not in self._known:
             if not self.exists(name) or len(chain) > len(self._raw):
-                raise UnreadableRecord(f"The stored value {name!r} is missing. The run is damaged, or gone.")
+                raise _missing(name)
             chain.append(self._raw[name])
             name = chain[-1].base
         base = None if name is None else self._known[name]
@@ -204,3 +217,7 @@ class StoredValues:
         if self._cache:
             self._cache.keep(self._owner, value_id, known)
         return known
+
+
+def _missing(value_id: str) -> UnreadableRecord:
+    return UnreadableRecord(f"The stored value {value_id!r} is missing. The run is damaged, or gone.")

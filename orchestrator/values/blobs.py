@@ -33,7 +33,7 @@ _PACKED_MARK = f'{{"{TAG}":"{PACKED}"'
 _NAME = re.compile(rf'":blob\\*",\\*"v\\*":\\*"({NAME_PATTERN})')
 """The backslashes are for a reference inside a dict's key."""
 
-_refused = ContextVar("refused", default=False)
+_refused: ContextVar[tuple[str, ...]] = ContextVar("refused", default=())
 """A context variable, because a node's other threads may use the same blobs meanwhile."""
 
 
@@ -45,6 +45,7 @@ class Blobs(ABC):
     """One reader's and writer's access to the blobs of one tenant."""
 
     def __init__(self) -> None:
+        self.bytes_read = 0
         self._sparing = self._stood_in = self._needed = False
         self._reachable: Callable[[], Container[str]] = frozenset
 
@@ -74,26 +75,27 @@ class Blobs(ABC):
         """Store an object's bytes, and give a reference to them."""
         if (view := memoryview(data)).nbytes > limits.MAX_BLOB_BYTES:
             raise _too_large("An array or a run of bytes", view.nbytes, limits.MAX_BLOB_BYTES)
-        if _refused.get():
+        if "write" in _refused.get():
             raise BlobNeeded
         return reference(self.write(view))
 
     def fetch(self, name: str, cls: Any = None) -> Any:
         """A blob's data. Given the class that the data is decoded as, this may give a `StandIn` instead."""
-        if _refused.get():
-            raise BlobNeeded
         if self._sparing and cls is not None:
             names = self._reachable()  # Most values have no blob, so this is put off until one is met.
             self._reachable = lambda: names
             if name not in names:
                 self._stood_in = True
                 return StandIn(cls, self._need)
-        return self.read(name)
+        if "read" in _refused.get():
+            raise BlobNeeded
+        self.bytes_read += len(data := self.read(name))
+        return data
 
     @staticmethod
-    def refusing(call: Callable[[], T]) -> T:
-        """Make a call that raises `BlobNeeded` in place of fetching or writing any blob."""
-        token = _refused.set(True)
+    def refusing(call: Callable[[], T], *, writes: bool = True) -> T:
+        """Make a call that raises `BlobNeeded` in place of any fetch or, if `writes`, any write."""
+        token = _refused.set(("read", "write") if writes else ("read",))
         try:
             return call()
         finally:

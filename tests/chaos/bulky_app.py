@@ -22,7 +22,7 @@ class Kept:
 
 
 def split(given: bytes, ctx: Context) -> list[str]:
-    """The coordinator reads this list from its blob, and writes each item to another."""
+    """An offloaded call reads this list from its blob, and writes each item to another."""
     time.sleep(note(ctx))
     ctx.state.data = given
     ctx.memory.put(ctx.run_id, given)

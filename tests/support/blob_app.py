@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict, field_validator
 from support import probe
+from support.offloading_app import *  # noqa: F403 (served too)
 
 from orchestrator import END, START, Cache, Chain, Context, Each, Merge, StateGraph, Stream
 from orchestrator.engine.reads import _Fetcher
@@ -52,7 +53,6 @@ echo = Chain(Any, Any).append(same).append(same).compile(name="echo")
 doubled = Chain(np.ndarray, np.ndarray).append(lambda a: a * 2).append(same).compile(name="doubled")
 shards = Chain(list[int], int).append(Each(ones)).append(Each(same)).append(total).compile(name="shards")
 pages = Chain(list[int], list).append(Each(text)).append(Each(same)).compile(name="pages")
-counted = Chain(list, list).append(Each(lambda word: len(word), max_concurrency=7)).compile(name="counted")
 both = Chain(int, Any).append_parallel({"array": ones, "text": text}).append(same).compile(name="both")
 
 

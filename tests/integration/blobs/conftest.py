@@ -9,6 +9,7 @@ from support.backend import graphs_of
 from support.cluster import Cluster
 
 from orchestrator import Client, FileStore, MemoryStore
+from orchestrator.engine import driver
 from orchestrator.store.blobs.access import TenantBlobs
 
 collect_ignore = ["test_s3.py"]  # `make test-s3` names that file.
@@ -38,11 +39,17 @@ def blob_cluster(redis_url, probe_folder, tmp_path_factory):
         yield cluster, folder
 
 
+@pytest.fixture
+def noting_reads(monkeypatch):
+    """In this process too. As on a cluster, the planner does not have at hand what a worker has read."""
+    monkeypatch.setattr(TenantBlobs, "read", blob_app.noting_read)
+    monkeypatch.setattr(driver, "ValueCache", lambda: None)
+
+
 @pytest.fixture(params=["local", "cluster"])
-def fleet(request, tmp_path, monkeypatch, namespace):
+def fleet(request, tmp_path, noting_reads, namespace):
     """`submit` is for a tenant of the test's own, and `files` lists that tenant's blobs."""
     if request.param != "cluster":
-        monkeypatch.setattr(TenantBlobs, "read", blob_app.noting_read)
         folder, store = (
             tmp_path / "blobs",
             FileStore(tmp_path / "store") if request.param == "local" else MemoryStore(),

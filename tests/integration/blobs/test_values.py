@@ -55,12 +55,6 @@ def test_items_and_branches_join_by_reference(fleet):
     assert probe.calls() == []
 
 
-def test_a_list_that_is_itself_a_blob_is_read_once_to_split_it(fleet):
-    words = [f"{number}" * 200 for number in range(30)]
-    assert fleet.submit(app.counted, words).result(PATIENCE) == [len(word) for word in words]
-    assert probe.calls() == [READ]
-
-
 def test_a_large_input_is_validated_once_by_a_worker(fleet):
     content = b"%PDF" + bytes(9999)
     run = fleet.submit("uploaded", {"name": "a", "content": content}, run_id="r")
