@@ -42,11 +42,13 @@ from .execution.context import Context, RetryTask
 from .execution.handlers import RunInfo, add_global_handler
 from .execution.memory import AsyncMemory, Memory
 from .execution.meter import Meter
+from .execution.records import InnerEvent, NodeRecords, Records
 from .execution.resources import Resource, resource
 from .graph.chain import Chain
 from .graph.compiled import CompiledGraph
 from .graph.each import Each, Failure, Route
 from .graph.graph import Graph
+from .graph.inner_graph import InnerGraph
 from .graph.missing_part import MissingPart
 from .graph.nodes import Passthrough
 from .graph.plan import END, START
@@ -153,6 +155,8 @@ __all__ = [
     "GraphError",
     "GraphInfo",
     "IncompatibleGraph",
+    "InnerEvent",
+    "InnerGraph",
     "Interrupt",
     "Interrupted",
     "InvalidBranch",
@@ -169,12 +173,14 @@ __all__ = [
     "MissingPart",
     "NodeFailed",
     "NodeInfo",
+    "NodeRecords",
     "NotPaused",
     "OrchestratorError",
     "Passthrough",
     "ProcessInfo",
     "Progress",
     "QueueInfo",
+    "Records",
     "Replace",
     "Resource",
     "Retry",

@@ -13,6 +13,7 @@ from .errors import GraphError
 from .execution.answers import Answers
 from .execution.context import Context
 from .execution.memory import Memory, MemoryAccess
+from .execution.records import NodeRecords, reading
 from .execution.runtime import Runtime
 from .execution.waits import Asked
 from .protocol.durations import deadline_of
@@ -20,7 +21,9 @@ from .protocol.events import EventRecord
 from .protocol.expressions import Inline, ValueExpr
 from .protocol.ids import ChildId, TaskId
 from .protocol.messages import TaskSpec, WaitPoint
+from .protocol.records import Value
 from .store.memory import MemoryStore
+from .streams.routines import at_once
 from .values.codec import Codec, Tree
 
 __all__ = ["Asked", "Clock", "FakeContext", "context"]
@@ -33,6 +36,8 @@ class _FakeBackend:
         self.emitted: list[Any] = []
         self.exit_stack: ExitStack | AsyncExitStack = ExitStack()
         self._values: dict[str, Tree] = {}
+        self._records: dict[str, Value] = {}
+        self._spec = spec
         self._memory = Memory(MemoryStore(), "", lambda: MemoryAccess(codec))
 
     def wait_until_confirmed(self) -> None:
@@ -68,6 +73,17 @@ class _FakeBackend:
 
     def memory(self) -> Memory:
         return self._memory
+
+    def records(self, of_thread: bool) -> NodeRecords:
+        stored = self._records
+        read = reading(lambda ids: {name: stored[name] for name in ids if name in stored})
+        return NodeRecords(
+            of_thread,
+            read,
+            lambda encode: at_once(lambda: stored.update(encode()[1])),
+            self._codec,
+            self._spec,
+        )
 
     def load_value(self, value_id: str) -> Tree | None:
         return self._values.get(value_id)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -18,7 +18,7 @@ from ..protocol.evaluation import Evaluator
 from ..protocol.events import EventRecord, referenced
 from ..protocol.expressions import Chunks, ValueExpr, sources, value_ids
 from ..protocol.format import read
-from ..protocol.ids import ChildId, indexes_of
+from ..protocol.ids import ChildId, indexes_of, outer_task_of
 from ..protocol.messages import Request, RunSpec
 from ..protocol.records import LogEntry
 from ..protocol.summaries import ErrorInfo
@@ -138,16 +138,24 @@ def _in_order(handle: Handle, prefix: str, after: int) -> Iterator[AttemptInfo]:
     running: dict[str, int] = {}
     """By task, the id of its attempt whose end is yet to be read."""
 
+    inside: defaultdict[str, set[str]] = defaultdict(set)
+    """By task, the inner tasks that its attempt has begun. They end with that attempt at the latest."""
+
     def end(task: str, **changes: Any) -> None:
         if (number := running.pop(task, None)) is not None:
             infos[number] = replace(infos[number], **changes)
 
     for entry, record in _log(handle, after):
         task = record.task or ""
+        if record.kind in ("node_started", *_OUTCOMES):
+            for inner in inside.pop(task, ()):
+                end(inner, ended=entry.time, outcome="lost" if record.kind == "attempt_lost" else "stopped")
         if record.kind == "node_started" and f"{record.node}/".startswith(prefix):
             end(task, outcome=_PUT_OFF)
             running[task], infos[entry.seq] = entry.seq, _started(handle, entry, record)
             begun.append(entry.seq)
+            if (outer := outer_task_of(task)) != task:
+                inside[outer].add(task)
         elif record.kind in _OUTCOMES and task in running:
             end(task, ended=entry.time, **_ending(infos[running[task]], record))
         elif record.kind in _RUN_STOPS:
@@ -155,11 +163,11 @@ def _in_order(handle: Handle, prefix: str, after: int) -> Iterator[AttemptInfo]:
                 end(task, ended=entry.time, outcome="stopped")
         while begun and infos[begun[0]].outcome != "running":
             yield infos.pop(begun.popleft())
-    tasks = handle.session.store.tasks(handle.id, list(running)) if running else []
+    tasks = handle.session.store.tasks(handle.id, list(set(map(outer_task_of, running)))) if running else []
     claimed = {task.id for task in tasks if task.state == "running"}
     # An attempt that has ended since the log was read is still shown as running.
     claimed |= {record.task or "" for _, record in _log(handle, entry.seq)} if running else set()
-    for task in running.keys() - claimed:
+    for task in [task for task in running if outer_task_of(task) not in claimed]:
         end(task, outcome=_PUT_OFF)
     yield from (infos[number] for number in begun)
 
@@ -191,7 +199,7 @@ def _ending(info: AttemptInfo, record: EventRecord) -> dict[str, Any]:
     outcome, data = _OUTCOMES[record.kind], record.data or {}
     if outcome == "finished":
         values = replace(info._values, output=record.hidden)
-        return {"outcome": outcome, "cache": data.get("cache"), "_values": values}
+        return {"outcome": data.get("outcome", outcome), "cache": data.get("cache"), "_values": values}
     if outcome == "failed":
         error = ErrorInfo(data["type"], data["message"], record.node, record.hidden or "")
         return {"outcome": outcome, "error": error}
@@ -205,7 +213,9 @@ def _ending(info: AttemptInfo, record: EventRecord) -> dict[str, Any]:
 
 def _value(handle: Handle, reference: Tree) -> Any:
     if reference is None:
-        raise RunConflict("The attempt ran in stored format 1, which keeps no record of its values.")
+        raise RunConflict(
+            "The value is not kept: the attempt is of an inner graph, or ran in stored format 1."
+        )
     expr, values = referenced(reference), handle.session.values(handle.id)
     values.load(value_ids(expr))
     if not all(values.exists(each.id) for each in sources(expr) if isinstance(each, Chunks)):

@@ -11,6 +11,7 @@ from itertools import chain, islice
 from typing import Any, Literal, NamedTuple
 
 from ..errors import InvalidInput, UnknownRun, UnreadableRecord
+from ..execution.records import Records, reading
 from ..graph.lookups import ROOT_LAYER
 from ..graph.plan import Plan
 from ..protocol.attributes import Attributes, tag
@@ -159,6 +160,11 @@ class ThreadHandle:
             lambda ids, _: store.thread_values(self._space, self.id, ids), blobs=codec.blobs
         )
         return codec.decode(values.tree(version)[ROOT_LAYER], lenient=True)
+
+    def records(self) -> Records:
+        session = self.session
+        read = reading(partial(session.store.thread_values, self._space, self.id))
+        return Records(True, read, partial(session.codec, self._plan, self._space), session.spawn)
 
     def update(self, changes: Any, replace: bool, by: str | None) -> Routine[Any]:
         update: Literal["replace", "merge"] = "replace" if replace else "merge"

@@ -57,6 +57,11 @@ class GraphInfo:
     """Whether the input is the state, so that a turn of a thread may give only some of its fields."""
     _description: SkipJsonSchema[Description] = field(repr=False, compare=False, metadata={"shown": False})
 
+    @property
+    def details(self) -> dict[str, Any]:
+        """By the path of its node, the `details` of each `InnerGraph`."""
+        return dict(self._description.details or {})
+
     def check_input(self, input: Any, *, on_thread: bool = False) -> None:
         """Raise `InvalidInput` if a run would fail on this plain JSON input. The error's `path` says where.
 

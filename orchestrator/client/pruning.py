@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 
 from ..errors import InvalidInput
+from ..protocol.ids import record_id
 from ..protocol.records import THREAD_VALUE, RunRecord
 from ..protocol.summaries import stored_summary
 from ..protocol.tenants import scoped
@@ -59,6 +60,7 @@ def prune(thread: ThreadHandle, keep: int) -> Routine[int]:
         for version in _versions(store, run)
     ]
     bases, unneeded = store.thread_bases(space, thread.id), set(listed)
+    unneeded -= {name for name in listed if name.startswith(record_id("", of_thread=True))}
     while needed:
         unneeded.discard(version := needed.pop())
         if base := bases.pop(version, None):

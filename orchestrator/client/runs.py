@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Generator, Mapping
+from functools import partial
 from typing import Any, Generic, Self, TypeVar, cast
 
+from ..execution.records import Records, reading
 from ..protocol.records import Status
 from ..protocol.summaries import WEBHOOK_GRAPH, RunSummary, summarize
 from ..protocol.usage import RunUsage
@@ -41,6 +43,13 @@ class _Run(Generic[Out]):
     def thread(self) -> str | None:
         """The id of the run's thread, or None if the run is not a turn of a thread."""
         return self._handle.thread
+
+    @property
+    def records(self) -> Records:
+        """What the run's nodes have written to `ctx.records`."""
+        session, run_id = self._handle.session, self.id
+        read = reading(partial(session.store.values, run_id))
+        return Records(False, read, lambda: session.codec(self._handle.plan, run_id), session.spawn)
 
     def _deliveries(self) -> list[RunSummary]:
         return runs(self._handle.session, RunFilters(graph=WEBHOOK_GRAPH, parent=self.id), None, None)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..execution.records import Records
 from ..protocol.summaries import RunSummary
 from ..streams.routines import run_async, run_sync
 from . import pruning
@@ -22,6 +23,11 @@ class _Thread:
         """The name of the thread's graph."""
         self.tenant = handle.tenant
         """The thread's tenant, or None."""
+
+    @property
+    def records(self) -> Records:
+        """What the thread's turns have written to `ctx.thread_records`."""
+        return self._handle.records()
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.id!r} of {self.graph}>"

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import LimitExceeded, StoreUnavailable
-from ..graph.plan import EachBody, Node, Plan, Work, show_path
+from ..graph.inner_graph import InnerGraph
+from ..graph.plan import END, START, EachBody, Node, Plan, Work, show_path
 from ..logs import log
 from ..protocol.format import read, write
 from ..store.roles import Store
@@ -40,12 +41,14 @@ class Description:
     rules: Tree = None
     turn_rules: Tree = None
     """What an input is checked by, without a thread and on one. See `values.input_rules`."""
+    details: Tree = None
+    """By the path of its node, the `details` of each `InnerGraph`."""
 
 
 def describe(plan: Plan) -> Description:
     if Description not in plan.memo:
         rules = _attempted(rules_of, plan.input_type)
-        plan.memo[Description] = Description(
+        described = Description(
             nodes=[(show_path(path), _kind(node)) for path, node in plan.walk() if path[-1]],
             edges=list(_edges(plan)),
             input=_attempted(schema_of, plan.input_type, by_alias=True),
@@ -55,8 +58,35 @@ def describe(plan: Plan) -> Description:
             rules=rules,
             turn_rules=_attempted(rules_of, plan.input_type, partial=True) if plan.on_state else None,
         )
+        for path, node in plan.walk():
+            if isinstance(node.body, Work) and node.body.describe_inner_graph:
+                _add_inner(described, show_path(path), node.body.describe_inner_graph)
+        plan.memo[Description] = described
     description: Description = plan.memo[Description]
     return description
+
+
+def _add_inner(described: Description, path: str, describe_inner: Callable[[], InnerGraph]) -> None:
+    """A node that cannot describe its graph still runs, and is drawn as a plain task."""
+    try:
+        inner = describe_inner()
+    except Exception as error:
+        log.warning("a node's inner graph cannot be drawn", node=path, error=type(error).__name__)
+        return
+    graphs = {node.rpartition("/")[0] for node in inner.nodes}
+    if inner.nodes:
+        at = [name for name, _ in described.nodes].index(path)
+        added = [(f"{path}/{node}", "graph" if node in graphs else "task") for node in inner.nodes]
+        described.nodes[at : at + 1] = [(path, "graph"), *added]
+    described.edges += [
+        (f"{path}/{source}", f"{path}/{target}", kind) for source, target, kind in inner.edges
+    ]
+    described.details = {**(described.details or {}), path: to_jsonable(inner.details)}
+    ends = {edge[:2] for edge in described.edges}
+    if not described.input and (START, path) in ends:
+        described.input = to_jsonable(inner.input_schema or {})
+    if not described.output and (path, END) in ends:
+        described.output = to_jsonable(inner.output_schema or {})
 
 
 def stored_description(store: Store, graph: str) -> Description:

@@ -168,7 +168,11 @@ class Attempt:
 
     def store_now(self, values: Mapping[str, Value]) -> None:
         """Store values before returning. Raises `Stopped` if the attempt no longer counts."""
-        run_sync(self._in_turn(self._write([], values)))
+        run_sync(self.storing(values))
+
+    def storing(self, values: Mapping[str, Value], entries: Sequence[str] = ()) -> Routine[None]:
+        """Like `store_now`, as a routine, and with log entries in the same write."""
+        yield from self._in_turn(self._write(entries, values))
         self.check()
 
     def charge(self, charge: Charge) -> str | None:

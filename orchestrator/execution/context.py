@@ -26,6 +26,7 @@ from ..values.trees import classes_in, digest
 from .answers import Answers
 from .memory import Memory
 from .meter import Meter
+from .records import NodeRecords
 from .resources import Resource
 from .waits import Asked, Waits
 
@@ -95,6 +96,9 @@ class ContextBackend(Protocol):
 
     def memory(self) -> Memory:
         """The memory of the run's tenant."""
+
+    def records(self, of_thread: bool) -> NodeRecords:
+        """The records of the run, or of its thread."""
 
     def load_value(self, value_id: str) -> Tree | None:
         """The value that an attempt stored under this id, or None if there is none."""
@@ -192,6 +196,18 @@ class Context:
     def memory(self) -> Memory:
         """Values by key that outlive runs and threads. Each tenant has its own."""
         return self._backend.memory()
+
+    @property
+    def records(self) -> NodeRecords:
+        """Values by key that all tasks of this run share, and that go when the run does."""
+        return self._noted("records", self._backend.records(False))
+
+    @property
+    def thread_records(self) -> NodeRecords:
+        """Like `records`, for all turns of the run's thread. They stay until the thread is deleted."""
+        if self._spec.thread is None:
+            raise GraphError("ctx.thread_records was used in a run that has no thread.")
+        return self._noted("thread_records", self._backend.records(True))
 
     @cached_property
     def options(self) -> dict[str, Any]:

@@ -39,6 +39,7 @@ from .context import Context
 from .handlers import HandlerGroup, RunInfo, all_handlers
 from .inputs import chunks_of, logged_questions, turn_log
 from .memory import Memory, MemoryAccess
+from .records import NodeRecords, records_of
 from .resolved_node import ResolvedNode
 from .runtime import LoopCall, Runtime
 
@@ -533,6 +534,9 @@ class NodeInvocation:
             return MemoryAccess(self._codec, attempt.blobs, attempt, self._confirmation)
 
         return Memory(attempt.store, prefix_of(attempt.claim.run_id), access)
+
+    def records(self, of_thread: bool) -> NodeRecords:
+        return records_of(self._attempt, of_thread, self._codec, self._confirmation, self._counted)
 
     def load_value(self, value_id: str) -> Tree | None:
         self._attempt.check()

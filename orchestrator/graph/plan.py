@@ -17,6 +17,7 @@ from ..values.blobs import Blobs
 from ..values.codec import Codec, Tree
 from ..values.hints import class_of, is_named_tuple, reachable, show_type, with_arguments, written_fields
 from ..values.namespaces import Namespace
+from .inner_graph import InnerGraph
 from .policies import Budget, Cache, Limit, Retry
 
 START: Final = "start"
@@ -60,6 +61,7 @@ class Work:
     forms: Mapping[Form, Call]
     type_name: str
     """The function's or the object's class name, for handlers."""
+    describe_inner_graph: Callable[[], InnerGraph] | None = None
 
     def form_for(self, streaming: bool) -> Form:
         """The best of the node's forms for a run that streams, or for a run that does not."""

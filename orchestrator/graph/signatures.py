@@ -76,7 +76,8 @@ def read_work(node: Any, names: Names) -> tuple[Work, list[Signature]]:
     signatures = [read_call(method, "node", names, streams) for streams, method in methods.items()]
     signatures = signatures or [read_call(node, "node", names)]
     forms = {_FORMS[each.call.takes_stream, each.call.gives_stream]: each.call for each in signatures}
-    return Work(forms, type(node).__name__ if methods else name_of(node)), signatures
+    describe = node.describe_inner_graph if hasattr(type(node), "describe_inner_graph") else None
+    return Work(forms, type(node).__name__ if methods else name_of(node), describe), signatures
 
 
 def read_call(fn: Any, role: Role, names: Names, streams: tuple[bool, bool] | None = None) -> Signature:

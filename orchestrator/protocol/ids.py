@@ -90,3 +90,18 @@ def stream_start(stream: ValueId) -> int | None:
 def state_id(attempt_id: AttemptId, on_thread: bool) -> ValueId:
     """The id of the version of the state that an attempt leaves."""
     return ValueId(f"{THREAD_VALUE if on_thread else ''}{attempt_id}s")
+
+
+def record_id(key: str, of_thread: bool) -> ValueId:
+    """The id of the value that holds one of a run's or a thread's `Records`."""
+    return ValueId(f"{THREAD_VALUE if of_thread else ''}#{key}")
+
+
+def inner_task_id(task: TaskId, inner: str) -> str:
+    """Names, in events, a call of a node of the `InnerGraph` that a task runs."""
+    return f"{task}/#{inner}"
+
+
+def outer_task_of(task: str) -> str:
+    """The task that logged this `inner_task_id`. Any other id is returned as it is."""
+    return task.partition("/#")[0]
