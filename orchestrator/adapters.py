@@ -48,6 +48,9 @@ GRAPHS: dict[ClassName, Adapter] = {
 }
 TOOLS: dict[ClassName, Adapter] = {}
 
+PROJECT = Adapter("langgraph.project", "langgraph")
+"""Its `load_project(path)` returns the graphs that a `langgraph.json` names."""
+
 _nodes: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 

@@ -11,8 +11,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from ..adapters import PROJECT
 from ..error_text import message_of
-from ..errors import OrchestratorError
+from ..errors import GraphError, OrchestratorError
 from ..graph.compiled import CompiledGraph
 from ..graph.missing_part import MissingPart, allowing_missing_parts, missing_parts_in
 from ..graph.plan import DEFAULT_QUEUE, Plan
@@ -100,6 +101,8 @@ def queues_of(plans: Iterable[Plan]) -> list[str]:
 
 def _import(app: str) -> ModuleType:
     try:
+        if app.endswith(".json"):
+            return _import_project(Path(app))
         return _import_file(Path(app)) if app.endswith(".py") or "/" in app else _import_name(app)
     except _NotLoaded as problem:
         raise OrchestratorError(str(problem)) from None
@@ -113,6 +116,17 @@ def _import(app: str) -> ModuleType:
 
 class _NotLoaded(Exception):
     """The module could not be found, so none of its code ran."""
+
+
+def _import_project(file: Path) -> ModuleType:
+    """A stand-in for a module, whose variables are the graphs of a `langgraph.json`."""
+    module = ModuleType(file.name)
+    try:
+        graphs = PROJECT.load().load_project(file.resolve())
+    except GraphError as error:
+        raise _NotLoaded(f"{file} cannot be served. {error}") from error
+    vars(module).update({f"graphs.{name}": graph for name, graph in graphs.items()})
+    return module
 
 
 def _import_name(name: str) -> ModuleType:
