@@ -17,11 +17,15 @@ override FOLDER := $(value FOLDER)
 override QUESTION := $(value QUESTION)
 export FOLDER QUESTION
 
-.PHONY: demo test test-api test-integrations test-s3 test-live record test-lowest simulate chaos bench docs lint lint-scripts check check-deploy pins
+.PHONY: demo console test test-api test-integrations test-s3 test-live record test-lowest simulate chaos bench docs lint lint-scripts check check-deploy pins
 
 ## Answer a question on a local cluster: make demo [FOLDER=notes] [QUESTION="..."]
 demo: $(VENV)/.installed
 	@$(BIN)/python examples/demo.py $${FOLDER:+--folder "$$FOLDER"} $${QUESTION:+-- "$$QUESTION"}
+
+## Start a cluster with some runs to explore, and print the address of its web console.
+console: $(VENV)/.installed
+	@$(WITH_REDIS) $(BIN)/python examples/shop.py
 
 ## Run the tests, on a real Redis.
 test: $(VENV)/.installed-dev
@@ -99,10 +103,12 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-## Lint the pages' JavaScript. The first run downloads Biome into build/biome.
-lint-scripts:
+## Lint the pages' JavaScript, and check the console's format and types. The first run downloads the tools into build/.
+lint-scripts: build/console/.installed
 	@.ci/get-from-conda biome biome=2.4.10 build/biome
 	PATH="$$PATH:$$PWD/build/biome/bin" biome lint --error-on-warnings examples
+	PATH="$$PATH:$$PWD/build/biome/bin" biome check --error-on-warnings orchestrator/server/console
+	build/console/node_modules/.bin/tsc --project tests/console
 
 check: lint docs test
 
@@ -146,4 +152,10 @@ $(VENV)/.installed-bench: pyproject.toml constraints.txt | $(BIN)/pip
 build/api/.installed: tests/api/requirements.txt
 	$(PYTHON) -m venv --clear build/api
 	build/api/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@
+
+build/console/.installed: tests/console/package.json
+	mkdir -p build/console
+	cp $< build/console
+	npm install --prefix build/console --no-package-lock --ignore-scripts --no-audit --no-fund --loglevel=error
 	@touch $@

@@ -70,9 +70,11 @@ if TYPE_CHECKING:
     from .client.async_client import AsyncClient
     from .client.attempts import AttemptInfo
     from .client.client import Client
+    from .client.differences import FieldChange
     from .client.fleet import BlobStoreInfo, FleetStatus, ProcessInfo, QueueInfo, StrandedInfo
     from .client.graphs import EdgeInfo, GraphInfo, NodeInfo
     from .client.keys import ApiKey, ApiKeys, AsyncApiKeys
+    from .client.loads import LimitInfo
     from .client.runs import AsyncRun, Run
     from .client.schedules import AsyncScheduleHandle, ScheduleHandle
     from .client.threads import AsyncThread, Thread
@@ -102,6 +104,8 @@ else:
         **dict.fromkeys(["EdgeInfo", "GraphInfo", "NodeInfo"], ".client.graphs"),
         **dict.fromkeys(["ApiKey", "ApiKeys", "AsyncApiKeys"], ".client.keys"),
         "AttemptInfo": ".client.attempts",
+        "FieldChange": ".client.differences",
+        "LimitInfo": ".client.loads",
         "Schedule": ".protocol.schedules",
         "FileStore": ".store.file",
         "MemoryStore": ".store.memory",
@@ -149,6 +153,7 @@ __all__ = [
     "Event",
     "FailedItem",
     "Failure",
+    "FieldChange",
     "FileStore",
     "FleetStatus",
     "Graph",
@@ -164,6 +169,7 @@ __all__ = [
     "InvalidInput",
     "Limit",
     "LimitExceeded",
+    "LimitInfo",
     "MaxStepsExceeded",
     "Memory",
     "MemoryStore",

@@ -56,7 +56,8 @@ def dev(
         if flower:
             say(f"Flower:  {cluster.start_flower(flower_port)}")
         if http:
-            say(f"HTTP:    {cluster.start_server(http_port)}")
+            say(f"HTTP:    {(url := cluster.start_server(http_port))}")
+            say(f"Console: {url}/")
         if cluster.url != settings.url:
             say(f"Clients: export ORCHESTRATOR_REDIS_URL={cluster.url}")
         say("Ready. Ctrl-C stops everything.")

@@ -90,10 +90,12 @@ class LocalCluster:
         port = free_port(port)
         process = self._start("flower", "--address=127.0.0.1", f"--port={port}", "--trust-own-pages")
         self._cleanup.callback(stop, [process], 0)
-        return f"http://127.0.0.1:{port}"
+        url = f"http://127.0.0.1:{port}"
+        self._update(flower_url=self.settings.flower_url or url)
+        return url
 
     def start_server(self, port: int = 0) -> str:
-        """Start the HTTP API on loopback, on `port` if that is free. Returns its URL once it listens."""
+        """Start the HTTP API and the console on loopback, on `port` if that is free. Returns their URL."""
         port = free_port(port)
         process = self._start("serve", f"--port={port}")
         self._cleanup.callback(stop, [process], DRAIN_SECONDS)

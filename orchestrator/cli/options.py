@@ -27,6 +27,7 @@ METRICS = ("metrics_port", "metrics_address")
 WORKER = ("concurrency", "pool", "task_events", "webhook_secret")
 SERVER = (
     "cors_origins",
+    "flower_url",
     "user_allow",
     "max_body_bytes",
     "max_streams",

@@ -82,7 +82,7 @@ def serve(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")] = 8000,
 ) -> None:
-    """Serve the HTTP API. It needs no graph's code, and any number can run at once."""
+    """Serve the HTTP API and the web console. It needs no graph's code, and any number can run at once."""
     from . import serving
 
     serving.serve(settings, host, port)

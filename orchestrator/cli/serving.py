@@ -63,6 +63,7 @@ def serve(settings: Settings, host: str, port: int) -> None:
             max_tenant_streams=settings.max_tenant_streams,
             requests_per_minute=settings.requests_per_minute,
             heartbeat_seconds=settings.heartbeat_seconds,
+            flower_url=settings.flower_url,
         )
         if not client.keys.ever_created():
             log.info("there is no key yet, so only this machine is served, as an admin")

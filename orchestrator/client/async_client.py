@@ -15,12 +15,13 @@ from ..protocol.schedules import Schedule
 from ..protocol.summaries import RunSummary
 from ..protocol.usage import RunUsage
 from ..streams.routines import at_once, run_async
-from . import directory, erasing, fleet, graphs, schedules, usage
+from . import directory, erasing, fleet, graphs, loads, schedules, usage
 from .base import BaseClient
 from .directory import RunFilters, ThreadHandle
 from .fleet import FleetStatus
 from .graphs import GraphInfo
 from .keys import AsyncApiKeys
+from .loads import LimitInfo
 from .runs import AsyncRun
 from .schedules import AsyncScheduleHandle
 from .session import off_loop
@@ -149,6 +150,14 @@ class AsyncClient(BaseClient):
     async def status(self) -> FleetStatus:
         """Describe the fleet, as `Client.status` does."""
         return await off_loop(self._session, lambda: fleet.status(self._session), long=True)
+
+    async def counts(self, graph: Any = None) -> dict[str, int]:
+        """Count the runs of each status, as `Client.counts` does."""
+        return await off_loop(self._session, lambda: loads.counts(self._session, graph))
+
+    async def limits(self, *, tenant: str | None = None) -> list[LimitInfo]:
+        """List the limits with their use, as `Client.limits` does."""
+        return await off_loop(self._session, lambda: loads.limits(self._session, tenant), long=True)
 
     @property
     def keys(self) -> AsyncApiKeys:

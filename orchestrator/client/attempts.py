@@ -25,7 +25,9 @@ from ..protocol.summaries import ErrorInfo
 from ..store.tail import PAGE
 from ..streams.routines import Spawn, at_once, run_async
 from ..values.codec import Tree
+from ..values.jsonable import to_jsonable
 from ..values.masking import masked
+from .differences import FieldChange, differences
 from .directory import check_limit
 from .handle import Handle
 
@@ -50,6 +52,8 @@ class _Values:
     input: Tree
     state: Tree
     output: Tree = None
+    new_state: Tree = None
+    """None if the attempt left the state as it was."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +110,20 @@ class AttemptInfo:
         if self._values.input is not None and self._values.state is None:
             raise RunConflict("The attempt has no state: its graph has none, or it began on an open stream.")
         return self._values.read(self._values.state)
+
+    def changes(self) -> list[FieldChange]:
+        """What the attempt changed in `state()`. One that has not finished has changed nothing.
+
+        Raises `RunConflict` as `state` does.
+        """
+        before, left = self.state(), self._values.new_state
+        if left is None:
+            return []
+        return list(differences(to_jsonable(before), to_jsonable(self._values.read(left))))
+
+    async def achanges(self) -> list[FieldChange]:
+        """Like `changes`, without blocking the event loop."""
+        return await run_async(at_once(self.changes), self._values.spawn)
 
     async def astate(self) -> Any:
         """Like `state`, without blocking the event loop."""
@@ -198,7 +216,10 @@ def _started(handle: Handle, entry: LogEntry, record: EventRecord) -> AttemptInf
 def _ending(info: AttemptInfo, record: EventRecord) -> dict[str, Any]:
     outcome, data = _OUTCOMES[record.kind], record.data or {}
     if outcome == "finished":
-        values = replace(info._values, output=record.hidden)
+        made = record.hidden
+        if not isinstance(made, dict):
+            made = {"output": made, "state": made if isinstance(made, str) else None}
+        values = replace(info._values, output=made["output"], new_state=made["state"])
         return {"outcome": data.get("outcome", outcome), "cache": data.get("cache"), "_values": values}
     if outcome == "failed":
         error = ErrorInfo(data["type"], data["message"], record.node, record.hidden or "")

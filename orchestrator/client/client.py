@@ -14,12 +14,13 @@ from ..protocol.records import (
 from ..protocol.schedules import Schedule
 from ..protocol.summaries import RunSummary
 from ..protocol.usage import RunUsage
-from . import directory, erasing, fleet, graphs, schedules, usage
+from . import directory, erasing, fleet, graphs, loads, schedules, usage
 from .base import BaseClient
 from .directory import RunFilters, ThreadHandle
 from .fleet import FleetStatus
 from .graphs import GraphInfo
 from .keys import ApiKeys
+from .loads import LimitInfo
 from .runs import Run
 from .schedules import ScheduleHandle
 from .submissions import SubmitOptions, name_of
@@ -180,6 +181,14 @@ class Client(BaseClient):
     def status(self) -> FleetStatus:
         """Describe the live processes and the queues, and say what keeps work from being done."""
         return fleet.status(self._session)
+
+    def counts(self, graph: Any = None) -> dict[str, int]:
+        """Count the stored runs of each status, in all or of one graph. It reads no run."""
+        return loads.counts(self._session, graph)
+
+    def limits(self, *, tenant: str | None = None) -> list[LimitInfo]:
+        """List the graphs' limits with their use. For a `per_tenant` limit, that is the use by `tenant`."""
+        return loads.limits(self._session, tenant)
 
     @property
     def keys(self) -> ApiKeys:

@@ -99,7 +99,7 @@ def interrupts(
             with suppress(UnknownRun, UnreadableRecord):  # One bad run must not hide the others' questions.
                 run = session.record(run_id)
                 if name in (None, run.graph) and not run.status.finished:
-                    opened = open_interrupts(session, run_id, session.plan(run.graph, plan))
+                    opened = open_interrupts(session, run, session.plan(run.graph, plan))
                     ids = [each.id for each in opened]
                     yield from opened[ids.index(last_id) + 1 if last_id in ids else 0 :]
 

@@ -88,7 +88,8 @@ class Handle:
         return status
 
     def interrupts(self) -> list[Interrupt]:
-        found = [] if self.record().status.finished else open_interrupts(self.session, self.id, self.plan)
+        run = self.record()
+        found = [] if run.status.finished else open_interrupts(self.session, run, self.plan)
         if found:
             self._seen, self._answered = [each.id for each in found], False
         return found
@@ -378,13 +379,16 @@ def new_run_id() -> str:
     return secrets.token_hex(8)
 
 
-def open_interrupts(session: Session, run_id: str, plan: Plan | None) -> list[Interrupt]:
+def open_interrupts(session: Session, run: RunRecord, plan: Plan | None) -> list[Interrupt]:
     records = [
-        read(InterruptRecord, text, skip_unknown=True) for text in session.store.interrupts(run_id).values()
+        read(InterruptRecord, text, skip_unknown=True) for text in session.store.interrupts(run.id).values()
     ]
     records.sort(key=lambda record: (len(where := record.task or record.scope), where, record.node))
-    decode = partial(session.codec(plan, run_id).decode, lenient=True)
-    return [Interrupt(q.id, run_id, q.node, decode(q.info), q.deadline, q.refusal) for q in records]
+    decode = partial(session.codec(plan, run.id).decode, lenient=True)
+    return [
+        Interrupt(q.id, run.id, q.node, decode(q.info), q.deadline, q.refusal, run.graph, q.schema)
+        for q in records
+    ]
 
 
 def _encode_answer(codec: Codec, answer: Any) -> Tree:

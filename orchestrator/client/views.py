@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ..protocol.summaries import ErrorInfo
@@ -59,6 +59,10 @@ class Interrupt:
     """When the default answer applies, in seconds since the epoch."""
     refusal: str | None = None
     """Why the node refused the previous answer, if it did."""
+    graph: str | None = field(default=None, repr=False, compare=False)
+    """The name of the run's graph. It is None in an agent's `interrupt` event, as `answer_schema` is."""
+    answer_schema: dict[str, Any] | None = field(default=None, repr=False, compare=False)
+    """The JSON schema of the answer's `type`, or None if any answer will do."""
 
     @property
     def cursor(self) -> str:

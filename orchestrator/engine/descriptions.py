@@ -11,6 +11,7 @@ from typing import Any
 from ..errors import LimitExceeded, StoreUnavailable
 from ..graph.inner_graph import InnerGraph
 from ..graph.plan import END, START, EachBody, Node, Plan, Work, show_path
+from ..graph.policies import Limit
 from ..logs import log
 from ..protocol.format import read, write
 from ..store.roles import Store
@@ -43,6 +44,8 @@ class Description:
     """What an input is checked by, without a thread and on one. See `values.input_rules`."""
     details: Tree = None
     """By the path of its node, the `details` of each `InnerGraph`."""
+    limits: list[Limit] = field(default_factory=list)
+    """The limits that the graph's nodes name."""
 
 
 def describe(plan: Plan) -> Description:
@@ -56,6 +59,7 @@ def describe(plan: Plan) -> Description:
             output=_attempted(schema_of, plan.output_type, by_alias=False),
             state=plan.state_type and _attempted(schema_of, plan.state_type, by_alias=False),
             rules=rules,
+            limits=list(dict.fromkeys(limit for _, node in plan.walk() for limit in node.limits)),
             turn_rules=_attempted(rules_of, plan.input_type, partial=True) if plan.on_state else None,
         )
         for path, node in plan.walk():

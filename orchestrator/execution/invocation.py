@@ -15,7 +15,7 @@ from ..graph.lookups import chosen
 from ..graph.plan import show_path
 from ..lazy import cached_property
 from ..protocol.evaluation import Evaluator
-from ..protocol.events import EventRecord, attempt_event, reference
+from ..protocol.events import EventRecord, attempt_event, made_references
 from ..protocol.expressions import Chunks, Inline, Stored, ValueExpr, is_inline, value_ids
 from ..protocol.ids import ValueId, ancestor_of, interrupt_id, state_id
 from ..protocol.messages import Outcome
@@ -404,7 +404,7 @@ class NodeInvocation:
             self.handlers.value("on_end", self._state_tree(version) if spec.on_state else tree)
         if self._cached:
             self._save_result(self._state_tree(version) if spec.on_state else tree)
-        made = reference(spec, output, version or spec.state)
+        made = made_references(spec, output, version)
         self.entries.append(attempt_event("node_finished", spec, self._cache_note, made))
         return Outcome("done", output, version, unread_signals=self.answers.unread("signal"))
 

@@ -71,6 +71,7 @@ class Settings(BaseSettings):
         limits.HTTP_REQUESTS_PER_MINUTE, ge=1, description="How many requests a server takes from one caller."
     )
     heartbeat_seconds: float = Field(15, gt=0, description="The time between a stream's heartbeats.")
+    flower_url: str | None = Field(None, description="Where Flower is, for the console's link to it.")
     metrics_port: int | None = Field(
         None, ge=0, le=65535, description="The port for /metrics, /healthz and /readyz. Without one, none."
     )

@@ -90,6 +90,14 @@ def given_references(spec: TaskSpec) -> Tree:
     return {"input": given, "state": f"{spec.state}{spec.layer}"}
 
 
+def made_references(spec: TaskSpec, output: ValueExpr | None, version: ValueId | None) -> Tree:
+    """A `reference` to a task's output or, if it left a new `version` of the state too, a dict of both."""
+    made = reference(spec, output, version or spec.state)
+    if spec.on_state or version is None or spec.layer is None:
+        return made
+    return {"output": made, "state": f"{version}{spec.layer}"}
+
+
 def referenced(stored: Tree) -> ValueExpr:
     if isinstance(stored, str):
         version, slash, layer = stored.partition("/")

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import ipaddress
+import re
 import time
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
@@ -68,6 +69,12 @@ def checked_origins(origins: Collection[str]) -> list[str]:
     return [origin.lower() for origin in origins]
 
 
+def checked_link(url: str | None) -> str | None:
+    if url is not None and not re.fullmatch(r"https?://[^\s/@]+(/\S*)?", url):
+        raise InvalidInput("Flower's URL must begin with http:// or https://, and hold no password.")
+    return url
+
+
 class Authenticator:
     """Knows a caller by `auth`, or else by key. Until the first key, loopback is an admin."""
 
@@ -91,6 +98,16 @@ class Authenticator:
             raise Refusal(401, "Send a valid key, as the header `Authorization: Bearer KEY`.")
         self._refuse_unless_local(request)
         return Caller("local", "admin")
+
+    async def check_reach(self, request: Request) -> None:
+        """For what takes no key: until there is one, refuse whom `caller` would refuse."""
+        if self.uses_keys and not self._needs_key:
+            try:
+                self._refuse_unless_local(request)
+            except Refusal:
+                if not await self._keys.ever_created():
+                    raise
+                self._needs_key = True
 
     async def still_knows(self, request: Request, caller: Caller, seconds: float) -> bool:
         """Check an open request again. Those that have the same key share one answer for `seconds`."""

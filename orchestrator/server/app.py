@@ -18,9 +18,10 @@ from orchestrator import AsyncClient, Client, OrchestratorError
 from orchestrator import limits as defaults
 
 from . import openapi, problems
-from .access import Auth, Authenticator, checked_allowances, checked_origins
+from .access import Auth, Authenticator, checked_allowances, checked_link, checked_origins
 from .calls import Service, service_of
 from .gate import Gate, deadline
+from .pages import ConsolePages
 from .routes import data, fleet, following, runs, schedules, steering, threads
 from .streams import OpenStreams
 
@@ -50,8 +51,9 @@ def create_app(
     max_tenant_streams: int = defaults.HTTP_TENANT_STREAMS,
     requests_per_minute: int = defaults.HTTP_REQUESTS_PER_MINUTE,
     heartbeat_seconds: float = 15,
+    flower_url: str | None = None,
 ) -> App:
-    """Make the HTTP API of a client's cluster, to serve or to mount. The client stays yours to close.
+    """Make the HTTP API and the console of a cluster, to serve or to mount. The client stays yours to close.
 
     `auth` takes the place of API keys. It is a sync or async function that gets the request, without its
     body, and returns a `Caller`, or None to refuse. It is called again at each heartbeat of a stream.
@@ -70,12 +72,18 @@ def create_app(
     )
     streams = OpenStreams(max_streams, max_tenant_streams)
     app.state.service = Service(
-        client.as_async().as_json(), authenticator, streams, allowed, heartbeat_seconds
+        client.as_async().as_json(),
+        authenticator,
+        streams,
+        allowed,
+        heartbeat_seconds,
+        checked_link(flower_url),
     )
     app.add_route("/openapi.json", _describe, include_in_schema=False)
     for kind in (HTTPException, RequestValidationError, OrchestratorError, Exception):
         app.add_exception_handler(kind, problems.respond)
     app.add_middleware(Gate, authenticator, requests_per_minute, max_body_bytes)
+    app.add_middleware(ConsolePages, authenticator)
     if origins:
         app.add_middleware(
             CORSMiddleware,

@@ -145,3 +145,12 @@ class MemoryItem(BaseModel):
 class UsageTotal(BaseModel):
     key: str | None
     usage: RunUsage
+
+
+class ServerInfo(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    allowed: list[str]
+    """Which of `cancel`, `retry`, `pause`, `fork` and `state` the caller may do."""
+    flower_url: str | None
+    """Where Flower is. A tenant's caller is not told."""

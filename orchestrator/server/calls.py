@@ -36,14 +36,15 @@ class Service:
     streams: OpenStreams
     user_allow: frozenset[str]
     heartbeat_seconds: float
+    flower_url: str | None
 
 
 class Call:
     """One request. Routes reach tenants' data only through `tenant`, `run` and `summary`."""
 
     def __init__(self, request: Request, tenant: str | None = None) -> None:
-        self._request, self._service = request, service_of(request)
-        self.client, self.streams = self._service.client, self._service.streams
+        self._request, self.service = request, service_of(request)
+        self.client, self.streams = self.service.client, self.service.streams
         self.caller: Caller = request.scope[CALLER]
         self.tenant = self.caller.tenant
         """The caller's own tenant, or else the one that the request names."""
@@ -54,10 +55,13 @@ class Call:
             raise Refusal(403, f"This request can only be for the tenant {self.tenant!r}.")
         self.tenant = self.tenant if tenant is None else tenant
 
+    def may(self, *any_of: str) -> bool:
+        """Whether the caller is an admin, or a user to whom one of these is allowed."""
+        allowed = self.caller.has("user") and not self.service.user_allow.isdisjoint(any_of)
+        return allowed or self.caller.has("admin")
+
     def require(self, *any_of: str) -> None:
-        """Refuse, unless the caller is an admin, or a user to whom one of these is allowed."""
-        allowed = self.caller.has("user") and not self._service.user_allow.isdisjoint(any_of)
-        if not (allowed or self.caller.has("admin")):
+        if not self.may(*any_of):
             hint = f", or a user on a server that has --user-allow {any_of[0]:.80}" if any_of else ""
             raise Refusal(403, f"This takes an admin{hint}.")
 
@@ -95,13 +99,13 @@ class Call:
         at_rest = not live or summary.status.finished or summary.status == "paused"
         if (first := await anext(frames, None) if at_rest else b"") is None:
             return Response(status_code=204)
-        seconds = self._service.heartbeat_seconds
+        seconds = self.service.heartbeat_seconds
         return EventStream(frames, first, self.streams, self.caller.tenant, seconds, self._is_still_known)
 
     async def _is_still_known(self) -> bool:
-        seconds = self._service.heartbeat_seconds / 10
+        seconds = self.service.heartbeat_seconds / 10
         try:
-            return await self._service.authenticator.still_knows(self._request, self.caller, seconds)
+            return await self.service.authenticator.still_knows(self._request, self.caller, seconds)
         except StoreUnavailable:
             return True
         except (HTTPException, OrchestratorError):

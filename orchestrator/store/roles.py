@@ -332,6 +332,9 @@ class Fleet(StoreBase, Protocol):
         Those are the tasks that are sent and unclaimed, and those that a window holds back behind them.
         """
 
+    def limit_use(self, name: str) -> tuple[int, int]:
+        """How many tasks run under a limit, and how many starts still count against its rate."""
+
     def counts(self, graph: str | None = None) -> dict[Status, int]:
         """How many runs have each status, in all or of one graph."""
 

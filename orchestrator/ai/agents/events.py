@@ -43,6 +43,8 @@ class AgentEvent:
     """The path of the node that the event came from, or None for an event of the whole run."""
     stream: str | None = None
     """An id that the chunks of one attempt share with the `retracted` event that withdraws them."""
+    task: str | None = None
+    """The id of the task that the event came from, which tells parallel calls of one agent apart."""
 
     @property
     def agent(self) -> str:
@@ -83,7 +85,7 @@ class EventTranslator:
             self._count += 1
             path = self._path(source.node)
             translated.append(
-                AgentEvent(kind, path, data, self.usage, self._count, source.node, source.stream)
+                AgentEvent(kind, path, data, self.usage, self._count, source.node, source.stream, source.task)
             )
         return translated
 

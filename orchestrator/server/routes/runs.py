@@ -9,6 +9,7 @@ from orchestrator import (
     AttemptInfo,
     Checkpoint,
     FailedItem,
+    FieldChange,
     Interrupt,
     RunSummary,
     RunUsage,
@@ -165,6 +166,15 @@ async def get_attempt_output(call: TenantCall, id: RunId, attempt: AttemptId) ->
 async def get_attempt_state(call: TenantCall, id: RunId, attempt: AttemptId) -> Any:
     """The state that the attempt began with."""
     return {"state": await (await _attempt(call, id, attempt)).astate()}
+
+
+@route("GET /v1/runs/{id}/attempts/{attempt}/changes", "viewer", Page[FieldChange])
+async def get_attempt_changes(
+    call: TenantCall, id: RunId, attempt: AttemptId, after: AfterNumber = None, limit: Limit = 100
+) -> Any:
+    """What the attempt changed in the state."""
+    found = await (await _attempt(call, id, attempt)).achanges()
+    return page(found[(first := after or 0) :], limit, lambda _: first + limit)
 
 
 async def _with_values(call: Call, run_id: str) -> AsyncRun[Any]:

@@ -24,6 +24,13 @@ def _room(state: StoreState, limit: LimitSpec) -> int:
     )
 
 
+def use_of(state: StoreState, name: str) -> tuple[int, int]:
+    if name not in state.limits:
+        return 0, 0
+    _forget_uses(state, name)
+    return state.limits[name].running, len(state.limits[name].uses)
+
+
 def _open_offers(state: StoreState, name: str) -> int:
     offers = state.limit_state(name).offers
     for key in offers.passed(state.now):

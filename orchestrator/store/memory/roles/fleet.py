@@ -7,6 +7,7 @@ from ....protocol.records import (
     Status,
     StrandedRuns,
 )
+from ..limits import use_of
 from ..rows import MemberRow
 from .base import MemoryBase
 
@@ -46,6 +47,10 @@ class MemoryFleet(MemoryBase):
                         held_back = 0 if run.head.suspended else len(run.ready.get(queue, ()))
                         counts[queue] = counts.get(queue, 0) + sent + held_back
             return counts
+
+    def limit_use(self, name: str) -> tuple[int, int]:
+        with self._state as state:
+            return use_of(state, name)
 
     def totals(self, graph: str) -> dict[str, int]:
         with self._state as state:

@@ -56,6 +56,10 @@ class RedisFleet(RedisBase):
             by_run.update(page)
         return sum(by_run.values())
 
+    def limit_use(self, name: str) -> tuple[int, int]:
+        running, started = self._call("read_limit_use", name)
+        return running, started
+
     def totals(self, graph: str) -> dict[str, int]:
         (flat,) = self._transport.send(("HGETALL", self._keys.key("totals", graph)))
         return dict(zip(flat[::2], map(int, flat[1::2]), strict=True))

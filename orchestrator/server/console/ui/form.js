@@ -1,0 +1,256 @@
+// Makes a form from a JSON schema. What has no better control is typed as JSON, and so can the whole value be.
+
+import { act, h, newId, withText } from "../lib/dom.js";
+import { worded } from "../lib/format.js";
+import { isObject, parse, pretty } from "../lib/json.js";
+import { button, iconButton, switcher } from "./parts.js";
+
+/**
+ * `read` gives undefined for what is left empty, and throws if the text is no value.
+ * @typedef {{view: () => View, read: () => Api.Json}} Field
+ * @typedef {{self: Self, root: Api.Json, label: string, required: boolean, depth: number}} Place
+ */
+
+const MAX_DEPTH = 5;
+const MAX_ROWS = 50;
+/** @type {Record<string, string>} */
+const TYPE_NAMES = {
+  string: "Text",
+  integer: "Number",
+  number: "Number",
+  boolean: "Yes or no",
+  array: "List",
+  null: "Nothing",
+};
+
+/** For a value whose type is not known. */
+export const ANY = {
+  anyOf: [{ type: "string" }, { type: "boolean" }, { type: "number" }, { title: "Other" }, { type: "null" }],
+};
+
+/** A schema with its reference followed. @param {Api.Json} schema @param {Api.Json} root */
+export function resolved(schema, root) {
+  const { $ref, ...own } = isObject(schema) ? schema : /** @type {Api.Json} */ ({});
+  return $ref ? { ...root.$defs?.[$ref.split("/").pop()], ...own } : own;
+}
+
+/** @param {Self} self @param {Api.Json} schema @param {string} label @param {Api.Json} [initial] @returns {Field} */
+export function valueForm(self, schema, label, initial) {
+  const place = { self, root: schema, label, required: true, depth: 0 };
+  let [asJson, current, trouble] = [false, field(schema, place, initial), ""];
+  const toggle = act(self, () => {
+    try {
+      const value = current.read();
+      [asJson, trouble] = [!asJson, ""];
+      current = asJson ? jsonField({}, { ...place, label: `${label}, as JSON` }, value) : field(schema, place, value);
+    } catch (error) {
+      trouble = /** @type {Error} */ (error).message;
+    }
+  });
+  const hasFields = ["object", "array"].includes(resolved(schema, schema).type);
+  return {
+    read: () => current.read() ?? null,
+    view: () => [
+      h("div.fields", { key: asJson }, current.view()),
+      trouble && h("p.wrong", { role: "alert" }, trouble),
+      hasFields && h("div", button(asJson ? "Use the form" : "Edit as JSON", toggle, { look: "link" })),
+    ],
+  };
+}
+
+/** @param {Api.Json} given @param {Place} place @param {Api.Json} initial @returns {Field} */
+export function field(given, place, initial) {
+  const schema = resolved(given, place.root);
+  const value = initial === undefined ? schema.default : initial;
+  const options = schema.anyOf ?? schema.oneOf;
+  if (place.depth > MAX_DEPTH) return jsonField(schema, place, value);
+  if ("const" in schema) return { view: () => null, read: () => schema.const };
+  if (schema.type === "null") return { view: () => null, read: () => null };
+  if (options) return unionField(schema, options, place, value);
+  if (schema.enum || schema.type === "boolean") return choiceField(schema, place, value);
+  if (value !== undefined && !fits(schema, value)) return jsonField(schema, place, value);
+  if (["string", "integer", "number"].includes(schema.type)) return textField(schema, place, value);
+  if (schema.properties) return objectField(schema, place, value);
+  if (schema.items && !schema.prefixItems && !(value?.length > MAX_ROWS)) return listField(schema, place, value);
+  return jsonField(schema, place, value);
+}
+
+/** Whether a schema's own control could show the value without losing any of it. @param {Api.Json} schema @param {Api.Json} value */
+function fits({ type, properties }, value) {
+  if (properties) return isObject(value) && Object.keys(value).every((name) => Object.hasOwn(properties, name));
+  const own = value === null ? "null" : Array.isArray(value) ? "array" : typeof value;
+  return !type || own === (type === "integer" ? "number" : type);
+}
+
+/** @param {Api.Json} schema @param {Place} place */
+const caption = (schema, { label, required }) => [
+  h("span.field-name", label, !required && h("span.muted", " optional")),
+  schema.description && !schema.properties && h("span.field-help", schema.description),
+];
+
+/** @param {Api.Json} schema @param {Place} place @param {Api.Json} value @returns {Field} */
+export function jsonField(schema, place, value) {
+  let text = pretty(value);
+  const oninput = withText((typed) => {
+    text = typed;
+  });
+  const props = { value: text, oninput, required: place.required, spellcheck: "false", placeholder: "JSON", rows: 3 };
+  return {
+    view: () => h("label.field", caption(schema, place), h("textarea.code", { ...props, value: text })),
+    read() {
+      try {
+        return text.trim() ? parse(text) : undefined;
+      } catch (error) {
+        throw new Error(`${place.label}: this is not JSON. ${/** @type {Error} */ (error).message}`);
+      }
+    },
+  };
+}
+
+/** @param {Api.Json} schema @param {Place} place @param {Api.Json} value @returns {Field} */
+function textField(schema, place, value) {
+  const numeric = schema.type !== "string";
+  const type = numeric ? "number" : schema.writeOnly ? "password" : schema.format === "date" ? "date" : undefined;
+  let text = String(value ?? "");
+  const oninput = withText((typed) => {
+    text = typed;
+  });
+  const limits = numeric
+    ? {
+        min: schema.minimum ?? schema.exclusiveMinimum,
+        max: schema.maximum,
+        step: schema.type === "integer" ? 1 : "any",
+      }
+    : { minlength: schema.minLength, placeholder: schema.format === "date-time" ? "2030-01-31T12:00:00Z" : undefined };
+  const props = { oninput, required: place.required, autocomplete: "off", ...limits };
+  return {
+    view: () =>
+      h(
+        "label.field",
+        caption(schema, place),
+        type ? h("input", { type, ...props, value: text }) : h("textarea", { rows: 1, ...props, value: text }),
+      ),
+    read() {
+      if (!text) return !numeric && value ? "" : undefined;
+      return numeric ? (/^-?[1-9]\d*$/.test(text) ? parse(text) : Number(text)) : text;
+    },
+  };
+}
+
+/** @param {Api.Json} schema @param {Place} place @param {Api.Json} value @returns {Field} */
+function choiceField(schema, place, value) {
+  /** @type {Api.Json[]} */
+  const choices = schema.enum ?? [true, false];
+  const texts = choices.map((each) => (each === true ? "Yes" : each === false ? "No" : String(each)));
+  const [name, { required }] = [newId(), place];
+  let chosen = choices.indexOf(value);
+  const onchange = withText((index) => {
+    chosen = index ? Number(index) : -1;
+  });
+  const radios = () =>
+    texts.map((text, n) =>
+      h("label", h("input", { type: "radio", name, value: `${n}`, checked: n === chosen, required, onchange }), text),
+    );
+  const options = () => [
+    h("option", { value: "" }, "Choose…"),
+    texts.map((text, n) => h("option", { value: `${n}`, selected: n === chosen }, text)),
+  ];
+  return {
+    read: () => choices[chosen],
+    view: () =>
+      choices.length > 4
+        ? h("label.field", caption(schema, place), h("select", { required, onchange }, options()))
+        : h("fieldset.field", h("legend", caption(schema, place)), h("div.choices", radios())),
+  };
+}
+
+/** @param {Api.Json} schema @param {Place} place @param {Api.Json} value @returns {Field} */
+function objectField(schema, place, value) {
+  if (!place.required && value === undefined)
+    return unionField(schema, [{ title: "Default", const: undefined }, schema], place, value);
+  const parts = Object.entries(schema.properties).map(([name, each]) => {
+    const required = schema.required?.includes(name) ?? false;
+    const inner = { ...place, label: worded(name), required, depth: place.depth + 1 };
+    return { name, required, ...field(each, inner, value && Object.hasOwn(value, name) ? value[name] : undefined) };
+  });
+  const optional = parts.filter((part) => !part.required);
+  const folded = optional.length > 3 && optional.length < parts.length ? optional : [];
+  const views = (/** @type {typeof parts} */ some) =>
+    some.map((part) => h("div.fields", { key: part.name }, part.view()));
+  const body = () => [
+    views(parts.filter((part) => !folded.includes(part))),
+    folded.length > 0 && h("details", h("summary", `${folded.length} more fields`), h("div.fields", views(folded))),
+  ];
+  return {
+    view: () =>
+      place.depth ? h("fieldset.group", h("legend", caption(schema, place)), h("div.fields", body())) : body(),
+    read: () =>
+      Object.fromEntries(parts.map((part) => [part.name, part.read()]).filter(([, each]) => each !== undefined)),
+  };
+}
+
+/** @param {Api.Json} schema @param {Place} place @param {Api.Json[] | undefined} value @returns {Field} */
+function listField(schema, place, value) {
+  const row = (/** @type {Api.Json} */ item) => {
+    const inner = { ...place, label: "Item", required: true, depth: place.depth + 1 };
+    return { key: newId(), ...field(schema.items, inner, item) };
+  };
+  const rows = (value ?? (place.required ? [undefined] : [])).map(row);
+  const rowView = (/** @type {ReturnType<typeof row>} */ { key, view }, /** @type {number} */ n) =>
+    h(
+      "div.list-row",
+      { key },
+      view(),
+      iconButton(
+        "close",
+        `Remove item ${n + 1}`,
+        act(place.self, () => rows.splice(n, 1)),
+      ),
+    );
+  const add = act(place.self, () => rows.push(row(undefined)));
+  return {
+    view: () =>
+      h(
+        "fieldset.field",
+        h("legend", caption(schema, place)),
+        rows.map(rowView),
+        h("div", button("Add an item", add, { look: "link", shape: "plus" })),
+      ),
+    read: () => (rows.length || value || place.required ? rows.map((each) => each.read() ?? null) : undefined),
+  };
+}
+
+/** @param {Api.Json} schema @param {Api.Json[]} given @param {Place} place @param {Api.Json} value @returns {Field} */
+function unionField(schema, given, place, value) {
+  const options = given.map((each) => resolved(each, place.root));
+  const real = options.filter((each) => each.type !== "null");
+  if (real.length === 1 && ["string", "integer", "number"].includes(real[0].type)) {
+    const inner = field(
+      { description: schema.description, ...real[0] },
+      { ...place, required: false },
+      value ?? undefined,
+    );
+    return { view: inner.view, read: () => inner.read() ?? (place.required || value !== undefined ? null : undefined) };
+  }
+  const plain = options.map((each) => (each.properties || !each.type ? each.title : TYPE_NAMES[each.type]) ?? "JSON");
+  const names = plain.map((name, n) => (plain.indexOf(name) < n ? `${name} ${n + 1}` : name));
+  const inner = { ...place, required: true, depth: place.depth + 1 };
+  const fitting = options.findIndex((each) => fits(each, value) && (!each.enum || each.enum.includes(value)));
+  if (value !== undefined && fitting < 0) return jsonField(schema, place, value);
+  let chosen = value === undefined ? 0 : fitting;
+  let current = field(options[chosen], inner, value);
+  const choose = act(place.self, (/** @type {string} */ name) => {
+    chosen = names.indexOf(name);
+    current = field(options[chosen], inner, undefined);
+  });
+  return {
+    read: () => current.read(),
+    view: () =>
+      h(
+        "fieldset.field",
+        h("legend", caption(schema, place)),
+        switcher(names, names[chosen], choose),
+        h("div.union", { key: chosen }, current.view()),
+      ),
+  };
+}

@@ -1,0 +1,249 @@
+// Open interrupts, each with the form for its answer. One that is settled while it is shown says by whom.
+
+import { ApiError, get, path, post } from "../lib/api.js";
+import { act, component, h } from "../lib/dom.js";
+import { clipped, counted, moment, now, relative, worded } from "../lib/format.js";
+import { isContainer, isObject } from "../lib/json.js";
+import { readEvents, watch } from "../lib/live.js";
+import { toRun } from "../lib/router.js";
+import { may, session } from "../lib/session.js";
+import { isOver } from "../model/runs.js";
+import { sender, submitButton } from "./dialog.js";
+import { ANY, field, jsonField, resolved, valueForm } from "./form.js";
+import { icon } from "./icons.js";
+import { button, callout, complaint, loaded } from "./parts.js";
+import { Text } from "./text.js";
+import { tree } from "./value.js";
+
+const PAGE = 20;
+const TITLE_KEYS = ["question", "title", "prompt", "message"];
+
+/** @param {Api.Interrupt} question */
+const isToolApproval = ({ info, answer_schema }) =>
+  Boolean(answer_schema?.$defs?.Approval) && typeof info?.tool === "string";
+
+/** @param {Api.Interrupt} question */
+const breakpointOf = ({ info, node, answer_schema }) =>
+  !answer_schema &&
+  ["before", "after"].find((side) => typeof info?.[side] === "string" && `/${node}`.endsWith(`/${info[side]}`));
+
+/** A title, and the rest of what was asked. @param {Api.Interrupt} question @returns {[string, Api.Json]} */
+function wording(question) {
+  const { info, node } = question;
+  if (isToolApproval(question)) return [`Run the tool ${info.tool}?`, info.arguments];
+  if (breakpointOf(question)) return [`Breakpoint ${breakpointOf(question)} ${node}`, null];
+  if (typeof info === "string" && info && info.length <= 300) return [info, null];
+  const key = isObject(info) && TITLE_KEYS.find((name) => typeof info[name] === "string" && info[name].length <= 300);
+  if (!key) return [`A question from ${node}`, info];
+  const { [key]: title, ...rest } = info;
+  return [title, rest];
+}
+
+/** A small object as labelled lines, and anything else as a tree. @param {Api.Json} value @param {(name: string) => string} label */
+function particulars(value, label = worded) {
+  const plain = (/** @type {Api.Json} */ each) =>
+    typeof each === "string"
+      ? Text({ text: each, short: 1000 })
+      : typeof each === "boolean"
+        ? each
+          ? "Yes"
+          : "No"
+        : isContainer(each)
+          ? tree(each)
+          : JSON.stringify(each);
+  if (!isObject(value) || Object.keys(value).length > 20) return value !== null && h("div.particulars", plain(value));
+  const pairs = Object.entries(value).filter(([, each]) => each !== "");
+  return (
+    pairs.length > 0 &&
+    h(
+      "dl.particulars",
+      pairs.map(([name, each]) => h("div", h("dt", clipped(label(name))), h("dd", plain(each)))),
+    )
+  );
+}
+
+/** `read` gets the `value` of the button that was pressed. @typedef {{view: (busy: boolean) => View, read: (pressed: string) => Api.Json}} Answering */
+
+/** @param {Self} self @param {Api.Interrupt} question @returns {Answering} */
+function toolApproval(self, { info }) {
+  const place = { self, root: {}, depth: 0 };
+  const edited = jsonField({}, { ...place, label: "Arguments", required: true }, info.arguments);
+  const reason = field(
+    { type: "string", description: "The model is told this." },
+    { ...place, label: "Reason", required: false },
+    undefined,
+  );
+  let action = "approve";
+  const choose = (/** @type {string} */ chosen) => () => {
+    action = chosen;
+    self.redraw();
+    queueMicrotask(() =>
+      /** @type {HTMLElement | null} */ (self.element.querySelector("form textarea, form button"))?.focus(),
+    );
+  };
+  const back = button("Go back", choose("approve"));
+  return {
+    read: () => ({
+      action,
+      arguments: action === "edit" ? edited.read() : undefined,
+      reason: action === "reject" ? reason.read() : undefined,
+    }),
+    view: (busy) =>
+      ({
+        approve: h(
+          "div.answers",
+          submitButton([icon("check"), "Approve"], busy),
+          button("Edit", choose("edit"), { shape: "edit" }),
+          button("Reject", choose("reject"), { shape: "close" }),
+        ),
+        edit: [edited.view(), h("div.answers", submitButton("Run with these arguments", busy), back)],
+        reject: [
+          reason.view(),
+          h("div.answers", submitButton("Reject the call", busy, { "data-look": "danger" }), back),
+        ],
+      })[action],
+  };
+}
+
+/** @param {Self} self @param {Api.Interrupt} question @returns {Answering} */
+function answering(self, question) {
+  if (isToolApproval(question)) return toolApproval(self, question);
+  if (breakpointOf(question))
+    return { read: () => null, view: (busy) => h("div.answers", submitButton("Continue", busy)) };
+  const root = question.answer_schema ?? ANY;
+  const schema = resolved(root, root);
+  /** The first button is what Enter in a field would press, and a verdict must not be given that way. @type {(yes: string, no: string, busy: boolean) => View} */
+  const verdicts = (yes, no, busy) =>
+    h(
+      "div.answers",
+      h("button", { type: "submit", disabled: true, hidden: true }),
+      submitButton([icon("check"), yes], busy, { value: "yes" }),
+      submitButton([icon("close"), no], busy, { value: "no", "data-look": "" }),
+    );
+  if (schema.type === "boolean")
+    return { read: (pressed) => pressed === "yes", view: (busy) => verdicts("Yes", "No", busy) };
+  const verdict = ["approved", "approve"].find((name) => schema.properties?.[name]?.type === "boolean");
+  if (verdict) {
+    const { [verdict]: _, ...properties } = schema.properties;
+    const rest = field({ ...schema, properties }, { self, root, label: "Answer", required: true, depth: 0 }, undefined);
+    return {
+      read: (pressed) => ({ [verdict]: pressed === "yes", ...rest.read() }),
+      view: (busy) => [rest.view(), verdicts("Approve", "Reject", busy)],
+    };
+  }
+  const form = valueForm(self, root, "Answer");
+  return { read: form.read, view: (busy) => [form.view(), h("div.answers", submitButton("Send answer", busy))] };
+}
+
+/** How an interrupt was settled. `sent` says what became of this page's own answer, if it gave one. */
+const Outcome = component((self, /** @type {{question: Api.Interrupt, sent?: "taken" | "refused"}} */ { question }) => {
+  const outcome = watch(self, async (signal) => {
+    const query = { kind: "interrupt_answered", node: question.node, follow: false };
+    /** @type {Api.Event | undefined} */
+    let answered;
+    for await (const batch of readEvents(path`runs/${question.run_id}/events`, query, signal)) {
+      answered = batch.findLast((event) => event.data.id === question.id) ?? answered;
+    }
+    return {
+      answered,
+      run: answered ? undefined : /** @type {Api.Run} */ (await get(path`runs/${question.run_id}`, {}, signal)),
+    };
+  });
+  return ({ sent }) =>
+    loaded(outcome, ({ answered, run }) => {
+      const { by, answer = null, expired } = answered?.data ?? {};
+      const own = sent === "taken" && by === session.caller.name;
+      let text =
+        run && isOver(run)
+          ? `The run is over: it has ${run.status === "cancelled" ? "been " : ""}${run.status}.`
+          : "This question is no longer in the list.";
+      if (expired) text = "Nobody answered in time, so the default applied.";
+      else if (answered) text = own ? "Your answer is in." : `${by ?? "Someone else"} answered${sent ? " first" : ""}.`;
+      const body = [h("p.strong", text, sent === "refused" && " Your answer was not used."), particulars(answer)];
+      return callout(own ? "green" : sent ? "amber" : "grey", own ? "done" : "info", body, null, { role: "status" });
+    });
+});
+
+const Question = component(
+  (
+    self,
+    /** @type {{question: Api.Interrupt, open: boolean, linked: boolean, refresh: () => Promise<void>}} */ given,
+  ) => {
+    const { id, run_id } = given.question;
+    const [sending, form, [title, rest]] = [sender(self), answering(self, given.question), wording(given.question)];
+    /** @type {"taken" | "refused" | undefined} */
+    let sent;
+    const onsubmit = sending.submit(async (pressed) => {
+      const answers = { [id]: form.read(pressed?.value ?? "") };
+      try {
+        await post(path`runs/${run_id}/resume`, { answers });
+        sent = "taken";
+      } catch (error) {
+        if (error instanceof ApiError && error.status === 409) sent = "refused";
+        throw error;
+      } finally {
+        await given.refresh();
+        self.element.querySelector("article")?.focus({ preventScroll: true });
+      }
+    });
+    let height = 0;
+    return ({ question, open, linked }) => {
+      // In the inbox a settled question keeps its height, or a second tap could land on the next one's button.
+      height = open || !linked ? 0 : height || (self.element.querySelector("article")?.offsetHeight ?? 0);
+      const { deadline, refusal, graph, node } = question;
+      const due =
+        deadline !== null &&
+        h(
+          "span.badge",
+          { "data-tone": deadline - now() < 3600 ? "red" : "grey", title: moment(deadline) },
+          icon("clock"),
+          `Due ${relative(deadline)}`,
+        );
+      const answer = may("answer")
+        ? h("form.stack", { onsubmit }, complaint(sending.error), form.view(sending.busy))
+        : h("p.muted", "Your role cannot answer.");
+      return h(
+        "article.card.question",
+        { tabindex: -1, "aria-label": title, "data-open": open, style: { "min-height": `${height}px` } },
+        h(
+          "header.row.apart",
+          h("span.muted.cut", linked ? [graph, " · ", h("a.link", { href: toRun(run_id) }, run_id)] : node),
+          open && due,
+        ),
+        h("h2", title),
+        particulars(rest, isToolApproval(question) ? String : worded),
+        open && refusal && callout("amber", "warning", `The last answer was refused: ${clipped(refusal, 1000)}`),
+        open ? answer : Outcome({ question, sent }),
+      );
+    };
+  },
+);
+
+/** @typedef {import("../lib/live.js").Watched<Api.Page<Api.Interrupt>>} Watched */
+
+/** The most urgent come first. A later one is added at the end, so that nothing moves under a finger. */
+export const Questions = component((self, /** @type {{questions: Watched, linked?: boolean, none?: View}} */ _) => {
+  /** @type {Map<string, Api.Interrupt>} */
+  const shown = new Map();
+  let room = PAGE;
+  const keyOf = (/** @type {Api.Interrupt} */ each) => `${each.run_id}/${each.id}`;
+  const more = act(self, () => {
+    room += PAGE;
+  });
+  return ({ questions, linked = false, none }) => {
+    const urgent = (questions.data?.items ?? []).toSorted(
+      (one, other) => (one.deadline ?? 1e15) - (other.deadline ?? 1e15),
+    );
+    const open = new Map(urgent.map((each) => [keyOf(each), each]));
+    let count = [...shown.keys()].filter((key) => open.has(key)).length;
+    for (const [key, each] of open) if (shown.has(key) || count++ < room) shown.set(key, each);
+    const left = [...open.keys()].filter((key) => !shown.has(key)).length;
+    return [
+      [...shown].map(([key, question]) =>
+        Question({ key, question, linked, open: open.has(key), refresh: questions.refresh }),
+      ),
+      left > 0 && button(`Show more of ${counted(left, "other question")}`, more),
+      !open.size && none,
+    ];
+  };
+});
