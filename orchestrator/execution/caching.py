@@ -17,6 +17,7 @@ from ..store.roles import Store
 from ..values.blobs import without_suffixes
 from ..values.codec import Codec, Tree, loads
 from ..values.trees import to_bytes
+from .answers import Answers
 from .attempt import Attempt
 from .context import Context
 from .entries import put_entry
@@ -24,6 +25,54 @@ from .resolved_node import ResolvedNode
 
 CACHE = "cache"
 """A tenant's table has this name after the tenant's prefix."""
+
+
+class CacheUse:
+    """What one call of a node has to do with the cache, which is nothing if the node has no `Cache`."""
+
+    def __init__(self, attempt: Attempt, node: ResolvedNode, codec: Codec) -> None:
+        self._attempt, self._node, self._codec = attempt, node, codec
+        self._place: CachedResult | None = None
+        self.hit: list[Any] | None = None
+        self.note: dict[str, str] | None = None
+        """The data of the `node_finished` event: whether the cache had the result, or why it gets none."""
+        self.in_key = False
+        """Whether the call ended while its key was being made, before the node began."""
+
+    @property
+    def wants_result(self) -> bool:
+        return self._place is not None
+
+    def look_up(self, input: Tree, ctx: Context) -> None:
+        if self._codec.opaque:
+            self.bypass("its graph has a cloner")
+        elif self._node.cache:
+            self.in_key = True
+            place = CachedResult(self._attempt, self._node, self._codec, input, ctx)
+            self.in_key = False
+            if self.note is None:  # The key's function has not bypassed the cache.
+                self._place, self.hit, self.note = place, place.load(), {"cache": "miss"}
+
+    def take_hit(self) -> list[Any] | None:
+        if (parts := self.hit) is not None:
+            self._place, self.hit, self.note = None, None, {"cache": "hit"}
+        return parts
+
+    def bypass(self, reason: str) -> None:
+        if self._node.cache:
+            self._place, self.note = None, {"cache": "bypassed", "reason": reason}
+
+    def may_save(self, answers: Answers, ctx: Context) -> bool:
+        """For a call that has returned: whether its result depends on nothing but its key."""
+        if any(point is None or point.kind != "sleep" for point in answers.points):
+            self.bypass("it had an answer or a signal")
+        elif others := [name for name in ctx._unkeyed if name != "options"]:
+            self.bypass(f"it used ctx.{others[0]}")
+        return self.wants_result
+
+    def save(self, text: str, ctx: Context) -> None:
+        if self._place:
+            self._place.save(text, "options" in ctx._unkeyed)
 
 
 class CachedResult:

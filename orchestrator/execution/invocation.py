@@ -10,14 +10,13 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from .. import limits
-from ..errors import GraphError, LimitExceeded
+from ..errors import LimitExceeded
 from ..graph.lookups import chosen
 from ..graph.plan import show_path
-from ..lazy import cached_property
 from ..protocol.evaluation import Evaluator
 from ..protocol.events import EventRecord, attempt_event, made_references
 from ..protocol.expressions import Chunks, Inline, Stored, ValueExpr, is_inline, value_ids
-from ..protocol.ids import ValueId, ancestor_of, interrupt_id, state_id
+from ..protocol.ids import ValueId, ancestor_of, interrupt_id
 from ..protocol.messages import Outcome
 from ..protocol.records import Value
 from ..protocol.tenants import prefix_of
@@ -29,16 +28,15 @@ from ..streams.stream import Stream
 from ..values.blobs import has_packed, off_loop_for_blobs, pack, pack_json, refers
 from ..values.codec import Tree, loads
 from ..values.concat import concat
-from ..values.patches import diff
-from ..values.reuse import Copier
 from . import meter
 from .answers import Answers
 from .attempt import Attempt, Stopped
-from .caching import CachedResult
+from .caching import CacheUse
 from .context import Context
 from .handlers import HandlerGroup, RunInfo, all_handlers
 from .inputs import chunks_of, logged_questions, turn_log
 from .memory import Memory, MemoryAccess
+from .node_state import NodeState, has_blob_store
 from .records import NodeRecords, records_of
 from .resolved_node import ResolvedNode
 from .runtime import LoopCall, Runtime
@@ -47,8 +45,6 @@ T = TypeVar("T")
 
 _LAST_READ_SECONDS = 0.5
 """How long a stopped async node that reads a live stream has, before it is cancelled wherever it is."""
-
-_UNREAD: Any = object()
 
 
 class Deferred(BaseException):
@@ -90,12 +86,10 @@ class NodeInvocation:
         self.stored: dict[str, Value] = {}
         self.starved = False
         """Whether the producer of the node's input failed, so that the node's own outcome does not count."""
-        self.in_cache_key = False
-        """Whether the call ended while its cache key was being made, before the node began."""
+        self.cache = CacheUse(attempt, node, self._codec)
         self._thread_stack = _ExitStack()
         self.exit_stack: ExitStack | AsyncExitStack = self._thread_stack
-        self._state = _UNREAD
-        self._state_ahead = _UNREAD
+        self._state = NodeState(attempt, node, values, self._codec)
         self._given: Any = None
         self.answers = Answers(spec, partial(logged_questions, attempt))
         self._result: Any = None
@@ -104,17 +98,11 @@ class NodeInvocation:
         self._deferred = False
         self._is_async = False
         """Whether the node is on an event loop. Behind a plain decorator, only its result shows that."""
-        self._version: ValueId | None = None
-        """The version of the state that the node left, if it has finished and changed the state."""
         self._input: Stream[Any] | None = None
         self._texts: list[str] = []
         self._trees: list[Tree] = []
         self._chunk_head = ""
         self._bytes = 0
-        self._cached: CachedResult | None = None
-        self._hit: list[Any] | None = None
-        self._cache_note: dict[str, str] | None = None
-        """The data of the `node_finished` event: whether the cache had the result, or why it gets none."""
         self.handlers: HandlerGroup | None = None
         if node.plan and not node.branch and (handlers := all_handlers(node.handlers, runtime.handlers)):
             name = spec.path[-1] or spec.path[-2]
@@ -177,13 +165,12 @@ class NodeInvocation:
             attempt.post(outcome=Outcome("opened", log_start=attempt.log_start))
         if self.handlers and call.gives_stream:
             self.handlers.open("on_end_stream")
-        if (parts := self._hit) is not None:
-            self._cached, self._hit, self._cache_note = None, None, {"cache": "hit"}
+        if (parts := self.cache.take_hit()) is not None:
             return self._on_thread(lambda: iter(parts) if call.gives_stream else parts[0])
         start = partial(call.fn, argument, ctx=self._ctx) if call.takes_ctx else partial(call.fn, argument)
         if not call.is_async:
             return self._on_thread(start)
-        self._fetch_state_ahead()
+        self._state.fetch_ahead()
         self._on_loop = self._start_on_loop(start)
         return None
 
@@ -264,7 +251,7 @@ class NodeInvocation:
         if node.call.takes_stream and handlers:
             handlers.open("on_start_stream")
         if node.call.takes_stream and spec.stream and not spec.on_state:
-            self._bypass_cache("its input is a stream")
+            self.cache.bypass("its input is a stream")
             self._defer_if_missed()  # A deploy has changed the node since the task was planned.
             self._input = stream_of(self._input_chunks(spec.input), background.soon).map(self._admit)
             return self._input
@@ -272,18 +259,11 @@ class NodeInvocation:
         needs_state = spec.on_state or (node.reads_state_on_loop and not spec.provisional)
         self._values.load([*value_ids(spec.input), *([spec.state] if needs_state and spec.state else [])])
         if spec.on_state:
-            tree, value = self._state_tree(), self._ctx.state
+            tree, value = self._state.tree(), self._ctx.state
         else:
             tree = Evaluator(self._values, self._plan).whole(spec.input)
             value = self._checked(tree)
-        if self._codec.opaque:
-            self._bypass_cache("its graph has a cloner")
-        elif node.cache:
-            self.in_cache_key = True
-            cached = CachedResult(self._attempt, node, self._codec, tree, self._ctx)
-            self.in_cache_key = False
-            if self._cache_note is None:  # The key's function has not bypassed the cache.
-                self._cached, self._hit, self._cache_note = cached, cached.load(), {"cache": "miss"}
+        self.cache.look_up(tree, self._ctx)
         self._defer_if_missed()
         if handlers and node.call.takes_stream:
             handlers.chunk("on_start_stream", tree)
@@ -293,7 +273,7 @@ class NodeInvocation:
         return Stream([value]) if node.call.takes_stream else value
 
     def _defer_if_missed(self) -> None:
-        if self._attempt.spec.only_looks_up and self._hit is None:
+        if self._attempt.spec.only_looks_up and self.cache.hit is None:
             self.handlers = None  # The node has not begun.
             raise Deferred
 
@@ -303,20 +283,19 @@ class NodeInvocation:
         starve = partial(setattr, self, "starved", True)
         try:
             chunks = chunks_of(expr, attempt, self._values, self._plan, starve)
-            yield from self._decoding_ahead(chunks) if self._is_async and self._has_blob_store() else chunks
+            yield from (
+                self._decoding_ahead(chunks) if self._is_async and has_blob_store(self._codec) else chunks
+            )
             if self.handlers:
                 self.handlers.end("on_start_stream")
             # An async node cannot wait inside `ctx.state` and the like, so it waits here in case.
             if self._is_async and node.call.takes_ctx:
                 yield from attempt.confirmation()
-                self._fetch_state_ahead()
+                self._state.fetch_ahead()
         except Stopped:
             if self._is_async:
                 raise asyncio.CancelledError from None
             raise
-
-    def _has_blob_store(self) -> bool:
-        return (blobs := self._codec.blobs) is not None and blobs.threshold() is not None
 
     def _decoding_ahead(self, chunks: Routine[None]) -> Routine[None]:
         """Decode each chunk that has a blob as the node asks for it. A routine runs off the event loop."""
@@ -326,18 +305,6 @@ class NodeInvocation:
                     yield from ([_Decoded(self._admit(tree))] for tree in step)
                 else:
                     yield step
-
-    def _fetch_state_ahead(self) -> None:
-        """`ctx.state` cannot be awaited, so a state that has blobs is decoded before an async node asks."""
-        spec, node = self._attempt.spec, self._node
-        if spec.state is None or spec.layer is None or spec.provisional or not node.call.takes_ctx:
-            return
-        unread = self._state is _UNREAD and self._state_ahead is _UNREAD
-        wanted = (
-            unread and self._has_blob_store() and (node.reads_state_on_loop or _names_state(node.call.fn))
-        )
-        if wanted and self._values.refers(spec.state):
-            self._state_ahead = self._copier.decode(self._state_tree())
 
     def _admit(self, tree: Tree) -> Any:
         if type(tree) is _Decoded:
@@ -366,7 +333,7 @@ class NodeInvocation:
             self._ctx.state = chunk
         elif not spec.logs_chunks:
             self._trees.append(tree)
-        if self._cached or (spec.logs_chunks and not spec.on_state):
+        if self.cache.wants_result or (spec.logs_chunks and not spec.on_state):
             self._texts.append(text)
         if spec.logs_chunks:
             self._chunk_head = self._chunk_head or attempt_event("chunk", spec, 0).removesuffix("0]")
@@ -398,33 +365,25 @@ class NodeInvocation:
             if node.call.gives_stream:
                 result = concat([codec.decode(chunk) for chunk in self._trees])
             output = self._output(tree := codec.encode(result, node.output_type))
-        version = self._version = self._changed_state()
-        self._state = _UNREAD  # The next task can reuse the state's objects once nothing refers to them.
+        self.stored |= self._state.finish()
+        version = self._state.version
         if self.handlers and not node.call.gives_stream:
-            self.handlers.value("on_end", self._state_tree(version) if spec.on_state else tree)
-        if self._cached:
-            self._save_result(self._state_tree(version) if spec.on_state else tree)
+            self.handlers.value("on_end", self._state.tree(version) if spec.on_state else tree)
+        if self.cache.wants_result:
+            self._save_result(self._state.tree(version) if spec.on_state else tree)
         made = made_references(spec, output, version)
-        self.entries.append(attempt_event("node_finished", spec, self._cache_note, made))
+        self.entries.append(attempt_event("node_finished", spec, self.cache.note, made))
         return Outcome("done", output, version, unread_signals=self.answers.unread("signal"))
 
     def _chunks_text(self) -> str:
         return pack_json(f"[{','.join(self._texts)}]".encode(), self._codec.blobs)
 
     def _save_result(self, tree: Tree) -> None:
-        if any(point is None or point.kind != "sleep" for point in self.answers.points):
-            self._bypass_cache("it had an answer or a signal")
-        elif others := [name for name in self._ctx._unkeyed if name != "options"]:
-            self._bypass_cache(f"it used ctx.{others[0]}")
-        if self._cached and not self.stopped:  # A node that saw `ctx.cancelled` may have given up halfway.
+        # A node that saw `ctx.cancelled` may have given up halfway.
+        if self.cache.may_save(self.answers, self._ctx) and not self.stopped:
             # A generator of a StateGraph may also change the state after its last chunk.
             whole = not self._node.call.gives_stream or self._attempt.spec.on_state
-            text = f"[{pack(tree, self._codec.blobs)}]" if whole else self._chunks_text()
-            self._cached.save(text, "options" in self._ctx._unkeyed)
-
-    def _bypass_cache(self, reason: str) -> None:
-        if self._node.cache:
-            self._cached, self._cache_note = None, {"cache": "bypassed", "reason": reason}
+            self.cache.save(f"[{pack(tree, self._codec.blobs)}]" if whole else self._chunks_text(), self._ctx)
 
     def _output(self, tree: Tree) -> ValueExpr:
         spec, text = self._attempt.spec, pack(tree, self._codec.blobs)
@@ -441,22 +400,6 @@ class NodeInvocation:
         assert attempt_id
         self.stored[attempt_id] = output
         return attempt_id
-
-    def _changed_state(self) -> ValueId | None:
-        spec, state = self._attempt.spec, self._state
-        if state is _UNREAD or spec.state is None:
-            return None
-        if type(state) is not self._node.state_type:
-            self._codec.check(state, self._node.state_type)
-        old = self._values.tree(spec.state)
-        new = {**old, spec.layer: self._copier.encode(state, self._node.state_type)}
-        if not (patch := diff(old, new)):
-            return None
-        assert spec.attempt_id
-        version = state_id(spec.attempt_id, spec.thread is not None)
-        self.stored[version] = Value(pack(patch, self._codec.blobs), spec.state)
-        self._values.made(version, self.stored[version], patch)
-        return version
 
     # What the context asks for
 
@@ -480,49 +423,36 @@ class NodeInvocation:
             raise Deferred
 
     def own_objects(self) -> list[object]:
-        return [self._given, self._state]
+        return [self._given, self._state.value]
 
     def evaluate(self, expr: ValueExpr) -> Tree:
         return Evaluator(self._values, self._plan).whole(expr)
 
     def get_state(self) -> Any:
-        if self._state is _UNREAD:
-            self._state = self._read_state(self._version)
-        return self._state
+        if not self._state.is_read:
+            self._note_state_use()
+        return self._state.get()
 
     def set_state(self, state: Any) -> None:
         self.get_state()  # Replacing the state has the same conditions as reading it.
-        self._state = state
+        self._state.value = state
 
     def copy_state(self) -> Any:
-        return self._read_state()
+        self._note_state_use()
+        return self._state.copy()
 
-    @cached_property
-    def _copier(self) -> Copier:
-        return self._values.copier(self._codec)
-
-    def _read_state(self, version: ValueId | None = None) -> Any:
-        attempt = self._attempt
-        if attempt.spec.layer is None:
-            raise GraphError("ctx.state was used in a graph that has none. Pass state= to its builder.")
-        self._node.reads_state_on_loop |= self._is_async
-        if not attempt.spec.on_state:
-            self._bypass_cache("it used ctx.state")
-        state, self._state_ahead = self._state_ahead, _UNREAD
-        if state is _UNREAD or version:
-            state = self._copier.decode(self._state_tree(version))
-        return self._node.cloner(state) if self._node.cloner else state
-
-    def _state_tree(self, version: str | None = None) -> Tree:
-        spec = self._attempt.spec
-        return self._values.tree(version or spec.state or "")[spec.layer]
+    def _note_state_use(self) -> None:
+        if (spec := self._attempt.spec).layer is not None:
+            self._node.reads_state_on_loop |= self._is_async
+            if not spec.on_state:
+                self.cache.bypass("it used ctx.state")
 
     def emit(self, tree: Tree) -> None:
         if not self.stopped:
             self._attempt.post(self._counted(attempt_event("progress", self._attempt.spec, tree)))
 
     def turn_log(self, run_id: str) -> Iterator[EventRecord]:
-        self._bypass_cache("it read another turn")
+        self.cache.bypass("it read another turn")
         plan = self._node.plan
         return turn_log(self._attempt, plan.name if plan else None, run_id)
 
@@ -530,7 +460,7 @@ class NodeInvocation:
         attempt = self._attempt
 
         def access() -> MemoryAccess:
-            self._bypass_cache("it used ctx.memory")
+            self.cache.bypass("it used ctx.memory")
             return MemoryAccess(self._codec, attempt.blobs, attempt, self._confirmation)
 
         return Memory(attempt.store, prefix_of(attempt.claim.run_id), access)
@@ -544,12 +474,6 @@ class NodeInvocation:
 
     def store_value(self, value_id: str, tree: Tree) -> None:
         self._attempt.store_now({value_id: Value(pack(tree, self._codec.blobs))})
-
-
-def _names_state(fn: Any) -> bool:
-    """Whether a function's code, or that of one inside it, has an attribute `state`."""
-    code = getattr(inspect.unwrap(fn), "__code__", fn)
-    return inspect.iscode(code) and ("state" in code.co_names or any(map(_names_state, code.co_consts)))
 
 
 def _only_async(chunks: Any) -> bool:

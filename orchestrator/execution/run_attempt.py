@@ -102,7 +102,7 @@ def _outcome_and_failure(
     try:
         return _outcome(invocation, node), None
     except BaseException as error:
-        if invocation.in_cache_key:
+        if invocation.cache.in_key:
             node = replace(node, label=f"The cache key of {show_path(attempt.spec.path)!r}")
         try:
             return _failed(attempt, node, error)
