@@ -12,7 +12,7 @@ from typing import Any
 from pydantic.json_schema import SkipJsonSchema
 
 from ..engine.descriptions import describe, stored_description
-from ..errors import ConcatError, IncompatibleGraph, InvalidInput, MergeConflict, RunConflict
+from ..errors import ConcatError, IncompatibleGraph, MergeConflict, RunConflict
 from ..protocol.checkpoint import Head
 from ..protocol.evaluation import Evaluator
 from ..protocol.events import EventRecord, referenced
@@ -28,7 +28,8 @@ from ..values.codec import Tree
 from ..values.jsonable import to_jsonable
 from ..values.masking import masked
 from .differences import FieldChange, differences
-from .directory import check_limit
+from .directory import check_after, check_limit
+from .following import STOP_KINDS
 from .handle import Handle
 
 _PUT_OFF = "put off"
@@ -40,7 +41,6 @@ _OUTCOMES = {
     "interrupt_opened": "asked",
     "wait_started": "waited",
 }
-_RUN_STOPS = ("run_paused", "run_succeeded", "run_failed", "run_cancelled")
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,8 +142,7 @@ def attempts(
     handle: Handle, node: str | None, failed: bool, after: int | None, limit: int | None
 ) -> list[AttemptInfo]:
     check_limit(limit)
-    if after is not None and (type(after) is not int or after < 0):
-        raise InvalidInput(f"after= takes the `id` of an attempt, not {after!r:.80}.")
+    check_after(after, "the `id` of an attempt")
     length = handle.record().log_length
     found = _in_order(handle, "" if node is None else f"{node}/", min(after or 0, length))
     return list(islice((each for each in found if not failed or each.outcome in ("failed", "lost")), limit))
@@ -176,7 +175,7 @@ def _in_order(handle: Handle, prefix: str, after: int) -> Iterator[AttemptInfo]:
                 inside[outer].add(task)
         elif record.kind in _OUTCOMES and task in running:
             end(task, ended=entry.time, **_ending(infos[running[task]], record))
-        elif record.kind in _RUN_STOPS:
+        elif record.kind in STOP_KINDS:
             for task in list(running):
                 end(task, ended=entry.time, outcome="stopped")
         while begun and infos[begun[0]].outcome != "running":

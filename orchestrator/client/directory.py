@@ -120,6 +120,11 @@ def check_limit(limit: int | None) -> None:
         raise InvalidInput(f"limit must be a whole number, 0 or more, or None for all, not {limit!r:.80}.")
 
 
+def check_after(after: int | None, what: str) -> None:
+    if after is not None and (type(after) is not int or after < 0):
+        raise InvalidInput(f"after= takes {what}, not {after!r:.80}.")
+
+
 def checked_cursor(after: str | None) -> str:
     if not isinstance(after, str | None):
         raise InvalidInput(f"after= takes a text, not {after!r:.80}.")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from functools import cache
 
-from ..errors import InvalidInput
 from ..graph.plan import show_path
 from ..protocol.expressions import Inline, Stored, value_ids
 from ..protocol.format import read
@@ -13,15 +12,14 @@ from ..protocol.scopes import FailureRecord, failure_name
 from ..protocol.summaries import ErrorInfo, stored_summary
 from ..values.blobs import opened, unpacked
 from ..values.codec import Tree
-from .directory import PAGE, check_limit
+from .directory import PAGE, check_after, check_limit
 from .handle import Handle
 from .views import FailedItem
 
 
 def failures(handle: Handle, limit: int | None, after: int | None) -> list[FailedItem]:
     check_limit(limit)
-    if after is not None and (type(after) is not int or after < 0):
-        raise InvalidInput(f"after= takes the `number` of a failure, not {after!r:.80}.")
+    check_after(after, "the `number` of a failure")
     counts, session = stored_summary(handle.record()).items, handle.session
     values, codec = session.values(handle.id), session.codec(handle.plan, handle.id)
 
