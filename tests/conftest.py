@@ -1,6 +1,7 @@
 import uuid
 
 import pytest
+from support import probe
 from support.redis_server import RedisServer
 
 collect_ignore = ["live", "integrations"]  # `make test-live` and `make test-integrations` name these.
@@ -16,3 +17,17 @@ def redis_url():
 @pytest.fixture
 def namespace():
     return f"test-{uuid.uuid4().hex[:8]}"
+
+
+@pytest.fixture(scope="session")
+def probe_folder(tmp_path_factory):
+    """A cluster that several tests share must start after this."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(probe.VARIABLE, str(tmp_path_factory.mktemp("probe")))
+        yield
+
+
+@pytest.fixture
+def fresh_probe(probe_folder):
+    with probe.fresh():
+        yield

@@ -5,7 +5,6 @@ from contextlib import contextmanager, suppress
 from functools import cache
 
 import pytest
-from support import probe
 from support.backend import SINGLE, UNSERVED, Backend, graphs_of
 from support.cluster import TESTS, Cluster
 from support.receiver import SECRET, receiving
@@ -17,17 +16,9 @@ SLOTS = 8
 BACKENDS = ["local", "cluster"]
 
 
-@pytest.fixture(scope="session")
-def probe_folder(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv(probe.VARIABLE, str(tmp_path_factory.mktemp("probe")))
-        yield
-
-
 @pytest.fixture(autouse=True)
-def fresh_probe(probe_folder):
-    with probe.fresh():
-        yield
+def probing(fresh_probe):
+    """Any test in this folder may use the probe."""
 
 
 @pytest.fixture(scope="session")

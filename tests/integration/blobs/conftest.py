@@ -4,7 +4,7 @@ from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
-from support import blob_app, probe
+from support import blob_app
 from support.backend import graphs_of
 from support.cluster import Cluster
 
@@ -15,17 +15,9 @@ from orchestrator.store.blobs.access import TenantBlobs
 collect_ignore = ["test_s3.py"]  # `make test-s3` names that file.
 
 
-@pytest.fixture(scope="package")
-def probe_folder(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv(probe.VARIABLE, str(tmp_path_factory.mktemp("probe")))
-        yield
-
-
 @pytest.fixture(autouse=True)
-def fresh_probe(probe_folder):
-    with probe.fresh():
-        yield
+def probing(fresh_probe):
+    """Any test in this folder may use the probe."""
 
 
 @pytest.fixture(scope="package")
