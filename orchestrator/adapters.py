@@ -38,15 +38,20 @@ class Adapter(NamedTuple):
             return import_module(f"{__package__}.integrations.{self.module}")
         except ImportError as error:
             raise GraphError(
-                f"it needs the extra {self.extra!r} ({error}). "
+                f"This object needs the extra {self.extra!r} ({error}). "
                 f"Install it: pip install 'pregel-orchestrator[{self.extra}]'"
             ) from error
 
 
 GRAPHS: dict[ClassName, Adapter] = {
     ("langgraph", "PregelProtocol"): Adapter("langgraph", "langgraph"),
+    ("pydantic_ai", "AbstractAgent"): Adapter("pydantic_ai", "pydantic-ai"),
 }
-TOOLS: dict[ClassName, Adapter] = {}
+TOOLS: dict[ClassName, Adapter] = {
+    ("langchain_core", "BaseTool"): Adapter("langchain_tools", "langchain"),
+    ("pydantic_ai", "Tool"): Adapter("pydantic_ai", "pydantic-ai"),
+    ("pydantic_ai", "AbstractToolset"): Adapter("pydantic_ai", "pydantic-ai"),
+}
 
 PROJECT = Adapter("langgraph.project", "langgraph")
 """Its `load_project(path)` returns the graphs that a `langgraph.json` names."""
@@ -68,8 +73,13 @@ def adapted_node(value: Any) -> Any:
     """The node that stands for another framework's agent or graph. Any other value is returned as it is."""
     if (adapter := adapter_of(value, GRAPHS)) is None:
         return value
-    _nodes[id(value)] = value
+    note_node(value)
     return adapter.load().as_node(value)
+
+
+def note_node(value: Any) -> None:
+    """Note that `value` is a part of one of our graphs."""
+    _nodes[id(value)] = value
 
 
 def is_node(value: Any) -> bool:

@@ -73,14 +73,16 @@ class EditRemarks:
             return result
         except ToolError as error:
             if call.extra.pop("edited", False):
-                error.args = (f"{error}{_remark(call)}",)
+                error.args = (f"{error}{edit_remark(call.arguments)}",)
             raise
 
     def after_tool(self, call: ToolCall, result: ToolResult, ctx: Context) -> ToolResult | None:
         """Add the edited arguments to the result, since the conversation shows only the model's own."""
         if not call.extra.pop("edited", False) or "direct" in call.extra:
             return None
-        return result.model_copy(update={"content": [*result.content, Text(text=_remark(call))]})
+        return result.model_copy(
+            update={"content": [*result.content, Text(text=edit_remark(call.arguments))]}
+        )
 
 
 class ToolApproval(EditRemarks):
@@ -184,17 +186,9 @@ def _decide(
 ) -> ToolCall | ToolResult | None:
     """Apply the answer to the question `answered`, or else ask about the call. Returns as `before_tool`."""
     question = answered or _question(call)
-    answer = ctx.interrupt(
-        question,
-        key=_KEY,
-        type=Approval | bool | Literal["approve", "reject"],
-        timeout=timeout,
-        default=Approval.reject("Nobody answered in time."),
-    )
-    if not isinstance(answer, Approval):
-        answer = Approval.approve() if answer in (True, "approve") else Approval.reject()
+    answer = ask_approval(question, ctx, _KEY, timeout)
     if answer.action == "reject":
-        return ToolResult.error(f"The user rejected this call, and it did not run. {answer.reason}".strip())
+        return ToolResult.error(rejection(answer))
     call.extra.pop("restored", None)
     edited, as_shown = answer.action == "edit", question["arguments"] == call.parse_arguments()
     if as_shown and not edited:
@@ -207,8 +201,28 @@ def _decide(
     return call.model_copy(update={"arguments": arguments, "extra": {**call.extra, **marks}})
 
 
-def _remark(call: ToolCall) -> str:
-    return f"\n(The user changed the arguments to {call.arguments}.)"
+def ask_approval(question: dict[str, Any], ctx: Context, key: str, timeout: float | None) -> Approval:
+    """Interrupt the run with a question about a call. No answer within `timeout` rejects the call."""
+    answer = ctx.interrupt(
+        question,
+        key=key,
+        type=Approval | bool | Literal["approve", "reject"],
+        timeout=timeout,
+        default=Approval.reject("Nobody answered in time."),
+    )
+    if isinstance(answer, Approval):
+        return answer
+    return Approval.approve() if answer in (True, "approve") else Approval.reject()
+
+
+def rejection(answer: Approval) -> str:
+    """What the model is told about a call that was rejected."""
+    return f"The user rejected this call, and it did not run. {answer.reason}".strip()
+
+
+def edit_remark(arguments: str) -> str:
+    """What is added to the result of a call that was edited."""
+    return f"\n(The user changed the arguments to {arguments}.)"
 
 
 def _name(given: Any) -> str:

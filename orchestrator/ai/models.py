@@ -23,7 +23,7 @@ from .messages import Message, as_messages
 from .metering import MeteredRequest
 from .routines import Either, Relay, Routine, aitems, is_mirrored, items, listed, mirrored
 from .shortening import with_notes
-from .tools import Tool, ToolSpec, allowed_names, tool
+from .tools import ToolSpec, allowed_names, tools_of
 from .unlisted import is_marker, wait_if_unlisted, with_markers
 
 T = TypeVar("T")
@@ -313,7 +313,7 @@ def _overlay(base: Mapping[str, Any], changes: Mapping[str, Any]) -> ModelOption
     if (tools := changes.get("tools")) is not None:
         # An agent gives specs, and has had its tools checked when it was made.
         tools = tools if tools and all(isinstance(each, ToolSpec) for each in tools) else with_markers(tools)
-        options["tools"] = [each if is_marker(each) else _spec(each) for each in tools]
+        options["tools"] = [spec for each in tools for spec in ([each] if is_marker(each) else _specs(each))]
     if not set(accepted := changes.get("accepted_media") or ()) <= set(get_args(MediaKind)):
         raise ValueError(
             f"accepted_media takes a list of {', '.join(get_args(MediaKind))}, not {accepted!r}."
@@ -323,7 +323,7 @@ def _overlay(base: Mapping[str, Any], changes: Mapping[str, Any]) -> ModelOption
     return cast(ModelOptions, {name: value for name, value in options.items() if value is not None})
 
 
-def _spec(given: Any) -> ToolSpec:
+def _specs(given: Any) -> list[ToolSpec]:
     if isinstance(given, ToolSpec | Mapping):
-        return ToolSpec.model_validate(given)
-    return (given if isinstance(given, Tool) else tool(given)).spec
+        return [ToolSpec.model_validate(given)]
+    return [each.spec for each in tools_of(given)]

@@ -14,7 +14,7 @@ from typing import Any, TypedDict, Unpack, overload
 from pydantic import BaseModel, Field, PydanticUserError, ValidationError
 
 from orchestrator import Context, GraphError, Limit, Retry, Stream, register_type
-from orchestrator.adapters import TOOLS, adapter_of
+from orchestrator.adapters import GRAPHS, TOOLS, adapter_of
 from orchestrator.callables import name_of, unwrapped, wraps_async
 
 from .awaiting import as_async
@@ -77,6 +77,8 @@ class Tool:
     """A graph or any other node that gets what the function returned. Its output is the tool's result."""
     annotations: Mapping[str, Any] = field(default_factory=dict, repr=False)
     """What an MCP server says about the tool, such as `destructiveHint`. The model is not told."""
+    returns_directly: bool = False
+    """Whether an agent takes the tool's result as its answer, as if `return_directly` named the tool."""
 
     def __post_init__(self) -> None:
         if not TOOL_NAME.fullmatch(self.name):
@@ -144,7 +146,7 @@ def tool(fn: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]
     return functools.partial(_infer, options, names) if fn is None else _infer(options, names, fn)
 
 
-def as_tools(given: Sequence[Tool | Callable[..., Any]]) -> list[Tool]:
+def as_tools(given: Sequence[object]) -> list[Tool]:
     """Make tools of the plain functions and other frameworks' tools in `given`.
 
     Raises `GraphError` if two tools have the same name.
@@ -152,13 +154,14 @@ def as_tools(given: Sequence[Tool | Callable[..., Any]]) -> list[Tool]:
     if not isinstance(given, Iterable) or isinstance(given, str):
         raise GraphError(f"Tools go in a list, and this is a {type(given).__name__}.")
     tools = with_markers(given)
-    tools[:] = [made for each in tools for made in _tools_of(each)]
+    tools[:] = [made for each in tools for made in tools_of(each)]
     if twice := repeated([each.name for each in tools]):
         raise GraphError(f"Two tools are named {twice!r}. Rename one: tool.with_options(name=...).")
     return tools
 
 
-def _tools_of(given: Any) -> list[Tool]:
+def tools_of(given: Any) -> list[Tool]:
+    """The tool for one item of a list of tools. Another framework's toolset may give several."""
     if adapter := adapter_of(given, TOOLS):
         return list(adapter.load().as_tools(given))
     return [given if isinstance(given, Tool) else tool(given)]
@@ -197,6 +200,15 @@ def _infer(options: ToolOptions, names: Mapping[str, Any], fn: Callable[..., Any
     """Build a tool from a function. `names` are the caller's locals, which annotations may refer to."""
     if isinstance(fn, Tool):
         return fn.with_options(**options)
+    if adapter_of(fn, TOOLS):
+        if len(made := tools_of(fn)) != 1:
+            raise GraphError(f"This {type(fn).__name__} has {len(made)} tools. Pass one of them.")
+        return made[0].with_options(**options)
+    if adapter_of(fn, GRAPHS):
+        raise GraphError(
+            f"Another framework's {type(fn).__name__} is not a tool yet. "
+            "Pass it as then= to a tool that returns its input."
+        )
     if hasattr(fn, "as_tool"):
         raise GraphError(f"{fn!r} is not a tool yet. Pass agent.as_tool().")
     if not callable(fn):

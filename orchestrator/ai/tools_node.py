@@ -37,7 +37,7 @@ class ToolsNode:
 
     def __init__(
         self,
-        tools: Sequence[Tool | Callable[..., Any]],
+        tools: Sequence[Tool | Callable[..., Any] | object],
         *,
         on_error: Literal["result", "fail"] = "result",
         sequential: bool = False,

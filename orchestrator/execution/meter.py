@@ -11,6 +11,7 @@ from ..errors import BudgetExceeded
 from ..graph.policies import Budget
 from ..protocol.records import Charge
 from ..protocol.usage import COST_UNIT, Usage, model_counters
+from ..values.trees import digest
 
 if TYPE_CHECKING:
     from .context import Context
@@ -79,9 +80,12 @@ class Meter:
         for account in self._accounts:
             _add(account, counters | _to_budgets(account, **spent))
 
-    def count_tool_call(self) -> None:
-        """Count this task as one tool call, however often it runs. Raises `BudgetExceeded` if it must not."""
-        self._take("tool_calls", self._task)
+    def count_tool_call(self, key: str = "") -> None:
+        """Count this task as one tool call, however often it runs. Raises `BudgetExceeded` if it must not.
+
+        A task that makes several calls gives each a `key`.
+        """
+        self._take("tool_calls", digest(self._task, key) if key else self._task)
 
     def _take(self, kind: Literal["model_calls", "tool_calls"], charge_id: str) -> None:
         for account in self._accounts:

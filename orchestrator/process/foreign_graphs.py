@@ -53,6 +53,8 @@ def foreign_graphs(app: str, variables: Mapping[str, Any], ours: Graphs) -> Grap
             name = module.own_name(value)
             if name is None and (variable.startswith("_") or id(value) in parts or is_node(value)):
                 continue
+            if name in ours and is_node(value):  # Our graph of that name stands for it.
+                continue
             if (name := name or variable) in ours or name in graphs:
                 raise GraphError(f"another graph is named {name!r} too. Rename one of them.")
             graphs[name] = module.as_graph(value, name)

@@ -37,7 +37,8 @@ from .state import add_input
 from .state_view import AgentStateView
 from .steps import Steps, ToolGuard
 
-Tools = Sequence[Tool | BaseAgent | Callable[..., Any]]
+Tools = Sequence[Tool | BaseAgent | Callable[..., Any] | object]
+"""`object` stands for the tools of LangChain and Pydantic AI."""
 
 
 class AgentOptions(TypedDict, total=False):
@@ -84,8 +85,8 @@ class Agent(BaseAgent):
     """Calls `model`, runs the tools that the reply asks for, and repeats until a reply asks for none.
 
     An agent is a compiled graph named `name`, in which each model call and each tool call is a checkpointed
-    task. `tools` are `Tool`s, plain functions or other agents. `instruction` is the system prompt, in which
-    `{key}` stands for the session value of that name.
+    task. `tools` are `Tool`s, plain functions, other agents, or tools of LangChain or Pydantic AI.
+    `instruction` is the system prompt, in which `{key}` stands for the session value of that name.
 
     The options are `description` (what another agent is told about this one), `max_iterations` (the most
     model calls in a run, 20 by default), `max_result_chars` (how much of a tool's result the model is sent),
@@ -183,7 +184,11 @@ class Agent(BaseAgent):
             self.name,
             "\n\n".join(filter(None, [self.instruction, *hooks.given("instruction")])),
             [each.name for each in self.tools],
-            [*options.get("return_directly", ()), *actions],
+            [
+                *options.get("return_directly", ()),
+                *(t.name for t in self.tools if t.returns_directly),
+                *actions,
+            ],
             placement.in_parallel,
         )
         steps = Steps(view, placement, hooks, actions, output, self._typed, options.get("output_key"))

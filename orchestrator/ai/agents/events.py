@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from orchestrator import Event, Interrupt
@@ -77,6 +77,8 @@ class EventTranslator:
         self._uncommitted: dict[str | None, list[tuple[str, Any]]] = {}
         """By task, the agent events that are held back until the task's attempt succeeds."""
         self._replies: dict[str | None, _StreamedReply] = {}
+        self._recorded: dict[str | None, int] = {}
+        """By task, the number of the last recorded message or result. See `emit_recorded`."""
 
     def translate(self, event: Event) -> list[AgentEvent]:
         """The agent events that `event` gives rise to, which may be none."""
@@ -102,10 +104,13 @@ class EventTranslator:
         kind, data = event.kind, event.data
         if kind == "chunk":
             if chunk := self._as_chunk(event):
+                if number := self._recorded.get(event.task):  # A retraction must spare the earlier replies.
+                    event = replace(event, stream=f"{event.stream}.{number}")
                 self._replies.setdefault(event.task, _StreamedReply(event)).chunks.append(chunk)
                 yield "chunk", chunk, event
         elif kind == "progress" and isinstance(data, dict) and progress_events.KEY in data:
-            yield from self._read_progress(data[progress_events.KEY], data["data"], event)
+            read = self._read_recorded if "number" in data else self._read_progress
+            yield from read(data[progress_events.KEY], data["data"], event)
         elif kind == "progress":
             yield "progress", data, event
         elif kind in ("node_started", "attempt_retracted"):
@@ -132,6 +137,12 @@ class EventTranslator:
         elif kind != "held_result":
             model = Message if kind == "message" else ToolResult
             self._uncommitted.setdefault(event.task, []).append((kind, model.model_validate(data)))
+
+    def _read_recorded(self, kind: str, data: Any, event: Event) -> Iterator[tuple[str, Any, Event]]:
+        if event.data["number"] > self._recorded.get(event.task, 0):
+            self._recorded[event.task] = event.data["number"]
+            self._replies.pop(event.task, None)
+            yield kind, (Message if kind == "message" else ToolResult).model_validate(data), event
 
     def _commit(self, event: Event) -> Iterator[tuple[str, Any, Event]]:
         """Release the agent events of a task that has finished.

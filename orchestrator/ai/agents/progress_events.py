@@ -17,3 +17,11 @@ Kind = Literal["started", "message", "tool_result", "held_result", "usage", "rej
 
 def emit_progress(ctx: Context, kind: Kind, data: Any) -> None:
     ctx.emit({KEY: kind, "data": data})
+
+
+def emit_recorded(ctx: Context, number: int, kind: Literal["message", "tool_result"], data: Any) -> None:
+    """Report what stands even if the attempt fails, because `ctx.once` has it. Readers get it at once.
+
+    A later attempt of the task reports it again under the same `number`, and readers pass over that.
+    """
+    ctx.emit({KEY: kind, "data": data, "number": number})

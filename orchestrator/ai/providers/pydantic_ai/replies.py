@@ -47,7 +47,7 @@ class ReplyReader:
     def pause(self, response: theirs.ModelResponse) -> Message:
         """A chunk with the tokens so far, which count even if the rest of the reply fails."""
         self._earlier = len(response.parts)
-        return self._facts(response)
+        return self.facts(response)
 
     def finish(self, response: theirs.ModelResponse) -> Message:
         """The chunk that completes the reply."""
@@ -59,9 +59,10 @@ class ReplyReader:
         finish: str = response.finish_reason or "stop"
         if finish in ("stop", "tool_call"):
             finish = "tool_calls" if any(isinstance(block, ToolCall) for block in blocks) else "stop"
-        return self._facts(response).model_copy(update={"blocks": blocks, "finish_reason": finish})
+        return self.facts(response).model_copy(update={"blocks": blocks, "finish_reason": finish})
 
-    def _facts(self, response: theirs.ModelResponse) -> Message:
+    def facts(self, response: theirs.ModelResponse) -> Message:
+        """A chunk with the tokens and the model of a response."""
         counts = response.usage
         usage = Usage(
             input_tokens=counts.input_tokens,
