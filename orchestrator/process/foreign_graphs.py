@@ -30,7 +30,7 @@ def foreign_graphs(app: str, variables: Mapping[str, Any], ours: Graphs) -> Grap
     def serving(variable: str) -> Iterator[None]:
         try:
             yield
-        except GraphError as error:
+        except Exception as error:
             if not ours:
                 raise OrchestratorError(f"{variable} in {app} cannot be served: {error}") from error
             log.warning("an object of another framework is not served", variable=variable, reason=str(error))

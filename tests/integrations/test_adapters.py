@@ -19,7 +19,7 @@ class Flow:
 
 def as_graph(flow, name):
     if flow.broken:
-        raise GraphError("it is broken.")
+        raise TypeError("it is broken.")
     return Chain(Any, Any).append(lambda value: value + 1).compile(name)
 
 

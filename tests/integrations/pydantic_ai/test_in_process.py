@@ -3,27 +3,36 @@
 import asyncio
 import subprocess
 import sys
+import threading
+from itertools import groupby
 from typing import Any
 
 import httpx2
 import pytest
+from openai import AsyncOpenAI
 from pydantic import BaseModel
 from pydantic_ai import (
+    AbstractToolset,
     Agent,
     BinaryContent,
+    FunctionToolset,
     NativeOutput,
     RetryModelRequest,
     StructuredDict,
     TextOutput,
+    Tool,
     ToolOutput,
 )
 from pydantic_ai.agent import WrapperAgent
 from pydantic_ai.capabilities import Hooks
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.models.test import TestModel as FakeModel
+from pydantic_ai.providers.openai import OpenAIProvider
+from support.provider import Provider, Reply
 
-from orchestrator import Chain, Client, Context, FileStore, GraphError, Interrupted
+from orchestrator import Chain, Client, Context, FileStore, GraphError, Interrupted, Retry
 from orchestrator import ai as ours
 from orchestrator.ai.testing import ScriptedModel, tool_call
 from orchestrator.integrations.pydantic_ai import durable_agent
@@ -138,6 +147,62 @@ def test_the_text_of_a_reply_that_a_hook_sets_aside_is_retracted():
     assert told[1:-1] == [("chunk", "bad"), ("retracted", ""), ("chunk", "good"), ("message", "good")]
 
 
+def test_a_real_providers_stream_that_breaks_off_is_retracted_and_the_rest_is_priced():
+    replies = Reply("Adding.", calls=[("count", {"n": 1})]), Reply("It is two.", cut_after=3), "It is two."
+    with Provider(*replies) as provider:
+        client = AsyncOpenAI(base_url=provider.url, api_key="test", max_retries=0)
+        agent = Agent(OpenAIChatModel("gpt-4o", provider=OpenAIProvider(openai_client=client)), tools=[count])
+        with ours.Runner(durable_agent(agent, "a", retry=Retry(delay=0))) as runner:
+            run = runner.stream("Add.")
+            kinds = [kind for kind, _ in groupby(event.kind for event in run)]
+            assert (run.result(), len(provider.requests)) == ("It is two.", 3)
+            usage = run.usage()
+    assert kinds[1:-1] == ["chunk", "message", "tool_result", "chunk", "retracted", "chunk", "message"]
+    assert list(usage.by_model) == ["gpt-4o"] and usage.output_tokens > 0 and usage.cost > 0
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_cancelling_the_run_cancels_the_tool(stream):
+    began, cancelled = threading.Event(), threading.Event()
+
+    async def wait():
+        began.set()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            cancelled.set()
+
+    with Client.local(durable_agent(Agent(FakeModel(), tools=[wait]), "a")) as client:
+        run = client.submit("a", "Go.", stream=stream)
+        assert began.wait(30)
+        run.cancel()
+        assert cancelled.wait(30)
+
+
+def test_a_toolset_of_any_class_is_recorded_and_keeps_its_id():
+    calls, seen, hooks = [], [], Hooks()
+
+    class Own(AbstractToolset):
+        id = "own"
+        inner = FunctionToolset([Tool(lambda: calls.append(1), name="act")])
+
+        async def get_tools(self, ctx):
+            return await self.inner.get_tools(ctx)
+
+        async def call_tool(self, *arguments):
+            return await self.inner.call_tool(*arguments)
+
+    @hooks.on.after_tool_execute
+    async def fail_once(ctx, *, call, tool_def, args, result):
+        seen.append((tool_def.toolset_id, ctx.run_id))
+        if len(seen) == 1:
+            raise ConnectionError
+
+    agent = Agent(FakeModel(), toolsets=[Own()], capabilities=[hooks])
+    durable_agent(agent, retry=Retry(delay=0)).invoke("Go.")
+    assert calls == [1] and seen[0] == seen[1] and seen[0][0] == "own"
+
+
 def test_an_agent_finishes_the_call_of_one_of_our_tools():
     expert = Agent(saying("Oslo"))
 
@@ -177,5 +242,4 @@ def test_records_and_stored_bytes_grow_no_faster_than_the_conversation(shape, tm
         return len(reads), sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
 
     (few, small), (many, large) = cost(6), cost(24)
-    print(shape, few, many, small, large)
     assert many <= 4 * few and large <= 4.2 * small
