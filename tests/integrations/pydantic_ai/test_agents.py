@@ -5,9 +5,11 @@ from collections import Counter
 import pytest
 from support import probe
 from support.cluster import Cluster, wait_until
+from support.http_server import events_of, serving
 
 from orchestrator import Interrupted, RunFailed
 from orchestrator.ai import Approval, Runner
+from orchestrator.server import Caller, create_app
 
 APP = "support.pydantic_ai_app"
 
@@ -136,6 +138,22 @@ def test_a_thread_keeps_the_conversation(client):
         ("assistant", "Be brief.|One.|Two."),
     ]
     assert {event.agent for event in second} == {"chat"}
+
+
+def test_the_http_api_gives_its_agent_events(client):
+    run = client.submit("chat", "Hi.", stream=True)
+    with (
+        serving(create_app(client, lambda request: Caller(name="ada", role="viewer"))) as http,
+        http.stream("GET", f"/v1/runs/{run.id}/agent-events") as response,
+    ):
+        told = [
+            (each.event, each.data["agent"], each.data["text"]) for each in events_of(response) if each.id
+        ]
+    assert told[:3] == [
+        ("started", "chat", ""),
+        ("chunk", "chat", "Be brief.|Hi."),
+        ("message", "chat", "Be brief.|Hi."),
+    ]
 
 
 def test_the_next_turn_knows_what_a_failed_turn_did(client):
