@@ -41,6 +41,13 @@ class Ancestry:
             nodes |= self.ancestors[key] | self.bit[key]
         return nodes
 
+    def names(self, nodes: int) -> list[str]:
+        keys = []
+        while nodes:
+            keys.append(self.keys[nodes.bit_length() - 1])
+            nodes ^= self.bit[keys[-1]]
+        return keys
+
     def heads(self, nodes: int) -> list[str]:
         """Those of the nodes that no other of them follows."""
         heads = []
@@ -56,6 +63,16 @@ class Ancestry:
         ancestor, and so on.
         """
         return [self.bit[each] for each in self._descent(edited & self.through([key]))]
+
+    def merged_after(self, key: str, edited: int) -> int:
+        """The nodes of `edited` that `merge_order` puts after this one."""
+        later, tied = 0, edited
+        for each in self._descent(edited & self.through([key])):
+            while declared_later := tied & ~later & -(self.bit[each] << 1):
+                first = declared_later & -declared_later
+                later |= tied & (first | self.descendants[self.keys[first.bit_length() - 1]])
+            tied &= self.descendants[each]
+        return later | tied
 
     def _descent(self, nodes: int) -> list[str]:
         """The node that was declared last, then the last of its descendants among `nodes`, and so on."""

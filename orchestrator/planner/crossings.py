@@ -4,6 +4,9 @@
 depends only on the last edits of that field, and on its value at their common ancestors. The finished nodes'
 states hold both, and the scope's `EditIndex` says where to look. The result is that of the long merge, which
 is still made wherever this module cannot be sure of that.
+
+A list that has no merge rule gets its items in the order of the long merge. So the join takes the list of the
+predecessor that has most of them, and inserts the few that are missing.
 """
 
 from __future__ import annotations
@@ -11,17 +14,19 @@ from __future__ import annotations
 import zlib
 from base64 import b64decode, b64encode
 from collections.abc import Collection, Iterable
+from copy import deepcopy
 from functools import partial, reduce
-from operator import and_
+from operator import and_, or_
 from typing import Any
 
 from ..errors import MergeConflict
 from ..graph.lookups import layer_types
 from ..protocol.ids import ValueId
 from ..protocol.scopes import EditIndex, NodeRecord, Scope
+from ..values.appends import appended, is_plain_list
 from ..values.codec import Tree
 from ..values.merge import Change, merge_changes
-from ..values.patches import Patch, apply
+from ..values.patches import Patch, apply, diff
 from ..values.trees import same
 from . import state
 from .ancestry import Ancestry
@@ -43,11 +48,9 @@ def state_after(transition: Transition, scope: Scope, follows: Collection[str]) 
     if not scope.edits.usable:
         return None
     try:
-        tree = _merged(transition, scope, scope.edits, ancestry, follows)
+        return _merged(transition, scope, scope.edits, ancestry, follows)
     except (_NeedsLongMerge, MergeConflict):  # The long merge names the nodes that conflict.
         return None
-    deepest = max((scope.done[key] for key in follows), key=lambda node: node.depth)
-    return state.version_of(transition, scope, tree, deepest.state_after or deepest.state_before)
 
 
 def nodes_apart(transition: Transition, scope: Scope, keys: Collection[str]) -> int:
@@ -87,6 +90,7 @@ def _with_nodes(
     """The index with more nodes, each of which comes after those that it follows."""
     kept, edited = _unpacked(index.kept), _unpacked(index.edited)
     touched: dict[tuple[str, str], int] = {}
+    appends = deepcopy(index.appends)
     for key, node in nodes:
         # After a deploy, or behind a skipped node, a node's ancestors may not be those in the plan.
         if (
@@ -97,15 +101,21 @@ def _with_nodes(
             return EditIndex(index.basis)
         kept |= ancestry.bit[key]
         edited |= ancestry.bit[key] if node.state_after else 0
-        for verb, path, *_ in _patch(transition, node):
+        for verb, path, *_ in (patch := _patch(transition, node)):
             if len(path) < (3 if verb == "del" else 2):  # It changes which fields there are, or their order.
                 return EditIndex(index.basis)
             touched[path[0], path[1]] = touched.get((path[0], path[1]), 0) | ancestry.bit[key]
+        for (layer, name), items in appended(patch).items():
+            sets = appends.setdefault(layer, {}).setdefault(name, [])
+            sets += [""] * (len(items).bit_length() - len(sets))
+            for place, others in enumerate(sets):
+                if len(items) >> place & 1:
+                    sets[place] = _packed(_unpacked(others) | ancestry.bit[key])
     fields = {layer: dict(packed) for layer, packed in index.fields.items()}
     for (layer, name), added in touched.items():
         packed = fields.setdefault(layer, {})
         packed[name] = _packed(_unpacked(packed.get(name, "")) | added)
-    return EditIndex(index.basis, True, _packed(kept), _packed(edited), fields)
+    return EditIndex(index.basis, True, _packed(kept), _packed(edited), fields, appends)
 
 
 def _patch(transition: Transition, node: NodeRecord) -> Patch:
@@ -123,7 +133,7 @@ def _unpacked(text: str) -> int:
 
 def _merged(
     transition: Transition, scope: Scope, index: EditIndex, ancestry: Ancestry, follows: Collection[str]
-) -> Tree:
+) -> ValueId:
     assert scope.base
     base, codec = transition.reads.tree(scope.base), transition.plan.codec
     types = layer_types(transition.plan, scope.path)
@@ -134,7 +144,11 @@ def _merged(
 
     if not transition.call("A merge rule", scope.path, is_normalized):
         raise _NeedsLongMerge
-    ancestors, edited, values = ancestry.through(follows), _unpacked(index.edited), []
+    ancestors, edited = ancestry.through(follows), _unpacked(index.edited)
+    fullest = max(follows, key=lambda key: (ancestry.through([key]) & edited).bit_count())
+    similar = scope.done[fullest].state_after or scope.done[fullest].state_before
+    values: Patch = []
+    insertions: Patch = []
     for layer, fields in index.fields.items():
         for name, packed in fields.items():
             if ancestors & (writers := _unpacked(packed)):
@@ -142,8 +156,16 @@ def _merged(
                     raise _NeedsLongMerge
                 field = _Field(transition, scope, [layer, name], writers, edited)
                 field.learn(follows)
-                values.append(["set", [layer, name], field.after(ancestors & writers)])
-    return apply(base, values)
+                counts = [_unpacked(each) for each in index.appends.get(layer, {}).get(name, ())]
+                missing = field.insertions(fullest, ancestors & writers, counts)
+                value = field.after(ancestors & writers) if missing is None else field.value(similar)
+                values.append(["set", [layer, name], value])
+                insertions += missing or []
+    tree = apply(base, values)
+    if not insertions:
+        return state.version_of(transition, scope, tree, similar)
+    assert similar
+    return transition.put_state(diff(transition.reads.tree(similar), tree) + insertions, similar)
 
 
 class _Field:
@@ -170,7 +192,7 @@ class _Field:
 
     def after(self, edits: int) -> Tree:
         if edits in self._versions:
-            return self._value(self._versions[edits])
+            return self.value(self._versions[edits])
         ancestry = self._ancestry
         heads = sorted(ancestry.heads(edits), key=lambda key: ancestry.merge_order(key, self._edited))
         self._budget -= len(heads)
@@ -180,20 +202,47 @@ class _Field:
         nodes = [self._scope.done[key] for key in heads]
         if len(nodes) == 1:
             patch = [op for op in _patch(self._transition, nodes[0]) if op[1][:2] == self._path]
-            return self._combined(self._value(nodes[0].state_before), [patch])
+            return self._combined(self.value(nodes[0].state_before), [patch])
         common, seen, shared = self._writers, 0, 0
         for key in heads:
             common &= ancestry.ancestors[key]
             shared |= seen & ancestry.ancestors[key]
             seen |= ancestry.ancestors[key] & self._writers
-        values = [self._value(node.state_after) for node in nodes]
+        values = [self.value(node.state_after) for node in nodes]
         if shared & ~common:  # Some heads share an edit that others lack, and one call would count it twice.
             rest = ancestry.through(heads[:-1]) & self._writers
             common, values = rest & ancestry.ancestors[heads[-1]], [self.after(rest), values[-1]]
-        # These conflict unless the field has a rule, and so lists and dicts are left to the long merge.
+        # These conflict unless the field has a rule, and so dicts are left to the long merge.
         return self._combined(self.after(common), [[["set", self._path, value]] for value in values])
 
-    def _value(self, version: ValueId | None) -> Tree:
+    def insertions(self, key: str, edits: int, counts: list[int]) -> Patch | None:
+        """The patch that gives the list which `key` left all these edits. None unless they are appends.
+
+        `counts` is the field's entry in `EditIndex.appends`.
+        """
+        transition, ancestry, (layer, name) = self._transition, self._ancestry, self._path
+        present, others = edits & ancestry.through([key]), edits & ~reduce(or_, counts, 0)
+        if not counts or (edits & ~present).bit_count() > MAX_HEADS:
+            return None
+        missing, edited = ancestry.names(edits & ~present), self._edited
+        # An edit of another kind conflicts, unless it comes before all that are missing.
+        if others & ~present or any(others & ~ancestry.ancestors[each] for each in missing):
+            return None
+        node = self._scope.done[key]
+        tree = transition.reads.tree(node.state_after or node.state_before or self._base)
+        if not is_plain_list(tree, (layer, name), self._types, transition.plan.codec):
+            return None
+        patch = []
+        for each in sorted(missing, key=lambda each: ancestry.merge_order(each, edited), reverse=True):
+            later = ancestry.merged_after(each, edited) & present
+            at = len(tree[layer][name]) - sum(
+                (later & bits).bit_count() << n for n, bits in enumerate(counts)
+            )
+            items = appended(_patch(transition, self._scope.done[each]))[layer, name]
+            patch.append(["splice", self._path, at, at, items])
+        return patch
+
+    def value(self, version: ValueId | None) -> Tree:
         assert version
         layer, name = self._path
         return self._transition.reads.tree(version)[layer][name]

@@ -14,6 +14,7 @@ from ..protocol.expressions import Picked, Stored, ValueExpr
 from ..protocol.ids import ValueId
 from ..protocol.scopes import Scope
 from ..streams.stream import Stream
+from ..values.appends import appended, is_plain_list
 from ..values.codec import Tree
 from ..values.merge import Change, has_rules, merge_changes
 from ..values.patches import Patch, apply, diff
@@ -157,7 +158,11 @@ def rebased(transition: Transition, scope: Scope, edit: Edit, new: Tree) -> Patc
     """
     assert edit.before
     old, patch = transition.reads.tree(edit.before), transition.reads.patch(edit.before, edit.after)
-    other, types = diff(old, new), layer_types(transition.plan, scope.path)
+    types = layer_types(transition.plan, scope.path)
+    for layer, name in appended(patch):
+        if is_plain_list(new, (layer, name), types, transition.plan.codec):  # The items go at its end anyway.
+            old = apply(old, [["set", [layer, name], new[layer][name]]])
+    other = diff(old, new)
     # An operation's path begins with a layer and a field.
     for field in sorted({tuple(op[1][:2]) for op in other} & {tuple(op[1][:2]) for op in patch}):
         changes = [

@@ -11,7 +11,8 @@ A patch is a list of operations. A path holds stored keys and list indexes.
 
 from __future__ import annotations
 
-from operator import ne
+from itertools import compress, count
+from operator import is_not, ne
 from typing import Any, TypeAlias
 
 from ..errors import UnreadableRecord
@@ -60,11 +61,9 @@ def _diff_dicts(old: dict[str, Tree], new: dict[str, Tree], path: list[Any], pat
 
 
 def _diff_lists(old: list[Tree], new: list[Tree], path: list[Any], patch: Patch) -> None:
-    start = 0
-    for before, after in zip(old, new, strict=False):
-        if before is not after and not same(before, after):
-            break
-        start += 1
+    # Two versions of a list mostly share their items, and those are passed over without a Python loop.
+    unshared = compress(count(), map(is_not, old, new))
+    start = next((at for at in unshared if not same(old[at], new[at])), min(len(old), len(new)))
     if dropped := _dropped(old, new, start):
         patch.append(["splice", path, start, start + dropped, []])
         if tail := new[len(old) - dropped :]:

@@ -38,7 +38,10 @@ class State:
     cost: Annotated[float, Merge.sum] = 0.0
     owned: int = 0
     inner: Inner = field(default_factory=Inner)
-    notes: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=lambda: ["given"])
+    ruled: Annotated[list[str], Merge(lambda base, values: [*base, repr(values)[-9:]])] = field(
+        default_factory=list
+    )
 
 
 def random_graph(rng, pauses=False):
@@ -52,12 +55,14 @@ def random_graph(rng, pauses=False):
     for _ in range(rng.randint(length, rows * length)):
         early, late = sorted(rng.sample(range(length), 2))
         edges.add((f"r{rng.randrange(rows)}_{early}", f"r{rng.randrange(rows)}_{late}"))
-    strays = rng.choice([0, 0, 0.1])
+    strays, appends = rng.choice([0, 0, 0.1]), rng.choice([0, 0.5, 1])
 
     def node(key):
         odds = {"often": 0.8, "seldom": 0.2, "cost": 0.5, "owned": strays, "inner": strays, "notes": strays}
         odds |= dict.fromkeys(["owned", "inner", "notes"], 0.5) if key.startswith("r0") else {}
+        odds |= {"notes": max(odds["notes"], appends), "ruled": 0.2, "trimmed": 0.02}
         changed = {name for name, chance in odds.items() if rng.random() < chance}
+        notes = [f"{key}.{number}" for number in range(rng.choice([1, 1, 2, 5]))]
 
         def run(_: dict, ctx: Context) -> dict:
             state, mark = ctx.state, crc32(repr((key, ctx.state)).encode())
@@ -65,12 +70,20 @@ def random_graph(rng, pauses=False):
                 setattr(state, name, mark)
             state.cost += mark / 7 if "cost" in changed else 0
             state.inner.mixed += mark if "inner" in changed else 0
-            state.notes += [key] if "notes" in changed else []
+            state.notes = state.notes[("trimmed" in changed) :] + (notes if "notes" in changed else [])
+            state.ruled += notes if "ruled" in changed else []
             return {key: mark}
 
         return run
 
+    def first(_: dict, ctx: Context) -> dict:
+        ctx.state.notes = ["replaced", "before", "the paths part"]
+        return {}
+
     builder = Graph(dict, dict, state=State)
+    if rng.random() < 0.5:
+        builder.add_node("first", first)
+        edges = {(START, "first"), *(("first" if source == START else source, to) for source, to in edges)}
     for key in rng.choice([keys, keys[::-1], rng.sample(keys, len(keys))]):
         builder.add_node(key, node(key))
     chooser = rng.choice(keys)
@@ -99,6 +112,8 @@ def seen(monkeypatch):
         version = by_field(transition, scope, follows)
         seen["by field" if version else "left to the long merge"] += 1
         if version:
+            made = transition.commit.values.get(version)
+            seen["inserted"] += bool(made and '"splice"' in made.text)
             long = lineage._merged(
                 transition, scope, *lineage._since_common_state(scope, scope.done, follows, float("inf"))
             )
@@ -122,6 +137,7 @@ def test_every_join_gets_what_the_long_merge_gives(seen):
             error.add_note(f"seed={seed}")
             raise
         seen["conflict"] += isinstance(found, str)
+    assert seen["inserted"] > SEEDS, seen
     assert seen["by field"] > 3 * SEEDS and seen["left to the long merge"] and seen["conflict"], seen
 
 

@@ -57,7 +57,7 @@ def change_state(ctx):
     if isinstance(ctx.state, Total):
         ctx.state.count += 1
     elif isinstance(ctx.state, Notes):
-        ctx.state.lines.append("note")
+        ctx.state.lines.append(ctx.node)
 
 
 def named(key, state, generator=False):
