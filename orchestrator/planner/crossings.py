@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import zlib
 from base64 import b64decode, b64encode
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from copy import deepcopy
 from functools import partial, reduce
 from operator import and_, or_
@@ -123,6 +123,12 @@ def _patch(transition: Transition, node: NodeRecord) -> Patch:
     return transition.reads.patch(node.state_before, node.state_after) if node.state_after else []
 
 
+def _left_by(node: NodeRecord) -> ValueId:
+    version = node.state_after or node.state_before
+    assert version
+    return version
+
+
 def _packed(nodes: int) -> str:
     return b64encode(zlib.compress(nodes.to_bytes(nodes.bit_length() // 8 + 1), wbits=-9)).decode()
 
@@ -145,8 +151,8 @@ def _merged(
     if not transition.call("A merge rule", scope.path, is_normalized):
         raise _NeedsLongMerge
     ancestors, edited = ancestry.through(follows), _unpacked(index.edited)
-    fullest = max(follows, key=lambda key: (ancestry.through([key]) & edited).bit_count())
-    similar = scope.done[fullest].state_after or scope.done[fullest].state_before
+    follows = sorted(follows, key=lambda key: -(ancestry.through([key]) & edited).bit_count())
+    similar = _left_by(scope.done[follows[0]])
     values: Patch = []
     insertions: Patch = []
     for layer, fields in index.fields.items():
@@ -157,14 +163,13 @@ def _merged(
                 field = _Field(transition, scope, [layer, name], writers, edited)
                 field.learn(follows)
                 counts = [_unpacked(each) for each in index.appends.get(layer, {}).get(name, ())]
-                missing = field.insertions(fullest, ancestors & writers, counts)
+                missing = field.insertions(follows, counts)
                 value = field.after(ancestors & writers) if missing is None else field.value(similar)
                 values.append(["set", [layer, name], value])
                 insertions += missing or []
     tree = apply(base, values)
     if not insertions:
         return state.version_of(transition, scope, tree, similar)
-    assert similar
     return transition.put_state(diff(transition.reads.tree(similar), tree) + insertions, similar)
 
 
@@ -215,31 +220,36 @@ class _Field:
         # These conflict unless the field has a rule, and so dicts are left to the long merge.
         return self._combined(self.after(common), [[["set", self._path, value]] for value in values])
 
-    def insertions(self, key: str, edits: int, counts: list[int]) -> Patch | None:
-        """The patch that gives the list which `key` left all these edits. None unless they are appends.
+    def insertions(self, follows: Sequence[str], counts: list[int]) -> Patch | None:
+        """The patch that gives the list of the first node the items of the others' lists too.
 
-        `counts` is the field's entry in `EditIndex.appends`.
+        None unless all that it lacks was appended. `counts` is the field's entry in `EditIndex.appends`.
         """
-        transition, ancestry, (layer, name) = self._transition, self._ancestry, self._path
-        present, others = edits & ancestry.through([key]), edits & ~reduce(or_, counts, 0)
-        if not counts or (edits & ~present).bit_count() > MAX_HEADS:
+        ancestry, reads, (layer, name) = self._ancestry, self._transition.reads, self._path
+        edits = {key: ancestry.through([key]) & self._writers for key in follows}
+        missing = ancestry.through(follows) & self._writers & ~edits[follows[0]]
+        others = ancestry.through(follows) & self._writers & ~reduce(or_, counts, 0)
+        if not counts or missing & others or missing.bit_count() > MAX_HEADS:
             return None
-        missing, edited = ancestry.names(edits & ~present), self._edited
-        # An edit of another kind conflicts, unless it comes before all that are missing.
-        if others & ~present or any(others & ~ancestry.ancestors[each] for each in missing):
+        lacking = sorted(ancestry.names(missing), key=lambda key: ancestry.merge_order(key, self._edited))
+        # An edit of another kind conflicts, unless it comes before all these.
+        if any(others & ~ancestry.ancestors[key] for key in lacking):
             return None
-        node = self._scope.done[key]
-        tree = transition.reads.tree(node.state_after or node.state_before or self._base)
-        if not is_plain_list(tree, (layer, name), self._types, transition.plan.codec):
+        tree = reads.tree(_left_by(self._scope.done[follows[0]]))
+        if not is_plain_list(tree, (layer, name), self._types, self._transition.plan.codec):
             return None
+
+        def count(nodes: int) -> int:
+            return sum((nodes & each).bit_count() << place for place, each in enumerate(counts))
+
         patch = []
-        for each in sorted(missing, key=lambda each: ancestry.merge_order(each, edited), reverse=True):
-            later = ancestry.merged_after(each, edited) & present
-            at = len(tree[layer][name]) - sum(
-                (later & bits).bit_count() << n for n, bits in enumerate(counts)
-            )
-            items = appended(_patch(transition, self._scope.done[each]))[layer, name]
-            patch.append(["splice", self._path, at, at, items])
+        for key in reversed(lacking):
+            later = ancestry.merged_after(key, self._edited)
+            holder = next(each for each in follows if edits[each] & ancestry.bit[key])
+            items = self.value(_left_by(self._scope.done[holder]))
+            end = len(items) - count(later & edits[holder])
+            at = len(tree[layer][name]) - count(later & edits[follows[0]])
+            patch.append(["splice", self._path, at, at, items[end - count(ancestry.bit[key]) : end]])
         return patch
 
     def value(self, version: ValueId | None) -> Tree:
