@@ -12,6 +12,8 @@ A module for agents or graphs provides four functions:
 A module for tools provides one: `as_tools(given)` returns a list of `orchestrator.ai.Tool`.
 
 Each raises `GraphError` for an object that it cannot adapt.
+
+A module of routes provides `router`, an ASGI app, and is imported at the first request for it.
 """
 
 from __future__ import annotations
@@ -52,6 +54,8 @@ TOOLS: dict[ClassName, Adapter] = {
     ("pydantic_ai", "Tool"): Adapter("pydantic_ai", "pydantic-ai"),
     ("pydantic_ai", "AbstractToolset"): Adapter("pydantic_ai", "pydantic-ai"),
 }
+ROUTES = {"/langgraph": Adapter("langgraph.server", "langgraph")}
+"""By the path under which the HTTP server has them."""
 
 PROJECT = Adapter("langgraph.project", "langgraph")
 """Its `load_project(path)` returns the graphs that a `langgraph.json` names."""

@@ -263,6 +263,14 @@ def run_input(handle: Handle) -> Any:
     return handle.decode(masked(tree, found.secrets))
 
 
+def run_options(handle: Handle) -> dict[str, Any]:
+    spec = _spec(handle)
+    stored = spec.stored_options
+    return dict(
+        handle.decode(handle.session.values(handle.id).tree(stored)[0] if stored else spec.options) or {}
+    )
+
+
 def _spec(handle: Handle) -> RunSpec:
     """The message is read first, since the commit that consumes it is the one that writes the head."""
     store = handle.session.store

@@ -16,7 +16,7 @@ from ..engine.clock import Clock
 from ..engine.driver import SLOTS, Driver
 from ..errors import GraphError, InvalidInput
 from ..execution import caching
-from ..execution.memory import Memory, MemoryAccess
+from ..execution.memory import Memory
 from ..execution.runtime import Runtime
 from ..graph.compiled import CompiledGraph
 from ..graph.runnable import Runnable
@@ -27,7 +27,6 @@ from ..protocol.records import (
     DEFAULT_RETENTION_SECONDS,
 )
 from ..protocol.schedules import Schedule
-from ..protocol.tenants import scoped
 from ..store.blobs.collector import Collector
 from ..store.blobs.location import Locator, wanted_location
 from ..store.memory import MemoryStore
@@ -204,11 +203,7 @@ class BaseClient:
         return calls.through(self._session, *name_of(graph))
 
     def _memory(self, tenant: str | None, graph: Any) -> Memory:
-        session, prefix = self._session, scoped(checked_tenant(tenant))
-        plan = None if graph is None else session.plan(*name_of(graph))
-        return Memory(
-            session.store, prefix, lambda: MemoryAccess(session.codec(plan, prefix), session.blobs(prefix))
-        )
+        return self._session.memory(tenant, None if graph is None else self._session.plan(*name_of(graph)))
 
     def _clear_cache(self, graph: Any, node: str | None, tenant: str | None) -> bool:
         if graph is None and node is not None:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
+from hashlib import sha256
 from itertools import chain, islice
 from typing import Any, Literal, NamedTuple
 
 from ..errors import InvalidInput, UnknownRun, UnreadableRecord
+from ..execution.memory import check_key
 from ..execution.records import Records, reading
 from ..graph.lookups import ROOT_LAYER
 from ..graph.plan import Plan
@@ -145,6 +147,8 @@ class ThreadHandle:
         self._plan: Plan | None = session.plan(self.graph, plan)
         self._space = scoped(tenant, self.graph)
         self._forks = tag("thread", self._space, self.id)
+        self._owned = "orchestrator/owned/" + sha256(ascii((self.graph, self.id)).encode()).hexdigest()
+        """The key in memory that lists the keys which the thread owns."""
 
     def state(self) -> Any:
         store = self.session.store
@@ -189,5 +193,16 @@ class ThreadHandle:
             thread = self.session.store.thread(self._space, self.id)
             if thread and thread.turn:
                 raise thread_busy(self.session, self.graph, self._plan, self.id, thread.turn)
+        memory = self.session.memory(self.tenant)
+        for key in [*(owned := memory.get(self._owned, [])), *([self._owned] if owned else [])]:
+            memory.delete(key)
         if forks:
             delete_tagged(self.session, self._forks)
+
+    def own(self, keys: Collection[str]) -> None:
+        if isinstance(keys, str):
+            raise InvalidInput("own() takes a list of keys, not one key.")
+        for key in keys:
+            check_key(key)
+        memory = self.session.memory(self.tenant)
+        memory.put(self._owned, list(keys)) if keys else memory.delete(self._owned)

@@ -13,7 +13,7 @@ from ..protocol.usage import RunUsage
 from ..streams.routines import Routine, at_once, run_async, run_sync, stream_of
 from ..streams.stream import Stream
 from . import cancelling
-from .attempts import AttemptInfo, attempts, run_input
+from .attempts import AttemptInfo, attempts, run_input, run_options
 from .directory import RunFilters, runs
 from .failures import failures
 from .handle import UNSET, Handle
@@ -104,6 +104,10 @@ class Run(_Run[Out]):
         `timeout` seconds it raises `TimeoutError`, and the run goes on.
         """
         return cast(Out, run_sync(self._handle.result(timeout)))
+
+    def options(self) -> dict[str, Any]:
+        """The `options` that the run was submitted with."""
+        return run_options(self._handle)
 
     def input(self) -> Any:
         """The input as it was submitted, with its secrets masked.
@@ -250,6 +254,10 @@ class AsyncRun(_Run[Out]):
     async def result(self, timeout: float | None = None) -> Out:
         """Wait for the run's result. It raises the same errors as `Run.result`."""
         return cast(Out, await self._finish(self._handle.result(timeout)))
+
+    async def options(self) -> dict[str, Any]:
+        """The `options` that the run was submitted with."""
+        return await self._finish(at_once(lambda: run_options(self._handle)))
 
     async def input(self) -> Any:
         """The input as it was submitted. See `Run.input`."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
 from itertools import islice
 from typing import Any, Self
 
@@ -14,10 +15,12 @@ from ..engine.schedules import live_declarations, put, save
 from ..errors import GraphError, LimitExceeded, ScheduleConflict, UnknownSchedule, UnreadableRecord
 from ..graph.plan import Plan
 from ..process.webhooks import check_allowed
+from ..protocol.expressions import Inline
 from ..protocol.format import read, write
 from ..protocol.records import ScheduleRecord, Submission
 from ..protocol.schedules import Definition, Schedule, ScheduleState, check_name, timing_of
 from ..protocol.tenants import scoped
+from ..values.codec import loads
 from .directory import check_limit, checked_cursor
 from .handle import Handle
 from .runs import AsyncRun, Run
@@ -167,6 +170,36 @@ class _ScheduleHandle:
         state = read(ScheduleState, self._record().text, skip_unknown=True)
         return _summarize(state, live_declarations(self._session.store))
 
+    def _definition(self) -> Schedule:
+        stored = read(ScheduleState, self._record().text, skip_unknown=True).definition
+        spec, own, timing = stored.spec, stored.attributes, stored.timing
+        codec = self._session.codec(self._session.plan(stored.graph), self._id)
+        input = spec.input.tree if isinstance(spec.input, Inline) else loads(stored.values[spec.uid])
+        options = [spec.options, spec.node_options]
+        options = loads(stored.values[spec.stored_options]) if spec.stored_options else options
+        return Schedule(
+            stored.name,
+            stored.graph,
+            cron=timing.cron,
+            zone=timing.zone,
+            every=timing.every,
+            until=None if timing.until is None else datetime.fromtimestamp(timing.until, UTC),
+            input=codec.decode(input, lenient=True),
+            overlap=stored.overlap,
+            missed=stored.missed,
+            tenant=own.tenant,
+            labels={key: text for key, text in own.labels.items() if key != "schedule"},
+            priority=own.priority,
+            thread=stored.thread,
+            if_busy=None if stored.thread is None else stored.if_busy,
+            options=codec.decode(options[0], lenient=True),
+            node_options={path: codec.decode(each, lenient=True) for path, each in options[1].items()},
+            max_steps=spec.max_steps,
+            timeout=spec.timeout,
+            then=own.then,
+            webhook=own.webhook,
+        )
+
     def _change(self, change: Callable[[ScheduleState, float], list[Submission] | None]) -> list[Submission]:
         store = self._session.store
         while True:
@@ -209,6 +242,10 @@ class ScheduleHandle(_ScheduleHandle):
         """The schedule's definition, its status, and its next and last ticks."""
         return self._summary()
 
+    def definition(self) -> Schedule:
+        """The schedule as it is stored, with its input, options and webhook. Graphs are given by name."""
+        return self._definition()
+
     def pause(self) -> Self:
         """Start no run until `resume()`, whatever is deployed meanwhile. Runs that have started go on."""
         self._pause()
@@ -234,6 +271,10 @@ class AsyncScheduleHandle(_ScheduleHandle):
     async def summary(self) -> ScheduleSummary:
         """The schedule's definition, its status, and its next and last ticks."""
         return await off_loop(self._session, self._summary)
+
+    async def definition(self) -> Schedule:
+        """The schedule as it is stored. See `ScheduleHandle.definition`."""
+        return await off_loop(self._session, self._definition)
 
     async def pause(self) -> Self:
         """Start no run until `resume()`. See `ScheduleHandle.pause`."""

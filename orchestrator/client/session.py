@@ -13,6 +13,7 @@ from functools import cache, partial
 from typing import Any, TypeVar
 
 from ..errors import ClusterWarning, InvalidId, StoreUnavailable, UnknownRun
+from ..execution.memory import Memory, MemoryAccess
 from ..execution.runtime import Runtime
 from ..graph.plan import Plan
 from ..logs import log
@@ -67,6 +68,10 @@ class Session:
     def codec(self, plan: Plan | None, scoped_id: str) -> Codec:
         codec = codec_of(plan).using(self.blobs(scoped_id))
         return codec.showing_json() if self.shows_json else codec
+
+    def memory(self, tenant: str | None, plan: Plan | None = None) -> Memory:
+        prefix = scoped(checked_tenant(tenant))
+        return Memory(self.store, prefix, lambda: MemoryAccess(self.codec(plan, prefix), self.blobs(prefix)))
 
     def values(self, run_id: str) -> StoredValues:
         return StoredValues(partial(self.store.values, run_id), blobs=self.blobs(run_id))

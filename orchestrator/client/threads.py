@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any
 
 from ..execution.records import Records
@@ -64,6 +65,10 @@ class Thread(_Thread):
         """
         return run_sync(pruning.prune(self._handle, keep))
 
+    def own(self, keys: Collection[str]) -> None:
+        """Have `delete` remove these keys of the tenant's memory too. Each call replaces the list."""
+        self._handle.own(keys)
+
     def delete(self, *, forks: bool = False) -> None:
         """Remove the thread, its state and its turns. Raises `ThreadBusy` while a turn holds it.
 
@@ -94,6 +99,10 @@ class AsyncThread(_Thread):
     async def prune(self, keep: int = 0) -> int:
         """Free the old versions of the state, and return how many. See `Thread.prune`."""
         return await run_async(pruning.prune(self._handle, keep), self._handle.session.spawn)
+
+    async def own(self, keys: Collection[str]) -> None:
+        """Have `delete` remove these keys of the tenant's memory too. See `Thread.own`."""
+        await off_loop(self._handle.session, lambda: self._handle.own(keys))
 
     async def delete(self, *, forks: bool = False) -> None:
         """Remove the thread, its state and its turns, and perhaps its forks. See `Thread.delete`."""

@@ -119,18 +119,18 @@ class Memory:
         return (yield from attempt._retrying(lambda: at_once(once)))
 
     def _get(self, key: str, default: Any, type: Any, access: MemoryAccess) -> Any:
-        _check_key(key)
+        check_key(key)
         entry = self._store.entry(self._table, key)
         return default if entry is None else _decoded(access, entry.text, type)
 
     def _put(self, key: str, value: Any, ttl: float | timedelta | None, access: MemoryAccess) -> None:
-        _check_key(key)
+        check_key(key)
         self._write(key, value, ttl, access)
 
     def _update(
         self, key: str, change: Callable[[Any], Any], ttl: float | timedelta | None, access: MemoryAccess
     ) -> Any:
-        _check_key(key)
+        check_key(key)
         while True:
             text = entry.text if (entry := self._store.entry(self._table, key)) else None
             old = None if text is None else _decoded(access, text, Any)
@@ -152,7 +152,7 @@ class Memory:
         return put_entry(self._store, self._table, key, text, seconds, access.blobs, access.attempt, expected)
 
     def _delete(self, key: str, access: MemoryAccess) -> None:
-        _check_key(key)
+        check_key(key)
         put_entry(self._store, self._table, key, None, None, None, access.attempt)
 
     def _list(
@@ -174,7 +174,7 @@ class AsyncMemory:
         self.update = memory.aupdate
 
 
-def _check_key(key: object) -> None:
+def check_key(key: object) -> None:
     if not (isinstance(key, str) and 0 < len(key) <= MAX_KEY_LENGTH):
         raise InvalidInput(
             f"A key in memory is a text of 1 to {MAX_KEY_LENGTH:,} characters, not {key!r:.80}."

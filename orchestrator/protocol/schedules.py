@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, Literal, get_args
 
 from ..errors import InvalidId, InvalidInput
@@ -43,6 +43,8 @@ class Schedule:
     """The time zone of `cron`, such as `Europe/Oslo`."""
     every: float | timedelta | None = None
     """The time between ticks. The first comes that long after the schedule is first stored."""
+    until: datetime | None = None
+    """No tick is later than this. After its last tick, the schedule is paused."""
     input: Any = None
     """The input of every run."""
     overlap: Overlap = "skip"
@@ -82,10 +84,11 @@ def check_name(name: object) -> None:
 
 
 def timing_of(schedule: Schedule) -> Timing:
-    every = schedule.every
-    return Timing(
-        schedule.cron, schedule.zone, every.total_seconds() if isinstance(every, timedelta) else every
-    )
+    every, until = schedule.every, schedule.until
+    if until is not None and not (isinstance(until, datetime) and until.utcoffset() is not None):
+        raise InvalidInput(f"until= takes a datetime with a time zone, not {until!r:.80}.")
+    seconds = every.total_seconds() if isinstance(every, timedelta) else every
+    return Timing(schedule.cron, schedule.zone, seconds, until.timestamp() if until else None)
 
 
 @dataclass(frozen=True)

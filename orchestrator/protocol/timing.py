@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
@@ -25,11 +25,12 @@ _CRON_NAMES = {
 
 @dataclass(frozen=True)
 class Timing:
-    """Either `cron` in `zone`, or `every` so many seconds."""
+    """Either `cron` in `zone`, or `every` so many seconds. No tick is later than `until`."""
 
     cron: str | None = None
     zone: str = "UTC"
     every: float | None = None
+    until: float | None = None
 
     def check(self) -> None:
         from cronsim import CronSimError
@@ -55,7 +56,7 @@ class Timing:
                 f"There is no time zone {self.zone!r:.80}. Use one such as 'Europe/Oslo'."
             ) from None
         try:
-            never = self.after(0, 0) == math.inf
+            never = replace(self, until=None).after(0, 0) == math.inf
         except (CronSimError, AttributeError) as error:
             raise InvalidInput(
                 f"{self.cron!r:.200} is not a cron expression such as '0 3 * * *': {error}."
@@ -76,11 +77,13 @@ class Timing:
             moments = CronSim(cron, datetime.fromtimestamp(time, ZoneInfo(self.zone)))
             ticks = (moment.timestamp() for moment in moments)
         # In the hour that repeats as daylight saving time ends, a later local time can be an earlier moment.
-        return next((tick for tick in ticks if tick > time), math.inf)
+        tick = next((tick for tick in ticks if tick > time), math.inf)
+        return tick if self.until is None or tick <= self.until else math.inf
 
-    def first(self, now: float) -> float:
-        """The first tick of a schedule that begins now."""
-        return self.after(now if self.cron else round(now, 3), round(now, 3))
+    def first(self, now: float) -> float | None:
+        """The first tick of a schedule that begins now, if it has one."""
+        tick = self.after(now if self.cron else round(now, 3), round(now, 3))
+        return None if tick == math.inf else tick
 
     def latest(self, tick: float, now: float) -> float:
         """The last tick up to `now`, given an earlier one. The cost does not grow with the ticks between."""

@@ -88,7 +88,7 @@ class Authenticator:
     async def caller(self, request: Request) -> Caller:
         if self._auth:
             return await self._by_function(self._auth, request)
-        scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+        scheme, _, secret = _credentials(request).partition(" ")
         if scheme.lower() == "bearer" and (key := await self._keys.find(secret.strip())):
             self._needs_key = True
             return Caller(key.name, key.role, key.tenant)
@@ -113,7 +113,7 @@ class Authenticator:
         """Check an open request again. Those that have the same key share one answer for `seconds`."""
         if (now := time.monotonic()) >= self._confirmed_until:
             self._confirmed, self._confirmed_until = set(), now + seconds
-        confirmed, header = self._confirmed, request.headers.get("authorization", "")
+        confirmed, header = self._confirmed, _credentials(request)
         if header not in confirmed and await self.caller(request) != caller:
             return False
         if self.uses_keys:
@@ -150,6 +150,12 @@ class Authenticator:
             return
         if origin.partition("://")[2] != headers.get("host"):
             raise Refusal(403, "The request comes from a page of another origin. See --cors-origins.")
+
+
+def _credentials(request: Request) -> str:
+    """LangGraph's SDKs send their key as `x-api-key`."""
+    key = request.headers.get("x-api-key")
+    return request.headers.get("authorization", f"Bearer {key}" if key else "")
 
 
 def _host_name(header: str) -> str:

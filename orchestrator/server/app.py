@@ -14,7 +14,7 @@ from opentelemetry import trace
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from orchestrator import AsyncClient, Client, OrchestratorError
+from orchestrator import AsyncClient, Client, GraphError, OrchestratorError, adapters
 from orchestrator import limits as defaults
 
 from . import openapi, problems
@@ -80,6 +80,8 @@ def create_app(
         checked_link(flower_url),
     )
     app.add_route("/openapi.json", _describe, include_in_schema=False)
+    for path, adapter in adapters.ROUTES.items():
+        app.mount(path, _integration(path, adapter))
     for kind in (HTTPException, RequestValidationError, OrchestratorError, Exception):
         app.add_exception_handler(kind, problems.respond)
     app.add_middleware(Gate, authenticator, requests_per_minute, max_body_bytes)
@@ -90,11 +92,25 @@ def create_app(
             allow_origins=origins,
             allow_methods=["*"],
             allow_headers=["*"],
-            expose_headers=["Retry-After"],
+            expose_headers=["Retry-After", "Location", "Content-Location", "X-Pagination-Next"],
             allow_credentials=auth is not None,
         )
     app.add_middleware(_without_traced_query)
     return app
+
+
+def _integration(path: str, adapter: adapters.Adapter) -> ASGIApp:
+    router: ASGIApp | None = None
+
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        nonlocal router
+        try:
+            router = router or (await asyncio.to_thread(adapter.load)).router
+        except GraphError as error:
+            raise problems.Refusal(501, f"This server cannot serve {path}: {error}") from None
+        await router(scope, receive, send)
+
+    return serve
 
 
 def _without_traced_query(app: ASGIApp) -> ASGIApp:

@@ -69,6 +69,7 @@ class ScheduleDefinition(RunOptions):
     cron: str | None = None
     zone: str = "UTC"
     every: Seconds | None = None
+    until: Moment | None = None
     overlap: Literal["skip", "queue", "cancel", "allow"] = "skip"
     missed: Literal["latest", "all", "skip"] = "latest"
     if_busy: Literal["enqueue", "cancel", "dismiss"] | None = None

@@ -100,9 +100,9 @@ class Call:
         if (first := await anext(frames, None) if at_rest else b"") is None:
             return Response(status_code=204)
         seconds = self.service.heartbeat_seconds
-        return EventStream(frames, first, self.streams, self.caller.tenant, seconds, self._is_still_known)
+        return EventStream(frames, first, self.streams, self.caller.tenant, seconds, self.is_still_known)
 
-    async def _is_still_known(self) -> bool:
+    async def is_still_known(self) -> bool:
         seconds = self.service.heartbeat_seconds / 10
         try:
             return await self.service.authenticator.still_knows(self._request, self.caller, seconds)

@@ -48,8 +48,8 @@ class Reply(NamedTuple):
 
 
 class Routes:
-    def __init__(self, tag: str) -> None:
-        self.router = APIRouter(tags=[tag])
+    def __init__(self, tag: str, id_prefix: str = "") -> None:
+        self.router, self._id_prefix = APIRouter(tags=[tag]), id_prefix
 
     def __call__(
         self,
@@ -97,7 +97,7 @@ class Routes:
                 methods=[method],
                 response_model=model,
                 status_code=status,
-                operation_id=handler.__name__,
+                operation_id=self._id_prefix + handler.__name__,
                 dependencies=[Depends(check)],
                 openapi_extra={"x-role": role},
                 **more,

@@ -20,7 +20,6 @@ from .problems import Refusal
 MEDIA_TYPE = "text/event-stream"
 
 _OPEN = Gauge("orchestrator_http_open_streams", "Event streams, and requests that wait for a result.")
-_HEADERS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"x-accel-buffering", b"no")]
 
 
 def frame(cursor: object, kind: str, data: Any) -> bytes:
@@ -65,6 +64,9 @@ class OpenStreams:
 class EventStream(Response):
     """Sends `frames` until they end, the reader leaves, the server drains or `may_go_on` says no."""
 
+    media_type = MEDIA_TYPE
+    opening, heartbeat = format_sse_event(retry=1000), format_sse_event(comment="heartbeat")
+
     def __init__(
         self,
         frames: AsyncGenerator[bytes, None],
@@ -74,7 +76,8 @@ class EventStream(Response):
         heartbeat_seconds: float,
         may_go_on: Callable[[], Awaitable[bool]],
     ) -> None:
-        super().__init__()
+        super().__init__(headers={"x-accel-buffering": "no"})
+        del self.headers["content-length"]
         self._frames, self._first, self._streams, self._tenant = frames, first, streams, tenant
         self._heartbeat_seconds, self._may_go_on = heartbeat_seconds, may_go_on
 
@@ -84,8 +87,8 @@ class EventStream(Response):
 
         async with aclosing(self._frames):
             with self._streams.one_more(self._tenant) as drained, suppress(OSError):
-                await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
-                await write(format_sse_event(retry=1000) + self._first)
+                await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+                await write(self.opening + self._first)
                 jobs = self._pump(write), _reader_left(receive), self._rights_lost()
                 tasks = [asyncio.create_task(job) for job in jobs]
                 try:
@@ -97,7 +100,12 @@ class EventStream(Response):
                 for task in tasks:
                     if not task.cancelled():
                         task.result()
-                await write(b"", more=False)
+                if await self.may_close(whole=not tasks[0].cancelled(), reader_left=not tasks[1].cancelled()):
+                    await write(b"", more=False)
+
+    async def may_close(self, *, whole: bool, reader_left: bool) -> bool:
+        """Called as the stream stops. False breaks the connection, in place of ending the response."""
+        return True
 
     async def _beat(
         self, write: Callable[[bytes], Awaitable[None]], ends: list[asyncio.Future[None]]
@@ -107,7 +115,7 @@ class EventStream(Response):
             done, _ = await asyncio.wait(ends, timeout=self._heartbeat_seconds, return_when="FIRST_COMPLETED")
             if done:
                 return
-            await write(format_sse_event(comment="heartbeat"))
+            await write(self.heartbeat)
 
     async def _rights_lost(self) -> None:
         """The check waits for the store. In an outage, that must hold up neither heartbeats nor a drain."""

@@ -151,3 +151,14 @@ def test_an_update_starts_again_if_another_writer_came_first(backend, namespace)
 
     assert (memory.update("count", add_one), seen) == (21, [None, 10, 20])
     assert memory.update("count", lambda _: None) == memory.get("count") == 21
+
+
+def test_the_keys_that_a_thread_owns_are_deleted_with_it(backend, namespace):
+    memory, thread = backend.client.memory(namespace), backend.client.thread(visitor, "t", tenant=namespace)
+    run = backend.submit(visitor, "ada", tenant=namespace, thread="t", options={"o": "x" * 5000})
+    assert run.result(30) and run.options() == {"o": "x" * 5000}
+    memory.put("title", "A visit")
+    thread.own(["prefs/ada"])
+    thread.own(["title"])
+    thread.delete()
+    assert list(memory.list()) == ["prefs/ada"]

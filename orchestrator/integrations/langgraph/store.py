@@ -229,6 +229,8 @@ def _passes(value: Any, name: str, operand: Any) -> bool:
         return bool(value == operand) == (name == "$eq")
     if name not in _COMPARISONS:
         raise ValueError(f"A filter has no operator {name!r}. Use $eq, $ne, {', '.join(_COMPARISONS)}.")
+    if not isinstance(operand, int | float | str):
+        raise ValueError(f"A filter's {name} takes a number, not {operand!r:.80}.")
     bound = float(operand)
     try:
         return bool(_COMPARISONS[name](float(value), bound))

@@ -206,3 +206,31 @@ def test_a_schedule_that_this_process_cannot_work_out_holds_up_no_other(caplog):
 )
 def test_a_cron_expression_may_be_a_name(name, hours):
     assert Timing(name).first(0) == hours * 3600
+
+
+def test_no_tick_is_later_than_until():
+    clock = Clock(MIDNIGHT)
+    with Client.local(job, clock=clock) as client:
+        schedule = client.put_schedule(
+            hourly(until=MIDNIGHT + timedelta(hours=2), missed="all", overlap="allow")
+        )
+        clock.advance(5 * HOUR)
+        assert (hours(client), schedule.resume().summary().status) == ([1, 2], "paused")
+    with pytest.raises(InvalidInput, match="time zone"):
+        hourly(until=datetime(2030, 1, 1))
+
+
+@pytest.mark.parametrize("size", [1, 5000])
+def test_a_stored_schedule_gives_its_definition_back(size):
+    given = {"until": MIDNIGHT, "input": ["x" * size], "options": {"o": "x" * size}, "labels": {"a": "b"}}
+    given |= {"node_options": {"work": {"n": 1}}, "thread": "t", "if_busy": "dismiss", "tenant": "acme"}
+    given |= {
+        "priority": 2,
+        "max_steps": 3,
+        "timeout": 4,
+        "then": "other",
+        "overlap": "queue",
+        "missed": "all",
+    }
+    with Client.local(job, other) as client:
+        assert vars(client.put_schedule(hourly("job", **given)).definition()) == vars(hourly("job", **given))
