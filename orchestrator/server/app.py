@@ -78,6 +78,7 @@ def create_app(
         allowed,
         heartbeat_seconds,
         checked_link(flower_url),
+        client.as_async(),
     )
     app.add_route("/openapi.json", _describe, include_in_schema=False)
     for path, adapter in adapters.ROUTES.items():

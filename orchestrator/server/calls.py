@@ -37,6 +37,8 @@ class Service:
     user_allow: frozenset[str]
     heartbeat_seconds: float
     flower_url: str | None
+    typed_client: AsyncClient
+    """Unlike `client`, it gives values as they are stored, and not as JSON data."""
 
 
 class Call:

@@ -78,7 +78,9 @@ class GraphNode:
         yield await self._call(value, ctx, request)
 
     def describe_inner_graph(self) -> InnerGraph:
-        return drawing.describe(self.source)
+        inner = drawing.describe(self.source)
+        inner.details["langgraph"]["store_ttl"] = self.store_ttl
+        return inner
 
     async def _call(self, value: Any, ctx: Context, request: RunRequest) -> Any:
         answers: list[Answer] = value if _is_list_of(Answer, value) else []

@@ -61,10 +61,20 @@ class ThreadReader:
         found = (saved for saved in self._archive.history(ns, before) if has_metadata(saved, metadata))
         return [self._state(ns, saved, False, False) for saved in islice(found, limit)]
 
+    def checkpoint_id(self, ns: str = "", wanted: str | None = None) -> str | None:
+        """That of the latest checkpoint, or `wanted` if there is such a checkpoint."""
+        saved = self._archive.checkpoint(ns, wanted)
+        return saved.id if saved else None
+
+    @staticmethod
+    def mode_of(event: Event) -> str | None:
+        """The mode of the stream part that an event stands for, if it stands for one. It does not block."""
+        return event.data["mode"] if event.kind == "progress" and "/#" in (event.task or "") else None
+
     def part(self, event: Event) -> Part | None:
         """The stream part that an event stands for, if it stands for one."""
         part = event.data
-        if not (event.kind == "progress" and "/#" in (event.task or "")):
+        if self.mode_of(event) is None:
             return None
         if "ref" not in part:
             return Part(part["mode"], part["ns"], part["data"])

@@ -96,6 +96,8 @@ class RunRequest(_Strict):
     rollback: list[str] = []
     """The ids, without a tenant's prefix, of earlier runs whose checkpoints are removed first."""
     only_rollback: bool = False
+    notes: dict[str, Any] = {}
+    """What the server keeps with the run, to show it later. A worker does not read them."""
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> RunRequest:
