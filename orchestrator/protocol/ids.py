@@ -93,8 +93,8 @@ def state_id(attempt_id: AttemptId, on_thread: bool) -> ValueId:
 
 
 def record_id(key: str, of_thread: bool) -> ValueId:
-    """The id of the value that holds one of a run's or a thread's `Records`."""
-    return ValueId(f"{THREAD_VALUE if of_thread else ''}#{key}")
+    """The id of the value that holds one of a run's or a thread's `Records`. No other id begins so."""
+    return ValueId(f"{THREAD_VALUE if of_thread else ''}={key}")
 
 
 def inner_task_id(task: TaskId, inner: str) -> str:
