@@ -7,12 +7,13 @@ import traceback
 from collections import Counter
 from contextlib import nullcontext
 
-from simulation.schedule import Schedule, patched
+from simulation.schedule import OffloadingSchedule, Schedule, patched
+from simulation.storage import StorageSchedule
 from simulation.waiting import WaitingSchedule
 from support.redis_server import RedisServer
 
 SHOWN = 10
-KINDS = {each.kind: each for each in (Schedule, WaitingSchedule)}
+KINDS = {each.kind: each for each in (Schedule, WaitingSchedule, StorageSchedule, OffloadingSchedule)}
 
 
 def main():

@@ -16,6 +16,8 @@ from orchestrator.execution.runner import TaskRunner
 from orchestrator.protocol.format import read
 from orchestrator.protocol.messages import Outcome, TaskSpec
 from orchestrator.protocol.records import Charge, Member
+from orchestrator.store.blobs.collector import Collector
+from orchestrator.store.blobs.location import SETTINGS, Locator
 
 LEASE = 2
 MAX_FAULTS = 11
@@ -37,6 +39,7 @@ WRITES = {
     "delete_schedule",
     "delete",
 }
+TABLE_WRITES = {"put_entries", "clear_entries", "delete_thread_values"}
 PROCESS_FAULTS = ["kill", "kill", "freeze", "freeze until overtaken", "cut off", "outage", "meddle", "meddle"]
 CALL_FAULTS = ["lost reply", "repeated write", "late write"]
 MESSAGE_FAULTS = ["lost message", "duplicated message", "late message", "reordered queue", "deleted queue"]
@@ -45,10 +48,12 @@ MESSAGE_FAULTS = ["lost message", "duplicated message", "late message", "reorder
 class Fleet:
     """`meddle` is called at awkward moments, for a client to pause, cancel or retry something.
 
-    Every coordinator declares the schedules in `declared`.
+    Every coordinator declares the schedules in `declared`. With `blobs`, processes look for a blob store, and
+    coordinators collect in it.
     """
 
-    def __init__(self, scheduler, store, plans, meddle, declared=()):
+    def __init__(self, scheduler, store, plans, meddle, declared=(), blobs=False):
+        self.observers, self.client_faults, self._blobs = [], ["freeze", "cut off"], blobs
         self.scheduler, self.store, self.rng = scheduler, store, scheduler.rng
         self.tally, self.calls = Counter(), defaultdict(list)
         self.charges_begun, self.charges_made = Counter(), Counter()
@@ -71,6 +76,7 @@ class Fleet:
         self.tally["processes"] += 1
         process = Process(f"{role}-{self.tally['processes']}", self.rng.choice([1, 3, 10]))
         process.store, process.busy, process.replace = Connection(self, process), 0, None
+        process.locator = Locator(process.store) if self._blobs else None
         return process
 
     def actions(self):
@@ -86,12 +92,16 @@ class Fleet:
 
     def _add_coordinator(self):
         self._coordinators.append(process := self.process("coordinator"))
-        process.stepper = RunStepper(process.store, self._plans, callback_seconds=None)
+        process.stepper = RunStepper(
+            process.store, self._plans, callback_seconds=None, locator=process.locator
+        )
         process.replace = self._add_coordinator
         stopping = SimpleNamespace(is_set=bool, wait=self.scheduler.sleep)
         sweeper = Sweeper(process.store, self, Ticker(process.store, self._declared), stopping)
         process.store.watch_due(lambda: sweeper.sweep_within(0))
         self.scheduler.spawn(sweeper.serve, process)
+        if self._blobs:
+            self.scheduler.spawn(partial(Collector(process.locator, None, "").serve, stopping), process)
 
     def _start_transition(self, process):
         def transition():
@@ -135,6 +145,7 @@ class Fleet:
             worker=process.name,
             supervisor=self._supervise,
             batched=self.rng.random() < 0.5,
+            locator=process.locator,
         )
 
     def _take_task(self, process):
@@ -148,7 +159,8 @@ class Fleet:
     def _supervise(self, _graph, attempt, perform):
         spec = attempt.spec
         self.tally["provisional attempts"] += spec.provisional
-        if spec.branch is None:
+        self.tally["offloaded calls"] += bool(spec.offloaded)
+        if spec.branch is None and not spec.offloaded:
             self.calls[attempt.claim.run_id].append((spec.task, spec.attempt))
         if self.rng.random() < 0.1:
             self._charge(attempt)
@@ -166,6 +178,8 @@ class Fleet:
     def apply(self, name, args, options):
         result = getattr(self.store, name)(*args, **options)
         self._woken |= name in WRITES
+        for observe in self.observers:
+            observe(name, args, options, result)
         if name == "claim" and result:
             self._thaw(self._claimants.get(args[0][:2]))
             self._claimants[args[0][:2]] = next(each for each in self._workers if each.name == args[1])
@@ -182,7 +196,8 @@ class Fleet:
             self.tally["refused reports"] += 1
         elif name == "report" and options["final"] and read(Outcome, options["message"]).kind == "done":
             for task in self.store.tasks(args[0].run_id, [args[0].task_id]):
-                if not read(TaskSpec, task.spec).provisional:
+                # The next offloaded call of a node or a scope takes the same id.
+                if not (spec := read(TaskSpec, task.spec)).provisional and not spec.offloaded:
                     self._results.add(args[0][:2])
         return result
 
@@ -206,7 +221,7 @@ class Fleet:
     def risk(self, process, kinds=PROCESS_FAULTS, weight=1):
         """A place where a process may be overtaken, killed, frozen or cut off."""
         scheduler = self.scheduler
-        fault = self.fault(kinds if process.replace else ["freeze", "cut off"], weight)
+        fault = self.fault(kinds if process.replace else self.client_faults, weight)
         if fault == "kill":
             process.dead = True
             scheduler.at(self.a_while(), process.replace)
@@ -254,6 +269,7 @@ class Connection:
     def _call(self, name, *args, **options):
         fleet, process, scheduler = self._fleet, self._process, self._scheduler
         risky = name in WRITES and name not in ("sweep", "renew")  # Idle time would use up the faults.
+        risky |= name in TABLE_WRITES and args[0] != SETTINGS
         if process.dead or (not risky and fleet.rng.random() < 0.1):
             scheduler.give_way()
         if risky:

@@ -21,7 +21,9 @@ from orchestrator.client.submitting import submit
 from orchestrator.coordinator import outage, sweeper
 from orchestrator.engine import schedules, stepper
 from orchestrator.execution import attempt
-from orchestrator.planner import pipelining
+from orchestrator.planner import offloading, pipelining
+from orchestrator.store.blobs import collector
+from orchestrator.values.blobs import BlobNeeded
 
 STUCK_SECONDS = 120
 """Simulated seconds without a new event, after which a run is stuck. A re-send waits for 64 at most."""
@@ -39,7 +41,7 @@ def patched(redis_url=None, fencing=True):
 
     log = SimpleNamespace(error=fail, exception=fail, warning=lambda *_, **__: None, info=lambda *_: None)
     with ExitStack() as patches:
-        for module in (stepper, schedules, attempt, outage, sweeper, o.client.session):
+        for module in (stepper, schedules, attempt, outage, sweeper, collector, o.client.session):
             patches.enter_context(patch.object(module, "log", log))
         patches.enter_context(clocked_lua())
         if not fencing:
@@ -55,7 +57,7 @@ def patched(redis_url=None, fencing=True):
 
 
 class Schedule:
-    kind = "graphs"
+    kind, blobs = "graphs", False
 
     def __init__(self, seed, make_store):
         self.seed, self.rng = seed, random.Random(seed)
@@ -84,7 +86,7 @@ class Schedule:
         return self.fleet.tally
 
     def _play(self):
-        self.fleet = Fleet(self.scheduler, self.store, self.plans, self._meddle)
+        self.fleet = Fleet(self.scheduler, self.store, self.plans, self._meddle, blobs=self.blobs)
         for run_id in self.streams:
             self._client(self._submit_and_finish, run_id)
         self._run_until_clients_finish()
@@ -116,7 +118,7 @@ class Schedule:
             script(self._handle(session, run_id), session)
             self.busy -= 1
 
-        session = Session(process.store, o.Run, self.plans, self.scheduler.spawn)
+        session = Session(process.store, o.Run, self.plans, self.scheduler.spawn, locator=process.locator)
         self.busy += 1
         self.scheduler.spawn(run, process)
 
@@ -195,3 +197,20 @@ class Schedule:
                 run.pause(self.rng.choice([None, 0, 0.5]))
             else:
                 getattr(run, action)()
+
+
+class OffloadingSchedule(Schedule):
+    """The same graphs, in which any of the planner's offloadable calls may seem to need a blob."""
+
+    kind, blobs = "offloading", True
+
+    def _play(self):
+        odds = self.rng.choice([0.3, 1])
+
+        def refusing(call, **_):
+            if self.rng.random() < odds:
+                raise BlobNeeded
+            return call()
+
+        with patch.object(offloading, "Blobs", SimpleNamespace(refusing=refusing)):
+            super()._play()

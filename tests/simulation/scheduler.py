@@ -14,9 +14,10 @@ from support.simulation import Fiber
 
 from orchestrator.client import session
 from orchestrator.coordinator import sweeper
-from orchestrator.engine import schedules, stepper
+from orchestrator.engine import reads, schedules, stepper
 from orchestrator.execution import attempt, time_limit
 from orchestrator.store import tail
+from orchestrator.store.blobs import access, location
 from orchestrator.streams import background, sources
 from orchestrator.streams.routines import Wakeup
 
@@ -131,6 +132,7 @@ class Scheduler:
             (sources, "wait", self.wait),
             (secrets, "token_hex", lambda size: self.rng.randbytes(size).hex()),
             *((module, "time", clock) for module in (stepper, schedules, sweeper, tail, session, time_limit)),
+            *((module, "time", clock) for module in (reads, access, location)),
             *((module, "threading", locks) for module in (attempt, sweeper)),
         ]
         with ExitStack() as patches:

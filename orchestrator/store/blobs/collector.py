@@ -93,7 +93,7 @@ def collect(store: Store, location: Location, stopped: Callable[[], bool] = bool
             return
         unheld.discard(path)
         _judge(store, location, path, dict(entries))
-    for path in unheld:
+    for path in sorted(unheld):
         if not stopped():
             store.put_entries(HOLDS, {path: repr(store.now())}, if_absent=True)
 
