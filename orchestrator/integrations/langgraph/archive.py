@@ -35,7 +35,7 @@ class Saved(NamedTuple):
     id: str
     parent: str | None
     tags: list[str]
-    """What made it: the run, and the root checkpoint that began its step."""
+    """What made it: the run, the leg, and the root checkpoint that began its step."""
     checkpoint: dict[str, Any]
     """LangGraph's own, without `id` and `channel_values`."""
     values: dict[str, Ref]

@@ -37,9 +37,9 @@ class Checkpointer(BaseCheckpointSaver[int]):
     So the caller decides which states a crash can leave. See `recorder`.
     """
 
-    def __init__(self, cache: RecordCache, run_id: str) -> None:
+    def __init__(self, cache: RecordCache, tags: Sequence[str]) -> None:
         super().__init__()
-        self.pieces, self._cache, self.run_id = Pieces(cache), cache, run_id
+        self.pieces, self._cache, self.tags = Pieces(cache), cache, [*tags]
         self.memo: Memo = {}
         """For the root graph's values."""
         self.on_put: Callable[[str, Exception | None], None] = lambda ns, error: None
@@ -63,11 +63,16 @@ class Checkpointer(BaseCheckpointSaver[int]):
     def release(self, thread: str, ns: str, wanted: Callable[[Item], bool] = bool) -> None:
         items = [item for item in self.held(thread, ns) if wanted(item)]
         for item in sorted(items, key=lambda item: isinstance(item, Addition)):
-            self.archive(thread).add(ns, item)
+            # With durability="exit", most checkpoints that have a view are never put.
+            if item.id in self._put or (ns, item.id) in self._loaded or not _is_view(item):
+                self.archive(thread).add(ns, item)
         held, chosen = self._held.get((thread, ns), []), set(map(id, items))
         # Another thread may append meanwhile, so the list is changed in place.
         for at in reversed([at for at, item in enumerate(held) if id(item) in chosen]):
             del held[at]
+
+    def discard(self, thread: str, ns: str, checkpoint_id: str) -> None:
+        self._held[thread, ns] = [item for item in self.held(thread, ns) if item.id != checkpoint_id]
 
     def release_all(self) -> None:
         for thread, ns in builtins.list(self._held):
@@ -110,7 +115,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
                         refs[channel] = parent.values[channel]
                 elif channel in values:
                     refs[channel] = self.pieces.put(values[channel], None if ns else dict(self.memo))
-            tags = [self.run_id, metadata.get("parents", {}).get("", "") if ns else checkpoint_id]
+            tags = [*self.tags, metadata.get("parents", {}).get("", "") if ns else checkpoint_id]
             described = serde.dumps(get_checkpoint_metadata(config, metadata))
             self._put.add(checkpoint_id)
             self.hold(thread, ns, Saved(checkpoint_id, parent_id, tags, _copied(rest), refs, described))
@@ -123,7 +128,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
         with self._putting(ns):
             data = [task_id, task_path, [[channel, self.pieces.put(value)] for channel, value in writes]]
             self.hold(
-                thread, ns, Addition(config["configurable"]["checkpoint_id"], "writes", [self.run_id], data)
+                thread, ns, Addition(config["configurable"]["checkpoint_id"], "writes", self.tags, data)
             )
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
@@ -237,6 +242,10 @@ class Checkpointer(BaseCheckpointSaver[int]):
 def has_metadata(saved: Saved, wanted: Mapping[str, Any] | None) -> bool:
     metadata = serde.loads(saved.metadata, lenient=True) if wanted else {}
     return all(metadata.get(key) == value for key, value in (wanted or {}).items())
+
+
+def _is_view(item: Item) -> bool:
+    return isinstance(item, Addition) and item.kind != "writes"
 
 
 def _place(config: RunnableConfig) -> tuple[str, str]:

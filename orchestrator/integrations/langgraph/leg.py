@@ -54,7 +54,7 @@ class Leg:
 
     def __post_init__(self) -> None:
         self._cache = RecordCache(self.records)
-        self.checkpointer = Checkpointer(self._cache, self.run_id)
+        self.checkpointer = Checkpointer(self._cache, [self.run_id, self.id])
         self._archive = self.checkpointer.archive(self.thread)
 
     def last_ending(self, *, only_own: bool) -> Ending | None:
@@ -81,17 +81,18 @@ class Leg:
             self._recorder = recorder = Recorder(
                 self.thread, request, self.checkpointer, self._writer, progress, Shape(graph), limit
             )
-            self.checkpointer.on_put = recorder.on_put
             try:
                 ending = await self._call(context, limit)
             except Exception:
                 await self._save_failure()
                 raise
+            # Nothing is awaited from here to the flush, so the ending is saved with all that was held.
             progress.ending = recorder.parts.ref(ending)
             progress.entered, progress.open, progress.untracked = {}, set(), {}
             if request.assistant_id:
                 recorder.parts.log("result", (), ending, None)
-            await self._save_all()
+            self.checkpointer.release_all()
+            await self._writer.flush()
             return ending
         finally:
             self._writer.close()
@@ -184,7 +185,7 @@ class Leg:
         if address.get("checkpoint_id") or address.get("checkpoint_ns"):
             config["configurable"] = config["configurable"] | address
             # In its first step, LangGraph keeps what it knows of a replay in memory alone.
-            self._recorder.holds_all = True
+            self._recorder.saver.holds_all = True
         elif resumes and latest:
             given = self._answering(given, latest)
         return given, config
@@ -243,17 +244,16 @@ class Leg:
 
     async def _save_failure(self) -> None:
         """A retry then goes on as LangGraph does after an error."""
-        progress = self._progress
-        held = self.checkpointer.held(self.thread, "")
-        progress.applied |= any(isinstance(item, Saved) or item.kind == "writes" for item in held)
-        progress.entered = {}
+        progress, checkpointer = self._progress, self.checkpointer
+        self._recorder.saver.forget_stops()
         with suppress(Exception):  # The graph's own error is the one to report.
             await self._add_missing_views("")
             await self._add_live_views()
-        await self._save_all()
-
-    async def _save_all(self) -> None:
-        await asyncio.to_thread(self.checkpointer.release_all)
+        held = checkpointer.held(self.thread, "")
+        progress.applied |= any(isinstance(item, Saved) or item.kind == "writes" for item in held)
+        if any(isinstance(item, Saved) for item in held):
+            progress.entered = {}
+        checkpointer.release_all()
         await self._writer.flush()
 
     async def _add_missing_views(self, ns: str) -> None:
