@@ -12,6 +12,7 @@ from . import (
     agent_turns,
     blobs,
     fairness,
+    langgraph_steps,
     listing,
     redis_cost,
     replicas,
@@ -30,7 +31,7 @@ PARTS = {
     part.__name__: part
     for part in (
         *(steps.celery, steps.temporal, steps.events, steps.in_process, streams.streams, startup.startup),
-        *(agent_turns.agent_turns, tenfold.tenfold),
+        *(agent_turns.agent_turns, langgraph_steps.langgraph_steps, tenfold.tenfold),
         *(slots.async_nodes, slots.distance, slots.streaming_agents),
         *(redis_cost.redis_cost, replicas.replicas, fairness.fairness, listing.listing, blobs.blobs),
         server.server,

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from .agent_turns import AGENT_TURN
 from .figures import Figure, shown
+from .langgraph_steps import LANGGRAPH_STEP
 from .redis_cost import MEASURES
 from .steps import FAN_OUT, IN_A_ROW, MANY_RUNS
 
@@ -16,7 +17,7 @@ def ratios(figures: Sequence[Figure]) -> Iterator[str]:
     ours = {figure.work: figure for figure in figures if figure.system == "Orchestrator"}
     for figure in figures:
         if (
-            figure.work.startswith((*WORKS, AGENT_TURN, *MEASURES))
+            figure.work.startswith((*WORKS, AGENT_TURN, LANGGRAPH_STEP, *MEASURES))
             and figure.system != "Orchestrator"
             and figure.work in ours
         ):

@@ -174,7 +174,8 @@ case("after", three.compile(), IN | {"interrupt_after": "*"}, {"interrupt_after"
 case("edited", three.compile(interrupt_before=["b"]), IN, {"update_state": {"values": {"log": ["x"]}}}, GO_ON)
 case("replayed", three.compile(), IN, {"back": 2}, IN | {"back": 1})
 case("at_exit", three.compile(), IN | {"durability": "exit"}, IN | {"durability": "async"})
-case("goto", three.compile(interrupt_before=["b"]), IN, {"command": {"goto": "c", "update": {"log": ["u"]}}})
+quiet = row(a=quietly("a"), b=quietly("b"), c=quietly("c", 0.02)).compile(interrupt_before=["b"])
+case("goto", quiet, IN, {"command": {"goto": "c", "update": {"log": ["u"]}}})
 
 asking = row(a=says("a"), ask=asks("one?", "two?"), z=says("z")).compile()
 case("questions", asking, IN, resume("1", update={"log": ["u"]}), resume("2"))

@@ -1,19 +1,21 @@
 """`Archive`: the checkpoints of one LangGraph thread, laid out in records.
 
-| Key, after the thread's prefix | Record |
+| Key | Record |
 |---|---|
 | `NS`, `NS/N` | The ids of a namespace's checkpoints, oldest first: a `_PagedList` |
-| `NS:ID` | A `Saved` checkpoint |
-| `NS:ID:N` | Its Nth `Addition` |
-| `namespaces`, `namespaces/N` | Every namespace: a `_PagedList` |
-| `lasting` | The namespaces of subgraphs that have a memory of their own |
-| `void` | The tags that have been rolled back. Readers pass over whatever has one of them. |
+| `CHECKPOINT` | A `Saved` checkpoint |
+| `CHECKPOINT:N` | Its Nth `Addition` |
+| `THREAD/namespaces`, `THREAD/namespaces/N` | Every namespace: a `_PagedList` |
+| `THREAD/lasting` | The namespaces of subgraphs that have a memory of their own |
+| `THREAD/void` | The tags that have been rolled back. Readers pass over whatever has one of them. |
 
-NS is a digest of the namespace. Values are refs into `Pieces`.
+THREAD is a digest of the thread's id, NS of that and the namespace, and CHECKPOINT of those and its own id.
+Values are refs into `Pieces`.
 """
 
 from __future__ import annotations
 
+import json
 from base64 import urlsafe_b64encode
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
@@ -130,8 +132,9 @@ class Archive:
     def lasting_namespaces(self) -> list[str]:
         return list(self._cache.get(self.key("lasting")) or ())
 
-    def roll_back(self, tags: Iterable[str]) -> None:
-        self._cache.set(self.key("void"), sorted({*self._void(), *tags}))
+    def roll_back(self, ids: Iterable[str]) -> None:
+        """Hide all that these runs have written, or all that the steps of these checkpoints have."""
+        self._cache.set(self.key("void"), sorted({*self._void(), *map(tag_of, ids)}))
 
     def delete(self) -> None:
         for ns in list(self.namespaces()):
@@ -159,10 +162,10 @@ class Archive:
         return self._cache.get(self.key("void")) or []
 
     def _index(self, ns: str) -> _PagedList:
-        return _PagedList(self._cache, self.key(_digest(ns)))
+        return _PagedList(self._cache, _digest(self._thread, ns))
 
     def _key(self, ns: str, checkpoint_id: str) -> str:
-        return self.key(f"{_digest(ns)}:{checkpoint_id}")
+        return _digest(self._thread, ns, checkpoint_id)
 
 
 def writes_in(additions: Iterable[Addition]) -> list[Write]:
@@ -217,5 +220,10 @@ def _after(ids: Iterator[str], last_skipped: str) -> Iterator[str]:
 
 
 @lru_cache(maxsize=1024)
-def _digest(text: str) -> str:
-    return urlsafe_b64encode(blake2b(text.encode(errors="surrogatepass"), digest_size=9).digest()).decode()
+def _digest(*texts: str) -> str:
+    return urlsafe_b64encode(blake2b(json.dumps(texts).encode(), digest_size=12).digest()).decode()
+
+
+def tag_of(name: str) -> str:
+    """Stands for the id of a run, a leg or a checkpoint in the many records that name it."""
+    return _digest(name)[:10]

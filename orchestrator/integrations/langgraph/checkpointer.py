@@ -24,7 +24,7 @@ from langgraph.checkpoint.base import (
 )
 
 from . import serde
-from .archive import Addition, Archive, Saved, Write, writes_in
+from .archive import Addition, Archive, Saved, Write, tag_of, writes_in
 from .cache import RecordCache
 from .pieces import Memo, Pieces
 
@@ -34,12 +34,14 @@ Item = Saved | Addition
 class Checkpointer(BaseCheckpointSaver[int]):
     """What LangGraph puts is *held* in memory, where reads find it, until `release` adds it to the archive.
 
-    So the caller decides which states a crash can leave. See `recorder`.
+    So the caller decides which states a crash can leave. See `saver`.
+
+    `makers` are the ids of the run and the leg.
     """
 
-    def __init__(self, cache: RecordCache, tags: Sequence[str]) -> None:
+    def __init__(self, cache: RecordCache, makers: Sequence[str]) -> None:
         super().__init__()
-        self.pieces, self._cache, self.tags = Pieces(cache), cache, [*tags]
+        self.pieces, self._cache, self.tags = Pieces(cache), cache, [*map(tag_of, makers)]
         self.memo: Memo = {}
         """For the root graph's values."""
         self.on_put: Callable[[str, Exception | None], None] = lambda ns, error: None
@@ -115,7 +117,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
                         refs[channel] = parent.values[channel]
                 elif channel in values:
                     refs[channel] = self.pieces.put(values[channel], None if ns else dict(self.memo))
-            tags = [*self.tags, metadata.get("parents", {}).get("", "") if ns else checkpoint_id]
+            tags = [*self.tags, tag_of(metadata.get("parents", {}).get("", "") if ns else checkpoint_id)]
             described = serde.dumps(get_checkpoint_metadata(config, metadata))
             self._put.add(checkpoint_id)
             self.hold(thread, ns, Saved(checkpoint_id, parent_id, tags, _copied(rest), refs, described))

@@ -14,7 +14,7 @@ from langgraph.errors import GraphRecursionError
 from orchestrator import InnerEvent
 from orchestrator.error_text import message_of
 
-from .archive import Addition, finished_tasks, writes_in
+from .archive import Addition, finished_tasks, tag_of, writes_in
 from .checkpointer import Checkpointer
 from .levels import Due, Level, Levels, Task
 from .parts import Namespace, Parts, messages_in, small_output
@@ -86,7 +86,7 @@ class Recorder:
         additions = archive.additions(level.name, checkpoint_id) if loaded else []
         level.finished = finished_tasks(writes_in(additions))
         level.logged = finished_tasks(
-            writes_in(each for each in additions if self._progress.leg in each.tags)
+            writes_in(each for each in additions if tag_of(self._progress.leg) in each.tags)
         )
         if not level.ns:
             self.has_next = bool(payload["next"])
@@ -140,7 +140,8 @@ class Recorder:
         assert level.checkpoint
         left = [task for task in level.tasks.values() if task.checkpoint != level.checkpoint]
         level.tasks = {task.id: task for task in level.tasks.values() if task.checkpoint == level.checkpoint}
-        self.saver.expect(level, Due(None, level.checkpoint, level.step_streams, left))
+        shared, level.shared_stream = [level.shared_stream] if level.shared_stream else [], None
+        self.saver.expect(level, Due(None, level.checkpoint, [*shared, *level.step_streams], left))
         level.has_begun, level.step_streams, level.step_stream = True, [], None
 
     async def _result(self, level: Level, debug: dict[str, Any]) -> None:
@@ -158,7 +159,7 @@ class Recorder:
         else:
             output = small_output(self._shape.tracked(payload["result"]))
             self._writer.log(InnerEvent("node_finished", task.path, task.id, step, output=output))
-            if level.checkpoint:
+            if level.checkpoint and task.started:  # LangGraph runs a handler again after a crash.
                 task.result, shared, level.shared_stream = payload["result"], level.shared_stream, None
                 self.saver.expect(level, Due(task, level.checkpoint, [shared] if shared else []))
                 del level.tasks[task.id]

@@ -19,13 +19,15 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from orchestrator import IncompatibleGraph
 
+_USUAL_KIND = "msgpack"
+
 _blocked: ContextVar[list[SerdeEvent] | None] = ContextVar("blocked", default=None)
 _writer = JsonPlusSerializer(allowed_msgpack_modules=None)
 
 
 def dumps(value: Any) -> bytes:
     kind, data = _writer.dumps_typed(value)
-    return b"%b:%b" % (kind.encode(), data)
+    return b"%b:%b" % (b"" if kind == _USUAL_KIND else kind.encode(), data)
 
 
 def loads(stored: bytes, *, lenient: bool = False) -> Any:
@@ -48,7 +50,7 @@ def _read(stored: bytes) -> tuple[Any, list[SerdeEvent]]:
     blocked: list[SerdeEvent] = []
     token = _blocked.set(blocked)
     try:
-        return _reader().loads_typed((kind.decode(), data)), blocked
+        return _reader().loads_typed((kind.decode() or _USUAL_KIND, data)), blocked
     finally:
         _blocked.reset(token)
 

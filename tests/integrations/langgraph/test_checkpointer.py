@@ -61,11 +61,13 @@ def text():
     return "".join(random.choices(string.ascii_letters + string.digits + " ", k=SIZE))
 
 
-talking = StateGraph(MessagesState).add_node("say", lambda state: {"messages": [AIMessage(text())]})
-talking.add_edge(START, "say")
-reply = as_graph(talking.compile(), "reply")
-talking.add_conditional_edges("say", lambda state: END if len(state["messages"]) >= MESSAGES else "say")
-monologue = as_graph(talking.compile(), "monologue")
+def talking(until):
+    builder = StateGraph(MessagesState).add_node("say", lambda state: {"messages": [AIMessage(text())]})
+    builder.add_conditional_edges("say", lambda state: END if len(state["messages"]) >= until else "say")
+    return builder.add_edge(START, "say")
+
+
+reply, monologue = as_graph(talking(0), "reply"), as_graph(talking(MESSAGES), "monologue")
 suite = Chain(None, dict).append(run_suite).compile("suite")
 
 
@@ -100,13 +102,13 @@ def test_a_chat_and_its_values_stream_take_linear_space(cluster, graph, turns):
     values = [part.data for event in run.events() if (part := reader.part(event)) and part.mode == "values"]
     assert values[-1] == reader.state()["values"]
     assert len(values[-1]["messages"]) == MESSAGES
-    with redis.Redis.from_url(cluster.url) as server:
-        sizes = {
-            kind: sum(server.memory_usage(key, 0) for key in server.scan_iter(f"*:{kind}:*{graph}*"))
-            for kind in ("thread-values", "log", "*")
-        }
-    print({kind: round(size / (MESSAGES * SIZE), 2) for kind, size in sizes.items()})
-    assert MESSAGES * SIZE / 2 < sizes["thread-values"] + sizes["log"] <= 6 * MESSAGES * SIZE
+    with redis.Redis.from_url(cluster.url, decode_responses=True) as server:
+        [checkpoints] = server.scan_iter(f"*:thread-values:*{graph}*")
+        logs = [server.xrange(key) for key in server.scan_iter(f"*:log:*{graph}*")]
+        parts = [entry["t"] for log in logs for _, entry in log if '"mode":"values"' in entry["t"]]
+        size = server.memory_usage(checkpoints, 0) + sum(map(len, parts))
+    assert len(parts) == MESSAGES
+    assert MESSAGES * SIZE / 2 < size <= 6 * MESSAGES * SIZE
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -134,7 +136,7 @@ def test_pieces_give_back_what_was_put(seed):
 
 
 def naming(module, name, argument):
-    return b"msgpack:" + ormsgpack.packb(ormsgpack.Ext(0, ormsgpack.packb([module, name, argument])))
+    return b":" + ormsgpack.packb(ormsgpack.Ext(0, ormsgpack.packb([module, name, argument])))
 
 
 def test_stored_data_imports_nothing(tmp_path, monkeypatch):

@@ -129,10 +129,10 @@ def test_another_worker_goes_on_from_the_last_finished_node(cluster, client, fau
     if fault == "freeze":
         probe.open_gate("go")
         worker.thaw()
-        wait_until(lambda: not cluster.members().get(worker.id) or cluster.members()[worker.id].busy == 0)
+        worker.terminate()  # It first lets its attempt run to the end.
+        worker.wait()
         assert reader().history() == history
-    else:
-        cluster.add_worker()
+    cluster.add_worker()
     run.resume()
     assert run.result(60) == {"log": ["y", "a ran", "y", "a ran", "x ran", "y ran", "z ran"]}
     assert [name for name in probe.calls() if name != "go"] == ["a", "x", "y", "y", "z"]
@@ -234,7 +234,7 @@ def test_clients_get_its_nodes_edges_and_schemas(client):
     )
     edges = {(edge.source, edge.target) for edge in graph.edges}
     assert edges >= {("graph/start", "graph/a"), ("graph/sub/x", "graph/sub/y"), ("graph/z", "graph/end")}
-    assert list(graph.input_schema["properties"]) == ["log"]
+    assert "messages" in client.graph("agent").input_schema["properties"]
     assert "_inner" not in [each.name for each in client.graphs()]
 
 
