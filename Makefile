@@ -38,7 +38,7 @@ test-api: $(VENV)/.installed-dev build/api/.installed
 	$(WITH_REDIS) $(BIN)/python -m pytest tests/api --timeout=600 $(ARGS)
 
 ## Run the agents, graphs and tools of LangGraph, LangChain and Pydantic AI, on a real Redis.
-test-integrations: $(VENV)/.installed-dev
+test-integrations: $(VENV)/.installed-dev build/use-stream/.installed
 	@.ci/get-redis "$(VENV)/redis"
 	$(WITH_REDIS) $(BIN)/python -m pytest tests/integrations $(ARGS)
 
@@ -106,7 +106,7 @@ lint: $(VENV)/.installed-dev
 ## Lint the pages' JavaScript, and check the console's format and types. The first run downloads the tools into build/.
 lint-scripts: build/console/.installed
 	@.ci/get-from-conda biome biome=2.4.10 build/biome
-	PATH="$$PATH:$$PWD/build/biome/bin" biome lint --error-on-warnings examples
+	PATH="$$PATH:$$PWD/build/biome/bin" biome lint --error-on-warnings examples tests/integrations/langgraph/use_stream
 	PATH="$$PATH:$$PWD/build/biome/bin" biome check --error-on-warnings orchestrator/server/console
 	build/console/node_modules/.bin/tsc --project tests/console
 
@@ -155,7 +155,9 @@ build/api/.installed: tests/api/requirements.txt
 	@touch $@
 
 build/console/.installed: tests/console/package.json
-	mkdir -p build/console
-	cp $< build/console
-	npm install --prefix build/console --no-package-lock --ignore-scripts --no-audit --no-fund --loglevel=error
+build/use-stream/.installed: tests/integrations/langgraph/use_stream/package.json
+build/console/.installed build/use-stream/.installed:
+	mkdir -p $(@D)
+	cp $^ $(@D)
+	npm install --prefix $(@D) --no-package-lock --ignore-scripts --no-audit --no-fund --loglevel=error
 	@touch $@

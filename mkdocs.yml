@@ -129,6 +129,7 @@ nav:
       - Operation:
           - reference/commands.md
           - reference/http.md
+          - reference/langgraph-server.md
           - reference/settings.md
           - reference/monitoring.md
           - reference/storage.md

@@ -94,7 +94,8 @@ class Authenticator:
             return Caller(key.name, key.role, key.tenant)
         # This is remembered, so that a Redis which has lost its data does not open the server again.
         self._needs_key = self._needs_key or await self._keys.ever_created()
-        if self._needs_key or scheme:
+        # LangGraph's SDKs send any LangSmith key that is in their environment. An open server ignores it.
+        if self._needs_key or request.headers.get("authorization"):
             raise Refusal(401, "Send a valid key, as the header `Authorization: Bearer KEY`.")
         self._refuse_unless_local(request)
         return Caller("local", "admin")

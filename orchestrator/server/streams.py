@@ -89,7 +89,7 @@ class EventStream(Response):
             with self._streams.one_more(self._tenant) as drained, suppress(OSError):
                 await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
                 await write(self.opening + self._first)
-                jobs = self._pump(write), _reader_left(receive), self._rights_lost()
+                jobs = self.pump(write), _reader_left(receive), self._rights_lost()
                 tasks = [asyncio.create_task(job) for job in jobs]
                 try:
                     await self._beat(write, [*tasks, drained])
@@ -100,10 +100,10 @@ class EventStream(Response):
                 for task in tasks:
                     if not task.cancelled():
                         task.result()
-                if await self.may_close(whole=not tasks[0].cancelled(), reader_left=not tasks[1].cancelled()):
+                if await self.may_close(reader_left=not tasks[1].cancelled()):
                     await write(b"", more=False)
 
-    async def may_close(self, *, whole: bool, reader_left: bool) -> bool:
+    async def may_close(self, reader_left: bool) -> bool:
         """Called as the stream stops. False breaks the connection, in place of ending the response."""
         return True
 
@@ -123,7 +123,7 @@ class EventStream(Response):
         while await self._may_go_on():
             await asyncio.sleep(self._heartbeat_seconds)
 
-    async def _pump(self, write: Callable[[bytes], Awaitable[None]]) -> None:
+    async def pump(self, write: Callable[[bytes], Awaitable[None]]) -> None:
         try:
             async for each in self._frames:
                 await write(each)

@@ -24,6 +24,12 @@ class Proxy:
         """Swallow all that the open connections carry, and tell neither end. New connections work."""
         self._silent = set(self._sockets)
 
+    def cut(self):
+        """Break the open connections. New ones work."""
+        for each in list(self._sockets):
+            with suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+
     def _accept(self):
         with suppress(OSError):
             while True:

@@ -144,7 +144,7 @@ class Leg:
             return
         async with aclosing(cast(Any, self._graph.astream_events(given, config, **options))) as events:
             async for event in events:
-                if event["parent_ids"] or event["event"] == "on_chain_start":
+                if event["parent_ids"] or event["event"] not in ("on_chain_stream", "on_chain_end"):
                     yield (), "events", event
                 elif event["event"] == "on_chain_end":
                     yield (), "events", {**event, "data": {"output": self._recorder.values}}

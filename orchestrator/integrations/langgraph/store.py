@@ -231,10 +231,10 @@ def _passes(value: Any, name: str, operand: Any) -> bool:
         raise ValueError(f"A filter has no operator {name!r}. Use $eq, $ne, {', '.join(_COMPARISONS)}.")
     if not isinstance(operand, int | float | str):
         raise ValueError(f"A filter's {name} takes a number, not {operand!r:.80}.")
-    bound = float(operand)
+    bound = float(operand) if isinstance(operand, str) else operand
     try:
         return bool(_COMPARISONS[name](float(value), bound))
-    except (TypeError, ValueError):  # The item has no number there.
+    except (TypeError, ValueError, OverflowError):  # The item has no number there.
         return False
 
 
