@@ -31,7 +31,7 @@ __all__ = ["Asked", "Clock", "FakeContext", "context"]
 
 class _FakeBackend:
     def __init__(self, spec: TaskSpec, state: Any, stopped: bool, codec: Codec) -> None:
-        self.answers = Answers(spec, dict)
+        self.answers = Answers(spec, lambda _: {})
         self.stopped, self._state, self._codec = stopped, state, codec
         self.emitted: list[Any] = []
         self.exit_stack: ExitStack | AsyncExitStack = ExitStack()

@@ -26,6 +26,8 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 from ..lazy import cached_property
+from ..protocol.answers import given_to, in_spec
+from ..protocol.evaluation import Values
 from ..protocol.messages import TaskSpec, WaitKind, WaitPoint
 from ..values.codec import Tree, dumps
 from ..values.trees import digest
@@ -40,7 +42,7 @@ class Match(NamedTuple):
     point: WaitPoint
     """The description of the call, to store if the call has to wait."""
     ordinal: int | None
-    """The index of the call's answer in `TaskSpec.answers`, or None if it has none."""
+    """The index of the call's answer in `Answers.trees`, or None if it has none."""
     misread: int | None = None
     """If an earlier call took this call's answer by position, and so by mistake: that answer's index."""
 
@@ -51,9 +53,9 @@ class Answers:
     Format 1 stored answers without wait points. `logged_questions` gives the questions of those, by ordinal.
     """
 
-    def __init__(self, spec: TaskSpec, logged_questions: Callable[[], Mapping[int, Tree]]) -> None:
-        self.points = [*spec.points, *[None] * (len(spec.answers) - len(spec.points))]
-        """The wait point of each answer, or None if format 1 asked the question."""
+    def __init__(self, spec: TaskSpec, logged_questions: Callable[[int], Mapping[int, Tree]]) -> None:
+        self.trees, self.points = in_spec(spec)
+        """Each answer, and its wait point or None if format 1 asked the question."""
         self.calls = 0
         """How many questions the attempt has asked, which was the position in format 1."""
         self._logged_questions = logged_questions
@@ -63,6 +65,10 @@ class Answers:
         self._read_by_position: dict[tuple[WaitKind, str], int] = {}
         """The answers that a call with another question took, by the digest of their own question."""
         self._positions: dict[str, int] = {}
+
+    def load(self, spec: TaskSpec, values: Values) -> None:
+        """Fetch the answers that are not in the spec, before the node begins."""
+        self.trees, self.points = given_to(spec, values)
 
     def take(self, key: str | None, question: Tree, caller: Fingerprint, kind: WaitKind) -> Match:
         """Find a call's answer, and count it as read."""
@@ -89,7 +95,7 @@ class Answers:
     @cached_property
     def old_questions(self) -> Mapping[int, Tree]:
         """The questions of the answers that have no wait point, by ordinal."""
-        return self._logged_questions() if None in self.points else {}
+        return self._logged_questions(len(self.points)) if None in self.points else {}
 
     @contextmanager
     def watch(self) -> Iterator[list[int]]:

@@ -28,7 +28,7 @@ from .memory import Memory
 from .meter import Meter
 from .records import NodeRecords
 from .resources import Resource
-from .waits import Asked, Waits
+from .waits import Asked, Memo, Waits
 
 if TYPE_CHECKING:
     from .runtime import Runtime
@@ -303,10 +303,14 @@ class Context:
         """
         return self._waits.receive(name, type, timeout, default)
 
+    @cached_property
+    def _memo(self) -> Memo:
+        return Memo()
+
     @property
     def _waits(self) -> Waits:
         """Questions are kept in the checkpoint, which holds no blobs."""
-        return Waits(self, self._spec, self._codec.using(None), self._backend, self._answered)
+        return Waits(self, self._codec.using(None), self._backend, self._answered, self._memo)
 
     def unread_questions(self, key: str) -> list[Any]:
         """The `info` of each question with this key whose answer this attempt has not read, oldest first.

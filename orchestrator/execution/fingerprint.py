@@ -37,6 +37,8 @@ from .source_digest import source_digest
 _NODE_CALLER = f"{__package__}.invocation"
 _OUR_PACKAGE = _NODE_CALLER.partition(".")[0]
 
+_PLAIN_CODEC = Codec()
+
 _MAX_DEPTH = 6
 """How many references are followed from a function on the stack."""
 _MAX_ITEMS = 200
@@ -72,10 +74,13 @@ def outline(text: str) -> str:
     return _WORD.sub(lambda word: "0" if any(map(str.isdigit, word[0])) else word[0], text)
 
 
-def fingerprint(question: Tree, context: object, changing: Sequence[object]) -> Fingerprint:
+def fingerprint(
+    question: Tree, context: object, changing: Sequence[object], sources: dict[str, str]
+) -> Fingerprint:
     """The fingerprint of the current stack, up to where the node was called.
 
     `changing` are the objects that the node is free to change, such as its input. They are left out.
+    `sources` keeps the digests of modules for later calls.
     """
     wording = "\n".join(_texts(question, -_MAX_DEPTH))
     unstamped = _STAMP.sub("", dumps(question))
@@ -98,7 +103,10 @@ def fingerprint(question: Tree, context: object, changing: Sequence[object]) -> 
         walk = _Walk(_package_of(frame.f_globals), wording, unstamped, ignored)
         reached = list(walk.function(code, frame.f_globals, held, 0))
         parts.append([_place(code, frame.f_lasti), *reached])
-    source = source_digest(str(frames[-1].f_globals.get("__name__"))) if frames else ""
+    source = ""
+    if frames:
+        module = str(frames[-1].f_globals.get("__name__"))
+        source = sources.get(module) or sources.setdefault(module, source_digest(module))
     return Fingerprint(digest(*reached), digest(*parts), source, digest(unstamped))
 
 
@@ -119,7 +127,7 @@ def _users_frames() -> tuple[list[FrameType], bool]:
 def _tree_of(value: Any) -> Tree:
     """None if the value cannot be stored."""
     with suppress(OrchestratorError):
-        return Codec().encode_input(value)
+        return _PLAIN_CODEC.encode_input(value)
     return None
 
 

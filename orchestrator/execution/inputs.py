@@ -78,10 +78,10 @@ def chunks_of(
                 yield from attempt.idle(reader.wait())
 
 
-def logged_questions(attempt: Attempt) -> dict[int, Tree]:
-    """The questions that the task has asked, by ordinal. Format 1 kept them only in the log."""
+def logged_questions(attempt: Attempt, count: int) -> dict[int, Tree]:
+    """The task's first `count` questions, by ordinal. Format 1 kept them only in the log."""
     spec, questions, seq = attempt.spec, {}, 0
-    ordinals = {interrupt_id(spec.uid, spec.task, ordinal): ordinal for ordinal in range(len(spec.answers))}
+    ordinals = {interrupt_id(spec.uid, spec.task, ordinal): ordinal for ordinal in range(count)}
     while page := attempt.retrying(partial(attempt.store.log, attempt.claim.run_id, seq, PAGE)):
         seq = page[-1].seq
         for record in EventRecord.read_all([each.text for each in page if "interrupt_opened" in each.text]):

@@ -147,8 +147,9 @@ class NodeInvocation:
 
     def unread_answers(self) -> list[str]:
         """An `answer_unread` event for each of the task's answers that the node has not read."""
-        if not (spec := self._attempt.spec).answers:
+        if not self.answers.points:
             return []
+        spec = self._attempt.spec
         ids = [interrupt_id(spec.uid, spec.task, ordinal) for ordinal in self.answers.unread()]
         return [attempt_event("answer_unread", spec, {"id": each}) for each in ids]
 
@@ -159,6 +160,8 @@ class NodeInvocation:
         attempt, call = self._attempt, self._node.call
         if not call.is_async:
             background.about_to_block()
+        if attempt.spec.stored_answers:
+            self.answers.load(attempt.spec, self._values)
         argument = self._given = self._argument()
         attempt.check()
         if attempt.spec.reports_open:

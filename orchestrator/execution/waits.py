@@ -8,12 +8,12 @@ from __future__ import annotations
 import dis
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from ..errors import InvalidInput
 from ..protocol.durations import MAX_WAIT_SECONDS, Deadline, deadline_of
-from ..protocol.messages import InterruptRecord, TaskSpec, WaitKind
+from ..protocol.messages import InterruptRecord, WaitKind
 from ..values.codec import Codec, Tree
 from ..values.json_schemas import schema_of
 from ..values.trees import same
@@ -37,13 +37,23 @@ class Asked(BaseException):
 
 
 @dataclass
+class Memo:
+    """What an attempt works out only once, however many of its calls need it."""
+
+    sources: dict[str, str] = field(default_factory=dict)
+    """The `source_digest` of each module."""
+    codecs: list[tuple[Any, Codec]] = field(default_factory=list)
+    """A codec for each type of answer. Not all types can be hashed."""
+
+
+@dataclass
 class Waits:
     context: object
-    spec: TaskSpec
     codec: Codec
     backend: ContextBackend
     answered: dict[int, Callable[..., Asked]]
     """For each answer that has been read, how to ask the question of the call that read it."""
+    memo: Memo
 
     def interrupt(
         self, info: Any, type: Any, timeout: float | None, default: Any, save: Any, key: str | None
@@ -65,7 +75,7 @@ class Waits:
             return _for_type(type, info=question, timeout=timeout, default=fallback, saved=codec.encode(save))
 
         ordinal = self._take("question", key, question, info, record)
-        answer, asked = self.spec.answers[ordinal], self.backend.answers.points[ordinal]
+        answer, asked = self.backend.answers.trees[ordinal], self.backend.answers.points[ordinal]
         # Format 1 did not record whether the deadline had passed.
         if asked.expired if asked else timeout is not None and same(answer, fallback):
             return default if same(answer, fallback) else typed.decode(answer, lenient=True)
@@ -97,11 +107,11 @@ class Waits:
         record: Callable[[], InterruptRecord] | None,
     ) -> int:
         """The ordinal of the call's answer. With no `record`, the call needs no answer, and may get -1."""
-        code = (
-            fingerprint(question, self.context, self.backend.own_objects()) if key is None else Fingerprint()
-        )
+        code = Fingerprint()
+        if key is None:
+            code = fingerprint(question, self.context, self.backend.own_objects(), self.memo.sources)
         point, ordinal, misread = self.backend.answers.take(key, question, code, kind)
-        unused = len(self.spec.answers)
+        unused = len(self.backend.answers.trees)
 
         def ask(ordinal: int = unused, refusal: str | None = None) -> Asked:
             asked = record() if record else InterruptRecord(timeout=0)
@@ -122,7 +132,11 @@ class Waits:
         raise self.answered[ordinal](ordinal, refusal)
 
     def _typed(self, type: Any) -> Codec:
-        return self.codec if type is Any else Codec([*self.codec.types, type])
+        if type is Any:
+            return self.codec
+        if not (codec := next((codec for known, codec in self.memo.codecs if known == type), None)):
+            self.memo.codecs.append((type, codec := Codec([*self.codec.types, type])))
+        return codec
 
 
 def _refuse_await(method: str) -> None:

@@ -7,16 +7,17 @@ from typing import TypeVar
 
 from ..graph.lookups import policy_of
 from ..graph.plan import NodePath, Plan, Work
+from ..protocol import answers
 from ..protocol.events import attempt_event, given_references
 from ..protocol.expressions import ValueExpr
 from ..protocol.format import write
-from ..protocol.ids import INPUT_TASK, TaskId, new_attempt_id
+from ..protocol.ids import INPUT_TASK, TaskId, ValueId, new_attempt_id
 from ..protocol.limit_names import stored_limit_name
 from ..protocol.messages import InterruptRecord, Request, TaskSpec
 from ..protocol.options import options_at
-from ..protocol.records import LimitSpec, TaskStart, Timer
+from ..protocol.records import LimitSpec, TaskStart, Timer, Value
 from ..protocol.scopes import Scope
-from ..values.codec import Tree
+from ..values.codec import Tree, dumps
 from .transition import Transition
 
 T = TypeVar("T")
@@ -117,9 +118,21 @@ def next_attempt(transition: Transition, spec: TaskSpec, *, urgent: bool = False
 
 def answer(transition: Transition, spec: TaskSpec, asked: InterruptRecord, value: Tree) -> None:
     """Run a task again, with an answer for the call at which it has waited."""
-    spec.answers = _with_item(spec.answers, asked.ordinal, value)
-    spec.points = _with_item(spec.points, asked.ordinal, asked.point)
+    if spec.stored_answers:
+        _store_answers(transition, spec, [["set", [str(asked.ordinal)], answers.entry(value, asked.point)]])
+    else:
+        spec.answers = _with_item(spec.answers, asked.ordinal, value)
+        spec.points = _with_item(spec.points, asked.ordinal, asked.point)
+    if len(spec.answers) > answers.MAX_IN_SPEC:
+        entries = map(answers.entry, *answers.in_spec(spec))
+        _store_answers(transition, spec, {str(ordinal): entry for ordinal, entry in enumerate(entries)})
     next_attempt(transition, spec)
+
+
+def _store_answers(transition: Transition, spec: TaskSpec, tree: Tree) -> None:
+    value = Value(dumps(tree), spec.stored_answers)
+    spec.stored_answers = transition.store_value(ValueId(transition.new_id()), value)
+    spec.answers, spec.points = [], []
 
 
 def _with_item(items: Sequence[T | None], index: int, item: T) -> list[T | None]:

@@ -13,6 +13,7 @@ from itertools import islice
 from .. import limits
 from ..errors import LimitExceeded
 from ..graph.plan import show_path
+from ..protocol.answers import given_to
 from ..protocol.events import EventRecord
 from ..protocol.expressions import ValueExpr
 from ..protocol.format import write
@@ -39,7 +40,7 @@ def begin(transition: Transition, spec: TaskSpec, asked: InterruptRecord) -> Non
     """Let a task wait at the call which ended its attempt."""
     deadline = asked.deadline if asked.timeout is None else transition.lease.now + asked.timeout
     name = _signal_name(asked)
-    if asked.refusal and (refused := spec.points[asked.ordinal]):
+    if asked.refusal and (refused := given_to(spec, transition.reads).points[asked.ordinal]):
         _log(transition, "signal_refused", spec, {"name": name, "reason": asked.refusal})
         deadline = refused.deadline
     spec.wait = replace(asked, node=show_path(spec.path), deadline=deadline, refusal=None)
@@ -110,9 +111,9 @@ def keep(transition: Transition, signal: Request) -> None:
 
 def give_back(transition: Transition, spec: TaskSpec, ordinals: Sequence[int]) -> None:
     """Pass on the signals that a task was given for calls which its last attempt no longer made."""
-    names = {}
+    names, points = {}, given_to(spec, transition.reads).points
     for ordinal in reversed(ordinals):
-        if (point := spec.points[ordinal]) and point.signal and point.key is not None:
+        if (point := points[ordinal]) and point.signal and point.key is not None:
             _add(transition, point.key, point.signal, at_front=True)
             names[point.key] = True
     for name in names:

@@ -187,6 +187,8 @@ class TaskSpec:
     """The answers to the task's interrupts and other waits, in the order in which those began."""
     points: list[WaitPoint | None] = field(default_factory=list)
     """The call that each of `answers` belongs to. It is None, or absent, if format 1 asked the question."""
+    stored_answers: ValueId | None = None
+    """If there are many answers, the value that holds them in place of those two. See `protocol.answers`."""
     carry: Tree = None
     """What the last attempt gave to `RetryTask`, which this one reads as `ctx.carry`."""
     saved: Tree = None

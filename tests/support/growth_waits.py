@@ -61,3 +61,11 @@ def kept_signals(size):
 
     builder = Chain(int, int).append(hold).append(loop_of(step).compile(max_steps=size + 1))
     return signalled(builder, size, size, 0)
+
+
+@scenario
+def signals_to_one_node(size):
+    def collect(count: int, ctx: Context) -> int:
+        return sum(take(None, ctx) for _ in range(count))
+
+    return signalled(Chain(int, int).append(collect).append(hold), size, size, sum(range(size)))
