@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import dis
 import sys
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -42,8 +43,8 @@ class Memo:
 
     sources: dict[str, str] = field(default_factory=dict)
     """The `source_digest` of each module."""
-    codecs: list[tuple[Any, Codec]] = field(default_factory=list)
-    """A codec for each type of answer. Not all types can be hashed."""
+    codecs: deque[tuple[Any, Codec]] = field(default_factory=lambda: deque(maxlen=8))
+    """The latest types of answers, each with a codec that knows that very object."""
 
 
 @dataclass
@@ -134,7 +135,7 @@ class Waits:
     def _typed(self, type: Any) -> Codec:
         if type is Any:
             return self.codec
-        if not (codec := next((codec for known, codec in self.memo.codecs if known == type), None)):
+        if not (codec := next((codec for known, codec in self.memo.codecs.copy() if known is type), None)):
             self.memo.codecs.append((type, codec := Codec([*self.codec.types, type])))
         return codec
 
