@@ -255,6 +255,7 @@ def _assigned(code: CodeType) -> set[str]:
     }
 
 
+@lru_cache(maxsize=1024)
 def _unassigned_parameters(code: CodeType) -> list[str]:
     """The parameters that keep the value with which the function was called."""
     named, *starred = inspect.getargs(code)

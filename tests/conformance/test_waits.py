@@ -203,6 +203,30 @@ def test_a_signal_that_the_replay_no_longer_receives_goes_to_the_next_receive(ba
     assert [(event.kind, event.data) for event in unread] == [("signals_unread", {"count": 1})]
 
 
+def test_a_wrong_signal_is_passed_over_after_many_right_ones(backend):
+    run = backend.submit(till, 8)
+    for cents in [1, 2, 3, 4, 5, 6, 0, 7, 8]:
+        run.signal("paid", {"cents": cents})
+    probe.open_gate("go")
+    assert run.result(PATIENCE) == [1, 2, 3, 4, 5, 6, 7, 8]
+    assert len(list(run.events(kinds="signal_refused"))) == 1
+
+
+def greedy(given, ctx: Context):
+    return [ctx.receive("news") for _ in range(7 if probe.record("greedy") <= 7 else 5)]
+
+
+hoarder = Chain(object, object).append(gate).append(greedy).append(second).compile(name="waits.hoarder")
+
+
+def test_the_last_of_many_signals_are_handed_on_too(backend):
+    run = backend.submit(hoarder, None)
+    for number in range(7):
+        run.signal("news", number)
+    probe.open_gate("go")
+    assert run.result(PATIENCE) == [[0, 1, 2, 3, 4], 5]
+
+
 def mixed(given, ctx: Context):
     first = ctx.interrupt("ok?", key="news", save="kept")
     ctx.sleep(0.01)

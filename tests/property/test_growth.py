@@ -31,11 +31,27 @@ ALL = SCENARIOS + MANY_STREAMS + WAITS
 ONE_OF_EACH_KIND = ["dag_diamonds_list", "each_sum", "questions_at_once", "pregel_streams_relay"]
 
 
+def measured(scenario, small, large):
+    command = [sys.executable, "-m", "support.growth", scenario, "--sizes", str(small), str(large), "--json"]
+    return json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[1]))
+
+
 @pytest.mark.parametrize("scenario", ALL if os.environ.get("ALL_SCENARIOS") else ONE_OF_EACH_KIND)
 def test_cost_grows_no_faster_than_the_job(scenario):
-    sizes = ["20", "200"] if scenario in MANY_STREAMS + WAITS else ["40", "400"]
-    command = [sys.executable, "-m", "support.growth", scenario, "--sizes", *sizes, "--json"]
-    counts = json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[1]))
+    counts = measured(scenario, *((20, 200) if scenario in MANY_STREAMS + WAITS else (40, 400)))
     for kind in ("calls", "lines", "read", "written"):
         small, large = counts[kind]
         assert 3 * small < large <= 15 * small, kind
+
+
+@pytest.mark.parametrize(
+    ("scenario", "linear", "calls"),
+    [("signals_to_one_node", ["read", "written"], 200), ("questions_from_one_node", ["written"], 240)],
+)
+def test_a_node_that_waits_often_pays_little_for_each_call_that_it_repeats(scenario, linear, calls):
+    """Its own calls grow with the square. In one process, a run that has paused reads its answers anew."""
+    counts = measured(scenario, 5, 50)
+    for kind in linear:
+        small, large = counts[kind]
+        assert 3 * small < large <= 15 * small, kind
+    assert counts["calls"][1] <= calls * sum(range(51))

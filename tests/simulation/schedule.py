@@ -22,6 +22,7 @@ from orchestrator.coordinator import outage, sweeper
 from orchestrator.engine import schedules, stepper
 from orchestrator.execution import attempt
 from orchestrator.planner import offloading, pipelining
+from orchestrator.protocol import answers
 from orchestrator.store.blobs import collector
 from orchestrator.values.blobs import BlobNeeded
 
@@ -76,8 +77,10 @@ class Schedule:
         patience = patch.object(cancelling, "COORDINATOR_SECONDS", self.seed % 2 * LEASE)
         # Every third schedule keeps its previews, as a run with many open streams does.
         many = patch.object(pipelining, "MANY_STREAMS", pipelining.MANY_STREAMS if self.seed % 3 else 0)
+        # Two in five store a task's answers apart from the first, as for a task that has many.
+        apart = patch.object(answers, "MAX_IN_SPEC", answers.MAX_IN_SPEC if self.seed % 5 > 1 else 0)
         try:
-            with closing(self.store), self.scheduler.controlling(), patience, many:
+            with closing(self.store), self.scheduler.controlling(), patience, many, apart:
                 self._play()
         except BaseException as error:
             arguments = f"--kind {self.kind} --first {self.seed} -n 1"
