@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+from concurrent.futures import Future
 from typing import Any
 from uuid import UUID
 
@@ -13,13 +15,18 @@ from orchestrator.ai.prices import cache_writes, cost_of
 
 
 class UsageHandler(BaseCallbackHandler):
-    """LangChain calls these methods off the event loop, and only for models."""
+    """LangChain makes a task for each event of a handler that is not inline, even for one that it ignores.
+
+    So it is inline unless a budget makes it ask the store before a call, and counts on another thread.
+    """
 
     raise_error = True
     ignore_chain = ignore_agent = ignore_retriever = ignore_retry = ignore_custom_event = True
 
     def __init__(self, meter: Meter) -> None:
-        self._meter = meter
+        self._meter, self.run_inline = meter, not meter.has_budget
+        self._loop = asyncio.get_running_loop()
+        self._counting: set[Future[None]] = set()
         self._names: dict[UUID, str] = {}
 
     def on_llm_start(self, serialized: dict[str, Any], prompts: Any, *, run_id: UUID, **more: Any) -> None:
@@ -38,7 +45,7 @@ class UsageHandler(BaseCallbackHandler):
         name = self._names.pop(run_id, "model")
         message = next((getattr(each, "message", None) for row in response.generations for each in row), None)
         if not (message and (used := getattr(message, "usage_metadata", None))):
-            return self._meter.end_model_call(name, None)
+            return self._count(name, None, {})
         read = used.get("input_token_details") or {}
         usage = Usage(
             input_tokens=used["input_tokens"],
@@ -51,4 +58,17 @@ class UsageHandler(BaseCallbackHandler):
             "model": message.response_metadata.get("model_name"),
             **cache_writes(read.get("cache_creation")),
         }
-        self._meter.end_model_call(name, usage, cost_of(usage, name, extra))
+        self._count(name, usage, extra)
+
+    async def finish(self) -> None:
+        """Wait until every call is counted."""
+        for counting in list(self._counting):
+            await asyncio.wrap_future(counting)
+
+    def _count(self, name: str, usage: Usage | None, extra: dict[str, Any]) -> None:
+        def count() -> None:
+            self._meter.end_model_call(name, usage, usage and cost_of(usage, name, extra))
+
+        if not self.run_inline:
+            return count()
+        self._counting.add(asyncio.run_coroutine_threadsafe(asyncio.to_thread(count), self._loop))

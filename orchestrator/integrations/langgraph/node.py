@@ -131,7 +131,11 @@ class GraphNode:
             # A store in a worker's memory would differ from one worker to the next.
             kept = store if own is None or isinstance(own, InMemoryStore) else own
             graph = graph.copy({"checkpointer": leg.checkpointer, "store": kept, "auto_validate": False})
-            return await leg.run(graph, config, _context(graph.context_schema, request))
+            config["callbacks"] = [usage := UsageHandler(Meter.of(ctx))]
+            try:
+                return await leg.run(graph, config, _context(graph.context_schema, request))
+            finally:
+                await usage.finish()
 
 
 def wrapped(node: GraphNode, **policy: Any) -> Graph[Any, Any]:
@@ -168,7 +172,7 @@ def _config(request: RunRequest, ctx: Context, thread: str, run_id: str) -> Runn
         configurable |= {"langgraph_auth_user": user, "langgraph_auth_user_id": request.user}
     config: Any = given.model_dump(exclude_none=True, exclude={"configurable"})
     config["metadata"] = given.metadata | request.metadata | named
-    config |= {"configurable": configurable, "callbacks": [UsageHandler(Meter.of(ctx))]}
+    config["configurable"] = configurable
     return cast(RunnableConfig, config)
 
 
