@@ -91,6 +91,7 @@ nav:
           - how-to/combine-agents.md
           - how-to/limit-spending.md
           - how-to/add-middleware.md
+          - how-to/come-from-langgraph.md
           - how-to/run-a-pydantic-ai-agent.md
       - Operate a cluster:
           - how-to/deploy.md

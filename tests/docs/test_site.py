@@ -11,6 +11,7 @@ PUBLIC_MODULES = [
     "orchestrator",
     "orchestrator.ai",
     "orchestrator.ai.testing",
+    "orchestrator.integrations.langgraph",
     "orchestrator.integrations.pydantic_ai",
     "orchestrator.server",
     "orchestrator.testing",
