@@ -1,12 +1,12 @@
-"""What the chaos run checks of blobs: no run misses one, and in the end none is left."""
+"""What the chaos run checks of blobs: no run or pruned thread misses one, and in the end none is left."""
 
 import asyncio
 from contextlib import suppress
 
-from chaos.bulky_app import bulky, data
+from chaos.bulky_app import bulky, chat, data, replied
 from chaos.havoc import insist, until
 
-from orchestrator import UnknownRun
+from orchestrator import ThreadBusy, ThreadPruned, UnknownRun
 
 GRACE_SECONDS = 1
 
@@ -23,6 +23,33 @@ async def check_bulky_run(client, number):
     with suppress(UnknownRun):  # It was sent again after an outage, and the first got through.
         await insist(run.delete)
     return hits
+
+
+async def check_pruned_chat(client, number):
+    """Gives the number of versions that were freed. Each prune races with the next turn."""
+    thread, messages, freed = client.thread(chat, f"chat-{number}"), [], 0
+
+    async def take_turn(turn, said):
+        options = {"thread": thread.id, "run_id": f"{thread.id}-{turn}", "if_busy": "enqueue"}
+        run = await insist(client.submit, chat, {"messages": [said]}, **options)
+        with suppress(ThreadPruned):
+            await insist(run.result)
+
+    for turn in range(3):
+        said = data(turn).decode()
+        count, _ = await asyncio.gather(_when_idle(thread.prune, turn % 2), take_turn(turn, said))
+        freed, messages = freed + count, replied([*messages, said])
+        await asyncio.sleep(turn * 2 * GRACE_SECONDS)
+        assert (await insist(thread.state)).messages == messages, "Its state is wrong"
+    await _when_idle(thread.delete)
+    return freed
+
+
+async def _when_idle(call, *arguments):
+    while True:
+        with suppress(ThreadBusy):
+            return await insist(call, *arguments)
+        await asyncio.sleep(0.1)
 
 
 async def check_none_is_left(folder, store, patience):

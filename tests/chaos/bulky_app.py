@@ -1,13 +1,13 @@
-"""The chaos run's graph whose values, state, cached results and memory are in blobs."""
+"""The chaos run's graphs whose values, state, cached results and memory are in blobs."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from chaos.waiting_app import *  # noqa: F403 (served too)
 from chaos.waiting_app import note
 
-from orchestrator import END, START, Cache, Context, Each, Graph
+from orchestrator import END, START, Cache, Context, Each, Graph, StateGraph
 
 THRESHOLD = 4096
 
@@ -44,3 +44,27 @@ _graph.add_node("each", Each(encode), cache=Cache(ttl=3))
 for _edge in [(START, "split"), ("split", "each"), ("each", "gather"), ("gather", END)]:
     _graph.add_edge(*_edge)
 bulky = _graph.compile("bulky")
+
+
+@dataclass
+class Chat:
+    messages: list[str] = field(default_factory=list)
+
+
+def replied(messages: list[str]) -> list[str]:
+    """The chat is trimmed, so that its old versions hold blobs that the latest does not need."""
+    return [*messages, messages[-1][::-1]][-3:]
+
+
+def reply(state: Chat, ctx: Context) -> None:
+    time.sleep(note(ctx))
+    state.messages = replied(state.messages)
+
+
+chat = (
+    StateGraph(Chat)
+    .add_node("reply", reply)
+    .add_edge(START, "reply")
+    .add_edge("reply", END)
+    .compile("bulky-chat")
+)

@@ -22,6 +22,7 @@ PATIENCE = 180
 """Seconds after which a run is stuck."""
 
 RUNS_AT_ONCE, FAULTS_AT_ONCE, RUNS_PER_HOSTILE_RUN, RUNS_PER_WAITING_RUN = 60, 2, 35, 5
+RUNS_PER_CHAT = 15
 TOO_LATE = (o.AlreadyFinished, o.NotPaused, o.UnknownInterrupt)
 """What a request meets if it was sent again after an outage, and the first got through."""
 
@@ -76,6 +77,8 @@ class Trial:
                     if number % RUNS_PER_WAITING_RUN == 0:
                         tasks.create_task(self._check_waiting(number // RUNS_PER_WAITING_RUN))
                         tasks.create_task(self._check_bulky(number // RUNS_PER_WAITING_RUN))
+                    if number % RUNS_PER_CHAT == 0:
+                        tasks.create_task(self._check_chat(number // RUNS_PER_CHAT))
                     if (number + 1) % RUNS_PER_HOSTILE_RUN == 0:
                         graph, how = DEEDS[number // RUNS_PER_HOSTILE_RUN % len(DEEDS)]
                         for place, given in enumerate(["fine", how, "fine"]):
@@ -127,6 +130,12 @@ class Trial:
                 hits = await blobs.check_bulky_run(self._remote, number)
             self.tally["cache hits"] += hits
         self.tally["runs with blobs"] += 1
+
+    async def _check_chat(self, number):
+        with self._noting(f"chat {number}"):
+            async with asyncio.timeout(PATIENCE):
+                freed = await blobs.check_pruned_chat(self._remote, number)
+            self.tally["pruned versions"] += freed
 
     async def _check_ticks(self, cluster):
         with self._noting("the schedule"):
