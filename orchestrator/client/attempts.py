@@ -11,7 +11,6 @@ from typing import Any
 
 from pydantic.json_schema import SkipJsonSchema
 
-from ..engine.descriptions import describe, stored_description
 from ..errors import ConcatError, IncompatibleGraph, MergeConflict, RunConflict
 from ..protocol.checkpoint import Head
 from ..protocol.evaluation import Evaluator
@@ -30,6 +29,7 @@ from ..values.masking import masked
 from .differences import FieldChange, differences
 from .directory import check_after, check_limit
 from .following import STOP_KINDS
+from .graphs import description_of
 from .handle import Handle
 
 _PUT_OFF = "put off"
@@ -258,7 +258,7 @@ def run_input(handle: Handle) -> Any:
         raise RunConflict(
             f"Run {handle.id!r} has no input of its own: it is a fork, or was fed a stream.", run_id=handle.id
         )
-    found = describe(handle.plan) if handle.plan else stored_description(session.store, graph)
+    found = description_of(session, graph, handle.plan)
     tree = Evaluator(session.values(handle.id), None).whole(expr)
     return handle.decode(masked(tree, found.secrets))
 

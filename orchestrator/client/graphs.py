@@ -9,6 +9,7 @@ from typing import Any
 from pydantic.json_schema import SkipJsonSchema
 
 from ..engine.descriptions import Description, describe, stored_description
+from ..graph.plan import Plan
 from ..protocol.records import Member
 from ..protocol.summaries import WEBHOOK_GRAPH
 from ..values import input_rules
@@ -83,8 +84,8 @@ def graph(session: Session, given: Any) -> GraphInfo:
     return _info(session, name, session.store.members())
 
 
-def description_of(session: Session, name: str) -> Description:
-    plan = session.plan(name)
+def description_of(session: Session, name: str, given: Plan | None = None) -> Description:
+    plan = session.plan(name, given)
     return describe(plan) if plan else stored_description(session.store, name)
 
 
