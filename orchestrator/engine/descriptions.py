@@ -24,6 +24,9 @@ from ..values.masking import secret_keys
 GRAPHS = "graphs"
 """The table that has each graph's `Description` under the graph's name."""
 
+_PAGE_ENTRIES, _PAGE_CHARACTERS = 200, 2**20
+"""Redis serves nobody else during a write, so one ends once it has this much."""
+
 _KINDS = {Work: "task", EachBody: "each", Plan: "graph", type(None): "passthrough"}
 
 
@@ -150,6 +153,13 @@ class Describer:
 
 
 def publish(store: Store, plans: Mapping[str, Plan]) -> None:
+    """A description that is too large to store is left out."""
+    page: dict[str, str] = {}
     for name, plan in plans.items():
         with suppress(LimitExceeded):
-            store.put_entries(GRAPHS, {name: write(describe(plan))})
+            page[name] = write(describe(plan))
+        if len(page) >= _PAGE_ENTRIES or sum(map(len, page.values())) >= _PAGE_CHARACTERS:
+            store.put_entries(GRAPHS, page)
+            page = {}
+    if page:
+        store.put_entries(GRAPHS, page)
