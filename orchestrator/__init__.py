@@ -57,7 +57,7 @@ from .graph.runnable import Runnable
 from .graph.state_graph import StateGraph
 from .graph.workflow import Workflow
 from .protocol.messages import Waiting
-from .protocol.summaries import ErrorInfo, Progress, RunSummary
+from .protocol.summaries import WEBHOOK_GRAPH, ErrorInfo, Progress, RunSummary
 from .protocol.usage import RunUsage, Usage
 from .streams.stream import Stream, StreamWriter
 from .values.codec import register_type
@@ -126,6 +126,7 @@ del TYPE_CHECKING
 __all__ = [
     "END",
     "START",
+    "WEBHOOK_GRAPH",
     "AlreadyFinished",
     "ApiKey",
     "ApiKeys",

@@ -13,7 +13,7 @@ from .messages import ErrorJson, Summary, Waiting
 from .records import RunRecord, Status
 
 WEBHOOK_GRAPH = "orchestrator:webhook"
-"""The graph whose runs deliver webhooks. No user's graph can have such a name."""
+"""The name of the graph whose runs deliver webhooks. No user's graph can have such a name."""
 
 
 @dataclass(frozen=True, slots=True)

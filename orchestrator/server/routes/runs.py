@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from fastapi import Depends, Path, Query
 
 from orchestrator import (
+    WEBHOOK_GRAPH,
     AsyncRun,
     AttemptInfo,
     Checkpoint,
@@ -22,8 +23,6 @@ from ..problems import Refusal
 from ..routing import After, AfterNumber, Limit, Page, Routes, RunId, page
 
 route = Routes("runs")
-
-_WEBHOOK_GRAPH = "orchestrator:webhook"
 
 AttemptId = Annotated[int, Path(ge=1, lt=2**53, description="The attempt's `id`.")]
 Created = Annotated[Moment | None, Query(description="A time of creation, with its offset.")]
@@ -179,7 +178,7 @@ async def get_attempt_changes(
 
 async def _with_values(call: Call, run_id: str) -> AsyncRun[Any]:
     run, summary = await call.run(run_id)
-    if summary.graph == _WEBHOOK_GRAPH:  # Its input has the webhook's URL, which may hold a token.
+    if summary.graph == WEBHOOK_GRAPH:  # Its input has the webhook's URL, which may hold a token.
         call.require()
     return run
 
