@@ -140,7 +140,9 @@ class _DumperSource(_FunctionSource):
         yield "out = {}"
         for field in fields(kind):
             default = self.default(field)
-            differs = {"None": "is not None", "[]": "", "{}": ""}.get(default, f"!= {default}")
+            differs = "is not None" if default == "None" else f"!= {default}"
+            if default in ("[]", "{}") and get_origin(hints[field.name]) in _COLLECTIONS:
+                differs = ""  # Quicker, and wrong only for a field that can also be None.
             value = self.convert(hints[field.name], "value")
             yield f"if (value := x.{field.name}) {differs}: out[{_key(field)!r}] = {value}"
         yield "return out"
@@ -259,3 +261,6 @@ class _LazyRecords(MutableMapping[str, T]):
         return {
             name: item if type(item) is dict else dumper(type(item))(item) for name, item in items.items()
         }
+
+
+_COLLECTIONS = (list, dict, MutableMapping, _LazyRecords)

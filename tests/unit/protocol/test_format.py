@@ -140,3 +140,13 @@ def test_a_default_that_is_not_empty_is_kept():
     kind = make_dataclass("Record", [("names", list[str], stored_as("n", ["a"]))])
     assert [read(kind, write(kind(names))).names for names in (["a"], [])] == [["a"], []]
     assert "n" not in json.loads(write(kind()))
+
+
+@dataclass
+class Nullable:
+    keys: list[str] | None = field(default_factory=list)
+
+
+@pytest.mark.parametrize("keys", [None, [], ["a"]])
+def test_none_is_not_taken_for_an_empty_default(keys):
+    assert read(Nullable, write(Nullable(keys))).keys == keys
