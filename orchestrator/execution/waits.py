@@ -17,6 +17,7 @@ from ..protocol.durations import MAX_WAIT_SECONDS, Deadline, deadline_of
 from ..protocol.messages import InterruptRecord, WaitKind
 from ..values.codec import Codec, Tree
 from ..values.json_schemas import schema_of
+from ..values.masking import secret_keys
 from ..values.trees import same
 from .fingerprint import Fingerprint, fingerprint
 
@@ -158,7 +159,10 @@ def check_signal_name(name: object) -> None:
 
 def _for_type(answer_type: Any, **fields: Any) -> InterruptRecord:
     schema, by_name = _schema(answer_type, by_alias=True), _schema(answer_type, by_alias=False)
-    return InterruptRecord(schema=schema, schema_by_name=None if by_name == schema else by_name, **fields)
+    by_name = None if by_name == schema else by_name
+    return InterruptRecord(
+        schema=schema, schema_by_name=by_name, secrets=secret_keys([answer_type]), **fields
+    )
 
 
 def _schema(answer_type: Any, *, by_alias: bool) -> dict[str, Any] | None:

@@ -1,4 +1,4 @@
-"""What a coordinator can do with an answer, given only the JSON schemas of its type."""
+"""What a coordinator can do with an answer, given only what the worker has said of its type."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from typing import Any
 from ..errors import InvalidInput
 from ..protocol.messages import InterruptRecord
 from ..values.codec import Tree, plain
-from ..values.json_schemas import Schema, without_secrets
+from ..values.json_schemas import Schema, write_only_keys
+from ..values.masking import masked
 from ..values.trees import TAG, has_keys, plain_key
 
 
@@ -25,14 +26,24 @@ def check_answer(interrupt: InterruptRecord, answer: Tree, subject: str) -> None
         for schema in _schemas(interrupt)
     ]
     if all(errors):
-        field = ".".join(map(str, errors[0].absolute_path))
+        error = errors[0]
+        field, problem = ".".join(map(str, error.absolute_path)), error.message
+        # The messages of the other rules quote the value.
+        if _secret_keys(interrupt) != [] and error.validator not in ("required", "additionalProperties"):
+            problem = f"it breaks the rule {error.validator}: {error.validator_value!r:.200}"
         where = f" at {field!r}" if field else ""
-        raise InvalidInput(f"{subject} is invalid{where}: {errors[0].message}", node=interrupt.node)
+        raise InvalidInput(f"{subject} is invalid{where}: {problem}", node=interrupt.node)
 
 
 def for_log(interrupt: InterruptRecord, answer: Tree) -> Tree:
     """The answer as its event shows it."""
-    return without_secrets(answer, _schemas(interrupt))
+    return masked(answer, _secret_keys(interrupt))
+
+
+def _secret_keys(interrupt: InterruptRecord) -> list[str] | None:
+    """Only the schema tells of a secret if format 1 asked, or if the type is no more than a schema."""
+    by_type, by_schema = interrupt.secrets, write_only_keys(_schemas(interrupt))
+    return None if by_type is None or by_schema is None else [*by_type, *by_schema]
 
 
 def _schemas(interrupt: InterruptRecord) -> list[Schema]:

@@ -110,6 +110,8 @@ class InterruptRecord:
     """The JSON schema of the answer's type."""
     schema_by_name: dict[str, Any] | None = None
     """The same with the fields' names in place of their aliases, if that makes a difference."""
+    secrets: list[str] | None = field(default_factory=list)
+    """The `secret_keys` of the answer's type. Format 1 did not store them."""
     timeout: float | None = None
     deadline: float | None = None
     default: Tree = None

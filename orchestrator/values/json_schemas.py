@@ -7,9 +7,7 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 
-from .masking import masked
 from .serializers import adapter_of
-from .trees import Tree
 
 Schema = dict[str, Any]
 
@@ -34,13 +32,13 @@ class _Lenient(GenerateJsonSchema):
         return found
 
 
-def without_secrets(tree: Tree, schemas: Sequence[Schema]) -> Tree:
-    """The tree with its secrets masked, including those that came as plain text for a secret's type."""
+def write_only_keys(schemas: Sequence[Schema]) -> list[str] | None:
+    """Like `masking.secret_keys`, for a type of which only the schemas are known."""
     # A secret that is in no field is the value itself, or an item of it.
     if _has_secret(_outside_fields(list(schemas))):
-        return masked(tree, None)
+        return None
     fields = [each for part in _dicts(list(schemas)) for each in _properties(part).items()]
-    return masked(tree, {name for name, schema in fields if _has_secret(schema)})
+    return [name for name, schema in fields if _has_secret(schema)]
 
 
 def _has_secret(schema: Any) -> bool:

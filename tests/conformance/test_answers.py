@@ -3,11 +3,21 @@
 import secrets
 from dataclasses import dataclass
 from datetime import date
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pytest
-from pydantic import AliasPath, BaseModel, ConfigDict, Field, Json, SecretStr, field_validator
+from pydantic import (
+    AliasPath,
+    BaseModel,
+    ConfigDict,
+    Field,
+    Json,
+    SecretStr,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
 from pydantic.alias_generators import to_camel
 from support.asking import answered, paused, snapshot
 from support.cluster import wait_until
@@ -74,9 +84,29 @@ class Login(BaseModel):
     password: SecretStr = Field(alias="pass")
 
 
+class InJson(BaseModel):
+    site: str
+    login: Json[Login]
+
+
+class InText(BaseModel):
+    password: SecretStr
+
+    @model_validator(mode="before")
+    @classmethod
+    def parse(cls, data):
+        return {"password": data["url"].partition(":")[2]} if "url" in data else data
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, schema, handler):
+        return {"type": "object"}
+
+
 TYPES = {kind.__name__: kind for kind in (Aliased, ByName, Closed, Nested, Parsed, Prefixed, Outer, Login)}
 TYPES |= {"list": list[Aliased], "union": Closed | Literal["no"], "secret": SecretStr, "date": date}
 TYPES |= {"any": Any, "float": float, "array": np.ndarray, "scalar": np.float32}
+TYPES |= {"InJson": InJson, "InText": InText}
+TYPES["schema"] = Annotated[Any, WithJsonSchema({"properties": {"pin": {"writeOnly": True}}})]
 
 
 def typed(name: str, ctx: Context) -> str:
@@ -148,11 +178,33 @@ def test_who_answered_is_a_name(backend, by):
         ("any", (1, SecretStr("hunter2")), (1, "**********")),
         ("Login", {"user": "ada", "pass": "hunter2"}, {"user": "ada", "pass": "**********"}),
         ("Login", Login(user="ada", **{"pass": "hunter2"}), {"user": "ada", "password": "**********"}),
+        (
+            "InJson",
+            {"site": "a", "login": '{"user": "ada", "pass": "hunter2"}'},
+            {"site": "a", "login": "**********"},
+        ),
+        ("InText", {"url": "ada:hunter2"}, "**********"),
+        ("schema", {"pin": "hunter2", "key": SecretStr("x")}, {"pin": "**********", "key": "**********"}),
     ],
 )
 def test_the_log_has_no_secret_of_an_answer(backend, name, answer, logged):
     assert "SecretStr" in answered(run := backend.submit(asking, name), answer)
     assert [event.data["answer"] for event in settled(run)] == [logged]
+
+
+@pytest.mark.parametrize(
+    ("name", "answer", "problem"),
+    [
+        ("secret", ["hunter2"], ": it breaks the rule type: 'string'"),
+        ("Login", {"user": "ada", "pass": ["hunter2"]}, " at 'pass': it breaks the rule type: 'string'"),
+        ("Login", {"pass": "hunter2"}, ": 'user' is a required property"),
+    ],
+)
+def test_the_refusal_of_an_answer_quotes_no_secret(backend, name, answer, problem):
+    paused(run := backend.submit(asking, name))
+    with pytest.raises(InvalidInput) as caught:
+        run.resume(answer)
+    assert str(caught.value) == f"The answer to 'a' is invalid{problem}"
 
 
 def impatient(text: str, ctx: Context) -> list:
