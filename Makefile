@@ -17,7 +17,7 @@ override FOLDER := $(value FOLDER)
 override QUESTION := $(value QUESTION)
 export FOLDER QUESTION
 
-.PHONY: demo console test test-api test-integrations test-s3 test-live record test-lowest simulate chaos bench docs lint lint-scripts check check-deploy pins
+.PHONY: demo console test test-api test-console screenshot test-integrations test-s3 test-live record test-lowest simulate chaos bench docs lint lint-scripts check check-deploy pins
 
 ## Answer a question on a local cluster: make demo [FOLDER=notes] [QUESTION="..."]
 demo: $(VENV)/.installed
@@ -31,6 +31,15 @@ console: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	@.ci/get-redis "$(VENV)/redis"
 	$(WITH_REDIS) $(BIN)/python -m pytest $(PYTEST_ARGS)
+
+## Drive the web console in Chromium, against a real cluster. It needs chromium and npm on PATH.
+test-console: $(VENV)/.installed-dev build/console/.installed
+	@.ci/get-redis "$(VENV)/redis"
+	$(WITH_REDIS) $(BIN)/python -m pytest tests/console $(ARGS)
+
+## Take the README's picture of the console anew.
+screenshot: $(VENV)/.installed-dev
+	$(WITH_REDIS) PYTHONPATH=tests $(BIN)/python tests/console/screenshot.py docs/how-to/console.png
 
 ## Check the HTTP API against its OpenAPI document with outside tools, which get a venv of their own.
 test-api: $(VENV)/.installed-dev build/api/.installed

@@ -68,6 +68,7 @@ nav:
           - how-to/submit-runs.md
           - how-to/stream-results.md
           - how-to/inspect-a-run.md
+          - how-to/use-the-console.md
           - how-to/serve-over-http.md
           - how-to/ask-for-approval.md
           - how-to/wait-for-a-signal.md

@@ -11,6 +11,7 @@ from pathlib import Path
 from . import (
     agent_turns,
     blobs,
+    console,
     fairness,
     langgraph_steps,
     listing,
@@ -34,7 +35,7 @@ PARTS = {
         *(agent_turns.agent_turns, langgraph_steps.langgraph_steps, tenfold.tenfold),
         *(slots.async_nodes, slots.distance, slots.streaming_agents),
         *(redis_cost.redis_cost, replicas.replicas, fairness.fairness, listing.listing, blobs.blobs),
-        server.server,
+        *(server.server, console.console),
         *(scale.workers, scale.growth, scale.storage, scale.capacity, scale.idle, scale.soak),
     )
 }

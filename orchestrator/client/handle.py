@@ -98,9 +98,12 @@ class Handle:
         self.record()
         return usage_of(self._store.counters(self.id))
 
-    def history(self) -> list[Checkpoint]:
+    def history(self, offset: int = 0, limit: int | None = None) -> list[Checkpoint]:
+        for number in (offset, 0 if limit is None else limit):
+            if type(number) is not int or not 0 <= number < 2**53:
+                raise InvalidInput(f"offset= and limit= take whole numbers, 0 or more, not {number!r:.80}.")
         self.record()
-        return [Checkpoint(entry.step, entry.time, entry.nodes, _next(entry)) for entry in self._history()]
+        return [Checkpoint(e.step, e.time, e.nodes, _next(e)) for e in self._history(offset, limit)]
 
     def state(self, step: int | None) -> Any:
         version = stored_summary(self.record()).state
@@ -125,8 +128,9 @@ class Handle:
             refuse_if_pruned(self.id, versions, partial(self._store.sizes, self.id))
             raise
 
-    def _history(self) -> list[HistoryEntry]:
-        return [read(HistoryEntry, text, skip_unknown=True) for text in self._store.history(self.id)]
+    def _history(self, offset: int = 0, limit: int | None = None) -> list[HistoryEntry]:
+        texts = self._store.history(self.id, offset, limit)
+        return [read(HistoryEntry, text, skip_unknown=True) for text in texts]
 
     def decode(self, tree: Tree) -> Any:
         return self.session.codec(self.plan, self.id).decode(tree, lenient=True)

@@ -143,9 +143,9 @@ class Run(_Run[Out]):
         """What the run's model calls have used so far, in every node and attempt, with their cost."""
         return self._handle.usage()
 
-    def history(self) -> list[Checkpoint]:
-        """The finished steps of the run's top graph, oldest first."""
-        return self._handle.history()
+    def history(self, *, offset: int = 0, limit: int | None = None) -> list[Checkpoint]:
+        """The finished steps of the run's top graph, oldest first. `offset` is how many to skip."""
+        return self._handle.history(offset, limit)
 
     def failures(self, *, limit: int | None = 100, after: int | None = None) -> list[FailedItem]:
         """The items whose failures the run has collected, oldest first, each with its error and traceback.
@@ -288,9 +288,9 @@ class AsyncRun(_Run[Out]):
         """What the run's model calls have used so far, in every node and attempt, with their cost."""
         return await self._finish(at_once(self._handle.usage))
 
-    async def history(self) -> list[Checkpoint]:
-        """The finished steps of the run's top graph, oldest first."""
-        return await self._finish(at_once(self._handle.history))
+    async def history(self, *, offset: int = 0, limit: int | None = None) -> list[Checkpoint]:
+        """The finished steps of the run's top graph, oldest first. `offset` is how many to skip."""
+        return await self._finish(at_once(lambda: self._handle.history(offset, limit)))
 
     async def failures(self, *, limit: int | None = 100, after: int | None = None) -> list[FailedItem]:
         """The items whose failures the run has collected, oldest first. See `Run.failures`."""

@@ -136,7 +136,7 @@ class RunReader(StoreBase, Protocol):
     def counters_of(self, run_ids: Sequence[str]) -> list[dict[str, int]]:
         """The `counters` of each of some runs that `runs` has listed, in a round trip for each page."""
 
-    def history(self, run_id: str) -> list[str]: ...
+    def history(self, run_id: str, offset: int = 0, limit: int | None = None) -> list[str]: ...
 
     def recent_history(self, run_id: str, count: int) -> list[str]:
         """The last `count` entries of `history`. `count` is at least 1."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import pytest
 from pydantic import BaseModel, SecretStr
+from support import probe
 from support.backend import UNSERVED
 from support.cluster import wait_until
 from support.probe import PATIENCE
@@ -16,9 +17,11 @@ from orchestrator import (
     Context,
     Each,
     EdgeInfo,
+    FieldChange,
     Graph,
     Interrupted,
     InvalidInput,
+    Limit,
     NodeFailed,
     NodeInfo,
     Retry,
@@ -253,3 +256,54 @@ def test_an_async_client_sees_the_same(backend):
         assert (await client.status()).runs["succeeded"]
 
     asyncio.run(main())
+
+
+def test_an_attempt_shows_what_it_changed_in_the_state(backend):
+    run = backend.submit(stateful, "a")
+    run.result(PATIENCE)
+    added = [[FieldChange(["seen", index], "added", after=text)] for index, text in enumerate(["a", "a!"])]
+    assert [each.changes() for each in run.attempts()] == added
+    assert [each.output() for each in run.attempts()] == ["a!", "a!!"]
+
+    run = backend.submit(tally, {})
+    with pytest.raises(Interrupted):
+        run.result(PATIENCE)
+    run.resume("a").result(PATIENCE)
+    assert [each.changes() for each in run.attempts()][:2] == [[], added[0]]
+
+
+def test_history_is_read_in_pages(backend):
+    run = backend.submit(stateful, "a")
+    run.result(PATIENCE)
+    steps = run.history()
+    assert len(steps) == 3
+    for offset, limit in [(0, 0), (0, 2), (1, None), (2, 5), (9, 1)]:
+        assert run.history(offset=offset, limit=limit) == steps[offset:][:limit]
+    with pytest.raises(InvalidInput, match="whole numbers"):
+        run.history(offset=-1)
+
+
+def hold(_: None, ctx: Context) -> bool:
+    probe.wait("free")
+    return ctx.interrupt("ok?", type=bool)
+
+
+_LIMITS = [Limit("inspect-own", 1, per_tenant=True), Limit("inspect-rate", rate=1000, per=3600)]
+limited = Chain(None, bool).append(hold, limits=_LIMITS).compile("inspect-limited")
+
+
+def test_limits_counts_and_an_answers_schema_are_shown(backend):
+    def use(tenant):
+        found = backend.client.limits(tenant=tenant)
+        return [(each.name, each.running, each.started) for each in found if each.graphs == [limited.name]]
+
+    run = backend.submit(limited, None, tenant="inspector")
+    wait_until(lambda: use("inspector") == [("inspect-own", 1, 0), ("inspect-rate", 1, 1)])
+    assert use(None) == [("inspect-own", 0, 0), ("inspect-rate", 1, 1)]
+    probe.open_gate("free")
+    with pytest.raises(Interrupted):
+        run.result(PATIENCE)
+    assert use("inspector") == [("inspect-own", 0, 0), ("inspect-rate", 0, 1)]
+    assert {status for status, count in backend.client.counts(limited).items() if count} == {"paused"}
+    [question] = run.interrupts()
+    assert (question.graph, question.answer_schema) == (limited.name, {"type": "boolean"})

@@ -100,7 +100,8 @@ async def get_state(call: TenantCall, id: RunId, step: Annotated[int | None, Que
 async def get_history(call: TenantCall, id: RunId, after: AfterNumber = None, limit: Limit = 100) -> Any:
     """The finished steps of the top graph, oldest first."""
     run, _ = await call.run(id)
-    return page((await run.history())[(first := after or 0) :], limit, lambda _: first + limit)
+    found = await run.history(offset=(first := after or 0), limit=limit + 1)
+    return page(found, limit, lambda _: first + limit)
 
 
 @route("GET /v1/runs/{id}/interrupts", "viewer", Page[Interrupt])

@@ -34,6 +34,7 @@ def test_dev_serves_every_queue_keeps_its_runs_and_leaves_nothing_even_if_killed
             assert client.submit("elsewhere", "kept", run_id="first").result(timeout=60) == "kept"
         api = re.search(r"HTTP: +(\S+)", output())[1]
         assert json.loads(http(f"{api}/v1/runs/first/result")[1])["result"] == "kept"
+        assert "console/main.js" in http(re.search(r"Console: +(\S+)", output())[1])[1]
         assert "Another cluster is using" in error_of(orchestrator(*DEV, cwd=tmp_path))
         process.kill()
         assert_nothing_is_left(process, tmp_path)

@@ -73,7 +73,7 @@ def test_the_wheel_has_every_file(installed):
     with zipfile.ZipFile(installed.wheel) as archive:
         packed = {name for name in archive.namelist() if ".dist-info/" not in name}
     assert packed == set(installed.files)
-    assert "orchestrator/py.typed" in packed
+    assert {"orchestrator/py.typed", "orchestrator/server/console/lib/dom.js"} <= packed
 
 
 def test_the_readmes_quick_start_works_word_for_word(installed, tmp_path):

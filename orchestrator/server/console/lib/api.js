@@ -41,7 +41,8 @@ export function storeKey(key, lasting = false) {
 }
 
 /** A template for a path, which escapes what is put in it. @type {(parts: TemplateStringsArray, ...names: (string | number)[]) => string} */
-export const path = (parts, ...names) => String.raw({ raw: parts }, ...names.map(encodeURIComponent));
+export const path = (parts, ...names) =>
+  String.raw({ raw: parts }, ...names.map((name) => encodeURIComponent(`${name}`.toWellFormed())));
 
 /** @param {Api.Query} query */
 export function queryText(query) {

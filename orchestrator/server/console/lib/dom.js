@@ -132,7 +132,14 @@ function start(element, setup, props) {
   const draw = (latest) => {
     props = latest;
     due = false;
-    if (!stop.signal.aborted) render(element, view(props));
+    if (stop.signal.aborted) return;
+    try {
+      render(element, view(props));
+    } catch (error) {
+      // The rest of the page stays live.
+      reportError(error);
+      render(element, h("p.wrong.padded", { role: "alert" }, `This part could not be drawn. ${error}`));
+    }
   };
   const redraw = () => {
     if (!due) queueMicrotask(() => due && draw(props));

@@ -23,6 +23,7 @@ const SWEEPS = 6;
  * @returns {{width: number, height: number, boxes: Placed[], routes: {link: L, path: string, back: boolean}[]}}
  */
 export function layOut(boxes, links, last) {
+  if (!boxes.length) return { width: 0, height: 0, boxes: [], routes: [] };
   const loops = links.filter(({ source, target }) => source === target);
   const looped = new Set(loops.map((link) => link.source));
   /** @type {Map<string, Vertex>} */

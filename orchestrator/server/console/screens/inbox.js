@@ -2,7 +2,7 @@
 
 import { get } from "../lib/api.js";
 import { component, h } from "../lib/dom.js";
-import { counted, number } from "../lib/format.js";
+import { number } from "../lib/format.js";
 import { watch } from "../lib/live.js";
 import { amended, go } from "../lib/router.js";
 import { GraphChoice } from "../ui/graph-choice.js";
@@ -20,15 +20,15 @@ export const Inbox = component(
       empty("done", "Nothing is waiting for an answer", "New questions appear here by themselves."),
     );
     return () => {
-      const { items = [], next = null } = questions.data ?? {};
+      const next = questions.data?.next;
       const about =
         next || after
-          ? `There are more than ${number(READ)} questions. These are ${number(items.length)} of them, by deadline.`
-          : `${counted(items.length, "open question")}${items.length > 1 ? ", the most urgent first" : ""}`;
+          ? `There are more than ${number(READ)} questions. These are some, by deadline.`
+          : "The most urgent come first.";
       return h(
         "div.column",
         heading("Inbox", {
-          about: questions.data ? about : "Loading…",
+          about,
           actions: GraphChoice({
             chosen: graph,
             none: "All graphs",

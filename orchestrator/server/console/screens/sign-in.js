@@ -1,6 +1,6 @@
 // Asks for an API key or, where a host app knows the callers, sends them there.
 
-import { storedKey, storeKey } from "../lib/api.js";
+import { get, storedKey, storeKey } from "../lib/api.js";
 import { component, h } from "../lib/dom.js";
 import { watch } from "../lib/live.js";
 import { sender, submitButton } from "../ui/dialog.js";
@@ -14,13 +14,14 @@ export const SignIn = component((self, /** @type {{retry: () => Promise<void>}} 
   const onsubmit = sending.submit(async () => {
     const given = new FormData(/** @type {HTMLFormElement} */ (self.element.querySelector("form")));
     const key = String(given.get("key")).trim();
-    if (/^[!-~]+$/.test(key)) {
-      storeKey(key, given.has("lasting"));
-      await retry();
-    }
-    if (self.signal.aborted) return;
-    storeKey(null);
-    throw new Error("The server does not know this key.");
+    const unknown = new Error("The server does not know this key.");
+    if (!/^[!-~]+$/.test(key)) throw unknown;
+    storeKey(key, given.has("lasting"));
+    await get("caller").catch((error) => {
+      storeKey(null);
+      throw error.status === 401 ? unknown : error;
+    });
+    await retry();
   });
   const byKey = () =>
     h(

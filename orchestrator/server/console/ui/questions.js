@@ -112,11 +112,10 @@ function answering(self, question) {
     return { read: () => null, view: (busy) => h("div.answers", submitButton("Continue", busy)) };
   const root = question.answer_schema ?? ANY;
   const schema = resolved(root, root);
-  /** The first button is what Enter in a field would press, and a verdict must not be given that way. @type {(yes: string, no: string, busy: boolean) => View} */
+  /** @type {(yes: string, no: string, busy: boolean) => View} */
   const verdicts = (yes, no, busy) =>
     h(
       "div.answers",
-      h("button", { type: "submit", disabled: true, hidden: true }),
       submitButton([icon("check"), yes], busy, { value: "yes" }),
       submitButton([icon("close"), no], busy, { value: "no", "data-look": "" }),
     );
@@ -164,6 +163,11 @@ const Outcome = component((self, /** @type {{question: Api.Interrupt, sent?: "ta
     });
 });
 
+/** Enter in a field would press the first button, which approves. @param {KeyboardEvent} event */
+function onkeydown(event) {
+  if (event.key === "Enter" && event.target instanceof HTMLInputElement) event.preventDefault();
+}
+
 const Question = component(
   (
     self,
@@ -200,7 +204,7 @@ const Question = component(
           `Due ${relative(deadline)}`,
         );
       const answer = may("answer")
-        ? h("form.stack", { onsubmit }, complaint(sending.error), form.view(sending.busy))
+        ? h("form.stack", { onsubmit, onkeydown }, complaint(sending.error), form.view(sending.busy))
         : h("p.muted", "Your role cannot answer.");
       return h(
         "article.card.question",

@@ -123,9 +123,10 @@ class MemoryReading(MemoryBase):
         with self._state as state:
             return [dict(run.counters) if (run := state.run(run_id)) else {} for run_id in run_ids]
 
-    def history(self, run_id: str) -> list[str]:
+    def history(self, run_id: str, offset: int = 0, limit: int | None = None) -> list[str]:
         with self._state as state:
-            return [run.history[at] for at in range(len(run.history))] if (run := state.run(run_id)) else []
+            run = state.run(run_id)
+            return [run.history[at] for at in range(offset, len(run.history))[:limit]] if run else []
 
     def recent_history(self, run_id: str, count: int) -> list[str]:
         with self._state as state:

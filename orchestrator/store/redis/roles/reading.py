@@ -168,13 +168,14 @@ class RedisReading(RedisBase):
                 found.append(first if cursor == "0" else self.counters(run_id))
         return found
 
-    def history(self, run_id: str) -> list[str]:
+    def history(self, run_id: str, offset: int = 0, limit: int | None = None) -> list[str]:
         found: list[str] = []
-        while True:
-            page = self._read(run_id, "LRANGE", "history", len(found), len(found) + pages.PAGE - 1)
-            found += page
-            if len(page) < pages.PAGE:
-                return found
+        while size := pages.PAGE if limit is None else min(limit - len(found), pages.PAGE):
+            first = offset + len(found)
+            found += (page := self._read(run_id, "LRANGE", "history", first, first + size - 1))
+            if len(page) < size:
+                break
+        return found
 
     def recent_history(self, run_id: str, count: int) -> list[str]:
         return list(self._read(run_id, "LRANGE", "history", -count, -1))
