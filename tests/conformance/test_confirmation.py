@@ -1,6 +1,7 @@
 """Nothing that a consumer makes of chunks which are later retracted outlasts its attempt."""
 
 import asyncio
+import uuid
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 
@@ -47,6 +48,8 @@ WAITS = {
     "copy_state": lambda ctx, text: ctx.copy_state() and lasting(text),
     "idempotency_key": lambda ctx, text: ctx.idempotency_key and lasting(text),
     "memory": lambda ctx, text: ctx.memory.put("order", text) or lasting(text),
+    "records": lambda ctx, text: ctx.records.put({"order": text}) or lasting(text),
+    "thread_records": lambda ctx, text: ctx.thread_records.put({"order": text}) or lasting(text),
     "once": lambda ctx, text: ctx.once("order", lambda: lasting(text)),
     "aonce": lambda ctx, text: ctx.aonce("order", lambda: alasting(text)),
     "resource": lambda ctx, text: ctx.resource(transaction).append(text),
@@ -83,7 +86,7 @@ def draft(text: str, ctx: Context) -> Iterator[str]:
 
 def until_stuck(backend, graph, **options):
     """Start a run, and let `draft` fail once the consumer has had the time to act on its chunk."""
-    run = backend.submit(graph, "x", stream=True, **options)
+    run = backend.submit(graph, "x", stream=True, thread=uuid.uuid4().hex, **options)
     probe.wait("read")
     backend.invoke(trivial)  # A whole run takes longer than the consumer's next few calls.
     probe.open_gate("stuck")
