@@ -87,6 +87,8 @@ def timing_of(schedule: Schedule) -> Timing:
     every, until = schedule.every, schedule.until
     if until is not None and not (isinstance(until, datetime) and until.utcoffset() is not None):
         raise InvalidInput(f"until= takes a datetime with a time zone, not {until!r:.80}.")
+    if until is not None and not 1970 < until.year < 9999:  # Or it might have no date in another zone.
+        raise InvalidInput(f"until= takes a year from 1971 to 9998, not {until.year}.")
     seconds = every.total_seconds() if isinstance(every, timedelta) else every
     return Timing(schedule.cron, schedule.zone, seconds, until.timestamp() if until else None)
 

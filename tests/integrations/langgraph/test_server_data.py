@@ -12,6 +12,7 @@ from langgraph.pregel.remote import RemoteGraph
 from langgraph.types import Command
 from langgraph_sdk import get_client
 from langgraph_sdk.errors import ConflictError, NotFoundError, UnprocessableEntityError
+from prometheus_client import REGISTRY
 from support import probe
 from support.cluster import wait_until
 from support.http_server import serving
@@ -101,6 +102,8 @@ def test_a_search_reads_one_page_or_refuses(monkeypatch):
         monkeypatch.setattr(threads, "MOST_EXAMINED", 50)
         with pytest.raises(UnprocessableEntityError, match="Narrow it"):
             sdk.threads.search(metadata={"n": 0})
+    counted = {"operation": "langgraph_search_threads", "status": "422"}
+    assert REGISTRY.get_sample_value("orchestrator_http_requests_total", counted)
 
 
 def test_state_and_history(sdk):
@@ -192,6 +195,8 @@ def test_a_cron_goes_on_past_questions_until_it_is_disabled(sdk, thread):
     assert datetime.fromisoformat(lone["end_time"]) == end and lone["next_run_date"]
     assert sdk.crons.search() == [lone, changed] and sdk.crons.search(enabled=False) == [changed]
     assert sdk.crons.count(assistant_id="nested") == sdk.crons.count(metadata={"b": 2}) == 1
+    assert not sdk.crons.update(lone["cron_id"], end_time=end - timedelta(days=900))["enabled"]
+    assert sdk.crons.update(lone["cron_id"], end_time=None)["enabled"]
     sdk.crons.delete(lone["cron_id"])
     assert sdk.crons.search(select=["thread_id"]) == [{"thread_id": thread}]
     for refused, named in [({"on_run_completed": "keep"}, "on_run_completed"), ({"schedule": "x"}, "cron")]:

@@ -216,8 +216,9 @@ def test_no_tick_is_later_than_until():
         )
         clock.advance(5 * HOUR)
         assert (hours(client), schedule.resume().summary().status) == ([1, 2], "paused")
-    with pytest.raises(InvalidInput, match="time zone"):
-        hourly(until=datetime(2030, 1, 1))
+    for wrong in (datetime(2030, 1, 1), datetime.max.replace(tzinfo=UTC)):
+        with pytest.raises(InvalidInput, match="until="):
+            hourly(until=wrong)
 
 
 @pytest.mark.parametrize("size", [1, 5000])

@@ -11,7 +11,7 @@ from fastapi import Body as FromBody
 from fastapi.exceptions import RequestValidationError
 from pydantic import AwareDatetime, Field, ValidationError
 
-from orchestrator import InvalidId, Schedule, ScheduleSummary, UnknownSchedule
+from orchestrator import InvalidId, Schedule, ScheduleSummary, UnknownSchedule, to_jsonable
 from orchestrator.server.calls import AnyCall, Call
 from orchestrator.server.problems import Refusal
 
@@ -96,10 +96,11 @@ async def update_cron(call: AnyCall, cron: str, changes: Annotated[Json, FromBod
     notes, old = _notes(stored), _payload(stored)
     if isinstance(changes.get("metadata"), dict):
         changes["metadata"] = old.get("metadata", {}) | changes["metadata"]
-    # A schedule that has passed its end is paused too, and goes on if it gets a later one.
-    enabled = summary.status == "active" or bool(stored.until and stored.until.timestamp() < time.time())
+    # Our own API may have paused or resumed the schedule. One that is past its end is paused in any case.
+    if not (stored.until and stored.until.timestamp() < time.time()):
+        old["enabled"] = summary.status == "active"
     try:
-        body = Cron.model_validate(old | {"enabled": enabled and old.get("enabled", True)} | changes)
+        body = Cron.model_validate(old | changes)
     except ValidationError as error:
         raise RequestValidationError(
             [each | {"loc": ("body", *each["loc"])} for each in error.errors()]
@@ -145,7 +146,7 @@ async def _names(call: Call, prefix: str) -> list[str]:
 async def _put(call: Call, name: str, thread: str | None, body: Cron, created: float) -> Json:
     graph = (await find_assistant(call, body.assistant_id)).graph
     request = body.request(call, graph, body.multitask_strategy)
-    given = body.model_dump(mode="json", exclude_defaults=True, exclude={"input", "webhook"})
+    given = to_jsonable(body.model_dump(exclude_defaults=True, exclude={"input", "webhook"}))
     request.notes["cron"] = {"given": given, "created": created, "updated": time.time()}
     schedule = Schedule(
         name,
