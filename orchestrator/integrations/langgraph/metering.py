@@ -67,7 +67,7 @@ class UsageHandler(BaseCallbackHandler):
 
     def _count(self, name: str, usage: Usage | None, extra: dict[str, Any]) -> None:
         def count() -> None:
-            self._meter.end_model_call(name, usage, usage and cost_of(usage, name, extra))
+            self._meter.end_model_call(name, usage, cost_of(usage, name, extra) if usage else None)
 
         if not self.run_inline:
             return count()
