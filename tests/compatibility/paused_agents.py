@@ -102,6 +102,15 @@ AGENTS = {
         ),
     )
 }
+ANSWERS = {
+    "approval": "paid 5",
+    "team": "For context: [clerk] said: paid 5",
+    "loop": "Hello\n\npaid 5",
+    "plan": "All paid",
+    "deep": "paid 5",
+    "summary": "A summary of the conversation so far:\nEarlier talk.",
+}
+"""What each agent answers once it is resumed."""
 
 
 def outline(run):

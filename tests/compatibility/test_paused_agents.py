@@ -5,20 +5,12 @@ import shutil
 from pathlib import Path
 
 import pytest
-from compatibility.paused_agents import AGENTS, outline, summarizer
+from compatibility.paused_agents import AGENTS, ANSWERS, outline, summarizer
 
 from orchestrator import FileStore, Status
 from orchestrator.ai import Runner
 
 SAMPLES = Path(__file__).with_name("agents")
-ANSWERS = {
-    "approval": "paid 5",
-    "team": "For context: [clerk] said: paid 5",
-    "loop": "Hello\n\npaid 5",
-    "plan": "All paid",
-    "deep": "paid 5",
-    "summary": "A summary of the conversation so far:\nEarlier talk.",
-}
 
 
 @pytest.mark.parametrize("version", sorted(path.name for path in SAMPLES.iterdir()))
@@ -27,7 +19,8 @@ def test_an_agent_that_a_release_paused_resumes(version, name, tmp_path):
     seen = json.loads((SAMPLES / version / "seen.json").read_text())[name]
     folder = shutil.copytree(SAMPLES / version / name, tmp_path / name)
     # In 0.1.0 a team's first node was no task. Such a run goes on as after any change to its graph.
-    assert (AGENTS[name].plan.shape == seen["shape"]) == (name not in ("team", "loop", "plan"))
+    changed = version == "0.1.0" and name in ("team", "loop", "plan")
+    assert (AGENTS[name].plan.shape != seen["shape"]) == changed
 
     with Runner(AGENTS[name], store=FileStore(folder)) as runner:
         run = runner.attach(name)

@@ -1,13 +1,17 @@
 """The keys and defaults with which released records are stored. A release adds to them, and changes none."""
 
 import json
+from dataclasses import is_dataclass
+from typing import get_args, get_type_hints
 
 import pytest
+from compatibility.record_keys import KINDS, REQUIRED
+from support.stored_samples import LATER_FORMATS, SAMPLES
 
 from orchestrator.protocol import checkpoint, messages, scopes
-from orchestrator.protocol.format import read, write
+from orchestrator.protocol.format import from_json, read, write
 
-RELEASED = {
+FORMAT_1 = {
     messages.RunSpec: 'uid="" input=null stream=false chunks_only=false options=null node_options={} '
     "max_steps=null timeout=null update=null fork=null trace={}",
     messages.TaskSpec: 'task="" id=null uid="" thread=null path=[] step=0 input=null state=null layer=null '
@@ -30,13 +34,28 @@ RELEASED = {
     scopes.Result: "output=null seen=null state=null",
     scopes.NodeRecord: "output=null seen=null state=null fork=null to=[] depth=0 saw=[] base=null",
 }
-REQUIRED = {messages.Outcome: {"kind": "done"}, messages.Request: {"kind": "wake"}}
 
 
-@pytest.mark.parametrize("kind", RELEASED, ids=lambda kind: kind.__name__)
-def test_a_released_key_is_known_and_has_its_released_default(kind):
+def pins():
+    for kind, pairs in FORMAT_1.items():
+        defaults = {key: json.loads(text) for key, text in (pair.split("=") for pair in pairs.split())}
+        yield pytest.param(1, kind, defaults, id=f"v1-{kind.__name__}")
+    for version in LATER_FORMATS:
+        for name, defaults in json.loads((SAMPLES / f"v{version}" / "record_keys.json").read_text()).items():
+            yield pytest.param(version, KINDS[name], defaults, id=f"v{version}-{name}")
+
+
+@pytest.mark.parametrize(("version", "kind", "defaults"), list(pins()))
+def test_a_released_key_is_known_and_has_its_released_default(version, kind, defaults):
     required = REQUIRED.get(kind, {})
-    defaults = {key: json.loads(text) for key, text in (pair.split("=") for pair in RELEASED[kind].split())}
-    record = read(kind, json.dumps({"v": 1, **required, **defaults}))
-    assert record == kind(**required)
+    record = read(kind, json.dumps({"v": version, **required, **defaults}))
+    assert record == from_json(kind, required)
     assert json.loads(write(record)).keys() == {"v", *required}
+
+
+def test_a_record_inside_a_pinned_one_is_pinned_too():
+    hints = [hint for kind in KINDS.values() for hint in get_type_hints(kind).values()]
+    for hint in hints:
+        hints += get_args(hint)
+    # Those with a tag are arrays, which tests/unit/protocol/test_format.py pins.
+    assert {hint for hint in hints if is_dataclass(hint) and not hasattr(hint, "TAG")} <= {*KINDS.values()}

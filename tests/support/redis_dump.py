@@ -8,15 +8,19 @@ import re
 
 import redis
 
-_MICROSECONDS = re.compile(r"(?<![\d.])\d{16}(?!\d)")
+_TIME = re.compile(rb"(?<![\w.])([1-4]\d{9})(?=(\d{6}|\.\d+)(?!\w))")
+"""The whole seconds of a time: in microseconds, as the store has it, or with a fraction, as a record has."""
 
 
 def dump(url, pattern, age):
-    """The matching keys, with the store's times moved `age` seconds back."""
+    """The matching keys, with their times moved `age` whole seconds back."""
     with redis.Redis.from_url(url) as client:
         commands = [command for key in sorted(client.keys(pattern)) for command in _commands(client, key)]
-    lines = (json.dumps([word.decode(errors="surrogateescape") for word in command]) for command in commands)
-    return _MICROSECONDS.sub(lambda time: str(int(time[0]) - int(age * 1e6)), "\n".join(lines) + "\n")
+
+    def text(word):
+        return _TIME.sub(lambda time: b"%d" % (int(time[1]) - age), word).decode(errors="surrogateescape")
+
+    return "".join(json.dumps(list(map(text, command))) + "\n" for command in commands)
 
 
 def contents(client, pattern="*"):
