@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import json
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from hashlib import blake2b
@@ -13,7 +14,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.utils.json_schema import dereference_refs
 from langgraph.store.base import IndexConfig, TTLConfig
 from langgraph.store.memory import InMemoryStore
-from pydantic import BaseModel, WithJsonSchema
+from pydantic import BaseModel, Secret, WithJsonSchema
 
 from orchestrator import END, START, Context, Each, Graph, InnerGraph, Meter, to_jsonable
 
@@ -47,6 +48,11 @@ class Answer:
     call: str
     id: str | None
     value: Any | Dismissed
+    masked: bool = False
+    """The value is inside a `Secret`, because a run's attempts show what its nodes take and give."""
+
+    def given(self) -> Any:
+        return cast(Secret[Any], self.value).get_secret_value() if self.masked else self.value
 
 
 def ask(question: Question, ctx: Context) -> Answer:
@@ -55,7 +61,9 @@ def ask(question: Question, ctx: Context) -> Answer:
         schema = {key: value for key, value in dereference_refs(question.schema).items() if key != "$defs"}
         kind = Annotated[Any, WithJsonSchema(schema)]
     value = ctx.interrupt(question.info, type=kind, default=Dismissed(), key=question.id or "breakpoint")
-    return Answer(question.call, question.id, value)
+    has_secret = '"writeOnly": true' in json.dumps(to_jsonable(question.schema))
+    masked = has_secret and not isinstance(value, Dismissed)
+    return Answer(question.call, question.id, Secret(value) if masked else value, masked)
 
 
 @dataclass
@@ -86,7 +94,7 @@ class GraphNode:
         answers: list[Answer] = value if _is_list_of(Answer, value) else []
         call = answers[0].call if answers else ctx.idempotency_key
         if answers:
-            resume = {answer.id: answer.value for answer in answers if answer.id}
+            resume = {answer.id: answer.given() for answer in answers if answer.id}
             command = CommandRequest(resume=resume) if resume else None
             value = None
             request = request.model_copy(

@@ -7,7 +7,7 @@ import pytest
 from langchain_core.messages import AIMessage
 from langgraph.config import get_store, get_stream_writer
 from langgraph.types import interrupt
-from pydantic import BaseModel
+from pydantic import BaseModel, SecretStr
 from support import probe
 from support.cluster import Cluster, clean_environment, wait_until
 from support.langgraph_cases import CASES, IN, asks, row, say, says, side_by_side
@@ -47,6 +47,15 @@ class Refund(BaseModel):
     cents: int
 
 
+class Login(BaseModel):
+    user: str
+    password: SecretStr
+
+
+def log_in(state):
+    return {"log": [len(interrupt("Who?", response_schema=Login).password.get_secret_value())]}
+
+
 def remember(state):
     before = get_store().get(("users",), "ada")
     get_store().put(("users",), "ada", {"log": state["log"]})
@@ -68,6 +77,7 @@ _inner = row(x=counted("x"), y=counted("y")).compile()
 steps = row(a=counted("a"), sub=_inner, z=counted("z")).compile(interrupt_before=["z"])
 both = side_by_side(p=asks("p?"), q=asks("q?")).compile()
 typed = row(ask=lambda state: {"log": [interrupt("How much?", response_schema=Refund).cents]}).compile()
+secretive = row(log_in=log_in).compile()
 remembering = row(remember=remember).compile()
 failing = row(a=counted("a"), flaky=flaky).compile()
 agent = CASES["limited_agent"][0].copy()
@@ -183,6 +193,17 @@ def test_an_answer_is_checked_against_the_questions_schema(client):
         run.resume({"cents": "many"})
     run.resume({"cents": 5})
     assert run.result(60) == {"log": [5]}
+
+
+def test_a_secret_in_an_answer_shows_in_no_event_and_no_attempt(client):
+    questions(run := client.submit("secretive", {"log": []}))
+    assert run.resume({"user": "ada", "password": "hunter2"}).result(60) == {"log": [7]}
+    run = client.as_json().run(run.id)
+    (answered,) = run.events(kinds="interrupt_answered")
+    assert answered.data["answer"] == {"user": "ada", "password": "**********"}
+    shown = [each.output() for each in run.attempts("questions") if each.outcome == "finished"]
+    shown += [each.input() for each in run.attempts("graph") if each.node == "graph"]
+    assert len(shown) == 3 and "hunter2" not in repr([shown, list(run.events())])
 
 
 def test_a_later_turn_ends_a_paused_one(client):
