@@ -122,3 +122,25 @@ def test_it_recovers_by_itself_when_the_server_restarts(visit, client, cluster, 
     expect(replies).to_have_text(["You said hello", "You said half written"])
     tab.page.goto("about:blank")
     server.kill()
+
+
+def test_a_hidden_tab_holds_no_stream_and_catches_up_when_it_is_shown(visit, client):
+    def hide(hidden):
+        tab.page.evaluate(
+            """(value) => {
+              Object.defineProperty(document, "hidden", {value, configurable: true});
+              document.dispatchEvent(new Event("visibilitychange"));
+            }""",
+            hidden,
+        )
+
+    run = client.submit("slow", "gate")
+    tab = visit(f"runs/{run.id}")
+    expect(tab.node("held")).to_have_attribute("data-status", "running")
+    with tab.page.expect_event("requestfailed", lambda request: "/events" in request.url):
+        hide(True)
+    probe.open_gate("gate")
+    run.result(probe.PATIENCE)
+    expect(tab.node("after")).to_have_attribute("data-status", "idle")
+    hide(False)
+    expect(tab.node("after")).to_have_attribute("data-status", "finished")

@@ -150,6 +150,8 @@ def test_large_values_maps_and_graphs_make_small_pages(visit, rest):
     result.get_by_role("button", name="100,000 items").click()
     result.get_by_role("button", name="Last").last.click()
     expect(result).to_contain_text("99,951\N{EN DASH}100,000 of 100,000")
+    tab.button("Run again").click()
+    tab.shows("too large to edit", "dialog")
     elements, characters = tab.size()
     assert elements < 1500 and characters < 30_000
 

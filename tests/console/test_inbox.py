@@ -111,3 +111,10 @@ def test_it_says_who_answered_first(visit, rest):
     runs[3].cancel()
     expect(tab(".question", "Unseen?")).to_contain_text("eli answered.No")
     expect(tab(".question", "Ended?")).to_contain_text("it has been cancelled")
+
+
+def test_it_says_when_the_deadline_has_answered(visit, rest):
+    tab = visit("inbox")
+    tab.shows("Nothing is waiting")
+    rest("asking", {"info": "Quick?", "type": "bool", "timeout": 6})
+    tab.shows("Nobody answered in time, so the default applied.")

@@ -118,7 +118,7 @@ def test_a_run_says_what_it_waits_for_and_takes_a_signal_or_a_cancel(visit, clie
     has_status(tab, "receive", "waiting")
     tab.button("Send signal").click()
     expect(tab.field("Name")).to_have_value("go/on")
-    tab.button("Other").click()
+    tab.button("JSON").click()
     tab("dialog textarea.code").fill('{"cents": ')
     tab.confirm("Send signal")
     tab.shows("this is not JSON", "dialog")

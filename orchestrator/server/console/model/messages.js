@@ -34,6 +34,8 @@ export function messageOf(given) {
     const text = contentText(given.content);
     return { role, parts: [{ type: "result", id: given.tool_call_id, text, failed: given.status === "error" }] };
   }
+  // An agent's state has a stand-in result for each call that has none yet.
+  if (role === "tool" && given.extra?.pending) return { role, parts: [] };
   const calls = listOf(given.tool_calls).map((call) => ({ ...call, ...call?.function, type: "tool_call" }));
   const parts = [...listOf(given.blocks ?? given.content), ...calls].map(partOf);
   const usage = given.usage ?? given.usage_metadata;

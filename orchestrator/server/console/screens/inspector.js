@@ -142,7 +142,12 @@ export const Inspector = component((self, /** @type {Inspected} */ given) => {
   const narrow = act(self, (/** @type {string} */ name) => {
     [filter, first] = [name, 0];
   });
-  queueMicrotask(() => self.element.querySelector(".card-head")?.scrollIntoView({ block: "nearest" }));
+  // On a narrow screen the panel is below the picture, and beside a long timeline it is far above.
+  queueMicrotask(() => {
+    const head = self.element.querySelector(".card-head");
+    const top = head?.getBoundingClientRect().top ?? 0;
+    if (top < 0 || top > innerHeight - 200) head?.scrollIntoView({ block: "center" });
+  });
 
   return ({ run, trace, graph, node, attempt: named, link }) => {
     const all = trace.activity(node).attempts;

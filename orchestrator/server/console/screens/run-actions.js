@@ -15,8 +15,6 @@ import { attempt, button, iconButton, loaded } from "../ui/parts.js";
 import { askToStart, notLoaded, randomId } from "../ui/start-run.js";
 import { applies } from "./bulk.js";
 
-const MAX_EDITED = 500_000;
-
 /** @param {Api.Run} run @param {number | undefined} questions How many are open, once that is known. */
 export function runActions(run, questions) {
   const [route, live] = [path`runs/${run.id}`, !isOver(run)];
@@ -104,18 +102,13 @@ export function askToFork(run, step) {
         const { state } = may("state")
           ? await get(path`runs/${run.id}/state`, { step }, signal).catch(tooLarge)
           : { state: null };
-        const text = pretty(state);
-        if (state === null || text.length > MAX_EDITED) return { text, form: null };
-        return { text, form: jsonField({}, { self, root: {}, label: "State", required: true, depth: 0 }, state) };
+        const place = { self, root: {}, label: "State", required: true, depth: 0 };
+        return { text: pretty(state), form: state === null ? null : jsonField({}, place, state) };
       });
       return {
         view: () => [
           h("p.muted", "A new run goes on from after this step. This run stays as it is."),
-          loaded(
-            editor,
-            ({ form, text }) =>
-              form?.view() ?? (text !== "null" && h("p.muted", "The state is too large to edit here.")),
-          ),
+          loaded(editor, ({ form }) => form?.view()),
         ],
         async action() {
           const { form, text } = editor.data ?? notLoaded();

@@ -13,6 +13,7 @@ import { button, iconButton, switcher } from "./parts.js";
 
 const MAX_DEPTH = 5;
 const MAX_ROWS = 50;
+const MAX_EDITED = 500_000;
 /** @type {Record<string, string>} */
 const TYPE_NAMES = {
   string: "Text",
@@ -25,7 +26,7 @@ const TYPE_NAMES = {
 
 /** For a value whose type is not known. */
 export const ANY = {
-  anyOf: [{ type: "string" }, { type: "boolean" }, { type: "number" }, { title: "Other" }, { type: "null" }],
+  anyOf: [{ type: "string" }, { type: "boolean" }, { type: "number" }, {}, { type: "null" }],
 };
 
 /** A schema with its reference followed. @param {Api.Json} schema @param {Api.Json} root */
@@ -63,7 +64,7 @@ export function field(given, place, initial) {
   const schema = resolved(given, place.root);
   const value = initial === undefined ? schema.default : initial;
   const options = schema.anyOf ?? schema.oneOf;
-  if (place.depth > MAX_DEPTH) return jsonField(schema, place, value);
+  if (place.depth > MAX_DEPTH || value?.length > MAX_EDITED) return jsonField(schema, place, value);
   if ("const" in schema) return { view: () => null, read: () => schema.const };
   if (schema.type === "null") return { view: () => null, read: () => null };
   if (options) return unionField(schema, options, place, value);
@@ -91,6 +92,12 @@ const caption = (schema, { label, required }) => [
 /** @param {Api.Json} schema @param {Place} place @param {Api.Json} value @returns {Field} */
 export function jsonField(schema, place, value) {
   let text = pretty(value);
+  if (text.length > MAX_EDITED) {
+    return {
+      view: () => h("p.muted", `${place.label}: too large to edit here, so it stays as it is.`),
+      read: () => value,
+    };
+  }
   const oninput = withText((typed) => {
     text = typed;
   });

@@ -96,12 +96,10 @@ export const GraphView = component((self, /** @type {{graph: Api.Graph, live?: L
   queueMicrotask(() => self.signal.aborted || observer.observe(self.element.children[0]));
   self.signal.addEventListener("abort", () => observer.disconnect());
 
-  /** Scroll to the chosen node, or else to the start. */
+  /** Scroll to the chosen node, or else to one that has failed, or else to the start. */
   function reveal() {
-    const [view, target] = [
-      canvas(),
-      self.element.querySelector('.node-main[aria-current="true"]') ?? self.element.querySelector(".terminal"),
-    ];
+    const wanted = ['.node-main[aria-current="true"]', '[data-status="failed"]:not([data-open])', ".terminal"];
+    const [view, target] = [canvas(), wanted.map((each) => self.element.querySelector(each)).find(Boolean)];
     if (!view || !target) return;
     const [outer, inner] = [view.getBoundingClientRect(), target.getBoundingClientRect()];
     if (inner.left < outer.left || inner.right > outer.right)

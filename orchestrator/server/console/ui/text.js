@@ -15,6 +15,6 @@ export const Text = component((self, /** @type {{text: string, short?: number}} 
     if (text.length <= short) return h("span.text", text);
     if (whole) return [h("span.text", text.slice(first, first + PAGE)), pager(first, PAGE, text.length, move)];
     const more = button(`Show all ${counted(text.length, "character")}`, () => move(0), { look: "link" });
-    return [h("span.text", `${text.slice(0, short)}… `), more];
+    return [h("span.text", `${text.slice(0, short)}…`), more];
   };
 });

@@ -8,7 +8,9 @@ import { mark, statusOf } from "./status.js";
 
 /** @typedef {import("../model/trace.js").Attempt} Attempt */
 
-const ROWS = 120;
+/** If a run has more attempts than this, each worker's rows come in pages. */
+const ROWS = 60;
+const PAGE = 10;
 const BUCKETS = 240;
 
 /** @param {number} share */
@@ -59,7 +61,7 @@ export const Timeline = component(
       const workers = [...Map.groupBy(attempts, (each) => each.worker)].sort(([one], [other]) =>
         one.localeCompare(other),
       );
-      const size = Math.max(Math.floor(ROWS / workers.length / 10) * 10, 10) / (attempts.length > ROWS ? 2 : 1);
+      const size = attempts.length > ROWS ? PAGE : ROWS;
 
       /** @param {Attempt} each */
       function row(each) {
