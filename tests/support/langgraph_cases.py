@@ -151,6 +151,7 @@ def loop(state: Log) -> Command:
 
 looping = StateGraph(Log).add_node(loop).add_edge(START, "loop").compile()
 case("commands", looping)
+case("unawaited_writes", looping, {"input": {"log": []}, "durability": "async"})
 case("out_of_steps", looping, IN | {"config": {"recursion_limit": 2}}, GO_ON)
 
 

@@ -46,10 +46,6 @@ class RecordCache:
         with self._lock:
             self._known[key] = self._unsaved[key] = record
 
-    @property
-    def has_unsaved(self) -> bool:
-        return bool(self._unsaved)
-
     def take_unsaved(self) -> dict[str, bytes | None]:
         """What `NodeRecords.put` must save."""
         with self._lock:

@@ -85,7 +85,7 @@ class RunRequest(_Strict):
     checkpoint: CheckpointRequest | None = None
     interrupt_before: Literal["*"] | list[str] | None = None
     interrupt_after: Literal["*"] | list[str] | None = None
-    durability: Literal["sync", "async", "exit"] = "sync"
+    durability: Literal["sync", "async", "exit"] | None = None
     strict_resume: bool = False
 
     assistant_id: str | None = None

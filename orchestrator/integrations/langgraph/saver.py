@@ -9,6 +9,8 @@ next step.
 from __future__ import annotations
 
 import asyncio
+import threading
+from collections import deque
 from contextlib import suppress
 
 from . import serde
@@ -19,6 +21,9 @@ from .progress import Progress
 from .shapes import Shape
 from .writer import Writer
 
+_TIGHT_STEPS, _TIGHT_SECONDS = 20, 0.2
+"""A run is in a tight loop while so many steps take less than so many seconds."""
+
 
 class Saver:
     """The stream and the checkpointer learn of work in either order. It is saved once both have."""
@@ -26,7 +31,7 @@ class Saver:
     def __init__(
         self,
         thread: str,
-        durability: str,
+        durability: str | None,
         checkpointer: Checkpointer,
         writer: Writer,
         progress: Progress,
@@ -39,12 +44,20 @@ class Saver:
         """While it is set, nothing is saved."""
         self._waiting: set[Level] = set()
         self._loop, self._arrived = asyncio.get_running_loop(), asyncio.Event()
+        self._steps: deque[float] = deque(maxlen=_TIGHT_STEPS)
+        self._loop_thread = threading.get_ident()
         self._failure: Exception | None = None
         checkpointer.on_put = self._on_put
 
     async def catch_up(self, root: Level) -> None:
-        """With the default durability, wait until all that is due of the root graph is in the store."""
-        if self._durability != "sync" or self.holds_all:
+        """Wait until all that is due of the root graph is in the store, if the run's durability asks that.
+
+        By default a run does wait, except in a tight loop, where a write would cost more than the step.
+        """
+        self._steps.append(now := self._loop.time())
+        is_tight = len(self._steps) == _TIGHT_STEPS and now - self._steps[0] < _TIGHT_SECONDS
+        self._writer.groups_steps = is_tight and self._durability != "sync"
+        if self._durability not in (None, "sync") or self._writer.groups_steps or self.holds_all:
             return
         while root.due and not self._failure:
             self._arrived.clear()
@@ -82,8 +95,10 @@ class Saver:
         """Any thread may call it."""
         if error and not ns:
             self._failure = error
-        if self._waiting or error:
+        if threading.get_ident() != self._loop_thread:
             self._loop.call_soon_threadsafe(self.save_due)
+        elif error or self._waiting:
+            self.save_due()
 
     def _can_save(self, level: Level, due: Due) -> bool:
         if (owner := level.owner) and self._progress.entered.get(owner.level.name) != owner.checkpoint:

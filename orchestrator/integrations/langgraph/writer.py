@@ -12,6 +12,9 @@ from .progress import Progress
 _LINGER_SECONDS = 0.005
 """How long a write waits for the rest of a step's ending, unless it has a token or the like."""
 
+_GROUP_SECONDS = 0.025
+"""How long it waits while several steps share a write."""
+
 _MOST_WAITING = 1000
 
 
@@ -20,7 +23,9 @@ class Writer:
 
     def __init__(self, records: NodeRecords, cache: RecordCache, progress: Progress, key: str) -> None:
         self._records, self._cache, self._progress, self._key = records, cache, progress, key
+        self.groups_steps = False
         self._events: list[InnerEvent] = []
+        self._is_wanted = False
         self._writing: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
 
@@ -32,7 +37,8 @@ class Writer:
         if urgent:
             self._start()
         elif self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._start)
+            seconds = _GROUP_SECONDS if self.groups_steps else _LINGER_SECONDS
+            self._timer = asyncio.get_running_loop().call_later(seconds, self._start)
 
     async def keep_up(self) -> None:
         """Wait if the store has fallen far behind. Raises what a write has raised."""
@@ -51,6 +57,7 @@ class Writer:
 
     def _start(self) -> None:
         self._stop_timer()
+        self._is_wanted = True
         if self._writing is None:
             self._writing = asyncio.create_task(self._write())
 
@@ -61,11 +68,11 @@ class Writer:
 
     async def _write(self) -> None:
         """After a failure, `_writing` stays set, so nothing more is written."""
-        while True:
+        while self._is_wanted:
+            self._is_wanted = False
             if (record := self._progress.record()) != self._cache.get(self._key):
                 self._cache.set(self._key, record)
-            if not (self._events or self._cache.has_unsaved):
-                self._writing = None
-                return
             events, self._events = self._events, []
-            await self._records.aput(self._cache.take_unsaved(), events)
+            if (values := self._cache.take_unsaved()) or events:
+                await self._records.aput(values, events)
+        self._writing = None

@@ -6,11 +6,12 @@ import subprocess
 import pytest
 from langchain_core.messages import AIMessage
 from langgraph.config import get_store, get_stream_writer
+from langgraph.graph import START, StateGraph
 from langgraph.types import interrupt
 from pydantic import BaseModel, SecretStr
 from support import probe
 from support.cluster import Cluster, clean_environment, wait_until
-from support.langgraph_cases import CASES, IN, asks, row, say, says, side_by_side
+from support.langgraph_cases import CASES, IN, Log, asks, row, say, says, side_by_side
 
 from orchestrator import (
     Budget,
@@ -284,6 +285,22 @@ def test_each_item_has_its_own_checkpoints_and_questions(client):
 def test_a_bad_request_fails_its_run_by_name(request_, words):
     with pytest.raises(RunFailed, match=words):
         as_graph(typed, "typed").invoke({"log": []}, options={"langgraph": request_})
+
+
+@pytest.mark.parametrize(("durability", "steps"), [(None, 19), ("sync", 60)])
+def test_each_step_is_saved_before_the_next_begins(durability, steps):
+    def step(state, config):
+        thread = config["configurable"]["thread_id"]
+        saved = ThreadReader(client.thread("loop", thread).records, thread).state()
+        return {"log": [saved["values"] == state]}
+
+    loop = StateGraph(Log).add_node(step).add_edge(START, "step")
+    loop.add_conditional_edges("step", lambda state: "step" if len(state["log"]) < steps else "__end__")
+    with Client.local(as_graph(loop, "loop")) as client:
+        run = client.submit(
+            "loop", {"log": []}, thread="t", options={"langgraph": {"durability": durability}}
+        )
+        assert run.result(60) == {"log": [True] * steps}
 
 
 def test_a_value_that_cannot_be_saved_fails_the_run():

@@ -70,7 +70,7 @@ class RunSettings(Body):
             stream_subgraphs=self.stream_subgraphs,
             interrupt_before=self.interrupt_before,
             interrupt_after=self.interrupt_after,
-            durability=self.durability or ("sync" if self.checkpoint_during else "exit"),
+            durability=self.durability or (None if self.checkpoint_during else "exit"),
             assistant_id=assistant_id(graph),
             user=call.caller.name,
             notes={"stream_mode": modes, "multitask_strategy": strategy},
