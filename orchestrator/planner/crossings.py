@@ -5,8 +5,8 @@ depends only on the last edits of that field, and on its value at their common a
 states hold both, and the scope's `EditIndex` says where to look. The result is that of the long merge, which
 is still made wherever this module cannot be sure of that.
 
-A list that has no merge rule gets its items in the order of the long merge. So the join takes the list of the
-predecessor that has most of them, and inserts the few that are missing.
+A list or a dict that is only appended to has its items in the order of the long merge. So the join takes it
+from the predecessor that has most of them, and inserts the few that are missing.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from ..errors import MergeConflict
 from ..graph.lookups import layer_types
 from ..protocol.ids import ValueId
 from ..protocol.scopes import EditIndex, NodeRecord, Scope
-from ..values.appends import appended, is_plain_list
+from ..values.appends import appended, concatenates, entries, inserting
 from ..values.codec import Tree
 from ..values.merge import Change, merge_changes
 from ..values.patches import Patch, apply, diff
@@ -105,11 +105,12 @@ def _with_nodes(
             if len(path) < (3 if verb == "del" else 2):  # It changes which fields there are, or their order.
                 return EditIndex(index.basis)
             touched[path[0], path[1]] = touched.get((path[0], path[1]), 0) | ancestry.bit[key]
-        for (layer, name), items in appended(patch).items():
+        assert node.state_before
+        for (layer, name), count in appended(transition.reads.tree(node.state_before), patch).items():
             sets = appends.setdefault(layer, {}).setdefault(name, [])
-            sets += [""] * (len(items).bit_length() - len(sets))
+            sets += [""] * (count.bit_length() - len(sets))
             for place, others in enumerate(sets):
-                if len(items) >> place & 1:
+                if count >> place & 1:
                     sets[place] = _packed(_unpacked(others) | ancestry.bit[key])
     fields = {layer: dict(packed) for layer, packed in index.fields.items()}
     for (layer, name), added in touched.items():
@@ -217,11 +218,11 @@ class _Field:
         if shared & ~common:  # Some heads share an edit that others lack, and one call would count it twice.
             rest = ancestry.through(heads[:-1]) & self._writers
             common, values = rest & ancestry.ancestors[heads[-1]], [self.after(rest), values[-1]]
-        # These conflict unless the field has a rule, and so dicts are left to the long merge.
+        # These conflict unless the field has a rule, and are then left to the long merge.
         return self._combined(self.after(common), [[["set", self._path, value]] for value in values])
 
     def insertions(self, follows: Sequence[str], counts: list[int]) -> Patch | None:
-        """The patch that gives the list of the first node the items of the others' lists too.
+        """The patch that gives the first node's list or dict the items of the other nodes' too.
 
         None unless all that it lacks was appended. `counts` is the field's entry in `EditIndex.appends`.
         """
@@ -232,25 +233,26 @@ class _Field:
         if not counts or missing & others or missing.bit_count() > MAX_HEADS:
             return None
         lacking = sorted(ancestry.names(missing), key=lambda key: ancestry.merge_order(key, self._edited))
-        # An edit of another kind conflicts, unless it comes before all these.
-        if any(others & ~ancestry.ancestors[key] for key in lacking):
-            return None
         tree = reads.tree(_left_by(self._scope.done[follows[0]]))
-        if not is_plain_list(tree, (layer, name), self._types, self._transition.plan.codec):
+        if not concatenates(tree, (layer, name), self._types, self._transition.plan.codec):
+            return None
+        # Another kind of edit conflicts in a list, unless it comes first. In a dict, it may move a key.
+        first = tree[layer][name]
+        if others and any(type(first) is dict or others & ~ancestry.ancestors[key] for key in lacking):
             return None
 
         def count(nodes: int) -> int:
             return sum((nodes & each).bit_count() << place for place, each in enumerate(counts))
 
-        patch = []
+        runs = []
         for key in reversed(lacking):
             later = ancestry.merged_after(key, self._edited)
             holder = next(each for each in follows if edits[each] & ancestry.bit[key])
-            items = self.value(_left_by(self._scope.done[holder]))
+            items = entries(self.value(_left_by(self._scope.done[holder])))
             end = len(items) - count(later & edits[holder])
-            at = len(tree[layer][name]) - count(later & edits[follows[0]])
-            patch.append(["splice", self._path, at, at, items[end - count(ancestry.bit[key]) : end]])
-        return patch
+            at = len(first) - count(later & edits[follows[0]])
+            runs.append((at, items[end - count(ancestry.bit[key]) : end]))
+        return inserting(first, self._path, runs)
 
     def value(self, version: ValueId | None) -> Tree:
         assert version

@@ -14,7 +14,7 @@ from ..protocol.expressions import Picked, Stored, ValueExpr
 from ..protocol.ids import ValueId
 from ..protocol.scopes import Scope
 from ..streams.stream import Stream
-from ..values.appends import appended, is_plain_list
+from ..values.appends import appended, concatenates
 from ..values.codec import Tree
 from ..values.merge import Change, has_rules, merge_changes
 from ..values.patches import Patch, apply, diff
@@ -159,8 +159,8 @@ def rebased(transition: Transition, scope: Scope, edit: Edit, new: Tree) -> Patc
     assert edit.before
     old, patch = transition.reads.tree(edit.before), transition.reads.patch(edit.before, edit.after)
     types = layer_types(transition.plan, scope.path)
-    for layer, name in appended(patch):
-        if is_plain_list(new, (layer, name), types, transition.plan.codec):  # The items go at its end anyway.
+    for layer, name in appended(old, patch).keys() & appended(new, patch).keys():
+        if concatenates(new, (layer, name), types, transition.plan.codec):  # The items go at its end anyway.
             old = apply(old, [["set", [layer, name], new[layer][name]]])
     other = diff(old, new)
     # An operation's path begins with a layer and a field.

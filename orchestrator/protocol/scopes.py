@@ -57,8 +57,8 @@ class EditIndex:
     fields: dict[str, dict[str, str]] = field(default_factory=dict)
     """By layer and field, the nodes that changed that field."""
     appends: dict[str, dict[str, list[str]]] = field(default_factory=dict)
-    """By layer and field, the nodes that only appended to a list. Set N has those whose number of new items
-    has bit N, so the items of any nodes can be counted without reading their edits."""
+    """By layer and field, the nodes that only appended to a list or a dict. Set N has those whose number of
+    new items has bit N, so the items of any nodes can be counted without reading their edits."""
 
 
 @dataclass

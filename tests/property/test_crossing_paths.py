@@ -15,7 +15,8 @@ import pytest
 from support.simulation import Simulation
 
 from orchestrator import END, START, Client, Context, Graph, Interrupted, Merge, MergeConflict
-from orchestrator.planner import crossings, lineage
+from orchestrator.planner import crossings, lineage, state
+from orchestrator.values.patches import apply
 from orchestrator.values.trees import same
 
 SEEDS = int(os.environ.get("PROPERTY_SEEDS", 30))
@@ -39,6 +40,8 @@ class State:
     owned: int = 0
     inner: Inner = field(default_factory=Inner)
     notes: list[str] = field(default_factory=lambda: ["given"])
+    results: dict[str, int] = field(default_factory=lambda: {"given": 0})
+    doubled: dict[str, Annotated[int, Merge(fingerprint)]] = field(default_factory=dict)
     ruled: Annotated[list[str], Merge(lambda base, values: [*base, repr(values)[-9:]])] = field(
         default_factory=list
     )
@@ -61,6 +64,7 @@ def random_graph(rng, pauses=False):
         odds = {"often": 0.8, "seldom": 0.2, "cost": 0.5, "owned": strays, "inner": strays, "notes": strays}
         odds |= dict.fromkeys(["owned", "inner", "notes"], 0.5) if key.startswith("r0") else {}
         odds |= {"notes": max(odds["notes"], appends), "ruled": 0.2, "trimmed": 0.02}
+        odds |= {"results": rng.choice([0.5, 1]), "clash": strays, "moved": strays, "doubled": strays}
         changed = {name for name, chance in odds.items() if rng.random() < chance}
         notes = [f"{key}.{number}" for number in range(rng.choice([1, 1, 2, 5]))]
 
@@ -71,6 +75,10 @@ def random_graph(rng, pauses=False):
             state.cost += mark / 7 if "cost" in changed else 0
             state.inner.mixed += mark if "inner" in changed else 0
             state.notes = state.notes[("trimmed" in changed) :] + (notes if "notes" in changed else [])
+            state.results |= dict.fromkeys(notes if "results" in changed else [], mark)
+            state.results |= {"clash": 0} if "clash" in changed else {}
+            state.results |= {"given": state.results.pop("given")} if "moved" in changed else {}
+            state.doubled |= {key: mark} if "doubled" in changed else {}
             state.ruled += notes if "ruled" in changed else []
             return {key: mark}
 
@@ -114,6 +122,7 @@ def seen(monkeypatch):
         if version:
             made = transition.commit.values.get(version)
             seen["inserted"] += bool(made and '"splice"' in made.text)
+            seen["reordered"] += bool(made and '"order"' in made.text)
             long = lineage._merged(
                 transition, scope, *lineage._since_common_state(scope, scope.done, follows, float("inf"))
             )
@@ -137,7 +146,7 @@ def test_every_join_gets_what_the_long_merge_gives(seen):
             error.add_note(f"seed={seed}")
             raise
         seen["conflict"] += isinstance(found, str)
-    assert seen["inserted"] > SEEDS, seen
+    assert seen["inserted"] > SEEDS and seen["reordered"] > SEEDS, seen
     assert seen["by field"] > 3 * SEEDS and seen["left to the long merge"] and seen["conflict"], seen
 
 
@@ -155,3 +164,22 @@ def test_joins_after_a_new_state_get_what_the_long_merge_gives(seen):
                     break
         assert not seen["differs"], seed
     assert seen["by field"] > SEEDS / 3 and seen["rewritten"] > SEEDS / 4, seen
+
+
+def test_appends_go_on_top_of_another_state_as_any_edit_does(monkeypatch):
+    rebased, results = state.rebased, []
+
+    def checked(transition, scope, edit, new):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(state, "concatenates", lambda *_: False)
+            slow = rebased(transition, scope, edit, new)
+        quick = rebased(transition, scope, edit, new)
+        results.append(quick == slow or same(apply(new, quick), apply(new, slow)))
+        return quick
+
+    monkeypatch.setattr(state, "rebased", checked)
+    monkeypatch.setattr(lineage, "SMALL_DAG", 0)
+    monkeypatch.setattr(lineage, "MAX_MERGED_AGAIN", 1)
+    for seed in range(SEEDS // 3):
+        outcome(random_graph(random.Random(seed)), seed)
+    assert len(results) > SEEDS and all(results)

@@ -14,7 +14,7 @@ import pytest
 
 SCENARIOS = [
     *("dag_row_sum", "dag_wide_sum", "dag_ladder_sum", "dag_diamonds_list"),
-    *("dag_two_rows_list", "dag_ladder_list", "dag_grid_sum"),
+    *("dag_two_rows_list", "dag_ladder_list", "dag_ladder_dict", "dag_grid_sum"),
     *("loop_stream", "pregel_wide_stream", "pregel_streams_relay"),
     *("each_sum", "each_max_concurrency", "each_pipeline", "each_beyond_the_cache"),
     *("questions_at_once", "questions_one_by_one", "node_options", "turns"),

@@ -53,11 +53,18 @@ class Notes:
     lines: list[str] = field(default_factory=list)
 
 
+@dataclass
+class Results:
+    by_node: dict[str, int] = field(default_factory=dict)
+
+
 def change_state(ctx):
     if isinstance(ctx.state, Total):
         ctx.state.count += 1
     elif isinstance(ctx.state, Notes):
         ctx.state.lines.append(ctx.node)
+    elif isinstance(ctx.state, Results):
+        ctx.state.by_node[ctx.node] = 1
 
 
 def named(key, state, generator=False):
@@ -130,7 +137,7 @@ for kind, trigger, shapes in [
     ("pregel", "any", (row, wide)),
 ]:
     for shape, (suffix, state), stream in itertools.product(
-        shapes, {"": None, "_sum": Total, "_list": Notes}.items(), (False, True)
+        shapes, {"": None, "_sum": Total, "_list": Notes, "_dict": Results}.items(), (False, True)
     ):
         name = f"{kind}_{shape.__name__}{suffix}{'_stream' * stream}"
         SCENARIOS[name] = partial(shaped, shape, trigger, state, stream)
@@ -304,8 +311,8 @@ def pairs_side_by_side(trigger, link, size):
             builder.add_node(key, pair, output_key=key).add_edge(START, key).add_edge(key, END)
             continue
         builder.add_node(f"p{item}", producer(item))
-        after = {"after": lambda output: output} if link == "after" else {}
-        builder.add_node(key, relay if link == "relay" else consume, output_key=key, **after)
+        functions = {link: lambda value: value} if link in ("before", "after") else {}
+        builder.add_node(key, relay if link == "relay" else consume, output_key=key, **functions)
         builder.add_edge(START, f"p{item}")
         if link == "peek":
             builder.add_branch(f"p{item}", peek_for(key), [key])
@@ -320,7 +327,8 @@ def pairs_side_by_side(trigger, link, size):
 
 
 for (kind, trigger), link in itertools.product(
-    [("dag", "all"), ("pregel", "any")], ["edge", "relay", "subgraph", "branch", "peek", "router", "after"]
+    [("dag", "all"), ("pregel", "any")],
+    ["edge", "relay", "subgraph", "branch", "peek", "router", "before", "after"],
 ):
     SCENARIOS[f"{kind}_streams_{link}"] = partial(pairs_side_by_side, trigger, link)
 
