@@ -183,3 +183,31 @@ def test_appends_go_on_top_of_another_state_as_any_edit_does(monkeypatch):
     for seed in range(SEEDS // 3):
         outcome(random_graph(random.Random(seed)), seed)
     assert len(results) > SEEDS and all(results)
+
+
+def two_paths(a, b, c, d):
+    """`b` and `d` follow `a`. The path of `d` joins `c` first, and so has more edits than that of `b`."""
+    builder = Graph(dict, dict, state=State)
+    for key, edit in {"a": a, "b": b, "c": c, "d": d, "j": lambda _: None}.items():
+        builder.add_node(key, lambda _, ctx, edit=edit: (edit(ctx.state), {})[1])
+    for edge in [(START, "a"), (START, "c"), "ab", "ad", "cj", "dj", ("j", END), ("b", END)]:
+        builder.add_edge(*edge)
+    return outcome(builder.compile("two", trigger="all"), 0)
+
+
+def adds(key):
+    return lambda state: state.results.update({key: 1})
+
+
+def test_a_key_that_two_paths_add_is_a_conflict(seen):
+    assert "'b' and 'd' both changed" in two_paths(adds("a"), adds("same"), adds("c"), adds("same"))
+
+
+def test_a_key_that_is_removed_and_added_again_moves_no_other(seen):
+    _, state = two_paths(lambda state: state.results.clear(), adds("b"), adds("c"), adds("given"))
+    assert list(state.results) == ["given", "b", "c"]
+
+
+def test_an_item_that_is_removed_beside_an_append_is_a_conflict(seen):
+    found = two_paths(adds("a"), lambda s: s.notes.append("b"), adds("c"), lambda s: s.notes.clear())
+    assert "'b' and 'd' both changed" in found
