@@ -123,10 +123,12 @@ def seen(monkeypatch):
             made = transition.commit.values.get(version)
             seen["inserted"] += bool(made and '"splice"' in made.text)
             seen["reordered"] += bool(made and '"order"' in made.text)
-            long = lineage._merged(
-                transition, scope, *lineage._since_common_state(scope, scope.done, follows, float("inf"))
-            )
-            seen["differs"] += not same(transition.reads.tree(version), transition.reads.tree(long))
+            edits = lineage._since_common_state(scope, scope.done, follows, float("inf"))
+            try:
+                long = lineage._merged(transition, scope, *edits)
+                seen["differs"] += not same(transition.reads.tree(version), transition.reads.tree(long))
+            except MergeConflict:
+                seen["differs"] += 1
         return version
 
     monkeypatch.setattr(crossings, "state_after", checked)
