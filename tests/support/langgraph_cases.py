@@ -191,6 +191,13 @@ case("inline_subgraph", row(a=lambda state: inner.invoke(inner.invoke({"log": []
 case("unsaved_subgraph", row(sub=row(x=says("x"), y=says("y")).compile(checkpointer=False)).compile())
 two_asks = row(first=asks("first?"), mid=says("mid"), second=asks("second?")).compile()
 case("subgraph_questions", row(sub=two_asks, z=says("z")).compile(), IN, resume("1"), resume("2"))
+
+
+def asks_around(state):
+    return {"log": [interrupt("before?"), two_asks.invoke({"log": []})["log"], interrupt("after?")]}
+
+
+case("questions_around_subgraph", row(ask=asks_around).compile(), IN, *map(resume, "1234"))
 stops = row(x=quietly("x"), y=quietly("y")).compile(interrupt_before=["y"])
 case("subgraph_breakpoint", side_by_side(sub=stops, slow=quietly("slow", 0.05)).compile(), IN, GO_ON)
 up = row(x=says("x"), up=lambda state: Command(update={"log": ["up"]}, goto="z", graph=Command.PARENT))

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mappi
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any, cast
+from uuid import UUID
 
 import ormsgpack
 from langchain_core.runnables import RunnableConfig
@@ -30,6 +31,9 @@ from .pieces import Memo, Pieces
 
 Item = Saved | Addition
 
+NO_TASK = str(UUID(int=0))
+"""The task id of the writes that LangGraph applies to a checkpoint as it loads it."""
+
 
 class Checkpointer(BaseCheckpointSaver[int]):
     """What LangGraph puts is *held* in memory, where reads find it, until `release` adds it to the archive.
@@ -48,6 +52,11 @@ class Checkpointer(BaseCheckpointSaver[int]):
         """Called, on any thread, with the namespace of each put and with what it raised."""
         self.extra_writes: dict[str, builtins.list[Write]] = {}
         """By namespace, writes to add to those of the first checkpoint that is read."""
+        self.hides_bare_answer = False
+        """Whether reads leave out an earlier answer that named no question.
+
+        LangGraph keeps it until its step ends, and gives it to any later question of that step.
+        """
         self._archives: dict[str, Archive] = {}
         self._loaded: set[tuple[str, str]] = set()
         self._put: set[str] = set()
@@ -228,12 +237,15 @@ class Checkpointer(BaseCheckpointSaver[int]):
     def _tuple(self, thread: str, ns: str, saved: Saved, extra: builtins.list[Write]) -> CheckpointTuple:
         self._loaded.add((ns, saved.id))
         values = dict(zip(saved.values, self.pieces.get(saved.values.values()), strict=True))
+        writes = [*self.writes(thread, ns, saved.id), *extra]
+        if self.hides_bare_answer:
+            writes = [each for each in writes if (each.task_id, each.channel) != (NO_TASK, "__resume__")]
         return CheckpointTuple(
             _config(thread, ns, saved.id),
             cast(Checkpoint, {**_copied(saved.checkpoint), "id": saved.id, "channel_values": values}),
             serde.loads(saved.metadata),
             _config(thread, ns, saved.parent) if saved.parent else None,
-            self._decoded([*self.writes(thread, ns, saved.id), *extra]),
+            self._decoded(writes),
         )
 
     def _decoded(self, writes: builtins.list[Write]) -> builtins.list[tuple[str, str, Any]]:

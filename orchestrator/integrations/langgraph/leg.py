@@ -8,7 +8,6 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import Any, TypedDict, cast
-from uuid import UUID
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.channels import BaseChannel
@@ -20,7 +19,7 @@ from orchestrator import InnerEvent, InvalidInput, NodeRecords
 from . import serde
 from .archive import Addition, Saved, Write, finished_tasks
 from .cache import RecordCache
-from .checkpointer import Checkpointer
+from .checkpointer import NO_TASK, Checkpointer
 from .parts import Namespace
 from .progress import KEY, Progress
 from .recorder import Recorder
@@ -30,9 +29,6 @@ from .writer import Writer
 
 _ID = re.compile("[0-9a-f]{32}")
 """An interrupt's id."""
-
-_NO_TASK = str(UUID(int=0))
-"""The task id of the writes that LangGraph applies to a checkpoint as it loads it."""
 
 
 class Ending(TypedDict):
@@ -162,7 +158,9 @@ class Leg:
         config = self._config.copy()
         latest = await self._graph.aget_state(config) if self._needs_state() else None
         for ns, values in progress.untracked.items():
-            self.checkpointer.extra_writes[ns] = [Write(_NO_TASK, *each) for each in values.items()]
+            self.checkpointer.extra_writes[ns] = [Write(NO_TASK, *each) for each in values.items()]
+        resumes = request.command is not None and request.command.resume is not None
+        self.checkpointer.hides_bare_answer = resumes or progress.applied
         if progress.applied:
             # A graph that reads `remaining_steps` must get the same number as it would have.
             manages = not all(isinstance(each, BaseChannel) for each in self._graph.channels.values())
@@ -172,7 +170,6 @@ class Leg:
                 )
             return None, config
         given = request.command.command() if request.command else self.input
-        resumes = isinstance(given, Command) and given.resume is not None
         address = request.checkpoint.model_dump(exclude_none=True) if request.checkpoint else {}
         address.pop("thread_id", None)
         if checkpoint_id := address.get("checkpoint_id"):

@@ -320,3 +320,30 @@ def test_the_mode_events_gives_langchains_events():
         assert (events[0]["event"], events[-1]["data"]["output"]) == ("on_chain_start", run.result())
     tokens = [each["data"]["chunk"]["content"] for each in events if each["event"] == "on_chat_model_stream"]
     assert "".join(tokens) == "I have read 1 messages "
+
+
+def test_an_answer_without_an_id_goes_to_no_later_question():
+    def asks_and_fails_once(state):
+        answers = [interrupt("one?"), interrupt("two?")]
+        if outages:
+            raise outages.pop()
+        return {"log": [*answers, interrupt("three?")]}
+
+    def answered_as_the_sdk_does(answer):
+        options = {"langgraph": {"command": {"resume": answer}}}
+        return client.submit("g", None, thread="t", if_busy="dismiss", options=options)
+
+    outages = []
+    with Client.local(as_graph(row(ask=asks_and_fails_once).compile(), "g")) as client:
+        questions(client.submit("g", {"log": []}, thread="t"))
+        questions(run := answered_as_the_sdk_does("1"))
+        assert list(questions(run.resume("2"))) == ['"three?"']
+        assert run.resume("3").result(60) == {"log": ["1", "2", "3"]}
+
+        questions(client.submit("g", {"log": []}, thread="t"))
+        questions(answered_as_the_sdk_does("1"))
+        outages.append(ConnectionError())
+        with pytest.raises(NodeFailed):
+            (run := answered_as_the_sdk_does("2")).result(60)
+        run.retry()
+        assert list(questions(run)) == ['"three?"']
