@@ -85,8 +85,11 @@ class Checkpointer(BaseCheckpointSaver[int]):
     def discard(self, thread: str, ns: str, checkpoint_id: str) -> None:
         self._held[thread, ns] = [item for item in self.held(thread, ns) if item.id != checkpoint_id]
 
-    def release_all(self) -> None:
-        for thread, ns in builtins.list(self._held):
+    def release_all(self, tag: str | None = None) -> None:
+        """With a `tag`, the archive can roll all of it back."""
+        for (thread, ns), held in builtins.list(self._held.items()):
+            if tag:
+                held[:] = [item._replace(tags=[*item.tags, tag_of(tag)]) for item in held]
             self.release(thread, ns)
 
     def has_loaded(self, ns: str, checkpoint_id: str) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import Any, TypedDict, cast
+from uuid import uuid4
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.channels import BaseChannel
@@ -69,6 +70,9 @@ class Leg:
         try:
             if request.rollback:
                 self._archive.roll_back(request.rollback)
+            if progress.failure:
+                self._archive.roll_back([progress.failure])
+                progress.failure = None
             await asyncio.to_thread(self._undo_unsafe_step)
             for stream in sorted(progress.open):
                 self._writer.log(InnerEvent("attempt_retracted", stream=progress.stream_id(stream)))
@@ -160,7 +164,7 @@ class Leg:
         for ns, values in progress.untracked.items():
             self.checkpointer.extra_writes[ns] = [Write(NO_TASK, *each) for each in values.items()]
         resumes = request.command is not None and request.command.resume is not None
-        self.checkpointer.hides_bare_answer = resumes or progress.applied
+        self.checkpointer.hides_bare_answer = resumes
         if progress.applied:
             # A graph that reads `remaining_steps` must get the same number as it would have.
             manages = not all(isinstance(each, BaseChannel) for each in self._graph.channels.values())
@@ -240,17 +244,19 @@ class Leg:
     # How to end
 
     async def _save_failure(self) -> None:
-        """A retry then goes on as LangGraph does after an error."""
-        progress, checkpointer = self._progress, self.checkpointer
-        self._recorder.saver.forget_stops()
+        """Leave the thread as LangGraph does after an error. A retry undoes that, as if it had crashed.
+
+        LangGraph's own way on would lose an unused answer, and skip the routing of a node whose edge failed.
+        """
+        saver = self._recorder.saver
+        saver.save_due()
+        saver.holds_all = True
+        saver.forget_stops()
         with suppress(Exception):  # The graph's own error is the one to report.
             await self._add_missing_views("")
             await self._add_live_views()
-        held = checkpointer.held(self.thread, "")
-        progress.applied |= any(isinstance(item, Saved) or item.kind == "writes" for item in held)
-        if any(isinstance(item, Saved) for item in held):
-            progress.entered = {}
-        checkpointer.release_all()
+        self._progress.failure = uuid4().hex
+        self.checkpointer.release_all(self._progress.failure)
         await self._writer.flush()
 
     async def _add_missing_views(self, ns: str) -> None:

@@ -31,6 +31,8 @@ class Progress:
     """The first stream of the root graph's current step."""
     untracked: dict[str, dict[str, bytes]] = field(default_factory=dict)
     """By namespace, the values of channels that LangGraph leaves out of checkpoints."""
+    failure: str | None = None
+    """Tags what the last attempt saved only because it failed."""
     ending: Ref | None = None
     """The leg's `Ending`, once it has one."""
 

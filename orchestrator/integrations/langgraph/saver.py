@@ -67,7 +67,7 @@ class Saver:
         await self._writer.flush()
 
     def forget_stops(self) -> None:
-        """After a failure, leave out where subgraphs have stopped, so that a retry passes no breakpoint."""
+        """After a failure, leave out where subgraphs have stopped, so that no run passes a breakpoint."""
         for level in self._levels:
             if level.ns and level.checkpoint and not level.has_begun:
                 self._checkpointer.discard(self._thread, level.name, level.checkpoint)

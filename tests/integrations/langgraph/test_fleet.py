@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from itertools import count
 
 import pytest
 from langchain_core.messages import AIMessage
@@ -23,6 +24,7 @@ from orchestrator import (
     InvalidInput,
     Limit,
     NodeFailed,
+    Retry,
     RunFailed,
     Schedule,
 )
@@ -347,3 +349,30 @@ def test_an_answer_without_an_id_goes_to_no_later_question():
             (run := answered_as_the_sdk_does("2")).result(60)
         run.retry()
         assert list(questions(run)) == ['"three?"']
+
+
+def failing_at(call, work):
+    calls = count(1)
+
+    def node(state):
+        if next(calls) == call:
+            raise ConnectionError
+        return work(state)
+
+    return node
+
+
+@pytest.mark.parametrize("source", [START, "a"])
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_retry_takes_the_edge_that_failed(source, nested):
+    graph = row(a=says("a")).add_node("b", says("b"))
+    graph = graph.add_conditional_edges(source, failing_at(1, lambda state: "b"), ["b"]).compile()
+    graph = row(sub=graph).compile() if nested else graph
+    assert as_graph(graph, "g", retry=Retry(delay=0)).invoke({"log": []}) == {"log": ["a", "b"]}
+
+
+def test_a_retry_has_the_answer_that_the_failed_attempt_did_not_come_to():
+    graph = as_graph(row(ask=failing_at(2, asks("sure?"))).compile(), "g", retry=Retry(delay=0))
+    with Client.local(graph) as client:
+        questions(run := client.submit("g", {"log": []}))
+        assert run.resume("yes").result(60) == {"log": ["yes"]}
