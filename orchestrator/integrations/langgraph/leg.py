@@ -54,11 +54,19 @@ class Leg:
         self.checkpointer = Checkpointer(self._cache, [self.run_id, self.id])
         self._archive = self.checkpointer.archive(self.thread)
 
-    def last_ending(self, *, only_own: bool) -> Ending | None:
-        """That of this leg or, unless `only_own`, of the thread's latest. Call it first. It blocks."""
+    def last_ending(self, *, only_own: bool, goes_on: bool) -> Ending | None:
+        """That of this leg or, unless `only_own`, of the thread's latest. Call it first. It blocks.
+
+        A leg that `goes_on` from an earlier one raises `InvalidInput` if nothing of that is stored.
+        """
         self._archive.prefetch(KEY)
         record = self._cache.get(self._archive.key(KEY))
         self._progress = Progress.of(record) if record and record["leg"] == self.id else Progress(self.id)
+        if goes_on and record is None:
+            raise InvalidInput(
+                "A fork has none of LangGraph's checkpoints, so it cannot take the answer. "
+                "Start a run on the thread from an earlier checkpoint instead."
+            )
         ending = self._progress.ending if only_own else record and record["ending"]
         return self.checkpointer.pieces.get([ending])[0] if ending else None
 

@@ -112,7 +112,8 @@ class GraphNode:
             ctx.thread_records if on_thread else ctx.records,
         )
         dismissed = any(isinstance(answer.value, Dismissed) for answer in answers)
-        if (ending := await asyncio.to_thread(leg.last_ending, only_own=not dismissed)) is None:
+        ending = await asyncio.to_thread(leg.last_ending, only_own=not dismissed, goes_on=bool(answers))
+        if ending is None:
             # LangGraph would take a new input for a repeat, if its run had the id of the thread's latest.
             unique = (
                 run_id

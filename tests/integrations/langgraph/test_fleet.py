@@ -376,3 +376,13 @@ def test_a_retry_has_the_answer_that_the_failed_attempt_did_not_come_to():
     with Client.local(graph) as client:
         questions(run := client.submit("g", {"log": []}))
         assert run.resume("yes").result(60) == {"log": ["yes"]}
+
+
+@pytest.mark.parametrize("thread", [None, "t"])
+def test_a_fork_does_not_go_on_without_the_checkpoints(thread):
+    with Client.local(as_graph(row(ask=asks("sure?")).compile(), "g")) as client:
+        questions(run := client.submit("g", IN["input"], thread=thread))
+        questions(fork := run.fork(len(run.history()) - 1))
+        with pytest.raises(RunFailed, match="A fork has none of LangGraph's checkpoints"):
+            fork.resume("yes").result(60)
+        assert run.resume("yes").result(60) == {"log": ["in", "yes"]}
