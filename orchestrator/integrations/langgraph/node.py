@@ -186,11 +186,19 @@ def _config(request: RunRequest, ctx: Context, thread: str, run_id: str) -> Runn
 
 
 def _context(schema: Any, request: RunRequest) -> Any:
-    """Without one of its own, a run's context is those of its configurable values that the schema has."""
+    """Without one of its own, a run's context is those of its configurable values that the schema has.
+
+    If there are none and the schema needs some, it has no context, as in a plain call.
+    """
     if request.context is not None or schema is None:
         return request.context
     given = request.config.configurable
     is_model = isinstance(schema, type) and issubclass(schema, BaseModel)
     names = schema.model_fields if is_model else getattr(schema, "__dataclass_fields__", None)
     names = getattr(schema, "__annotations__", {}) if names is None else names
-    return {key: value for key, value in given.items() if key in names}
+    if values := {key: value for key, value in given.items() if key in names}:
+        return values
+    try:
+        return schema()
+    except (TypeError, ValueError):
+        return None

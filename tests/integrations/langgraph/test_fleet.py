@@ -12,7 +12,7 @@ from langgraph.types import interrupt
 from pydantic import BaseModel, SecretStr
 from support import probe
 from support.cluster import Cluster, clean_environment, wait_until
-from support.langgraph_cases import CASES, IN, Log, asks, row, say, says, side_by_side
+from support.langgraph_cases import CASES, IN, Log, Order, Settings, asks, row, say, says, side_by_side
 
 from orchestrator import (
     Budget,
@@ -386,3 +386,18 @@ def test_a_fork_does_not_go_on_without_the_checkpoints(thread):
         with pytest.raises(RunFailed, match="A fork has none of LangGraph's checkpoints"):
             fork.resume("yes").result(60)
         assert run.resume("yes").result(60) == {"log": ["in", "yes"]}
+
+
+@pytest.mark.parametrize(
+    ("schema", "options", "context"),
+    [
+        (Settings, {}, {"name": "nobody"}),
+        (Refund, {"cents": 5, "other": 1}, {"cents": 5}),
+        (Refund, {}, None),
+        (Order, {}, None),
+    ],
+)
+def test_a_context_is_made_of_the_options_and_may_be_left_out(schema, options, context):
+    graph = StateGraph(Log, context_schema=schema).add_edge(START, "a")
+    graph.add_node("a", lambda state, runtime: {"log": [runtime.context]})
+    assert as_graph(graph, "g").invoke({"log": []}, options=options) == {"log": [context]}
