@@ -21,6 +21,7 @@ from orchestrator import END, START, Context, Each, Graph, InnerGraph, Meter, to
 from . import drawing, sources
 from .leg import Ending, Leg
 from .metering import UsageHandler
+from .node_cache import cached_for
 from .request import RESERVED, CommandRequest, RunRequest
 from .store import MemoryBackedStore
 
@@ -142,7 +143,8 @@ class GraphNode:
             graph = graph.copy({"checkpointer": leg.checkpointer, "store": kept, "auto_validate": False})
             config["callbacks"] = [usage := UsageHandler(Meter.of(ctx))]
             try:
-                return await leg.run(graph, config, _context(graph.context_schema, request))
+                with cached_for(ctx.tenant, graph):
+                    return await leg.run(graph, config, _context(graph.context_schema, request))
             finally:
                 await usage.finish()
 

@@ -6,9 +6,10 @@ from itertools import count
 
 import pytest
 from langchain_core.messages import AIMessage
+from langgraph.cache.memory import InMemoryCache
 from langgraph.config import get_store, get_stream_writer
 from langgraph.graph import START, StateGraph
-from langgraph.types import interrupt
+from langgraph.types import CachePolicy, interrupt
 from pydantic import BaseModel, SecretStr
 from support import probe
 from support.cluster import Cluster, clean_environment, wait_until
@@ -401,3 +402,13 @@ def test_a_context_is_made_of_the_options_and_may_be_left_out(schema, options, c
     graph = StateGraph(Log, context_schema=schema).add_edge(START, "a")
     graph.add_node("a", lambda state, runtime: {"log": [runtime.context]})
     assert as_graph(graph, "g").invoke({"log": []}, options=options) == {"log": [context]}
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_tenants_share_no_cached_result(nested):
+    calls = count(1)
+    graph = StateGraph(Log).add_node("a", lambda state: {"log": [next(calls)]}, cache_policy=CachePolicy())
+    inner = graph.add_edge(START, "a").compile(cache=InMemoryCache())
+    served = as_graph(row(sub=lambda state: inner.invoke(state)).compile() if nested else inner, "g")
+    results = [served.invoke({"log": []}, tenant=tenant)["log"] for tenant in (None, "a", "b", "a", None)]
+    assert results == [[1], [2], [3], [2], [1]]
