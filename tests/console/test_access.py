@@ -6,7 +6,9 @@ import pytest
 from fastapi import FastAPI
 from playwright.sync_api import expect
 from support import probe
+from support.cluster import Cluster
 from support.http_server import serving, start_server
+from support.redis_server import RedisServer
 
 from orchestrator import Schedule
 from orchestrator.server import Caller, create_app
@@ -144,3 +146,15 @@ def test_a_hidden_tab_holds_no_stream_and_catches_up_when_it_is_shown(visit, cli
     expect(tab.node("after")).to_have_attribute("data-status", "idle")
     hide(False)
     expect(tab.node("after")).to_have_attribute("data-status", "finished")
+
+
+def test_it_recovers_by_itself_when_redis_restarts(visit):
+    with RedisServer() as redis, Cluster("support.console_app", redis.url, "away") as cluster:
+        tab = visit("runs", None, at=start_server(cluster)[1])
+        tab.tolerate(503)
+        tab.shows("No runs yet")
+        redis.kill()
+        tab.shows("Trying again", ".outage")
+        redis.restart()
+        expect(tab(".outage")).to_be_empty()
+        tab.page.goto("about:blank")

@@ -76,6 +76,7 @@ def test_a_map_opens_and_its_failed_items_are_run_again(visit, client, rest):
     tab.button("Input", ".inspector").click()
     tab.shows("9000", ".inspector .value")
     probe.open_gate("mended")
+    tab.tolerate(409)  # A fork has no input.
     tab.button("Redo failed items").click()
     tab.confirm("Start fork")
     fork = opened_run(tab, client, run)
@@ -208,3 +209,12 @@ def test_no_nodes_overlap_in_any_layout_and_every_edge_has_a_route(visit):
       return mistakes;
     }""")
     assert mistakes == []
+
+
+def test_a_value_that_is_too_large_to_show_is_downloaded(visit, client):
+    run = client.submit("echo", text := "x" * 33 * 2**20, delay=9999)
+    tab = visit(f"runs/{run.id}")
+    tab.shows("This takes 33 MB")
+    with tab.page.expect_download() as download:
+        tab.button("Download").click()
+    assert json.loads(download.value.path().read_text()) == {"value": text}

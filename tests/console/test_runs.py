@@ -94,7 +94,7 @@ def test_all_that_match_are_cancelled_on_every_page(visit, client):
     assert [run.id for run in client.runs(status="pending")] == ["late-0"]
 
 
-def test_a_bulk_action_waits_out_the_limit_on_requests(visit, client, cluster):
+def test_a_bulk_action_waits_at_the_limit_on_requests_until_it_is_stopped(visit, client, cluster):
     for _ in range(40):
         client.submit("echo", 1, delay=9999)
     server, url = start_server(cluster, "--requests-per-minute=30")
