@@ -52,11 +52,8 @@ class Checkpointer(BaseCheckpointSaver[int]):
         """Called, on any thread, with the namespace of each put and with what it raised."""
         self.extra_writes: dict[str, builtins.list[Write]] = {}
         """By namespace, writes to add to those of the first checkpoint that is read."""
-        self.hides_bare_answer = False
-        """Whether reads leave out an earlier answer that named no question.
-
-        LangGraph keeps it until its step ends, and gives it to any later question of that step.
-        """
+        self.hides_stale_answers = False
+        """Whether reads leave out the stored answers that would misdirect a new one."""
         self._archives: dict[str, Archive] = {}
         self._loaded: set[tuple[str, str]] = set()
         self._put: set[str] = set()
@@ -105,6 +102,8 @@ class Checkpointer(BaseCheckpointSaver[int]):
     def writes(self, thread: str, ns: str, checkpoint_id: str) -> builtins.list[Write]:
         held = [item for item in self.held(thread, ns) if item.id == checkpoint_id]
         stored = [] if Saved in map(type, held) else self.archive(thread).additions(ns, checkpoint_id)
+        if self.hides_stale_answers:
+            stored = [_without_stale_answers(each) if each.kind == "writes" else each for each in stored]
         return writes_in([*stored, *(item for item in held if isinstance(item, Addition))])
 
     # LangGraph's interface
@@ -240,15 +239,12 @@ class Checkpointer(BaseCheckpointSaver[int]):
     def _tuple(self, thread: str, ns: str, saved: Saved, extra: builtins.list[Write]) -> CheckpointTuple:
         self._loaded.add((ns, saved.id))
         values = dict(zip(saved.values, self.pieces.get(saved.values.values()), strict=True))
-        writes = [*self.writes(thread, ns, saved.id), *extra]
-        if self.hides_bare_answer:
-            writes = [each for each in writes if (each.task_id, each.channel) != (NO_TASK, "__resume__")]
         return CheckpointTuple(
             _config(thread, ns, saved.id),
             cast(Checkpoint, {**_copied(saved.checkpoint), "id": saved.id, "channel_values": values}),
             serde.loads(saved.metadata),
             _config(thread, ns, saved.parent) if saved.parent else None,
-            self._decoded(writes),
+            self._decoded([*self.writes(thread, ns, saved.id), *extra]),
         )
 
     def _decoded(self, writes: builtins.list[Write]) -> builtins.list[tuple[str, str, Any]]:
@@ -259,6 +255,18 @@ class Checkpointer(BaseCheckpointSaver[int]):
 def has_metadata(saved: Saved, wanted: Mapping[str, Any] | None) -> bool:
     metadata = serde.loads(saved.metadata, lenient=True) if wanted else {}
     return all(metadata.get(key) == value for key, value in (wanted or {}).items())
+
+
+def _without_stale_answers(addition: Addition) -> Addition:
+    """Two kinds are stale.
+
+    - LangGraph keeps an answer that named no question, and gives it to any later question of the step.
+    - A task that failed after its answer still shows that question, but would use a new answer for its next.
+    """
+    task_id, path, writes = addition.data
+    if task_id != NO_TASK and all(channel != "__error__" for channel, _ in writes):
+        return addition
+    return addition._replace(data=[task_id, path, [each for each in writes if each[0] != "__resume__"]])
 
 
 def _is_view(item: Item) -> bool:

@@ -61,7 +61,10 @@ class Leg:
         """
         self._archive.prefetch(KEY)
         record = self._cache.get(self._archive.key(KEY))
-        self._progress = Progress.of(record) if record and record["leg"] == self.id else Progress(self.id)
+        if record and record["leg"] == self.id:
+            self._progress = Progress.of(record)
+        else:
+            self._progress = Progress(self.id, follows_unfinished=bool(record and not record["ending"]))
         if goes_on and record is None:
             raise InvalidInput(
                 "A fork has none of LangGraph's checkpoints, so it cannot take the answer. "
@@ -172,7 +175,7 @@ class Leg:
         for ns, values in progress.untracked.items():
             self.checkpointer.extra_writes[ns] = [Write(NO_TASK, *each) for each in values.items()]
         resumes = request.command is not None and request.command.resume is not None
-        self.checkpointer.hides_bare_answer = resumes
+        self.checkpointer.hides_stale_answers = resumes
         if progress.applied:
             # A graph that reads `remaining_steps` must get the same number as it would have.
             manages = not all(isinstance(each, BaseChannel) for each in self._graph.channels.values())
@@ -201,7 +204,8 @@ class Leg:
 
     def _needs_state(self) -> bool:
         progress, request = self._progress, self.request
-        return progress.applied or bool(request.command and (progress.entered or request.strict_resume))
+        checks_answer = progress.entered or progress.follows_unfinished or request.strict_resume
+        return progress.applied or bool(request.command and checks_answer)
 
     def _answering(self, command: Command[Any], state: StateSnapshot) -> Command[Any]:
         """Tie a bare answer to its question, or a subgraph that has gone on would use it again."""
@@ -222,7 +226,9 @@ class Leg:
                     interrupt_ids=sorted(named - set(asked)),
                     pending_ids=sorted(asked),
                 )
-        if by_id or not asked or not self._progress.entered:
+        # With several questions open, LangGraph itself refuses a bare answer.
+        may_have_gone_on = self._progress.entered or (self._progress.follows_unfinished and len(asked) == 1)
+        if by_id or not asked or not may_have_gone_on:
             return command
         return Command(resume=dict.fromkeys(asked, answer), update=command.update, goto=command.goto)
 

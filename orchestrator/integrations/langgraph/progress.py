@@ -31,6 +31,8 @@ class Progress:
     """The first stream of the root graph's current step."""
     untracked: dict[str, dict[str, bytes]] = field(default_factory=dict)
     """By namespace, the values of channels that LangGraph leaves out of checkpoints."""
+    follows_unfinished: bool = False
+    """Whether the thread's previous leg has failed or was cancelled."""
     failure: str | None = None
     """Tags what the last attempt saved only because it failed."""
     ending: Ref | None = None

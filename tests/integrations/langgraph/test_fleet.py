@@ -1,7 +1,9 @@
 """What the fleet does for a LangGraph graph: recovery, questions, tenants, limits, usage and being a node."""
 
+import asyncio
 import json
 import subprocess
+import threading
 from itertools import count
 
 import pytest
@@ -325,6 +327,12 @@ def test_the_mode_events_gives_langchains_events():
     assert "".join(tokens) == "I have read 1 messages "
 
 
+def sdk_answer(client, value):
+    """As LangGraph's SDKs answer: with a new run on the thread, which names no question."""
+    options = {"langgraph": {"command": {"resume": value}}}
+    return client.submit("g", None, thread="t", if_busy="dismiss", options=options)
+
+
 def test_an_answer_without_an_id_goes_to_no_later_question():
     def asks_and_fails_once(state):
         answers = [interrupt("one?"), interrupt("two?")]
@@ -332,22 +340,18 @@ def test_an_answer_without_an_id_goes_to_no_later_question():
             raise outages.pop()
         return {"log": [*answers, interrupt("three?")]}
 
-    def answered_as_the_sdk_does(answer):
-        options = {"langgraph": {"command": {"resume": answer}}}
-        return client.submit("g", None, thread="t", if_busy="dismiss", options=options)
-
     outages = []
     with Client.local(as_graph(row(ask=asks_and_fails_once).compile(), "g")) as client:
         questions(client.submit("g", {"log": []}, thread="t"))
-        questions(run := answered_as_the_sdk_does("1"))
+        questions(run := sdk_answer(client, "1"))
         assert list(questions(run.resume("2"))) == ['"three?"']
         assert run.resume("3").result(60) == {"log": ["1", "2", "3"]}
 
         questions(client.submit("g", {"log": []}, thread="t"))
-        questions(answered_as_the_sdk_does("1"))
+        questions(sdk_answer(client, "1"))
         outages.append(ConnectionError())
         with pytest.raises(NodeFailed):
-            (run := answered_as_the_sdk_does("2")).result(60)
+            (run := sdk_answer(client, "2")).result(60)
         run.retry()
         assert list(questions(run)) == ['"three?"']
 
@@ -412,3 +416,41 @@ def test_tenants_share_no_cached_result(nested):
     served = as_graph(row(sub=lambda state: inner.invoke(state)).compile() if nested else inner, "g")
     results = [served.invoke({"log": []}, tenant=tenant)["log"] for tenant in (None, "a", "b", "a", None)]
     assert results == [[1], [2], [3], [2], [1]]
+
+
+@pytest.mark.parametrize("cut", ["cancelled", "failed"])
+def test_an_answer_that_is_sent_again_goes_to_no_later_question(cut):
+    calls, began = count(1), threading.Event()
+
+    async def work(state):
+        if next(calls) == 1:
+            await asyncio.to_thread(wait_until, lambda: shown()["tasks"][0]["state"]["next"] == ["work"])
+            began.set()
+            await asyncio.sleep(60 if cut == "cancelled" else 0)
+            raise ConnectionError
+
+    def shown():
+        return ThreadReader(client.thread("g", "t").records, "t").state(subgraphs=True)
+
+    inner = row(read=asks("read?"), work=work, delete=asks("delete?")).compile()
+    with Client.local(as_graph(row(sub=inner).compile(), "g")) as client:
+        questions(client.submit("g", {"log": []}, thread="t"))
+        run = sdk_answer(client, "yes")
+        assert began.wait(60)
+        if cut == "cancelled":
+            run.cancel()
+        wait_until(lambda: run.status().value == cut)
+        assert [each["value"] for each in shown()["interrupts"]] == ["read?"]
+        assert list(questions(sdk_answer(client, "yes"))) == ['"delete?"']
+
+
+def test_a_node_that_failed_after_its_answer_takes_the_next_one_for_the_same_question():
+    work = failing_at(1, lambda state: None)
+    graph = row(a=lambda state: {"log": [interrupt("read?"), work(state), interrupt("delete?")]})
+
+    with Client.local(as_graph(graph.compile(), "g")) as client:
+        questions(client.submit("g", {"log": []}, thread="t"))
+        with pytest.raises(NodeFailed):
+            sdk_answer(client, "first try").result(60)
+        assert list(questions(sdk_answer(client, "second try"))) == ['"delete?"']
+        assert sdk_answer(client, "no").result(60) == {"log": ["second try", None, "no"]}
