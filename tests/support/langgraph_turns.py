@@ -5,6 +5,7 @@ import json
 import re
 import uuid
 
+import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Interrupt, Send
 
@@ -80,6 +81,12 @@ def through(client, name, turns, subgraphs, crash=None):
         parts = [part for event in events if event.stream not in void and (part := read.part(event))]
         played.append(_turn(parts, error, read.state(subgraphs=True)))
     return _without_ids({"turns": played, "history": list(map(_state, reader().history(limit=1000)))}), lost
+
+
+def questions(run):
+    with pytest.raises(Interrupted):
+        run.result(60)
+    return {json.dumps(each.info): each.id for each in run.interrupts()}
 
 
 def _filled(turn, history, state):

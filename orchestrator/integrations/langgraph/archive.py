@@ -22,11 +22,15 @@ from functools import lru_cache
 from hashlib import blake2b
 from itertools import count, islice
 from typing import Any, Literal, NamedTuple
+from uuid import UUID
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP, writes_sort_key
 
 from .cache import RecordCache
 from .pieces import Ref
+
+NO_TASK = str(UUID(int=0))
+"""The task id of the writes that LangGraph applies to a checkpoint as it loads it."""
 
 _PAGE = 16
 

@@ -9,7 +9,6 @@ from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mappi
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any, cast
-from uuid import UUID
 
 import ormsgpack
 from langchain_core.runnables import RunnableConfig
@@ -24,15 +23,12 @@ from langgraph.checkpoint.base import (
     get_checkpoint_metadata,
 )
 
-from . import serde
+from . import answers, serde
 from .archive import Addition, Archive, Saved, Write, tag_of, writes_in
 from .cache import RecordCache
 from .pieces import Memo, Pieces
 
 Item = Saved | Addition
-
-NO_TASK = str(UUID(int=0))
-"""The task id of the writes that LangGraph applies to a checkpoint as it loads it."""
 
 
 class Checkpointer(BaseCheckpointSaver[int]):
@@ -103,7 +99,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
         held = [item for item in self.held(thread, ns) if item.id == checkpoint_id]
         stored = [] if Saved in map(type, held) else self.archive(thread).additions(ns, checkpoint_id)
         if self.hides_stale_answers:
-            stored = [_without_stale_answers(each) if each.kind == "writes" else each for each in stored]
+            stored = [answers.without_stale(each) if each.kind == "writes" else each for each in stored]
         return writes_in([*stored, *(item for item in held if isinstance(item, Addition))])
 
     # LangGraph's interface
@@ -255,18 +251,6 @@ class Checkpointer(BaseCheckpointSaver[int]):
 def has_metadata(saved: Saved, wanted: Mapping[str, Any] | None) -> bool:
     metadata = serde.loads(saved.metadata, lenient=True) if wanted else {}
     return all(metadata.get(key) == value for key, value in (wanted or {}).items())
-
-
-def _without_stale_answers(addition: Addition) -> Addition:
-    """Two kinds are stale.
-
-    - LangGraph keeps an answer that named no question, and gives it to any later question of the step.
-    - A task that failed after its answer still shows that question, but would use a new answer for its next.
-    """
-    task_id, path, writes = addition.data
-    if task_id != NO_TASK and all(channel != "__error__" for channel, _ in writes):
-        return addition
-    return addition._replace(data=[task_id, path, [each for each in writes if each[0] != "__resume__"]])
 
 
 def _is_view(item: Item) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import re
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
@@ -12,24 +11,20 @@ from uuid import uuid4
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.channels import BaseChannel
-from langgraph.errors import UnknownInterruptError
 from langgraph.types import Command, Interrupt, StateSnapshot
 
 from orchestrator import InnerEvent, InvalidInput, NodeRecords
 
-from . import serde
-from .archive import Addition, Saved, Write, finished_tasks
+from . import answers, serde
+from .archive import NO_TASK, Addition, Saved, Write, finished_tasks
 from .cache import RecordCache
-from .checkpointer import NO_TASK, Checkpointer
+from .checkpointer import Checkpointer
 from .parts import Namespace
 from .progress import KEY, Progress
 from .recorder import Recorder
 from .request import RunRequest
 from .shapes import Graph, Shape
 from .writer import Writer
-
-_ID = re.compile("[0-9a-f]{32}")
-"""An interrupt's id."""
 
 
 class Ending(TypedDict):
@@ -215,20 +210,11 @@ class Leg:
             refs = [write.value for write in writes if write.channel == "__interrupt__"]
             asked = [each.id for found in self.checkpointer.pieces.get(refs) for each in found]
         answer = command.resume
-        by_id = isinstance(answer, dict) and all(_ID.fullmatch(str(key)) for key in answer)
         if self.request.strict_resume and not self._progress.entered:
-            named = set(cast(dict[str, Any], answer)) if by_id else set(asked[:1])
-            if (by_id and not named) or named - set(asked) or (not by_id and len(asked) > 1):
-                reason = "ambiguous" if not by_id else "not_pending" if named else "empty_map"
-                raise UnknownInterruptError(
-                    f"The answer does not name an open interrupt. Those are: {', '.join(asked) or 'none'}.",
-                    reason=cast(Any, reason),
-                    interrupt_ids=sorted(named - set(asked)),
-                    pending_ids=sorted(asked),
-                )
+            answers.check_strictly(answer, asked)
         # With several questions open, LangGraph itself refuses a bare answer.
         may_have_gone_on = self._progress.entered or (self._progress.follows_unfinished and len(asked) == 1)
-        if by_id or not asked or not may_have_gone_on:
+        if not (answers.is_bare(answer) and asked and may_have_gone_on):
             return command
         return Command(resume=dict.fromkeys(asked, answer), update=command.update, goto=command.goto)
 
