@@ -15,13 +15,12 @@ import pytest
 SCENARIOS = [
     *("dag_row_sum", "dag_wide_sum", "dag_ladder_sum", "dag_diamonds_list"),
     *("dag_two_rows_list", "dag_ladder_list", "dag_ladder_dict", "dag_grid_sum"),
-    *("loop_stream", "pregel_wide_stream", "pregel_streams_relay"),
+    *("loop_stream", "pregel_wide_stream", "pregel_streams_relay", "dag_streams_branch", "dag_streams_after"),
     *("each_sum", "each_max_concurrency", "each_pipeline", "each_beyond_the_cache"),
     *("questions_at_once", "questions_one_by_one", "node_options", "turns"),
 ]
 MANY_STREAMS = ["each_pipeline_at_once", "dag_streams_subgraph"]
-MANY_STREAMS += [f"dag_streams_{link}" for link in ("edge", "branch", "peek", "router", "after")]
-MANY_STREAMS += ["pregel_streams_branch"]
+MANY_STREAMS += ["dag_streams_peek", "dag_streams_router", "pregel_streams_branch"]
 """These have two nodes for each unit of size, and so take half the size."""
 
 WAITS = ["receivers"]

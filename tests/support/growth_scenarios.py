@@ -311,8 +311,8 @@ def pairs_side_by_side(trigger, link, size):
             builder.add_node(key, pair, output_key=key).add_edge(START, key).add_edge(key, END)
             continue
         builder.add_node(f"p{item}", producer(item))
-        functions = {link: lambda value: value} if link in ("before", "after") else {}
-        builder.add_node(key, relay if link == "relay" else consume, output_key=key, **functions)
+        after = {"after": lambda output: output} if link == "after" else {}
+        builder.add_node(key, relay if link == "relay" else consume, output_key=key, **after)
         builder.add_edge(START, f"p{item}")
         if link == "peek":
             builder.add_branch(f"p{item}", peek_for(key), [key])
@@ -328,7 +328,7 @@ def pairs_side_by_side(trigger, link, size):
 
 for (kind, trigger), link in itertools.product(
     [("dag", "all"), ("pregel", "any")],
-    ["edge", "relay", "subgraph", "branch", "peek", "router", "before", "after"],
+    ["edge", "relay", "subgraph", "branch", "peek", "router", "after"],
 ):
     SCENARIOS[f"{kind}_streams_{link}"] = partial(pairs_side_by_side, trigger, link)
 
