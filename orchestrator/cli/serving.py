@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import logging
 import resource
 import socket
 import warnings
@@ -52,8 +51,6 @@ def serve(settings: Settings, host: str, port: int) -> None:
     """Raises `StoreUnavailable` if Redis cannot be reached at the start. It outlasts any later outage."""
     configure_logging(settings)
     warnings.simplefilter("ignore", ClusterWarning)  # Each waiting request would log one.
-    # A stream under /langgraph is broken off at a drain, so that its reader connects again.
-    logging.getLogger("uvicorn.error").addFilter(lambda record: "without completing" not in str(record.msg))
     tracing.export("server")
     _allow_many_sockets()
     with connect(settings) as client, closing(_listen(host, port)) as listener:

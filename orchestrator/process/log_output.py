@@ -62,6 +62,10 @@ def configure_logging(settings: Settings, file: str | None = None) -> None:
         )
     )
     handler.addFilter(_FullRedisFilter())
+    # A server breaks off a stream under /langgraph at a drain, so that its reader connects again.
+    handler.addFilter(
+        lambda record: record.name != "uvicorn.error" or "without completing" not in str(record.msg)
+    )
     level = logging.getLevelNamesMapping()[settings.log_level.upper()]
     logging.basicConfig(handlers=[handler], level=level, force=True)
     logging.captureWarnings(True)

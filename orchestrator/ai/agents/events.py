@@ -113,6 +113,8 @@ class EventTranslator:
             yield from read(data[progress_events.KEY], data["data"], event)
         elif kind == "progress":
             yield "progress", data, event
+        elif kind == "attempt_retracted" and "/#" in (event.task or ""):  # That of an inner graph's progress.
+            yield "retracted", None, event
         elif kind in ("node_started", "attempt_retracted"):
             self._uncommitted.pop(event.task, None)
             yield from self._retract(event)

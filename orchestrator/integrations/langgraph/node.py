@@ -22,6 +22,7 @@ from . import drawing, sources
 from .leg import Ending, Leg
 from .metering import UsageHandler
 from .node_cache import cached_for
+from .parts import messages_in
 from .request import RESERVED, CommandRequest, RunRequest
 from .store import MemoryBackedStore
 
@@ -124,8 +125,10 @@ class GraphNode:
             ending = await self._run(leg, _config(request, ctx, thread, unique), ctx)
         if ending["next"] and not dismissed:
             return _questions(call, ending)
-        if request.update_state or (request.assistant_id and on_thread):
+        if request.update_state:
             return ending["checkpoint"]
+        if request.assistant_id and on_thread:  # The whole state in each turn's result would be quadratic.
+            return {"checkpoint": ending["checkpoint"], "messages": to_jsonable(_reply(ending["output"]))}
         output = ending["output"]
         if ending["interrupts"]:
             output = {**(output or {}), "__interrupt__": to_jsonable(ending["interrupts"])}
@@ -162,6 +165,13 @@ def _next(output: Any) -> str:
 
 def _is_list_of(kind: type, value: Any) -> bool:
     return type(value) is list and bool(value) and isinstance(value[0], kind)
+
+
+def _reply(output: Any) -> list[Any]:
+    """The messages since the user's latest."""
+    messages = list(messages_in(output))
+    asked = [at for at, message in enumerate(messages) if message.type == "human"]
+    return messages[asked[-1] + 1 :] if asked else messages[-1:]
 
 
 def _questions(call: str, ending: Ending) -> list[Question]:

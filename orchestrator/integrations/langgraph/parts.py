@@ -37,7 +37,9 @@ class Parts:
     def wants(self, mode: str, ns: Namespace = ()) -> bool:
         return mode in self._modes and (self._subgraphs or not ns)
 
-    def log(self, mode: str, ns: Namespace, data: Any, stream: str | None, node: str | None = None) -> None:
+    def log(
+        self, mode: str, ns: Namespace, data: Any, stream: str | None, node: str = "", task: str = ""
+    ) -> None:
         part: dict[str, Any] = {"mode": mode, "ns": list(ns)}
         if mode == "messages-tuple":
             part |= self._message(*data)
@@ -45,7 +47,7 @@ class Parts:
             part["data"] = to_jsonable(data)
         else:
             part["ref"] = self._pieces.name(self.ref(data))
-        self._writer.log(InnerEvent("progress", node, data=part, stream=stream), urgent=mode in _LIVE)
+        self._writer.log(InnerEvent("progress", node, task, data=part, stream=stream), urgent=mode in _LIVE)
 
     def ref(self, value: Any) -> Ref:
         """For a value that is only ever shown."""

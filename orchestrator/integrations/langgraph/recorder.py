@@ -193,7 +193,9 @@ class Recorder:
         if mode == "messages-tuple" and data[0].id in self.parts.sent and _is_whole(data[0]):
             return  # A subgraph's result repeats a message of a lost attempt.
         stream = self._task_stream(task) if task else self._shared_stream(level)
-        self.parts.log(mode, ns, data, self._progress.stream_id(stream), task.path if task else None)
+        self.parts.log(
+            mode, ns, data, self._progress.stream_id(stream), *((task.path, task.id) if task else ())
+        )
 
     def _announce_messages(self, task: Task, result: Any) -> None:
         """A reader who does not follow subgraphs gets their messages whole, as their root task's."""

@@ -89,7 +89,7 @@ class RunRequest(_Strict):
     strict_resume: bool = False
 
     assistant_id: str | None = None
-    """Set by the server. Such a run of a thread gives only its last checkpoint's id as its result."""
+    """Set by the server. On a thread, such a run's result is only its last checkpoint and its reply."""
     user: str | None = None
     update_state: StateUpdate | None = None
     """Makes the run change the state and run no node. Its result is the new checkpoint."""

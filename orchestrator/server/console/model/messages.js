@@ -86,6 +86,12 @@ export function partOf(block) {
   }
 }
 
+/** The fragment in a LangGraph stream part, if the data of a `progress` event is one with a message. @param {Api.Json} data @returns {Message | null} */
+export function fragmentIn(data) {
+  if (data?.mode !== "messages-tuple" || !isMessage(data.data)) return null;
+  return messageOf({ ...data.data, tool_calls: data.data.tool_call_chunks ?? data.data.tool_calls });
+}
+
 /** Add a streamed fragment to the message that it continues. @param {Message} message @param {Message} fragment */
 export function extend(message, fragment) {
   for (const part of fragment.parts) {

@@ -57,6 +57,8 @@ export class Trace {
   #tasks = new Map();
   /** @type {Set<Attempt>} */
   #running = new Set();
+  /** By task, the attempts of the graph that it runs inside itself, such as LangGraph's. @type {Map<string, Attempt[]>} */
+  #inner = new Map();
   /** The nodes at which a breakpoint holds, by the interrupt's id. @type {Map<string, string>} */
   #breakpoints = new Map();
 
@@ -65,11 +67,12 @@ export class Trace {
     const { kind, data, time } = event;
     const [node, task] = [event.node ?? "", this.#tasks.get(event.task ?? "")];
     this.events.push(event);
+    if (kind === "node_started" || kind in ENDINGS) this.#endInner(event);
     if (kind === "node_started") {
       this.#start(event);
     } else if (kind in ENDINGS && task?.attempt.status === "running") {
       const note = kind === "node_failed" ? `${data.type}: ${data.message}` : data?.cache ? `Cache ${data.cache}` : "";
-      this.#end(task.attempt, ENDINGS[kind], time, note);
+      this.#end(task.attempt, data?.outcome ?? ENDINGS[kind], time, note);
     } else if (kind === "interrupt_opened" && !event.task) {
       this.#breakpoints.set(data.id, node);
     } else if (kind === "interrupt_answered" || kind === "wait_ended") {
@@ -84,6 +87,14 @@ export class Trace {
       this.activity(node).left++;
     }
     if (RUN_STOPS.includes(kind)) for (const attempt of this.#running) this.#end(attempt, "stopped", time);
+  }
+
+  /** Inner attempts end with their task's attempt at the latest. @param {Api.Event} event */
+  #endInner({ kind, task, time }) {
+    for (const attempt of this.#inner.get(task ?? "") ?? []) {
+      if (attempt.status === "running") this.#end(attempt, kind === "attempt_lost" ? "lost" : "stopped", time);
+    }
+    this.#inner.delete(task ?? "");
   }
 
   /** @param {Api.Event} event */
@@ -112,6 +123,13 @@ export class Trace {
     };
     this.attempts.set(attempt.id, attempt);
     this.#running.add(attempt);
+    if (isInner(attempt)) {
+      const [outer] = attempt.task.split("/#");
+      this.#inner
+        .set(outer, this.#inner.get(outer) ?? [])
+        .get(outer)
+        ?.push(attempt);
+    }
     for (const path of pathsTo(attempt.node)) this.activity(path).attempts.push(attempt);
     const own = this.activity(attempt.node);
     if (!own.entered) own.steps.add(attempt.step);
@@ -171,15 +189,21 @@ export class Trace {
   took({ source, target, kind }, onlyWayIn) {
     const scope = this.activity(parentOf(source));
     const [atStart, atEnd] = [nameOf(source) === "start", nameOf(target) === "end"];
-    const from = atStart ? new Set(scope.entered ? [0] : []) : this.activity(source).steps;
+    // An inner graph has no events for its start and its end, and its steps go on through a thread's runs.
+    const first = scope.entered ? undefined : scope.attempts.find(({ node }) => node !== parentOf(source));
+    const left = scope.left || (first && !["running", "asked", "failed", "stopped"].some((each) => scope.tasks[each]));
+    const from = atStart ? new Set(first ? [first.step - 1] : scope.entered ? [0] : []) : this.activity(source).steps;
     const onto = this.activity(target).steps;
-    if (!from.size || !(atEnd ? scope.left : onto.size)) return false;
+    if (!from.size || !(atEnd ? left : onto.size)) return false;
     if (kind !== "branch" || onlyWayIn) return true;
     return atEnd
       ? `${scope.attempts.at(-1)?.node}/`.startsWith(`${source}/`)
       : [...from].some((step) => onto.has(step + 1));
   }
 }
+
+/** Whether it is of a graph that a node runs inside itself. @param {{task: string}} attempt */
+export const isInner = ({ task }) => task.includes("/#");
 
 /** @param {string} path */
 export const parentOf = (path) => path.slice(0, Math.max(path.lastIndexOf("/"), 0));

@@ -1,11 +1,12 @@
 // Turns a run's agent events into what its conversation shows: whole messages, the replies that are still being
 // streamed, and a section for each agent that another one has called.
 
-import { extend, messageOf, partOf } from "./messages.js";
+import { extend, fragmentIn, messageOf, partOf } from "./messages.js";
+import { isInner } from "./trace.js";
 
 /**
  * @typedef {import("./messages.js").Message} Message
- * @typedef {{message: Message, stream?: string}} Said `stream` is set until the reply is whole.
+ * @typedef {{message: Message, stream?: string, id?: string}} Said `stream` is set until the reply is whole.
  * @typedef {{agent: string, entries: Entry[]}} Section
  * @typedef {Said | Section | {note: string} | {progress: Api.Json}} Entry
  */
@@ -34,7 +35,7 @@ export class Transcript {
       if (said) extend(said.message, messageOf(data));
       else entries.push({ message: { ...messageOf(data), author: agent }, stream: stream ?? "" });
     } else if (kind === "retracted") {
-      if (streamed() >= 0) entries.splice(streamed(), 1);
+      while (streamed() >= 0) entries.splice(streamed(), 1);
     } else if (kind === "message") {
       const at = entries.findLastIndex((each) => "stream" in each);
       entries[at < 0 ? entries.length : at] = { message: { ...messageOf(data), author: agent } };
@@ -42,6 +43,13 @@ export class Transcript {
       entries.push({ message: { role: "tool", parts: [partOf(data)] } });
     } else if (kind === "retry") {
       entries.push({ note: `The model was asked again: ${data}` });
+    } else if (kind === "progress" && isInner({ task: task ?? "" })) {
+      const fragment = fragmentIn(data);
+      const said =
+        fragment &&
+        /** @type {Said | undefined} */ (entries.findLast((each) => "id" in each && each.id === data.data.id));
+      if (said) extend(said.message, fragment);
+      else if (fragment) entries.push({ message: fragment, stream: stream ?? "", id: data.data.id });
     } else if (kind === "progress") {
       const last = entries.at(-1);
       if (last && "progress" in last) last.progress = data;

@@ -4,8 +4,8 @@ import { get, path } from "../lib/api.js";
 import { act, component, h } from "../lib/dom.js";
 import { clipped, clock, counted, duration, now } from "../lib/format.js";
 import { follow, watch } from "../lib/live.js";
-import { extend, messagesOf } from "../model/messages.js";
-import { ENDINGS } from "../model/trace.js";
+import { extend, fragmentIn, messagesOf } from "../model/messages.js";
+import { ENDINGS, isInner } from "../model/trace.js";
 import { Messages } from "../ui/conversation.js";
 import { icon } from "../ui/icons.js";
 import { callout, complaint, facts, loaded, loading, pager, switcher } from "../ui/parts.js";
@@ -61,7 +61,8 @@ const Streamed = component((self, /** @type {Looked} */ given) => {
     enough: () => over,
     take(/** @type {Api.Event} */ { kind, task, data }) {
       if (task !== attempt.task) return;
-      const fragments = kind === "chunk" ? messagesOf(data) : null;
+      const token = fragmentIn(data);
+      const fragments = kind === "chunk" ? messagesOf(data) : token && [token];
       if (kind === "chunk" && typeof data === "string") text += data;
       else if (fragments) for (const fragment of fragments) extend(message, fragment);
       else if (kind in others) others[kind].push(data);
@@ -104,14 +105,14 @@ const AttemptView = component((self, /** @type {Looked & {stateful: boolean}} */
     /** @type {Record<string, View>} */
     const views = {
       Error: hasFailed(attempt) && Failure({ run, attempt }),
-      Input: Fetched({ key: "input", route: `${route}/input`, field: "value", name: "input" }),
+      Input: !isInner(attempt) && Fetched({ key: "input", route: `${route}/input`, field: "value", name: "input" }),
       Output:
         status === "finished" && Fetched({ key: "output", route: `${route}/output`, field: "value", name: "output" }),
-      "State change": status === "finished" && stateful && Changes({ run, attempt }),
+      "State change": status === "finished" && stateful && !isInner(attempt) && Changes({ run, attempt }),
       Stream: Streamed({ run, attempt }),
     };
     const names = Object.keys(views).filter((name) => views[name]);
-    const shown = [chosen, "Error", "Output", "Input"].find((name) => names.includes(name)) ?? "";
+    const shown = [chosen, "Error", "Output", "Input", "Stream"].find((name) => names.includes(name)) ?? "";
     return [
       h(
         "div.stack.padded",
