@@ -173,7 +173,7 @@ def test_a_call_that_depends_on_more_than_its_key_is_not_kept(backend, call, nam
     ]
 
 
-OF_ONE_RUN = {"attempt", "idempotency_key", "labels", "run_id", "step", "thread", "tick"}
+OF_ONE_RUN = {"attempt", "idempotency_key", "labels", "records", "run_id", "step", "thread", "tick"}
 HARMLESS = {"cancelled", "carry", "graph", "log", "node", "options", "saved", "tenant"}
 
 
@@ -210,6 +210,7 @@ def test_each_member_of_the_context_has_been_judged_for_the_cache():
         "interrupt",
         "receive",
         "turn_events",
+        "thread_records",
         "once",
         "aonce",
     }
@@ -221,8 +222,9 @@ def test_each_member_of_the_context_has_been_judged_for_the_cache():
     }
 
 
-def test_what_belongs_to_one_run_bypasses_the_cache_and_the_rest_does_not(call):
+def test_what_belongs_to_one_run_bypasses_the_cache_and_the_rest_does_not(call, namespace):
     assert {call(reader, [name])[1] for name in OF_ONE_RUN} == {"bypassed"}
+    assert call(reader, ["thread_records"], thread=namespace)[1] == "bypassed"
     assert [call(reader, sorted(HARMLESS))[1] for _ in range(2)] == ["miss", "hit"]
 
 

@@ -23,15 +23,14 @@ def test_its_nodes_are_drawn_and_its_question_is_answered(visit, served):
     tab = visit(f"runs/{run.id}", None, at=url)
     expect(tab.node("graph/sub")).to_have_attribute("data-status", "asking")
     expect(tab.node("graph/z")).to_have_attribute("data-status", "idle")
-    tab.page.screenshot(path="/tmp/wt/s1.png")
     for question in ("first?", "second?"):
         tab.shows(question)
         run.resume(answers={run.interrupts()[0].id: "yes"})
     expect(tab.node("graph/z")).to_have_attribute("data-status", "finished")
+    expect(tab.node("graph/sub")).to_have_attribute("data-status", "finished")
     expect(tab('[data-edge="graph/z graph/end"]')).to_have_attribute("data-look", "taken")
     tab.node("graph/z").click()
     tab.shows('"z"', ".inspector")
-    tab.page.screenshot(path="/tmp/wt/s2.png")
 
 
 def test_its_thread_is_a_conversation_without_a_lost_attempts_tokens(visit, served):
@@ -43,4 +42,3 @@ def test_its_thread_is_a_conversation_without_a_lost_attempts_tokens(visit, serv
     expect(tab(REPLIES)).to_have_text(["I have read 1 messages"])
     tab.go(f"runs/{run.id}?tab=conversation").shows("Tool execution requires approval")
     expect(tab(".message[data-role=assistant]")).to_have_count(1)
-    tab.page.screenshot(path="/tmp/wt/s3.png")

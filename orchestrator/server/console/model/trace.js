@@ -65,7 +65,7 @@ export class Trace {
   /** @param {Api.Event} event */
   take(event) {
     const { kind, data, time } = event;
-    const [node, task] = [event.node ?? "", this.#tasks.get(event.task ?? "")];
+    const [node, task] = [event.node ?? "", this.#tasks.get(keyOf(event.task))];
     this.events.push(event);
     if (kind === "node_started" || kind in ENDINGS) this.#endInner(event);
     if (kind === "node_started") {
@@ -99,7 +99,7 @@ export class Trace {
 
   /** @param {Api.Event} event */
   #start({ cursor, node, task, step, attempt: number, worker, time, data }) {
-    const earlier = this.#tasks.get(task ?? "")?.attempt;
+    const earlier = this.#tasks.get(keyOf(task))?.attempt;
     if (earlier?.status === "running") this.#end(earlier, "put off", earlier.started);
     if (earlier) earlier.latest = false;
     /** @type {Attempt} */
@@ -145,13 +145,13 @@ export class Trace {
 
   /** @param {Attempt} attempt @param {string} status */
   #count(attempt, status) {
-    const before = this.#tasks.get(attempt.task);
+    const before = this.#tasks.get(keyOf(attempt.task));
     for (const path of before ? pathsTo(before.attempt.node) : []) this.activity(path).tasks[before?.status ?? ""]--;
     for (const path of pathsTo(attempt.node)) {
       const { tasks } = this.activity(path);
       tasks[status] = (tasks[status] ?? 0) + 1;
     }
-    this.#tasks.set(attempt.task, { attempt, status });
+    this.#tasks.set(keyOf(attempt.task), { attempt, status });
   }
 
   /** @param {string} path */
@@ -201,6 +201,9 @@ export class Trace {
       : [...from].some((step) => onto.has(step + 1));
   }
 }
+
+/** An inner task is the same one in every step of the node that runs it. @param {string | null | undefined} task */
+const keyOf = (task) => (task ?? "").replace(/\d+:([^/]*\/#)/, "$1");
 
 /** Whether it is of a graph that a node runs inside itself. @param {{task: string}} attempt */
 export const isInner = ({ task }) => task.includes("/#");

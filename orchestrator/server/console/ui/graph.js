@@ -164,7 +164,7 @@ export const GraphView = component((self, /** @type {{graph: Api.Graph, live?: L
     const itemsOf = (/** @type {string} */ path) => Math.min(live?.trace.activity(path).items ?? 0, ITEMS.most);
     const wanted = JSON.stringify([[...opened], maps.map(({ path }) => itemsOf(path))]);
     if (wanted !== drawnFor)
-      [drawnFor, picture] = [wanted, pictureOf(graph, (path) => opened.get(path) ?? false, itemsOf)];
+      [drawnFor, picture] = [wanted, pictureOf(graph, (path) => opened.get(path) ?? path === mainPart(graph), itemsOf)];
     const { width, height, shapes, lines } = picture;
     const whole = Math.min(1, (room.width - 2 * MARGIN) / width, (room.height - 2 * MARGIN) / height);
     const scale = zoom ?? (room.width ? Math.max(whole, 0.72) : 1);
@@ -255,4 +255,10 @@ export function thumbnail(graph) {
       }),
     ),
   );
+}
+
+/** The subgraph that is nearly all of a graph, as LangGraph's is. It is open from the start. @param {Api.Graph} graph */
+function mainPart({ nodes }) {
+  const top = nodes.filter(({ path }) => !path.includes("/"));
+  return top.length <= 2 ? top.find(({ kind }) => kind === "graph")?.path : undefined;
 }
