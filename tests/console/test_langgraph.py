@@ -1,5 +1,7 @@
 """A LangGraph graph's nodes, questions and conversation."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 from support.cluster import TESTS, Cluster
@@ -30,7 +32,7 @@ def test_its_nodes_are_drawn_and_its_question_is_answered(visit, served):
     expect(tab.node("graph/sub")).to_have_attribute("data-status", "finished")
     expect(tab('[data-edge="graph/z graph/end"]')).to_have_attribute("data-look", "taken")
     tab.node("graph/z").click()
-    tab.shows('"z"', ".inspector")
+    expect(tab(".inspector")).to_contain_text(re.compile("log.*z"))
 
 
 def test_its_thread_is_a_conversation_without_a_lost_attempts_tokens(visit, served):
