@@ -12,7 +12,7 @@ WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
 COPY orchestrator orchestrator
 RUN python -m venv /opt/orchestrator \
-    && /opt/orchestrator/bin/pip install --no-cache-dir --constraint constraints.txt ".[openai,mcp,jinja2,otel,s3]"
+    && /opt/orchestrator/bin/pip install --no-cache-dir --constraint constraints.txt ".[openai,mcp,langgraph,jinja2,otel,s3]"
 
 FROM python:3.11-slim
 # A container's first process gets no signal until it has a handler. tini has one from the start.
