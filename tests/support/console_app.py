@@ -6,7 +6,7 @@ from datetime import date
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, SecretStr, field_validator
+from pydantic import BaseModel, Field, SecretStr, field_validator
 from support import probe
 
 from orchestrator import END, START, Chain, Context, Each, Graph, Limit, StateGraph, to_jsonable
@@ -111,6 +111,39 @@ def ask(asked: dict, ctx: Context) -> Any:
 
 asking = Chain(dict, Any).append(ask, key="ask").compile("asking")
 parcels = Chain(Parcel, Parcel).append(same, key="same").compile("parcels")
+
+
+class Cat(BaseModel):
+    kind: Literal["cat"] = "cat"
+    name: str
+
+
+class Dog(BaseModel):
+    kind: Literal["dog"] = "dog"
+    name: str
+
+
+class Login(BaseModel):
+    token: SecretStr
+
+
+class Oddities(BaseModel):
+    pet: Cat | Dog | None = None
+    note: str = "none"
+    maybe: str | None = "some"
+    anything: Any = None
+    count: int = 5
+    flag: bool | None = None
+    mode: Literal["auto"] | int = "auto"
+    tags: list[str] = Field(default_factory=lambda: ["usual"])
+    login: Login = Login(token=SecretStr("real"))
+
+
+def describe(given: Oddities) -> str:
+    return f"{given!r} {given.login.token.get_secret_value()}"
+
+
+oddities = Chain(Oddities, str).append(describe, key="describe").compile("oddities")
 
 
 class Vault(BaseModel):

@@ -2,7 +2,8 @@
 
 import { act, h, newId, withText } from "../lib/dom.js";
 import { worded } from "../lib/format.js";
-import { isObject, parse, pretty } from "../lib/json.js";
+import { parse, pretty } from "../lib/json.js";
+import { choicesOf, fits, memberOf, resolved } from "../model/schema.js";
 import { button, iconButton, switcher } from "./parts.js";
 
 /**
@@ -23,17 +24,6 @@ const TYPE_NAMES = {
   array: "List",
   null: "Nothing",
 };
-
-/** For a value whose type is not known. */
-export const ANY = {
-  anyOf: [{ type: "string" }, { type: "boolean" }, { type: "number" }, {}, { type: "null" }],
-};
-
-/** A schema with its reference followed. @param {Api.Json} schema @param {Api.Json} root */
-export function resolved(schema, root) {
-  const { $ref, ...own } = isObject(schema) ? schema : /** @type {Api.Json} */ ({});
-  return $ref ? { ...root.$defs?.[$ref.split("/").pop()], ...own } : own;
-}
 
 /** @param {Self} self @param {Api.Json} schema @param {string} label @param {Api.Json} [initial] @returns {Field} */
 export function valueForm(self, schema, label, initial) {
@@ -65,22 +55,15 @@ export function field(given, place, initial) {
   const value = initial === undefined ? schema.default : initial;
   const options = schema.anyOf ?? schema.oneOf;
   if (place.depth > MAX_DEPTH || value?.length > MAX_EDITED) return jsonField(schema, place, value);
+  if (value !== undefined && !fits(schema, value)) return jsonField(schema, place, value);
   if ("const" in schema) return { view: () => null, read: () => schema.const };
   if (schema.type === "null") return { view: () => null, read: () => null };
   if (options) return unionField(schema, options, place, value);
-  if (schema.enum || schema.type === "boolean") return choiceField(schema, place, value);
-  if (value !== undefined && !fits(schema, value)) return jsonField(schema, place, value);
+  if (choicesOf(schema)) return choiceField(schema, place, value);
   if (["string", "integer", "number"].includes(schema.type)) return textField(schema, place, value);
   if (schema.properties) return objectField(schema, place, value);
   if (schema.items && !schema.prefixItems && !(value?.length > MAX_ROWS)) return listField(schema, place, value);
   return jsonField(schema, place, value);
-}
-
-/** Whether a schema's own control could show the value without losing any of it. @param {Api.Json} schema @param {Api.Json} value */
-function fits({ type, properties }, value) {
-  if (properties) return isObject(value) && Object.keys(value).every((name) => Object.hasOwn(properties, name));
-  const own = value === null ? "null" : Array.isArray(value) ? "array" : typeof value;
-  return !type || own === (type === "integer" ? "number" : type);
 }
 
 /** @param {Api.Json} schema @param {Place} place */
@@ -144,11 +127,23 @@ function textField(schema, place, value) {
   };
 }
 
+/** @param {Api.Json} value */
+function choiceText(value) {
+  if (typeof value === "boolean") return value ? "Yes" : "No";
+  return value === null ? TYPE_NAMES.null : typeof value === "string" && value ? value : pretty(value);
+}
+
+/** @param {Api.Json} member Of a union. @returns {string} */
+function memberName(member) {
+  if (member.const !== undefined) return choiceText(member.const);
+  return (member.properties || member.enum || !member.type ? member.title : null) ?? TYPE_NAMES[member.type] ?? "JSON";
+}
+
 /** @param {Api.Json} schema @param {Place} place @param {Api.Json} value @returns {Field} */
 function choiceField(schema, place, value) {
-  /** @type {Api.Json[]} */
-  const choices = schema.enum ?? [true, false];
-  const texts = choices.map((each) => (each === true ? "Yes" : each === false ? "No" : String(each)));
+  const choices = choicesOf(schema) ?? [];
+  const plain = choices.map(choiceText);
+  const texts = new Set(plain).size < plain.length ? choices.map(pretty) : plain;
   const [name, { required }] = [newId(), place];
   let chosen = choices.indexOf(value);
   const onchange = withText((index) => {
@@ -230,6 +225,8 @@ function listField(schema, place, value) {
 /** @param {Api.Json} schema @param {Api.Json[]} given @param {Place} place @param {Api.Json} value @returns {Field} */
 function unionField(schema, given, place, value) {
   const options = given.map((each) => resolved(each, place.root));
+  if (options.every(choicesOf))
+    return field({ description: schema.description, enum: options.flatMap(choicesOf) }, place, value);
   const real = options.filter((each) => each.type !== "null");
   if (real.length === 1 && ["string", "integer", "number"].includes(real[0].type)) {
     const inner = field(
@@ -239,25 +236,27 @@ function unionField(schema, given, place, value) {
     );
     return { view: inner.view, read: () => inner.read() ?? (place.required || value !== undefined ? null : undefined) };
   }
-  const plain = options.map((each) => (each.properties || !each.type ? each.title : TYPE_NAMES[each.type]) ?? "JSON");
+  const plain = options.map(memberName);
   const names = plain.map((name, n) => (plain.indexOf(name) < n ? `${name} ${n + 1}` : name));
   const inner = { ...place, required: true, depth: place.depth + 1 };
-  const fitting = options.findIndex((each) => fits(each, value) && (!each.enum || each.enum.includes(value)));
-  if (value !== undefined && fitting < 0) return jsonField(schema, place, value);
-  let chosen = value === undefined ? 0 : fitting;
-  let current = field(options[chosen], inner, value);
+  const fitting = value === undefined ? 0 : memberOf(options, value, place.root);
+  if (fitting < 0) return jsonField(schema, place, value);
+  let chosen = fitting;
+  /** By the member's index. Each keeps what was typed while another is chosen. @type {Field[]} */
+  const fields = [];
+  fields[chosen] = field(options[chosen], inner, value);
   const choose = act(place.self, (/** @type {string} */ name) => {
     chosen = names.indexOf(name);
-    current = field(options[chosen], inner, undefined);
+    fields[chosen] ??= field(options[chosen], inner, undefined);
   });
   return {
-    read: () => current.read(),
+    read: () => fields[chosen].read(),
     view: () =>
       h(
         "fieldset.field",
         h("legend", caption(schema, place)),
         switcher(names, names[chosen], choose),
-        h("div.union", { key: chosen }, current.view()),
+        h("div.union", { key: chosen }, fields[chosen].view()),
       ),
   };
 }

@@ -1,0 +1,36 @@
+"""A form sends the value that it shows."""
+
+import pytest
+from playwright.sync_api import expect
+from support.probe import PATIENCE
+
+
+
+def result_of_started(tab, client):
+    tab.button("Start run").click()
+    tab.page.wait_for_url(lambda url: "/runs/" in url and "/runs/first" not in url)
+    return client.run(tab.page.url.rpartition("/")[2]).result(PATIENCE)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"pet": {"kind": "dog", "name": "Rex"}},
+    ],
+)
+def test_a_run_is_run_again_with_the_same_input(visit, client, rest, given):
+    first = rest("oddities", given, run_id="first")
+    tab = visit("runs/first")
+    tab.button("Run again").click()
+    assert result_of_started(tab, client) == first.result()
+
+
+def test_a_choice_can_be_taken_back_and_a_unions_members_are_named(visit, client):
+    tab = visit("graphs/oddities")
+    for name in ("Yes", "Nothing"):
+        tab.page.get_by_role("group", name="Flag").get_by_label(name).check()
+    tab.button("Number").click()
+    tab.page.get_by_role("spinbutton", name="Mode").fill("007")
+    tab.button("auto").click()
+    tab.button("Number").click()
+    assert "flag=None, mode=7" in result_of_started(tab, client)
