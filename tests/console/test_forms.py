@@ -16,6 +16,7 @@ def result_of_started(tab, client):
     "given",
     [
         {"pet": {"kind": "dog", "name": "Rex"}},
+        {"note": "", "maybe": ""},
     ],
 )
 def test_a_run_is_run_again_with_the_same_input(visit, client, rest, given):
@@ -23,6 +24,16 @@ def test_a_run_is_run_again_with_the_same_input(visit, client, rest, given):
     tab = visit("runs/first")
     tab.button("Run again").click()
     assert result_of_started(tab, client) == first.result()
+
+
+def test_an_emptied_field_is_sent_empty_or_shows_its_default(visit, client):
+    tab = visit("graphs/oddities")
+    tab.field("Count").clear()
+    expect(tab.field("Count")).to_have_attribute("placeholder", "5 by default")
+    tab.button("Add an item").click()
+    tab.button("Remove item 1").click()
+    result = result_of_started(tab, client)
+    assert "count=5" in result and "tags=[]" in result
 
 
 def test_a_choice_can_be_taken_back_and_a_unions_members_are_named(visit, client):

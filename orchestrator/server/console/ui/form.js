@@ -101,7 +101,11 @@ export function jsonField(schema, place, value) {
 function textField(schema, place, value) {
   const numeric = schema.type !== "string";
   const type = numeric ? "number" : schema.writeOnly ? "password" : schema.format === "date" ? "date" : undefined;
-  let text = String(value ?? "");
+  // An empty field means "not given", unless it began with a text. A date or the like cannot be empty.
+  const mayBeEmpty = typeof value === "string" && (!schema.format || schema.writeOnly);
+  const example = schema.format === "date-time" ? "2030-01-31T12:00:00Z" : undefined;
+  const placeholder = mayBeEmpty || schema.default === undefined ? example : `${pretty(schema.default)} by default`;
+  let text = numeric ? pretty(value) : (value ?? "");
   const oninput = withText((typed) => {
     text = typed;
   });
@@ -111,8 +115,8 @@ function textField(schema, place, value) {
         max: schema.maximum,
         step: schema.type === "integer" ? 1 : "any",
       }
-    : { minlength: schema.minLength, placeholder: schema.format === "date-time" ? "2030-01-31T12:00:00Z" : undefined };
-  const props = { oninput, required: place.required, autocomplete: "off", ...limits };
+    : { minlength: schema.minLength };
+  const props = { oninput, placeholder, required: place.required && value !== "", autocomplete: "off", ...limits };
   return {
     view: () =>
       h(
@@ -121,8 +125,16 @@ function textField(schema, place, value) {
         type ? h("input", { type, ...props, value: text }) : h("textarea", { rows: 1, ...props, value: text }),
       ),
     read() {
-      if (!text) return !numeric && value ? "" : undefined;
-      return numeric ? (/^-?[1-9]\d*$/.test(text) ? parse(text) : Number(text)) : text;
+      if (!text) return mayBeEmpty ? "" : undefined;
+      if (!numeric) return text;
+      // A browser takes 007 and .5, and JSON does not.
+      return parse(
+        text
+          .replace(/^(-?)0*(?=\d)/, "$1")
+          .replace(/^(-?)\./, (_, sign) => `${sign}0.`)
+          .replace(/\.(?!\d)/, ""),
+        schema.type === "number",
+      );
     },
   };
 }
@@ -209,7 +221,11 @@ function listField(schema, place, value) {
         act(place.self, () => rows.splice(n, 1)),
       ),
     );
-  const add = act(place.self, () => rows.push(row(undefined)));
+  let given = value !== undefined || place.required;
+  const add = act(place.self, () => {
+    given = true;
+    rows.push(row(undefined));
+  });
   return {
     view: () =>
       h(
@@ -218,7 +234,7 @@ function listField(schema, place, value) {
         rows.map(rowView),
         h("div", button("Add an item", add, { look: "link", shape: "plus" })),
       ),
-    read: () => (rows.length || value || place.required ? rows.map((each) => each.read() ?? null) : undefined),
+    read: () => (given ? rows.map((each) => each.read() ?? null) : undefined),
   };
 }
 
