@@ -17,6 +17,7 @@ def result_of_started(tab, client):
     [
         {"pet": {"kind": "dog", "name": "Rex"}},
         {"note": "", "maybe": ""},
+        {"anything": [1.0, 1e16, -0.0, 2**70], "count": 2**70 + 1},
     ],
 )
 def test_a_run_is_run_again_with_the_same_input(visit, client, rest, given):

@@ -99,7 +99,7 @@ function noteClock(response) {
   if (!Number.isNaN(skew)) link.clockSkew = Math.abs(skew) > 5 ? skew : 0;
 }
 
-/** @type {(method: string, route: string, options?: Parameters<typeof send>[2]) => Promise<Api.Json>} */
+/** @type {(method: string, route: string, options?: Parameters<typeof send>[2] & {exact?: boolean}) => Promise<Api.Json>} */
 export async function call(method, route, options = {}) {
   const signal = AbortSignal.any([AbortSignal.timeout(PATIENCE_MS), ...(options.signal ? [options.signal] : [])]);
   const response = await send(method, route, { ...options, signal });
@@ -109,11 +109,14 @@ export async function call(method, route, options = {}) {
     throw new TooLarge(size, async () => (await send(method, route, { query: options.query })).blob());
   }
   const text = await response.text().catch(lost);
-  return text ? parse(text) : null;
+  return text ? parse(text, options.exact) : null;
 }
 
 /** @type {(route: string, query?: Api.Query, signal?: AbortSignal) => Promise<Api.Json>} */
 export const get = (route, query, signal) => call("GET", route, { query, signal });
+
+/** For a reply that is a user's value, whose numbers stay as they are written. @type {typeof get} */
+export const getValue = (route, query, signal) => call("GET", route, { query, signal, exact: true });
 
 /** @type {(route: string, body?: unknown, query?: Api.Query) => Promise<Api.Json>} */
 export const post = (route, body, query) => call("POST", route, { body, query });

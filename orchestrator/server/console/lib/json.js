@@ -1,19 +1,26 @@
 // JSON that keeps the digits of large whole numbers, which JavaScript's own numbers would round.
 
 const LONG_NUMBER = /(^|[\s:,[])-?\d{16}/;
+const WHOLE_FLOAT = /\d(\.0+\b|e\+?\d)/i;
 
 /** What the server shows in place of a secret. */
 const MASK = "**********";
 
-/** @type {(text: string) => Api.Json} */
-export function parse(text) {
+/**
+ * A number that is kept as it was written is an object, and no good for sums. So only users' values are `exact`.
+ * @param {string} text
+ * @param {boolean} exact Whether to keep whole floats too, so that 1.0 does not go back to Python as an int.
+ * @returns {Api.Json}
+ */
+export function parse(text, exact = false) {
   const raw = JSON.rawJSON;
-  if (!raw || !LONG_NUMBER.test(text)) return JSON.parse(text);
+  if (!raw || !(LONG_NUMBER.test(text) || (exact && WHOLE_FLOAT.test(text)))) return JSON.parse(text);
   /** @type {(key: string, value: unknown, context?: {source: string}) => unknown} */
-  const revive = (_key, value, context) =>
-    context && typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(context.source)
-      ? raw(context.source)
-      : value;
+  const revive = (_key, value, context) => {
+    if (!context || typeof value !== "number") return value;
+    const changes = /^-?\d+$/.test(context.source) ? !Number.isSafeInteger(value) : exact && Number.isInteger(value);
+    return changes ? raw(context.source) : value;
+  };
   return JSON.parse(text, revive);
 }
 

@@ -1,6 +1,6 @@
 // What can be done to one run. Each action is offered only if the run's status and the caller's role allow it.
 
-import { call, get, path, post, TooLarge } from "../lib/api.js";
+import { call, getValue, path, post, TooLarge } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { counted } from "../lib/format.js";
 import { pretty, refuseMasks } from "../lib/json.js";
@@ -51,7 +51,7 @@ export function runActions(run, questions) {
     );
   const again = () =>
     askToStart(`Run ${run.graph} again`, run.graph, async (signal) => {
-      const given = await get(`${route}/input`, {}, signal).catch((error) =>
+      const given = await getValue(`${route}/input`, {}, signal).catch((error) =>
         error.status === 409 ? {} : Promise.reject(error),
       );
       return { ...run, input: given.value };
@@ -101,7 +101,7 @@ export function askToFork(run, step) {
     body(self) {
       const editor = watch(self, async (signal) => {
         const { state } = may("state")
-          ? await get(path`runs/${run.id}/state`, { step }, signal).catch(tooLarge)
+          ? await getValue(path`runs/${run.id}/state`, { step }, signal).catch(tooLarge)
           : { state: null };
         const place = { self, root: {}, label: "State", required: true, depth: 0 };
         return { text: pretty(state), form: state === null ? null : jsonField({}, place, state) };

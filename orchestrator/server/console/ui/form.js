@@ -89,7 +89,7 @@ export function jsonField(schema, place, value) {
     view: () => h("label.field", caption(schema, place), h("textarea.code", { ...props, value: text })),
     read() {
       try {
-        return text.trim() ? parse(text) : undefined;
+        return text.trim() ? parse(text, true) : undefined;
       } catch (error) {
         throw new Error(`${place.label}: this is not JSON. ${/** @type {Error} */ (error).message}`);
       }

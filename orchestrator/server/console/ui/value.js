@@ -1,6 +1,6 @@
 // Shows a value of any size: as a tree that draws only its open parts, or as the conversation that it holds.
 
-import { get } from "../lib/api.js";
+import { getValue } from "../lib/api.js";
 import { act, component, h } from "../lib/dom.js";
 import { clipped, counted, number } from "../lib/format.js";
 import { isContainer, pretty } from "../lib/json.js";
@@ -105,7 +105,7 @@ export const Value = component((self, /** @type {{value: Api.Json, name: string}
 /** A value that is fetched when it is shown. `field` is its name in the reply, and a new `version` fetches it again. */
 export const Fetched = component(
   (self, /** @type {{route: string, query?: Api.Query, field: string, name: string, version?: unknown}} */ given) => {
-    const reply = watch(self, (signal) => get(given.route, given.query, signal));
+    const reply = watch(self, (signal) => getValue(given.route, given.query, signal));
     let seen = given.version;
     return ({ field, name, version }) => {
       if (seen !== version) reply.refresh();
