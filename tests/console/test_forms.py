@@ -37,6 +37,10 @@ def test_an_emptied_field_is_sent_empty_or_shows_its_default(visit, client):
     assert "count=5" in result and "tags=[]" in result
 
 
+def test_a_default_with_a_secret_is_not_sent_as_its_mask(visit, client):
+    assert result_of_started(visit("graphs/oddities"), client).endswith(" real")
+
+
 def test_a_choice_can_be_taken_back_and_a_unions_members_are_named(visit, client):
     tab = visit("graphs/oddities")
     for name in ("Yes", "Nothing"):

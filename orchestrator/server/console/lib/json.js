@@ -42,9 +42,12 @@ export function parsedOrText(text) {
   }
 }
 
+/** @param {Api.Json} value */
+export const hasMask = (value) => pretty(value).includes(`"${MASK}"`);
+
 /** Throws if a value that came from the server would go back with a mask for a secret. @param {Api.Json} value */
 export function refuseMasks(value) {
-  if (JSON.stringify(value)?.includes(`"${MASK}"`)) {
+  if (hasMask(value)) {
     throw new Error(`A secret is shown as ${MASK}. Type its real value in that place.`);
   }
 }

@@ -2,7 +2,7 @@
 
 import { act, h, newId, withText } from "../lib/dom.js";
 import { worded } from "../lib/format.js";
-import { parse, pretty } from "../lib/json.js";
+import { hasMask, parse, pretty } from "../lib/json.js";
 import { choicesOf, fits, memberOf, resolved } from "../model/schema.js";
 import { button, iconButton, switcher } from "./parts.js";
 
@@ -52,6 +52,8 @@ export function valueForm(self, schema, label, initial) {
 /** @param {Api.Json} given @param {Place} place @param {Api.Json} initial @returns {Field} */
 export function field(given, place, initial) {
   const schema = resolved(given, place.root);
+  // A default with a secret in it is left to the server, which has the real one.
+  if (hasMask(schema.default)) schema.default = undefined;
   const value = initial === undefined ? schema.default : initial;
   const options = schema.anyOf ?? schema.oneOf;
   if (place.depth > MAX_DEPTH || value?.length > MAX_EDITED) return jsonField(schema, place, value);
