@@ -158,3 +158,19 @@ def test_it_recovers_by_itself_when_redis_restarts(visit):
         redis.restart()
         expect(tab(".outage")).to_be_empty()
         tab.page.goto("about:blank")
+
+
+@pytest.mark.parametrize("status", [500, 503])
+def test_one_failing_route_keeps_the_banner_up_and_a_typed_answer_in_place(visit, rest, status):
+    rest("refund", {"order": "A", "amount": 1})
+    tab = visit("inbox")
+    tab.tolerate(status)
+    tab.field("Note").fill("Half written")
+    tab.page.route("**/interrupts?limit=500", lambda route: route.fulfill(status=status, json={}))
+    tab.shows(f"The server replied {status}.", ".outage")
+    before = len(tab.requests)
+    with tab.page.expect_response("**/interrupts?limit=99") as count:
+        pass
+    count.value.finished()
+    assert tab(".outage").inner_text() and len(tab.requests) - before < 8
+    expect(tab.field("Note")).to_have_value("Half written")

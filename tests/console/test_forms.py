@@ -5,7 +5,6 @@ from playwright.sync_api import expect
 from support.probe import PATIENCE
 
 
-
 def result_of_started(tab, client):
     tab.button("Start run").click()
     tab.page.wait_for_url(lambda url: "/runs/" in url and "/runs/first" not in url)

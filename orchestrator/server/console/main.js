@@ -1,9 +1,9 @@
 // Starts the console: signs in, and draws the navigation around the screen that the URL names.
 
-import { ApiError, get, link, storedKey, storeKey } from "./lib/api.js";
+import { ApiError, get, server, storedKey, storeKey } from "./lib/api.js";
 import { act, component, h, render } from "./lib/dom.js";
 import { worded } from "./lib/format.js";
-import { changed, watch } from "./lib/live.js";
+import { outage, watch } from "./lib/live.js";
 import { go, here, to } from "./lib/router.js";
 import { loadSession, seesAll, session } from "./lib/session.js";
 import { Fleet } from "./screens/fleet.js";
@@ -117,7 +117,7 @@ const Shell = component((self, /** @type {{signOut: () => void}} */ { signOut })
         h(
           "div.outage",
           { role: "status" },
-          link.trouble && [icon("spinner"), `${link.trouble} Trying again. What you see may be out of date.`],
+          outage.message && [icon("spinner"), `${outage.message} Trying again. What you see may be out of date.`],
         ),
         section && screen(place),
       ),
@@ -128,11 +128,8 @@ const Shell = component((self, /** @type {{signOut: () => void}} */ { signOut })
 const App = component((self) => {
   const signedIn = watch(self, loadSession);
   /** A key was revoked, or the host app's session has ended. */
-  link.addEventListener("refused", () => signedIn.data && signedIn.refresh());
-  link.addEventListener("connection", () => {
-    if (!link.trouble) changed();
-    self.redraw();
-  });
+  server.addEventListener("refused", () => signedIn.data && signedIn.refresh());
+  outage.addEventListener("change", self.redraw);
   const signOut = () => {
     storeKey(null);
     location.reload();

@@ -6,8 +6,8 @@ const KEY = `orchestrator key ${location.pathname}`;
 const PATIENCE_MS = 60_000;
 const MAX_REPLY_BYTES = 32 * 2 ** 20;
 
-/** Fires `connection` when `link.trouble` changes, and `refused` when the server no longer knows the caller. */
-export const link = Object.assign(new EventTarget(), { trouble: "", clockSkew: 0 });
+/** Fires `refused` when the server no longer knows the caller. */
+export const server = Object.assign(new EventTarget(), { clockSkew: 0 });
 
 export class ApiError extends Error {
   /** @param {number} status 0 if there was no reply. @param {string} detail @param {number} retryAfter */
@@ -54,13 +54,6 @@ export function queryText(query) {
   return pairs.length ? `?${new URLSearchParams(pairs)}` : "";
 }
 
-/** @param {string} trouble */
-function report(trouble) {
-  if (link.trouble === trouble) return;
-  link.trouble = trouble;
-  link.dispatchEvent(new Event("connection"));
-}
-
 /**
  * Send a request, and give the response if it is a success.
  * @param {string} method
@@ -74,29 +67,23 @@ export async function send(method, route, { query = {}, body, signal } = {}) {
   const url = `v1/${route}${queryText(query)}`;
   const response = await fetch(url, { method, headers, signal, body: JSON.stringify(body) }).catch(lost);
   noteClock(response);
-  if (response.ok) {
-    report("");
-    return response;
-  }
+  if (response.ok) return response;
   const problem = await response.json().catch(() => ({}));
   const detail = typeof problem?.detail === "string" ? problem.detail : `The server replied ${response.status}.`;
-  const error = new ApiError(response.status, detail, Number(response.headers.get("Retry-After")) || 0);
-  report(error.passing ? detail : "");
-  if (response.status === 401 && key === storedKey()) link.dispatchEvent(new Event("refused"));
-  throw error;
+  if (response.status === 401 && key === storedKey()) server.dispatchEvent(new Event("refused"));
+  throw new ApiError(response.status, detail, Number(response.headers.get("Retry-After")) || 0);
 }
 
 /** @type {(error: Error) => never} */
 export function lost(error) {
   if (error.name === "AbortError") throw error;
-  report("The server cannot be reached.");
-  throw new ApiError(0, link.trouble);
+  throw new ApiError(0, "The server cannot be reached.");
 }
 
 /** The header has whole seconds, so only a larger difference is one between the clocks. @param {Response} response */
 function noteClock(response) {
   const skew = (Date.parse(response.headers.get("Date") ?? "") - Date.now()) / 1000;
-  if (!Number.isNaN(skew)) link.clockSkew = Math.abs(skew) > 5 ? skew : 0;
+  if (!Number.isNaN(skew)) server.clockSkew = Math.abs(skew) > 5 ? skew : 0;
 }
 
 /** @type {(method: string, route: string, options?: Parameters<typeof send>[2] & {exact?: boolean}) => Promise<Api.Json>} */

@@ -1,6 +1,6 @@
 // Numbers, times and names as people read them.
 
-import { link } from "./api.js";
+import { server } from "./api.js";
 
 const NUMBER = new Intl.NumberFormat("en");
 const MOMENT = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "long" });
@@ -14,7 +14,7 @@ const UNITS = [
 ];
 
 /** The server's time, in seconds since the epoch. */
-export const now = () => Date.now() / 1000 + link.clockSkew;
+export const now = () => Date.now() / 1000 + server.clockSkew;
 
 /** @param {number} value */
 export const number = (value) => NUMBER.format(value);

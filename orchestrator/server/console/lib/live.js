@@ -5,7 +5,23 @@ import { ApiError, lost, send } from "./api.js";
 import { parse } from "./json.js";
 
 const RETRY_SECONDS = 1.5;
+const SLOW_RETRY_SECONDS = 10;
 const changes = new EventTarget();
+
+/** Why a poll or a stream is trying again, if any is. It fires `change` when `message` does. */
+export const outage = Object.assign(new EventTarget(), { message: "" });
+/** @type {Map<object, string>} */
+const troubles = new Map();
+
+/** @param {object} source A poll or a stream. @param {unknown} [error] Left out once it works again, or has ended. */
+function report(source, error) {
+  if (error instanceof ApiError) troubles.set(source, error.message);
+  else troubles.delete(source);
+  const [message = ""] = troubles.values();
+  if (message === outage.message) return;
+  outage.message = message;
+  outage.dispatchEvent(new Event("change"));
+}
 
 /** Have everything that polls look again now, as after an action. */
 export const changed = () => changes.dispatchEvent(new Event("change"));
@@ -65,13 +81,18 @@ export function watch({ signal, redraw }, load, every) {
     try {
       const data = await load(signal);
       Object.assign(watched, { data, error: undefined });
+      report(watched);
       const wanted = typeof every === "function" ? every(data) : (every ?? Infinity);
       return Math.max(wanted, Math.min((4 * (performance.now() - began)) / 1000, 60));
     } catch (error) {
       watched.error = /** @type {Error} */ (error);
-      if (delayAfter(error) < Infinity) return delayAfter(error);
+      // What is shown outlasts a fault of the server, and so does what has been typed into it.
+      const outlasts = watched.data !== undefined && error instanceof ApiError && error.status >= 500;
+      const delay = Math.min(delayAfter(error), outlasts ? SLOW_RETRY_SECONDS : Infinity);
+      report(watched, delay < Infinity && error);
+      if (delay < Infinity) return delay;
       watched.data = undefined;
-      return every ? 10 : Infinity;
+      return every ? SLOW_RETRY_SECONDS : Infinity;
     }
   }
 
@@ -85,6 +106,7 @@ export function watch({ signal, redraw }, load, every) {
       await sleep(seconds, signal, alarm.signal);
       await whileHidden(signal);
     }
+    report(watched);
     for (const resolve of waiting) resolve();
   })();
   return watched;
@@ -100,6 +122,7 @@ export function watch({ signal, redraw }, load, every) {
 export async function* readEvents(route, query, signal) {
   const response = await send("GET", route, { query, signal });
   if (response.status === 204 || !response.body) return false;
+  yield []; // The connection works, though the first event may be long in coming.
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let [unfinished, kind] = ["", ""];
   try {
@@ -153,7 +176,8 @@ export function follow({ signal, redraw }, route, query, { take, version, enough
     for (;;) {
       const batch = await batches.next();
       state.error = undefined;
-      redrawSoon();
+      report(state);
+      if (batch.done || batch.value.length || state.begun) redrawSoon();
       if (batch.done) return batch.value;
       for (const event of batch.value) {
         take(event);
@@ -175,6 +199,7 @@ export function follow({ signal, redraw }, route, query, { take, version, enough
       } catch (error) {
         if (!connection.signal.aborted) seconds = delayAfter(error);
         if (seconds === Infinity) state.error = /** @type {Error} */ (error);
+        report(state, seconds < Infinity && !connection.signal.aborted && error);
         redrawSoon();
       }
       hangUp();
@@ -182,6 +207,7 @@ export function follow({ signal, redraw }, route, query, { take, version, enough
       else while (!signal.aborted && !enough?.() && version() === seen) await sleep(0.1, signal);
       await whileHidden(signal);
     }
+    report(state);
   })();
   return state;
 }
