@@ -8,9 +8,8 @@ import { readEvents, watch } from "../lib/live.js";
 import { toRun } from "../lib/router.js";
 import { may, session } from "../lib/session.js";
 import { isOver } from "../model/runs.js";
-import { ANY, resolved } from "../model/schema.js";
-import { sender, submitButton } from "./dialog.js";
-import { field, jsonField, valueForm } from "./form.js";
+import { answerForm, breakpointOf, isToolApproval } from "./answer-form.js";
+import { sender } from "./dialog.js";
 import { icon } from "./icons.js";
 import { button, callout, complaint, loaded } from "./parts.js";
 import { Text } from "./text.js";
@@ -18,15 +17,6 @@ import { tree } from "./value.js";
 
 const PAGE = 20;
 const TITLE_KEYS = ["question", "title", "prompt", "message"];
-
-/** @param {Api.Interrupt} question */
-const isToolApproval = ({ info, answer_schema }) =>
-  Boolean(answer_schema?.$defs?.Approval) && typeof info?.tool === "string";
-
-/** @param {Api.Interrupt} question */
-const breakpointOf = ({ info, node, answer_schema }) =>
-  !answer_schema &&
-  ["before", "after"].find((side) => typeof info?.[side] === "string" && `/${node}`.endsWith(`/${info[side]}`));
 
 /** A title, and the rest of what was asked. @param {Api.Interrupt} question @returns {[string, Api.Json]} */
 function wording(question) {
@@ -61,78 +51,6 @@ function particulars(value, label = worded) {
       pairs.map(([name, each]) => h("div", h("dt", clipped(label(name))), h("dd", plain(each)))),
     )
   );
-}
-
-/** `read` gets the `value` of the button that was pressed. @typedef {{view: (busy: boolean) => View, read: (pressed: string) => Api.Json}} Answering */
-
-/** @param {Self} self @param {Api.Interrupt} question @returns {Answering} */
-function toolApproval(self, { info }) {
-  const place = { self, root: {}, depth: 0 };
-  const edited = jsonField({}, { ...place, label: "Arguments", required: true }, info.arguments);
-  const reason = field(
-    { type: "string", description: "The model is told this." },
-    { ...place, label: "Reason", required: false },
-    undefined,
-  );
-  let action = "approve";
-  const choose = (/** @type {string} */ chosen) => () => {
-    action = chosen;
-    self.redraw();
-    queueMicrotask(() =>
-      /** @type {HTMLElement | null} */ (self.element.querySelector("form textarea, form button"))?.focus(),
-    );
-  };
-  const back = button("Go back", choose("approve"));
-  return {
-    read: () => ({
-      action,
-      arguments: action === "edit" ? edited.read() : undefined,
-      reason: action === "reject" ? reason.read() : undefined,
-    }),
-    view: (busy) =>
-      ({
-        approve: h(
-          "div.answers",
-          submitButton([icon("check"), "Approve"], busy),
-          button("Edit", choose("edit"), { shape: "edit" }),
-          button("Reject", choose("reject"), { shape: "close" }),
-        ),
-        edit: [edited.view(), h("div.answers", submitButton("Run with these arguments", busy), back)],
-        reject: [
-          reason.view(),
-          h("div.answers", submitButton("Reject the call", busy, { "data-look": "danger" }), back),
-        ],
-      })[action],
-  };
-}
-
-/** @param {Self} self @param {Api.Interrupt} question @returns {Answering} */
-function answering(self, question) {
-  if (isToolApproval(question)) return toolApproval(self, question);
-  if (breakpointOf(question))
-    return { read: () => null, view: (busy) => h("div.answers", submitButton("Continue", busy)) };
-  const root = question.answer_schema ?? ANY;
-  const schema = resolved(root, root);
-  /** @type {(yes: string, no: string, busy: boolean) => View} */
-  const verdicts = (yes, no, busy) =>
-    h(
-      "div.answers",
-      submitButton([icon("check"), yes], busy, { value: "yes" }),
-      submitButton([icon("close"), no], busy, { value: "no", "data-look": "" }),
-    );
-  if (schema.type === "boolean")
-    return { read: (pressed) => pressed === "yes", view: (busy) => verdicts("Yes", "No", busy) };
-  const verdict = ["approved", "approve"].find((name) => schema.properties?.[name]?.type === "boolean");
-  if (verdict) {
-    const { [verdict]: _, ...properties } = schema.properties;
-    const rest = field({ ...schema, properties }, { self, root, label: "Answer", required: true, depth: 0 }, undefined);
-    return {
-      read: (pressed) => ({ [verdict]: pressed === "yes", ...rest.read() }),
-      view: (busy) => [rest.view(), verdicts("Approve", "Reject", busy)],
-    };
-  }
-  const form = valueForm(self, root, "Answer");
-  return { read: form.read, view: (busy) => [form.view(), h("div.answers", submitButton("Send answer", busy))] };
 }
 
 /** How an interrupt was settled. `sent` says what became of this page's own answer, if it gave one. */
@@ -175,7 +93,7 @@ const Question = component(
     /** @type {{question: Api.Interrupt, open: boolean, linked: boolean, refresh: () => Promise<void>}} */ given,
   ) => {
     const { id, run_id } = given.question;
-    const [sending, form, [title, rest]] = [sender(self), answering(self, given.question), wording(given.question)];
+    const [sending, form, [title, rest]] = [sender(self), answerForm(self, given.question), wording(given.question)];
     /** @type {"taken" | "refused" | undefined} */
     let sent;
     const onsubmit = sending.submit(async (pressed) => {
