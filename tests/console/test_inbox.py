@@ -118,3 +118,16 @@ def test_it_says_when_the_deadline_has_answered(visit, rest):
     tab.shows("Nothing is waiting")
     rest("asking", {"info": "Quick?", "type": "bool", "timeout": 6})
     tab.shows("Nobody answered in time, so the default applied.")
+
+
+def test_a_typed_answer_outlasts_a_look_at_the_run(visit, rest):
+    run = rest("refund", {"order": "A", "amount": 1})
+    tab = visit("inbox", "user")
+    tab.field("store credit").check()
+    tab.field("Note").fill("Half written")
+    tab.link(run.id).click()
+    tab.link("Events").click()
+    tab.link("Show the question").click()
+    expect(tab.field("Note")).to_have_value("Half written")
+    tab.button("Approve").click()
+    tab.shows(re.compile("Your answer is in.*store credit.*Half written"))

@@ -74,3 +74,11 @@ def test_langchains_messages_are_a_conversation_too(visit, rest):
     expect(tab(".said")).to_have_text(["Add", "Reply 1", "More", "Reply 5"])
     tab(".tool button").first.click()
     expect(tab(".tool").first).to_contain_text(re.compile("add.*Finished.*a20.*Result42"))
+
+
+def test_a_message_that_is_not_sent_yet_stays_with_its_thread(visit):
+    tab = visit("threads/parrot/one")
+    tab.field("Next message").fill("Half written")
+    tab.go("threads/parrot/other").shows("other", "h1")
+    expect(tab.field("Next message")).to_be_empty()
+    expect(tab.go("threads/parrot/one").field("Next message")).to_have_value("Half written")

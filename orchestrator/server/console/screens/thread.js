@@ -5,7 +5,7 @@ import { act, component, h, withText } from "../lib/dom.js";
 import { clipped } from "../lib/format.js";
 import { watch } from "../lib/live.js";
 import { amended, to, toGraph } from "../lib/router.js";
-import { may } from "../lib/session.js";
+import { may, session } from "../lib/session.js";
 import { inputFor } from "../model/messages.js";
 import { isOver } from "../model/runs.js";
 import { confirm, sender, submitButton } from "../ui/dialog.js";
@@ -17,15 +17,20 @@ import { Fetched } from "../ui/value.js";
 
 const TURNS = 10;
 
+/** Messages that are not sent yet, so that one can look at a run or the state and come back. @type {Map<string, string>} */
+const drafts = new Map();
+
 const Composer = component(
   (
     self,
     /** @type {{graph: Api.Graph, thread: string, tenant?: string, busy?: Api.Run}} */ { graph, thread, tenant },
   ) => {
     const sending = sender(self);
-    let [text, id] = ["", randomId()];
+    const key = JSON.stringify([session.caller.name, graph.name, thread, tenant]);
+    let [text, id] = [drafts.get(key) ?? "", randomId()];
     const oninput = withText((typed) => {
       [text, id] = [typed, randomId()];
+      drafts.set(key, text);
       self.redraw();
     });
     const onsubmit = sending.submit(async () => {
@@ -38,6 +43,7 @@ const Composer = component(
         stream: true,
       });
       if (text === sent) text = "";
+      if (drafts.get(key) === sent) drafts.delete(key);
       scrollTo(0, document.body.scrollHeight);
     });
     /** @param {KeyboardEvent} event */

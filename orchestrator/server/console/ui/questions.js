@@ -87,13 +87,28 @@ function onkeydown(event) {
   if (event.key === "Enter" && event.target instanceof HTMLInputElement) event.preventDefault();
 }
 
+/**
+ * The forms that were typed into and are still open, so that one can look at the run and come back. A form redraws
+ * through `host`, which is whichever component shows it now.
+ * @type {Map<string, {host: Self, form: import("./answer-form.js").AnswerForm}>}
+ */
+const drafts = new Map();
+
+/** @param {Api.Interrupt} question */
+const keyOf = ({ run_id, id }) => `${run_id}/${id}`;
+
 const Question = component(
   (
     self,
     /** @type {{question: Api.Interrupt, open: boolean, linked: boolean, refresh: () => Promise<void>}} */ given,
   ) => {
     const { id, run_id } = given.question;
-    const [sending, form, [title, rest]] = [sender(self), answerForm(self, given.question), wording(given.question)];
+    const [sending, [title, rest]] = [sender(self), wording(given.question)];
+    // A new run can have the id of a deleted one, and ask something else.
+    const key = JSON.stringify([session.caller.name, keyOf(given.question), given.question.info]);
+    const host = Object.assign(drafts.get(key)?.host ?? {}, self);
+    const form = drafts.get(key)?.form ?? answerForm(host, given.question);
+    const oninput = () => drafts.set(key, { host, form });
     /** @type {"taken" | "refused" | undefined} */
     let sent;
     const onsubmit = sending.submit(async (pressed) => {
@@ -111,6 +126,7 @@ const Question = component(
     });
     let height = 0;
     return ({ question, open, linked }) => {
+      if (!open) drafts.delete(key);
       // In the inbox a settled question keeps its height, or a second tap could land on the next one's button.
       height = open || !linked ? 0 : height || (self.element.querySelector("article")?.offsetHeight ?? 0);
       const { deadline, refusal, graph, node } = question;
@@ -123,7 +139,7 @@ const Question = component(
           `Due ${relative(deadline)}`,
         );
       const answer = may("answer")
-        ? h("form.stack", { onsubmit, onkeydown }, complaint(sending.error), form.view(sending.busy))
+        ? h("form.stack", { onsubmit, onkeydown, oninput }, complaint(sending.error), form.view(sending.busy))
         : h("p.muted", "Your role cannot answer.");
       return h(
         "article.card.question",
@@ -149,7 +165,6 @@ export const Questions = component((self, /** @type {{questions: Watched, linked
   /** @type {Map<string, Api.Interrupt>} */
   const shown = new Map();
   let room = PAGE;
-  const keyOf = (/** @type {Api.Interrupt} */ each) => `${each.run_id}/${each.id}`;
   const more = act(self, () => {
     room += PAGE;
   });
