@@ -56,7 +56,7 @@ export function render(parent, view) {
   let next = parent.firstChild;
   nodes.forEach((node, index) => {
     if (node === next) next = node.nextSibling;
-    else parent.insertBefore(node, next);
+    else move(node, parent, next);
     update(node, wanted[index]);
   });
 }
@@ -81,6 +81,15 @@ function create(each, parent) {
   if (classes.length) element.classList.add(...classes);
   drawn.set(element, { identity: identityOf(each), props: {} });
   return element;
+}
+
+/** A browser takes the focus from what is moved. @param {ChildNode} node @param {Element} parent @param {ChildNode | null} next */
+function move(node, parent, next) {
+  const focused = /** @type {HTMLElement | null} */ (
+    node.contains(document.activeElement) ? document.activeElement : null
+  );
+  parent.insertBefore(node, next);
+  focused?.focus({ preventScroll: true });
 }
 
 /** @param {ChildNode} node */

@@ -123,8 +123,8 @@ const Bulk = component(
         h(
           "footer.row.end",
           phase === "working"
-            ? button("Stop", () => stop.abort())
-            : button(phase === "over" ? "Close" : "Go back", close),
+            ? button("Stop", () => stop.abort(), { key: "leave" })
+            : button(phase === "over" ? "Close" : "Go back", close, { key: "leave" }),
           phase === "asking" &&
             runs.length > 0 &&
             button(`${words.verb} ${total}`, () => begin(runs), { look: verb === "cancel" ? "danger" : "primary" }),

@@ -63,6 +63,7 @@ export const Causes = component((self, /** @type {{query: Record<string, string>
       more ? `Counted the newest ${number(read)} failed runs.` : `Counted all ${counted(read, "failed run")}.`,
       more &&
         button(counting ? "Counting…" : `Count up to ${number(most * 10)}`, countMore, {
+          key: "more",
           look: "link",
           disabled: counting,
         }),
@@ -71,7 +72,11 @@ export const Causes = component((self, /** @type {{query: Record<string, string>
     const rest = groups.length - shown;
     const body = () => [
       h("ul", groups.slice(0, shown).map(row)),
-      rest > 0 && h("div.padded", button(`Show more of ${counted(rest, "other cause")}`, showMore, { look: "link" })),
+      rest > 0 &&
+        h(
+          "div.padded",
+          button(`Show more of ${counted(rest, "other cause")}`, showMore, { key: "more", look: "link" }),
+        ),
     ];
     return card("Causes", loaded(causes, body), scope);
   };

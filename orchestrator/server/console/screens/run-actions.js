@@ -60,11 +60,11 @@ export function runActions(run, questions) {
     may("signal") && live && button("Send signal", () => askForSignal(run), { shape: "signal" }),
     may("pause") &&
       run.status === "running" &&
-      button("Pause", atOnce("pause", "No more tasks will start."), { shape: "pause" }),
+      button("Pause", atOnce("pause", "No more tasks will start."), { key: "pause", shape: "pause" }),
     may("pause") &&
       run.status === "paused" &&
       questions === 0 &&
-      button("Resume", atOnce("resume", "Resumed the run."), { shape: "play", look: "primary" }),
+      button("Resume", atOnce("resume", "Resumed the run."), { key: "pause", shape: "play", look: "primary" }),
     may("cancel") && live && button("Cancel", cancel, { shape: "stopped" }),
     may("retry") &&
       applies("retry", run) &&

@@ -115,6 +115,7 @@ const List = component((self, /** @type {Place} */ { query }) => {
       const able = picked.filter((run) => applies(verb, run));
       const label = `${verb === "retry" ? "Retry" : "Cancel"} ${number(able.length)}`;
       return button(label, () => onChosen(verb, able, clear), {
+        key: verb,
         shape: verb === "retry" ? verb : "stopped",
         disabled: !able.length,
       });

@@ -52,8 +52,8 @@ function actions({ name, tenant, status, declared }) {
     (!declared || status === "undeclared") && iconButton("trash", `Delete ${name}`, remove),
     button("Run now", trigger, { shape: "play" }),
     status === "paused"
-      ? button("Resume", atOnce("resume", `Resumed ${name}.`), { shape: "retry" })
-      : button("Pause", atOnce("pause", `Paused ${name}.`), { shape: "pause" }),
+      ? button("Resume", atOnce("resume", `Resumed ${name}.`), { key: "pause", shape: "retry" })
+      : button("Pause", atOnce("pause", `Paused ${name}.`), { key: "pause", shape: "pause" }),
   );
 }
 

@@ -29,11 +29,11 @@ function toolApproval(self, { info }) {
   );
   let action = "approve";
   const choose = (/** @type {string} */ chosen) => () => {
+    // On the way back the focus returns to the button that was pressed. On Approve, one more Enter would approve.
+    const target = chosen === "approve" ? `button[value=${action}]` : "form textarea";
     action = chosen;
     self.redraw();
-    queueMicrotask(() =>
-      /** @type {HTMLElement | null} */ (self.element.querySelector("form textarea, form button"))?.focus(),
-    );
+    queueMicrotask(() => /** @type {HTMLElement | null} */ (self.element.querySelector(target))?.focus());
   };
   const back = button("Go back", choose("approve"));
   return {
@@ -47,8 +47,8 @@ function toolApproval(self, { info }) {
         approve: h(
           "div.answers",
           submitButton([icon("check"), "Approve"], busy),
-          button("Edit", choose("edit"), { shape: "edit" }),
-          button("Reject", choose("reject"), { shape: "close" }),
+          button("Edit", choose("edit"), { value: "edit", shape: "edit" }),
+          button("Reject", choose("reject"), { value: "reject", shape: "close" }),
         ),
         edit: [edited.view(), h("div.answers", submitButton("Run with these arguments", busy), back)],
         reject: [

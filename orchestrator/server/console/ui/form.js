@@ -44,7 +44,7 @@ export function valueForm(self, schema, label, initial) {
     view: () => [
       h("div.fields", { key: asJson }, current.view()),
       trouble && h("p.wrong", { role: "alert" }, trouble),
-      hasFields && h("div", button(asJson ? "Use the form" : "Edit as JSON", toggle, { look: "link" })),
+      hasFields && h("div", button(asJson ? "Use the form" : "Edit as JSON", toggle, { key: "toggle", look: "link" })),
     ],
   };
 }

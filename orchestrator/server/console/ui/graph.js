@@ -149,7 +149,10 @@ export const GraphView = component((self, /** @type {{graph: Api.Graph, live?: L
             )
           : h("div.node-main", { title: path }, text),
         shape.opens &&
-          iconButton(open ? "minus" : "plus", `${open ? "Close" : "Open"} ${path}`, toggle, { "aria-expanded": open }),
+          iconButton(open ? "minus" : "plus", `${open ? "Close" : "Open"} ${path}`, toggle, {
+            key: "toggle",
+            "aria-expanded": open,
+          }),
       ),
       open && kind === "each" && live && itemCells(path, live),
     );

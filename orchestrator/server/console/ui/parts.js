@@ -7,14 +7,27 @@ import { icon } from "./icons.js";
 
 /** @typedef {import("./icons.js").IconName} IconName */
 
-/** @param {View} label @param {() => unknown} onclick @param {Props & {look?: string, shape?: IconName}} options */
+/**
+ * Its label is its key, so that a button with the focus never turns into another when the page is redrawn. Give a `key`
+ * to one whose label changes.
+ * @param {string} label @param {() => unknown} onclick @param {Props & {look?: string, shape?: IconName}} options
+ */
 export function button(label, onclick, { look = "", shape, ...props } = {}) {
-  return h("button.button", { type: "button", onclick, "data-look": look, ...props }, shape && icon(shape), label);
+  return h(
+    "button.button",
+    { key: label, type: "button", onclick, "data-look": look, ...props },
+    shape && icon(shape),
+    label,
+  );
 }
 
 /** @param {IconName} shape @param {string} label @param {() => unknown} onclick @param {Props} props */
 export const iconButton = (shape, label, onclick, props = {}) =>
-  h("button.icon-button", { type: "button", onclick, "aria-label": label, title: label, ...props }, icon(shape));
+  h(
+    "button.icon-button",
+    { key: shape, type: "button", onclick, "aria-label": label, title: label, ...props },
+    icon(shape),
+  );
 
 /** @param {View} title @param {{about?: View, actions?: View, trail?: [string, string][], beside?: View}} more */
 export const heading = (title, { about, actions, trail, beside } = {}) =>

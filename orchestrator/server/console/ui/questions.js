@@ -180,7 +180,7 @@ export const Questions = component((self, /** @type {{questions: Watched, linked
       [...shown].map(([key, question]) =>
         Question({ key, question, linked, open: open.has(key), refresh: questions.refresh }),
       ),
-      left > 0 && button(`Show more of ${counted(left, "other question")}`, more),
+      left > 0 && button(`Show more of ${counted(left, "other question")}`, more, { key: "more" }),
       !open.size && none,
     ];
   };
