@@ -110,3 +110,17 @@ def test_a_bulk_action_waits_at_the_limit_on_requests_until_it_is_stopped(visit,
     expect(tab("dialog .callout")).to_have_count(0)
     tab.page.goto("about:blank")
     server.kill()
+
+
+def test_the_rows_stay_while_runs_are_selected(visit, client):
+    chosen, other = (client.submit("echo", 1, delay=9999, run_id=name) for name in ("chosen", "other"))
+    tab = visit("runs")
+    tab.field("Select chosen").check()
+    client.submit("echo", 1, delay=9999, run_id="new")
+    other.cancel()
+    expect(tab("tr", "other")).to_contain_text("Cancelled")
+    expect(ids(tab)).to_have_text(["other", "chosen"])
+    tab.button("Cancel 1").click()
+    tab.confirm("Cancel 1 run")
+    expect(ids(tab)).to_have_text(["new", "other", "chosen"])
+    assert chosen.status() == "cancelled"

@@ -102,6 +102,8 @@ const List = component((self, /** @type {Place} */ { query }) => {
   );
   /** @type {Set<string>} */
   const chosen = new Set();
+  /** While runs are selected the rows stay, or new runs would push them from under the pointer and off the page. */
+  let shown = page.data;
   const choose = act(self, (/** @type {string[]} */ ids, /** @type {boolean} */ on) => {
     for (const id of ids) chosen[on ? "add" : "delete"](id);
   });
@@ -126,6 +128,7 @@ const List = component((self, /** @type {Place} */ { query }) => {
         "div.bulk",
         { role: "group", "aria-label": "Selected runs" },
         h("span.strong", `${number(picked.length)} selected`),
+        h("span.muted", "The list is on hold"),
         buttons,
         iconButton("close", "Clear the selection", clear),
       )
@@ -142,7 +145,10 @@ const List = component((self, /** @type {Place} */ { query }) => {
         may("submit") && h("a.button", { href: to("graphs") }, "Choose a graph to run"),
       );
   return () => {
-    const { runs = [], read = 0, next = null } = page.data ?? {};
+    if (!chosen.size) shown = page.data;
+    const { runs: rows = [], read = 0, next = null } = shown ?? {};
+    const fresh = new Map(page.data?.runs.map((run) => [run.id, run]));
+    const runs = rows.map((run) => fresh.get(run.id) ?? run);
     const which = query.after ? "older" : "newest";
     const scope = keep
       ? next
