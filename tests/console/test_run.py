@@ -218,3 +218,17 @@ def test_a_value_that_is_too_large_to_show_is_downloaded(visit, client):
     with tab.page.expect_download() as download:
         tab.button("Download").click()
     assert json.loads(download.value.path().read_text()) == {"value": text}
+
+
+def test_a_stale_resume_button_answers_no_question(visit, client):
+    run = client.submit("asking", {"info": "Well?", "type": "any"}, delay=1).pause()
+    tab = visit(f"runs/{run.id}")
+    expect(tab.button("Resume")).to_be_visible()
+    tab.page.route(
+        re.compile(f"/runs/{run.id}(/interrupts)?$"), lambda _: None
+    )  # The page learns nothing new.
+    tab.page.route("**/events?*", lambda _: None)
+    wait_until(run.resume().interrupts)
+    tab.button("Resume").click()
+    tab.shows("has asked a question since", "#toasts")
+    assert run.interrupts()

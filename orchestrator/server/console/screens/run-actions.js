@@ -1,6 +1,6 @@
 // What can be done to one run. Each action is offered only if the run's status and the caller's role allow it.
 
-import { call, getValue, path, post, TooLarge } from "../lib/api.js";
+import { call, get, getValue, path, post, TooLarge } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { counted } from "../lib/format.js";
 import { pretty, refuseMasks } from "../lib/json.js";
@@ -21,6 +21,12 @@ export function runActions(run, questions) {
   const [route, live] = [path`runs/${run.id}`, !isOver(run)];
   /** @type {(verb: string, done: string) => () => Promise<unknown>} */
   const atOnce = (verb, done) => () => attempt(() => post(`${route}/${verb}`), done).then(changed);
+  /** With a question open, the same request would answer it with nothing. */
+  async function resume() {
+    const { items } = await get(`${route}/interrupts`, { limit: 1 });
+    if (items.length) throw new Error("The run has asked a question since. Answer that instead.");
+    await post(`${route}/resume`);
+  }
   const cancel = () =>
     confirm(
       "Cancel this run?",
@@ -64,7 +70,11 @@ export function runActions(run, questions) {
     may("pause") &&
       run.status === "paused" &&
       questions === 0 &&
-      button("Resume", atOnce("resume", "Resumed the run."), { key: "pause", shape: "play", look: "primary" }),
+      button("Resume", () => attempt(resume, "Resumed the run.").then(changed), {
+        key: "pause",
+        shape: "play",
+        look: "primary",
+      }),
     may("cancel") && live && button("Cancel", cancel, { shape: "stopped" }),
     may("retry") &&
       applies("retry", run) &&
