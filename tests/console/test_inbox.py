@@ -131,3 +131,8 @@ def test_a_typed_answer_outlasts_a_look_at_the_run(visit, rest):
     expect(tab.field("Note")).to_have_value("Half written")
     tab.button("Approve").click()
     tab.shows(re.compile("Your answer is in.*store credit.*Half written"))
+
+
+def test_a_tool_call_shows_an_argument_that_is_empty(visit, rest):
+    rest("renaming", "Go")
+    visit("inbox").shows("new_nameAn empty text", ".question")

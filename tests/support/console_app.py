@@ -10,7 +10,8 @@ from pydantic import BaseModel, Field, SecretStr, field_validator
 from support import probe
 
 from orchestrator import END, START, Chain, Context, Each, Graph, Limit, StateGraph, to_jsonable
-from orchestrator.ai import Agent, ChatModel, Message, ModelUnavailable, Text
+from orchestrator.ai import Agent, ChatModel, Message, ModelUnavailable, Text, ToolApproval, tool
+from orchestrator.ai.testing import ScriptedModel, tool_call
 
 sys.path.append(str(Path(__file__).parents[2] / "examples"))
 from shop import catalogue, order, refund, start_runs, support  # noqa: F401
@@ -174,6 +175,16 @@ class Halting(ChatModel):
 
 
 parrot = Agent("parrot", Halting())
+
+
+@tool
+def rename(new_name: str) -> str:
+    """Rename the shop."""
+    return new_name
+
+
+_renamer = ScriptedModel(lambda *_: [tool_call("rename", new_name="")])
+renaming = Agent("renaming", _renamer, [rename], middleware=[ToolApproval([rename])])
 
 
 @dataclass

@@ -30,25 +30,20 @@ function wording(question) {
   return [title, rest];
 }
 
-/** A small object as labelled lines, and anything else as a tree. @param {Api.Json} value @param {(name: string) => string} label */
-function particulars(value, label = worded) {
-  const plain = (/** @type {Api.Json} */ each) =>
-    typeof each === "string"
-      ? Text({ text: each, short: 1000 })
-      : typeof each === "boolean"
-        ? each
-          ? "Yes"
-          : "No"
-        : isContainer(each)
-          ? tree(each)
-          : JSON.stringify(each);
+/** A small object as labelled lines, and anything else as a tree. @param {Api.Json} value @param {boolean} literal Whether to keep its names as they are, and its empty texts. */
+function particulars(value, literal = false) {
+  const plain = (/** @type {Api.Json} */ each) => {
+    if (typeof each === "string") return each ? Text({ text: each, short: 1000 }) : h("span.muted", "An empty text");
+    if (typeof each === "boolean") return each ? "Yes" : "No";
+    return isContainer(each) ? tree(each) : JSON.stringify(each);
+  };
   if (!isObject(value) || Object.keys(value).length > 20) return value !== null && h("div.particulars", plain(value));
-  const pairs = Object.entries(value).filter(([, each]) => each !== "");
+  const pairs = Object.entries(value).filter(([, each]) => literal || each !== "");
   return (
     pairs.length > 0 &&
     h(
       "dl.particulars",
-      pairs.map(([name, each]) => h("div", h("dt", clipped(label(name))), h("dd", plain(each)))),
+      pairs.map(([name, each]) => h("div", h("dt", clipped(literal ? name : worded(name))), h("dd", plain(each)))),
     )
   );
 }
@@ -150,7 +145,7 @@ const Question = component(
           open && due,
         ),
         h("h2", title),
-        particulars(rest, isToolApproval(question) ? String : worded),
+        particulars(rest, isToolApproval(question)),
         open && refusal && callout("amber", "warning", `The last answer was refused: ${clipped(refusal, 1000)}`),
         open ? answer : Outcome({ question, sent }),
       );
