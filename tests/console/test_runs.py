@@ -124,3 +124,11 @@ def test_the_rows_stay_while_runs_are_selected(visit, client):
     tab.confirm("Cancel 1 run")
     expect(ids(tab)).to_have_text(["new", "other", "chosen"])
     assert chosen.status() == "cancelled"
+
+
+def test_a_label_with_quotes_leads_to_its_runs(visit, rest):
+    for name, size in [("quoted", 'a 12" pot'), ("plain", "a 12 pot")]:
+        rest("echo", 1, run_id=name, labels={"size": size})
+    tab = visit("runs")
+    tab.link('size=a 12" pot').click()
+    expect(ids(tab)).to_have_text(["quoted"])

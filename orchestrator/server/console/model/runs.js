@@ -45,7 +45,7 @@ export function filterOf({ q = "", status, graph, age, cause }) {
   if (Object.hasOwn(AGES, age)) query.since = new Date((now() - AGES[age][1]) * 1000).toISOString();
   /** @type {string[]} */
   const words = [];
-  for (const term of (q.match(/(?:[^\s"]|"[^"]*")+/g) ?? []).map((each) => each.replaceAll('"', ""))) {
+  for (const term of (q.match(/(?:[^\s"]|"[^"]*")+/g) ?? []).map(unquoted)) {
     const [, name, value] = /^(tenant|parent|thread):(.+)$/.exec(term) ?? [];
     if (name && (name !== "thread" || graph)) query[name] = value;
     else if (!name && /^[^=\s]+=/.test(term)) query.label.push(term);
@@ -62,7 +62,10 @@ export function filterOf({ q = "", status, graph, age, cause }) {
 }
 
 /** A term of the search box, quoted if it needs that. @param {string} term */
-export const searchTerm = (term) => (/\s/.test(term) ? `"${term}"` : term);
+export const searchTerm = (term) => (/[\s"]/.test(term) ? `"${term.replaceAll('"', '""')}"` : term);
+
+/** Between quotes, two quotes stand for one. @param {string} term */
+const unquoted = (term) => term.replace(/"((?:[^"]|"")*)"/g, (_, inner) => inner.replaceAll('""', '"'));
 
 /**
  * Go through runs, newest first, until enough have passed the filter or enough have been read.
