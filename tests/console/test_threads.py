@@ -82,3 +82,10 @@ def test_a_message_that_is_not_sent_yet_stays_with_its_thread(visit):
     tab.go("threads/parrot/other").shows("other", "h1")
     expect(tab.field("Next message")).to_be_empty()
     expect(tab.go("threads/parrot/one").field("Next message")).to_have_value("Half written")
+
+
+def test_an_operator_sees_in_which_tenant_a_message_or_a_run_will_go(visit, rest):
+    visit("threads/parrot/one?tenant=acme").shows("A thread of the tenant acme")
+    tab = visit(f"runs/{rest('echo', 1, tenant='acme').id}")
+    tab.button("Run again").click()
+    expect(tab.field("Tenant")).to_have_value("acme")

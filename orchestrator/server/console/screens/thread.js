@@ -167,6 +167,7 @@ export const Thread = component(
             ["Threads", to("threads")],
             [name, to("threads", { graph: name, tenant })],
           ],
+          about: tenant && `A thread of the tenant ${tenant}`,
           actions: h("a.button", { href: toGraph(name) }, icon("graphs"), "Graph"),
         }),
         tabs("Views of the thread", [

@@ -37,7 +37,12 @@ export function startForm(self, graph, { input, thread, tenant, labels = {} } = 
   return {
     view: () => [
       value.view(),
-      h("details", { open: Boolean(thread) }, h("summary", "Options"), h("div.fields", options.view())),
+      h(
+        "details",
+        { open: Boolean(initial.thread || initial.tenant || initial.labels) },
+        h("summary", "Options"),
+        h("div.fields", options.view()),
+      ),
     ],
     async action() {
       const chosen = Object.fromEntries(Object.entries(options.read()).filter(([, each]) => each !== ""));
