@@ -221,13 +221,13 @@ def test_a_value_that_is_too_large_to_show_is_downloaded(visit, client):
 
 
 def test_a_stale_resume_button_answers_no_question(visit, client):
-    run = client.submit("asking", {"info": "Well?", "type": "any"}, delay=1).pause()
+    run = client.submit("asking", {"info": "Well?", "type": "any"}, delay=3)
+    wait_until(lambda: run.summary().waiting)
+    run.pause()
     tab = visit(f"runs/{run.id}")
     expect(tab.button("Resume")).to_be_visible()
-    tab.page.route(
-        re.compile(f"/runs/{run.id}(/interrupts)?$"), lambda _: None
-    )  # The page learns nothing new.
-    tab.page.route("**/events?*", lambda _: None)
+    # The page goes on hearing that no question is open.
+    tab.page.route("**/interrupts", lambda route: route.fulfill(json={"items": [], "next": None}))
     wait_until(run.resume().interrupts)
     tab.button("Resume").click()
     tab.shows("has asked a question since", "#toasts")
