@@ -114,7 +114,7 @@ export const Messages = component((self, /** @type {Shown} */ _) => {
     const first = Math.max(entries.length - count, 0);
     return h(
       "div.messages",
-      first > 0 && button(`Show more of ${counted(first, "earlier message")}`, more, { look: "quiet" }),
+      first > 0 && button(`Show more of ${counted(first, "earlier message")}`, more, { key: "more", look: "quiet" }),
       entries.slice(first).map((entry, n) => h("div.entry", { key: first + n }, entryView(entry))),
     );
   };

@@ -130,13 +130,8 @@ function textField(schema, place, value) {
       if (!text) return mayBeEmpty ? "" : undefined;
       if (!numeric) return text;
       // A browser takes 007 and .5, and JSON does not.
-      return parse(
-        text
-          .replace(/^(-?)0*(?=\d)/, "$1")
-          .replace(/^(-?)\./, (_, sign) => `${sign}0.`)
-          .replace(/\.(?!\d)/, ""),
-        schema.type === "number",
-      );
+      const [, sign, whole, rest] = /^(-?)0*(\d*)(?:\.(?!\d))?(.*)$/.exec(text) ?? [];
+      return parse(`${sign}${whole || 0}${rest}`, schema.type === "number");
     },
   };
 }
