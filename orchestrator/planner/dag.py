@@ -20,18 +20,23 @@ _FEW_PREDECESSORS = 8
 def launch(transition: Transition, scope: Scope) -> None:
     """Start every ready node."""
     graph = transition.graph(scope)
-    launched = []
+    launched: list[tuple[str, NodeRecord, StartNode | None]] = []
     for key in sorted(scope.ready, key=graph.order.__getitem__):
         try:
             node = record_at_start(transition, scope, key)
+            if transition.preview and graph.nodes[key].before:
+                launched.append((key, node, None))  # It cannot start early, so the preview awaits its result.
+                continue
             input = edges.gather(transition, scope, key, scope.ready[key])
-            launched.append((key, node, *edges.arrive(transition, scope, key, input, node.state_before)))
+            input, version = edges.arrive(transition, scope, key, input, node.state_before)
+            launched.append((key, node, StartNode(scope.id, key, input, version, node.depth)))
         except NeedsCommit:  # A preview goes on with the other nodes.
             transition.stopped_short = True
-    for key, node, input, version in launched:
+    for key, node, start in launched:
         scope.running[key] = node
         del scope.ready[key]
-        transition.push(StartNode(scope.id, key, input, version, node.depth))
+        if start:
+            transition.push(start)
 
 
 def receive(transition: Transition, scope: Scope, key: str, result: Result) -> None:

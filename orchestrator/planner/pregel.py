@@ -28,7 +28,6 @@ def launch(transition: Transition, scope: Scope) -> None:
     for key in keys:
         if transition.preview and graph.nodes[key].before:
             del inputs[key]  # This node cannot start early, but its siblings can.
-            transition.stopped_short = True
             continue
         input = state.as_expr(scope, version) if graph.on_state else inputs[key]
         inputs[key], version = edges.arrive(transition, scope, key, input, version)

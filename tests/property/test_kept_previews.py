@@ -63,8 +63,8 @@ def test_random_graphs(seen):
 
 
 def layers(rng):
-    """Layers of nodes that stream, some of which fail once. Some have conditions or `after` functions."""
-    failed, branches = set(), rng.choice([0, 0.4])
+    """Layers of nodes that stream, some of which fail once. Some have conditions or state functions."""
+    failed, branches, befores = set(), rng.choice([0, 0.4]), rng.choice([0, 0.3])
 
     def body(key):
         flaky = rng.random() < 0.05
@@ -106,7 +106,8 @@ def layers(rng):
         expected = {}
         for key in keys:
             after = (lambda output: output) if rng.random() < branches / 4 else None
-            builder.add_node(key, body(key), retry=Retry(delay=0), after=after)
+            before = (lambda input: input) if rng.random() < befores else None
+            builder.add_node(key, body(key), retry=Retry(delay=0), before=before, after=after)
             expected[key] = f"<{sum(sizes[source] for source, target in edges if target == key)}"
             sizes[key] = len(expected[key])
         for edge in sorted(edges):
