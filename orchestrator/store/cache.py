@@ -23,6 +23,8 @@ CACHE_BYTES = 16 * 2**20
 OVERHEAD_BYTES = 2000
 VALUES_PER_OWNER = 8
 """Patched and whole values each have this many places, so a step's many outputs do not push out the state."""
+MAX_VALUES_PER_OWNER = 64
+"""An owner whose parallel paths push out each other's states gets more places, up to this many."""
 
 
 class _Known(NamedTuple):
@@ -67,6 +69,7 @@ class ValueCache:
         self._lock = threading.Lock()
         self._owners: OrderedDict[Hashable, dict[str, _Known]] = OrderedDict()
         self._sizes: dict[Hashable, int] = {}
+        self._places: dict[Hashable, int] = {}
         self._bytes = 0
         self.objects = ObjectPool()
 
@@ -83,7 +86,7 @@ class ValueCache:
             if before is known:
                 return
             alike = [name for name, other in kept.items() if (other.base is None) == (known.base is None)]
-            if len(alike) > VALUES_PER_OWNER:
+            if len(alike) > self._places.get(owner, VALUES_PER_OWNER):
                 del kept[alike[0]]
             if known.weight > CACHE_BYTES:  # One value that is larger than the whole cache is enough.
                 for name, other in list(kept.items()):
@@ -95,12 +98,19 @@ class ValueCache:
             while self._bytes > CACHE_BYTES and len(self._owners) > 1:
                 self._drop(next(iter(self._owners)))
 
+    def widen(self, owner: Hashable) -> None:
+        """Double the owner's places."""
+        with self._lock:
+            if owner in self._owners:
+                self._places[owner] = min(2 * self._places.get(owner, VALUES_PER_OWNER), MAX_VALUES_PER_OWNER)
+
     def forget(self, owner: Hashable) -> None:
         with self._lock:
             self._drop(owner)
 
     def _drop(self, owner: Hashable) -> None:
         self._owners.pop(owner, None)
+        self._places.pop(owner, None)
         self._bytes -= self._sizes.pop(owner, 0)
 
 
@@ -193,6 +203,8 @@ class StoredValues:
             chain.append(self._raw[name])
             name = chain[-1].base
         base = None if name is None else self._known[name]
+        if len(chain) > VALUES_PER_OWNER and self._cache and not (base and base.base):
+            self._cache.widen(self._owner)  # No cached patch was on this long chain. In a row, one would be.
         try:
             parts = [loads(value.text) for value in reversed(chain)]
             size, packed = sum(len(value.text) for value in chain), None
