@@ -6,11 +6,13 @@ states hold both, and the scope's `EditIndex` says where to look. The result is 
 is still made wherever this module cannot be sure of that.
 
 A list or a dict that is only appended to has its items in the order of the long merge. So the join takes it
-from the predecessor that has most of them, and inserts the few that are missing.
+from the predecessor that has most of them, and inserts the few that are missing. Any other dict or
+struct is merged part by part, as if each of its keys were a field.
 """
 
 from __future__ import annotations
 
+import json
 import zlib
 from base64 import b64decode, b64encode
 from collections.abc import Collection, Iterable, Sequence
@@ -22,11 +24,13 @@ from typing import Any
 from ..errors import MergeConflict
 from ..graph.lookups import layer_types
 from ..protocol.ids import ValueId
-from ..protocol.scopes import EditIndex, NodeRecord, Scope
+from ..protocol.scopes import EditIndex, FieldParts, NodeRecord, Scope
 from ..values.appends import appended, concatenates, entries, inserting
 from ..values.codec import Tree
 from ..values.merge import Change, merge_changes
+from ..values.parts import Path, changed_parts, up_to_rule, value_at
 from ..values.patches import Patch, apply, diff
+from ..values.structs import ABSENT
 from ..values.trees import same
 from . import state
 from .ancestry import Ancestry
@@ -34,6 +38,9 @@ from .transition import Transition
 
 MAX_HEADS = 32
 """The most edits that are looked at for one field."""
+
+MAX_PARTS = 32
+"""The most parts of one field that the index tells apart. Every transition reads and writes the index."""
 
 
 class _NeedsLongMerge(Exception):
@@ -70,7 +77,7 @@ def add(transition: Transition, scope: Scope, key: str, node: NodeRecord) -> Non
         if scope.edits.basis != _basis(scope, ancestry):
             scope.edits = None
         elif scope.edits.usable:
-            scope.edits = _with_nodes(transition, scope.edits, ancestry, [(key, node)])
+            scope.edits = _with_nodes(transition, scope, scope.edits, ancestry, [(key, node)])
 
 
 def _basis(scope: Scope, ancestry: Ancestry) -> str:
@@ -81,16 +88,20 @@ def _indexed(transition: Transition, scope: Scope, ancestry: Ancestry) -> EditIn
     kept = [(key, node) for key, node in scope.done.items() if node.state_before]
     kept.sort(key=lambda entry: entry[1].depth)
     transition.reads.load([node.state_after for _, node in kept if node.state_after])
-    return _with_nodes(transition, EditIndex(_basis(scope, ancestry), True), ancestry, kept)
+    return _with_nodes(transition, scope, EditIndex(_basis(scope, ancestry), True), ancestry, kept)
 
 
 def _with_nodes(
-    transition: Transition, index: EditIndex, ancestry: Ancestry, nodes: list[tuple[str, NodeRecord]]
+    transition: Transition,
+    scope: Scope,
+    index: EditIndex,
+    ancestry: Ancestry,
+    nodes: list[tuple[str, NodeRecord]],
 ) -> EditIndex:
     """The index with more nodes, each of which comes after those that it follows."""
     kept, edited = _unpacked(index.kept), _unpacked(index.edited)
     touched: dict[tuple[str, str], int] = {}
-    appends = deepcopy(index.appends)
+    appends, parts = deepcopy(index.appends), {layer: dict(each) for layer, each in index.parts.items()}
     for key, node in nodes:
         # After a deploy, or behind a skipped node, a node's ancestors may not be those in the plan.
         if (
@@ -101,10 +112,18 @@ def _with_nodes(
             return EditIndex(index.basis)
         kept |= ancestry.bit[key]
         edited |= ancestry.bit[key] if node.state_after else 0
-        for verb, path, *_ in (patch := _patch(transition, node)):
+        by_field: dict[tuple[str, str], Patch] = {}
+        for operation in (patch := _patch(transition, node)):
+            verb, path, *_ = operation
             if len(path) < (3 if verb == "del" else 2):  # It changes which fields there are, or their order.
                 return EditIndex(index.basis)
-            touched[path[0], path[1]] = touched.get((path[0], path[1]), 0) | ancestry.bit[key]
+            by_field.setdefault((path[0], path[1]), []).append(operation)
+        for (layer, name), edit in by_field.items():
+            is_first = (layer, name) not in touched and name not in index.fields.get(layer, ())
+            known = FieldParts() if is_first else parts.get(layer, {}).pop(name, None)
+            if known and (known := _with_edit(transition, scope, known, node, ancestry.bit[key], edit)):
+                parts.setdefault(layer, {})[name] = known
+            touched[layer, name] = touched.get((layer, name), 0) | ancestry.bit[key]
         assert node.state_before
         for (layer, name), count in appended(transition.reads.tree(node.state_before), patch).items():
             sets = appends.setdefault(layer, {}).setdefault(name, [])
@@ -116,7 +135,25 @@ def _with_nodes(
     for (layer, name), added in touched.items():
         packed = fields.setdefault(layer, {})
         packed[name] = _packed(_unpacked(packed.get(name, "")) | added)
-    return EditIndex(index.basis, True, _packed(kept), _packed(edited), fields, appends)
+    return EditIndex(index.basis, True, _packed(kept), _packed(edited), fields, appends, parts)
+
+
+def _with_edit(
+    transition: Transition, scope: Scope, known: FieldParts, node: NodeRecord, bit: int, edit: Patch
+) -> FieldParts | None:
+    """A field's parts after one more node's edit of it. None if it must be merged whole from now on."""
+    assert scope.base and node.state_before
+    if (changed := changed_parts(transition.reads.tree(scope.base), edit)) is None:
+        return None
+    writers, adders, before = dict(known.writers), known.adders, transition.reads.tree(node.state_before)
+    for part in sorted(changed):
+        keys = json.dumps(part[2:])
+        writers[keys] = _packed(_unpacked(writers.get(keys, "")) | bit)
+        if len(writers) > MAX_PARTS:
+            return None
+        if value_at(before, part) is ABSENT:
+            adders = _packed(_unpacked(adders) | bit)
+    return FieldParts(writers, adders)
 
 
 def _patch(transition: Transition, node: NodeRecord) -> Patch:
@@ -165,9 +202,15 @@ def _merged(
                 field.learn(follows)
                 counts = [_unpacked(each) for each in index.appends.get(layer, {}).get(name, ())]
                 missing = field.insertions(follows, counts)
-                value = field.after(ancestors & writers) if missing is None else field.value(similar)
-                values.append(["set", [layer, name], value])
-                insertions += missing or []
+                if missing is not None:
+                    values.append(["set", [layer, name], field.value(similar)])
+                    insertions += missing
+                elif (parts := index.parts.get(layer, {}).get(name)) and (
+                    by_part := field.by_part(follows, parts)
+                ):
+                    values += by_part
+                else:
+                    values.append(["set", [layer, name], field.after(ancestors & writers)])
     tree = apply(base, values)
     if not insertions:
         return state.version_of(transition, scope, tree, similar)
@@ -175,7 +218,10 @@ def _merged(
 
 
 class _Field:
-    """One field's value after a set of its edits. It takes the same steps as `values.changes`, backwards."""
+    """The value of a field, or of a part of one, after a set of its edits.
+
+    It takes the same steps as `values.changes`, backwards.
+    """
 
     def __init__(
         self, transition: Transition, scope: Scope, path: list[str], writers: int, edited: int
@@ -207,7 +253,9 @@ class _Field:
         self.learn(heads)
         nodes = [self._scope.done[key] for key in heads]
         if len(nodes) == 1:
-            patch = [op for op in _patch(self._transition, nodes[0]) if op[1][:2] == self._path]
+            patch = [
+                op for op in _patch(self._transition, nodes[0]) if op[1][: len(self._path)] == self._path
+            ]
             return self._combined(self.value(nodes[0].state_before), [patch])
         common, seen, shared = self._writers, 0, 0
         for key in heads:
@@ -220,6 +268,28 @@ class _Field:
             common, values = rest & ancestry.ancestors[heads[-1]], [self.after(rest), values[-1]]
         # These conflict unless the field has a rule, and are then left to the long merge.
         return self._combined(self.after(common), [[["set", self._path, value]] for value in values])
+
+    def by_part(self, follows: Sequence[str], parts: FieldParts) -> Patch | None:
+        """The patch that sets the field to its value after these nodes.
+
+        None unless one of the nodes has seen every key added, and so has the keys in their merged order.
+        """
+        ancestry, transition, done = self._ancestry, self._transition, self._scope.done
+        ancestors, base = ancestry.through(follows), transition.reads.tree(self._base)
+        adders = ancestors & _unpacked(parts.adders)
+        if (holder := next((key for key in follows if not adders & ~ancestry.through([key])), None)) is None:
+            return None
+        by_path: dict[Path, int] = {}
+        for keys, packed in parts.writers.items():
+            path = up_to_rule(base, (*self._path, *json.loads(keys)), self._types, transition.plan.codec)
+            by_path[path] = by_path.get(path, 0) | _unpacked(packed)
+        patch = [["set", self._path, self.value(_left_by(done[holder]))]]
+        for path, writers in by_path.items():
+            if ancestors & writers:
+                part = _Field(transition, self._scope, list(path), writers, self._edited)
+                part.learn(follows)
+                patch.append(["set", list(path), part.after(ancestors & writers)])
+        return patch
 
     def insertions(self, follows: Sequence[str], counts: list[int]) -> Patch | None:
         """The patch that gives the first node's list or dict the items of the other nodes' too.
@@ -256,13 +326,12 @@ class _Field:
 
     def value(self, version: ValueId | None) -> Tree:
         assert version
-        layer, name = self._path
-        return self._transition.reads.tree(version)[layer][name]
+        return value_at(self._transition.reads.tree(version), self._path)
 
     def _combined(self, start: Tree, patches: list[Patch]) -> Tree:
         """The field's value once these parallel patches are merged into `start`."""
-        transition, (layer, name) = self._transition, self._path
-        tree = apply(transition.reads.tree(self._base), [["set", self._path, start]])
-        changes = [Change(name, patch) for patch in patches]
+        transition, tree = self._transition, self._transition.reads.tree(self._base)
+        tree = tree if start is ABSENT else apply(tree, [["set", self._path, start]])
+        changes = [Change(self._path[1], patch) for patch in patches]
         merge = partial(merge_changes, tree, changes, self._types, transition.plan.codec)
-        return apply(tree, transition.call("A merge rule", self._scope.path, merge))[layer][name]
+        return value_at(apply(tree, transition.call("A merge rule", self._scope.path, merge)), self._path)

@@ -45,6 +45,16 @@ class NodeRecord(Result):
 
 
 @dataclass
+class FieldParts:
+    """Which nodes changed which parts of a field that holds a dict or a struct."""
+
+    writers: dict[str, str] = field(default_factory=dict)
+    """By the keys that lead from the field to a part, as a JSON list, the nodes that changed that part."""
+    adders: str = ""
+    """The nodes that added a key."""
+
+
+@dataclass
 class EditIndex:
     """Which finished nodes of a DAG changed which fields. Each set of nodes is a bit mask, packed as text."""
 
@@ -59,6 +69,8 @@ class EditIndex:
     appends: dict[str, dict[str, list[str]]] = field(default_factory=dict)
     """By layer and field, the nodes that only appended to a list or a dict. Set N has those whose number of
     new items has bit N, so the items of any nodes can be counted without reading their edits."""
+    parts: dict[str, dict[str, FieldParts]] = field(default_factory=dict)
+    """By layer and field, for the fields that have only been changed in a few parts."""
 
 
 @dataclass

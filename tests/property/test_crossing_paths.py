@@ -33,7 +33,20 @@ class Inner:
 
 
 @dataclass
+class Outer:
+    inner: Inner = field(default_factory=Inner)
+    mixed: Annotated[int, Merge(fingerprint)] = 0
+    by_row: dict[str, int] = field(default_factory=lambda: {"r1": 0})
+    shared: dict[str, Annotated[int, Merge(fingerprint)]] = field(default_factory=dict)
+    whole: Annotated[Inner, Merge(lambda base, values: Inner(fingerprint(base, values)))] = field(
+        default_factory=Inner
+    )
+
+
+@dataclass
 class State:
+    outer: Outer = field(default_factory=Outer)
+    latest: dict[str, int] = field(default_factory=dict)
     often: Annotated[int, Merge(fingerprint)] = 0
     seldom: Annotated[int, Merge(fingerprint)] = 0
     cost: Annotated[float, Merge.sum] = 0.0
@@ -47,7 +60,7 @@ class State:
     )
 
 
-def random_graph(rng, pauses=False):
+def random_graph(rng, pauses=False, nested=False):
     """Rows that read each other at random, declared in any order. A branch may skip a node."""
     rows, length = rng.randint(2, 4), rng.randint(3, 7)
     keys = [f"r{row}_{place}" for row in range(rows) for place in range(length)]
@@ -65,6 +78,9 @@ def random_graph(rng, pauses=False):
         odds |= dict.fromkeys(["owned", "inner", "notes"], 0.5) if key.startswith("r0") else {}
         odds |= {"notes": max(odds["notes"], appends), "ruled": 0.2, "trimmed": 0.02}
         odds |= {"results": rng.choice([0.5, 1]), "clash": strays, "moved": strays, "doubled": strays}
+        if nested:
+            odds = dict.fromkeys(["outer.inner", "outer.mixed", "outer.whole", "by_row", "latest"], 0.5)
+            odds |= {"shared": 0.2, "removed": 0.02, "other row": strays}
         changed = {name for name, chance in odds.items() if rng.random() < chance}
         notes = [f"{key}.{number}" for number in range(rng.choice([1, 1, 2, 5]))]
 
@@ -80,6 +96,15 @@ def random_graph(rng, pauses=False):
             state.results |= {"given": state.results.pop("given")} if "moved" in changed else {}
             state.doubled |= {key: mark} if "doubled" in changed else {}
             state.ruled += notes if "ruled" in changed else []
+            outer, row = state.outer, "r0" if "other row" in changed else key[:2]
+            outer.inner.mixed += mark if "outer.inner" in changed else 0
+            outer.mixed += mark if "outer.mixed" in changed else 0
+            outer.whole.mixed += mark if "outer.whole" in changed else 0
+            outer.by_row |= {row: mark} if "by_row" in changed else {}
+            outer.shared |= {str(mark % 2): mark} if "shared" in changed else {}
+            if "removed" in changed:
+                state.latest.pop(row, None)
+            state.latest |= {row: mark} if "latest" in changed else {}
             return {key: mark}
 
         return run
@@ -131,14 +156,20 @@ def seen(monkeypatch):
                 seen["differs"] += 1
         return version
 
+    def counted(field, follows, parts, by_part=crossings._Field.by_part):
+        patch = by_part(field, follows, parts)
+        seen["by part"] += bool(patch)
+        return patch
+
     monkeypatch.setattr(crossings, "state_after", checked)
+    monkeypatch.setattr(crossings._Field, "by_part", counted)
     monkeypatch.setattr(lineage, "SHORT_MERGE", 1)
     return seen
 
 
-def test_every_join_gets_what_the_long_merge_gives(seen):
-    for seed in range(SEEDS):
-        graph = random_graph(random.Random(seed))
+def compare_with_the_long_merge(seen, seeds, **options):
+    for seed in range(seeds):
+        graph = random_graph(random.Random(seed), **options)
         try:
             found = outcome(graph, seed)
             with pytest.MonkeyPatch.context() as patch:
@@ -148,6 +179,15 @@ def test_every_join_gets_what_the_long_merge_gives(seen):
             error.add_note(f"seed={seed}")
             raise
         seen["conflict"] += isinstance(found, str)
+
+
+def test_joins_of_nested_edits_get_what_the_long_merge_gives(seen):
+    compare_with_the_long_merge(seen, SEEDS // 2, nested=True)
+    assert min(seen["by part"], seen["by field"]) > SEEDS and seen["left to the long merge"], seen
+
+
+def test_every_join_gets_what_the_long_merge_gives(seen):
+    compare_with_the_long_merge(seen, SEEDS)
     assert seen["inserted"] > SEEDS and seen["reordered"] > SEEDS, seen
     assert seen["by field"] > 3 * SEEDS and seen["left to the long merge"] and seen["conflict"], seen
 
