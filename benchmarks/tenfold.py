@@ -14,11 +14,13 @@ WORKS = {
     "DAG nodes on paths that keep crossing, with state": "dag_ladder_sum",
     "DAG nodes on paths that keep crossing, and append to one list": "dag_ladder_list",
     "DAG nodes on paths that keep crossing, and add to one dict": "dag_ladder_dict",
+    "DAG nodes on paths that keep crossing, and change one nested model": "dag_ladder_nested",
     "Items, with state": "each_sum",
     "Items that stream to a consumer": "each_pipeline",
     "Items that stream to a consumer, all at once": "each_pipeline_at_once",
     "DAG nodes that stream to a consumer, all at once": "dag_streams_edge",
     "DAG nodes that stream to a consumer with a condition, all at once": "dag_streams_branch",
+    "DAG nodes that stream to a consumer with a `before` function, all at once": "dag_streams_before",
     "Questions, answered one by one": "questions_one_by_one",
     "Nodes with options of their own": "node_options",
 }

@@ -15,6 +15,7 @@ import pytest
 SCENARIOS = [
     *("dag_row_sum", "dag_wide_sum", "dag_ladder_sum", "dag_diamonds_list"),
     *("dag_two_rows_list", "dag_ladder_list", "dag_ladder_dict", "dag_grid_sum"),
+    *("dag_grid_list", "dag_ladder_nested", "dag_grid_nested", "dag_ladder_keys", "dag_streams_before"),
     *("loop_stream", "pregel_wide_stream", "pregel_streams_relay", "dag_streams_branch", "dag_streams_after"),
     *("each_sum", "each_max_concurrency", "each_pipeline", "each_beyond_the_cache"),
     *("questions_at_once", "questions_one_by_one", "node_options", "turns"),

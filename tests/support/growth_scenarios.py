@@ -58,6 +58,21 @@ class Results:
     by_node: dict[str, int] = field(default_factory=dict)
 
 
+@dataclass
+class Stats:
+    count: Annotated[int, Merge.sum] = 0
+
+
+@dataclass
+class Nested:
+    stats: Stats = field(default_factory=Stats)
+
+
+@dataclass
+class Latest:
+    by_row: dict[str, str] = field(default_factory=dict)
+
+
 def change_state(ctx):
     if isinstance(ctx.state, Total):
         ctx.state.count += 1
@@ -65,6 +80,10 @@ def change_state(ctx):
         ctx.state.lines.append(ctx.node)
     elif isinstance(ctx.state, Results):
         ctx.state.by_node[ctx.node] = 1
+    elif isinstance(ctx.state, Nested):
+        ctx.state.stats.count += 1
+    elif isinstance(ctx.state, Latest):
+        ctx.state.by_row[ctx.node.rstrip("0123456789")] = ctx.node
 
 
 def named(key, state, generator=False):
@@ -132,13 +151,13 @@ def shaped(shape, trigger, state, stream, size):
     return one_run(builder, {}, expected, compile={"trigger": trigger}, stream=stream)
 
 
+STATES = {"": None, "_sum": Total, "_list": Notes, "_dict": Results, "_nested": Nested, "_keys": Latest}
+
 for kind, trigger, shapes in [
     ("dag", "all", (row, wide, diamonds, two_rows, read_first, ladder, grid, comb)),
     ("pregel", "any", (row, wide)),
 ]:
-    for shape, (suffix, state), stream in itertools.product(
-        shapes, {"": None, "_sum": Total, "_list": Notes, "_dict": Results}.items(), (False, True)
-    ):
+    for shape, (suffix, state), stream in itertools.product(shapes, STATES.items(), (False, True)):
         name = f"{kind}_{shape.__name__}{suffix}{'_stream' * stream}"
         SCENARIOS[name] = partial(shaped, shape, trigger, state, stream)
 
@@ -331,6 +350,37 @@ for (kind, trigger), link in itertools.product(
     ["edge", "relay", "subgraph", "branch", "peek", "router", "after"],
 ):
     SCENARIOS[f"{kind}_streams_{link}"] = partial(pairs_side_by_side, trigger, link)
+
+
+def late_consumers(trigger, obstacle, size):
+    """Streams that are all open at once. A `before` function or a breakpoint holds back each consumer."""
+    all_open = threading.Barrier(size)
+
+    def produce(_: int) -> Iterator[str]:
+        yield "first"
+        all_open.wait()
+        yield "last"
+
+    builder, keys = Graph(int, dict), [f"c{item}" for item in range(size)]
+    before = (lambda value: value) if obstacle == "before" else None
+    for item, key in enumerate(keys):
+        builder.add_node(f"p{item}", produce).add_node(key, count_chunks, output_key=key, before=before)
+        builder.add_edge(START, f"p{item}").add_edge(f"p{item}", key).add_edge(key, END)
+    graph = builder.compile("grown", trigger=trigger, interrupt_before=[] if before else keys)
+
+    def job(client):
+        run = client.submit(graph, 0, stream=True)
+        while not paused(run).status().finished:
+            run.resume(answers={question.id: None for question in run.interrupts()})
+        assert run.result() == dict.fromkeys(keys, 1 if before else 2)
+
+    return Case(graph, job, 2 * size + 2)
+
+
+for (kind, trigger), obstacle in itertools.product(
+    [("dag", "all"), ("pregel", "any")], ["before", "breakpoint"]
+):
+    SCENARIOS[f"{kind}_streams_{obstacle}"] = partial(late_consumers, trigger, obstacle)
 
 
 @scenario
