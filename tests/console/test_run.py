@@ -232,3 +232,10 @@ def test_a_stale_resume_button_answers_no_question(visit, client):
     tab.button("Resume").click()
     tab.shows("has asked a question since", "#toasts")
     assert run.interrupts()
+
+
+def test_an_item_is_not_shown_as_finished_while_one_of_its_nodes_asks(visit, rest):
+    tab = visit(f"runs/{rest('surveying', [{'info': 'Well?', 'type': 'bool'}] * 4).id}")
+    tab.button("Open each").click()
+    expect(tab.node("each/beside")).to_contain_text("Finished · 4 times")
+    expect(tab(".cell[aria-label$=Asked]")).to_have_count(4)

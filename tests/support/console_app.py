@@ -111,6 +111,9 @@ def ask(asked: dict, ctx: Context) -> Any:
 
 
 asking = Chain(dict, Any).append(ask, key="ask").compile("asking")
+_item = Graph(dict, Any).add_node("ask", ask).add_node("beside", same).add_edge("ask", END)
+_item.add_edge(START, "ask").add_edge(START, "beside")
+surveying = Chain(list[dict], list).append(Each(_item.compile()), key="each").compile("surveying")
 parcels = Chain(Parcel, Parcel).append(same, key="same").compile("parcels")
 
 

@@ -48,7 +48,14 @@ function itemCells(path, { trace, link, attempt: chosen }) {
     const [scope, index] = [parts.slice(0, at + 1).join("/"), Number(parts[at + 1])];
     if (entered > 1 && scope !== pass) latest.clear();
     pass = scope;
-    if (index < ITEMS.most) latest.set(index, attempt);
+    // In an item that is a subgraph, a node that has finished must not hide one beside it that has not.
+    const earlier = latest.get(index);
+    const hides =
+      earlier?.latest &&
+      earlier.status !== "finished" &&
+      attempt.status === "finished" &&
+      earlier.step === attempt.step;
+    if (index < ITEMS.most && !hides) latest.set(index, attempt);
   }
   const count = Math.min(entered > 1 ? Math.max(0, ...latest.keys()) + 1 : items, ITEMS.most);
   const more = entered === 1 && items > ITEMS.most;
