@@ -40,6 +40,7 @@ export const Chart = component((self, /** @type {{title: string, times: number[]
         { "data-tone": tone },
         n === 0 && h("path.area", { d: `${d}V100H${places[0]}z` }),
         h("path.line", { d, "stroke-dasharray": DASHES[n] }),
+        h("path.line.dot", { d: `M${places[index]} ${100 - (100 * values[index]) / top}h0` }),
       );
     });
     const sample = (/** @type {number} */ n) =>

@@ -214,6 +214,7 @@ export const GraphView = component((self, /** @type {{graph: Api.Graph, live?: L
     });
     return h(
       "div.graph",
+      { style: { "--needed": `${height + 4 * MARGIN}px` } },
       h(
         "div.canvas",
         { tabindex: 0, role: "group", "aria-label": `The graph ${graph.name}`, onpointermove: pan },
