@@ -136,3 +136,8 @@ def test_a_typed_answer_outlasts_a_look_at_the_run(visit, rest):
 def test_a_tool_call_shows_an_argument_that_is_empty(visit, rest):
     rest("renaming", "Go")
     visit("inbox").shows("new_nameAn empty text", ".question")
+
+
+def test_a_count_of_questions_says_when_there_are_more_than_were_read(visit, rest):
+    run = rest("surveying", [{"info": "Well?", "type": "bool"}] * 101)
+    visit(f"runs/{run.id}").shows("Show more of over 80 other questions")

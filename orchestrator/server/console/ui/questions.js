@@ -175,7 +175,10 @@ export const Questions = component((self, /** @type {{questions: Watched, linked
       [...shown].map(([key, question]) =>
         Question({ key, question, linked, open: open.has(key), refresh: questions.refresh }),
       ),
-      left > 0 && button(`Show more of ${counted(left, "other question")}`, more, { key: "more" }),
+      left > 0 &&
+        button(`Show more of ${questions.data?.next ? "over " : ""}${counted(left, "other question")}`, more, {
+          key: "more",
+        }),
       !open.size && none,
     ];
   };
