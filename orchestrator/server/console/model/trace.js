@@ -1,6 +1,8 @@
 // Turns a run's events into its attempts, and into the status of each node. An event costs the same however many
 // came before it.
 
+import { isOver } from "./runs.js";
+
 /**
  * @typedef {object} Attempt
  * @property {number} id
@@ -164,7 +166,7 @@ export class Trace {
   /** @param {string} path @param {Api.Run} run @returns {string} One of those in ui/status.js. */
   status(path, run) {
     const { tasks, entered, left, attempts } = this.activity(path);
-    const live = ["pending", "running", "paused"].includes(run.status);
+    const live = !isOver(run);
     const inside = (/** @type {string | null | undefined} */ node) => `${node}/`.startsWith(`${path}/`);
     if (run.status === "failed" && run.error?.node && inside(run.error.node)) return "failed";
     if (live && tasks.running) return "running";

@@ -1,7 +1,7 @@
 // The graphs, and one graph with its picture, its newest runs and the form that starts one.
 
 import { get, getAll, path } from "../lib/api.js";
-import { act, component, h, withText } from "../lib/dom.js";
+import { act, component, h } from "../lib/dom.js";
 import { counted } from "../lib/format.js";
 import { watch } from "../lib/live.js";
 import { go, to, toGraph, toThread } from "../lib/router.js";
@@ -9,7 +9,7 @@ import { may } from "../lib/session.js";
 import { sender, submitButton } from "../ui/dialog.js";
 import { GraphView, thumbnail } from "../ui/graph.js";
 import { icon } from "../ui/icons.js";
-import { button, callout, card, complaint, empty, heading, loaded, pager } from "../ui/parts.js";
+import { button, callout, card, complaint, empty, filterBox, heading, loaded, pager } from "../ui/parts.js";
 import { runTable } from "../ui/run-table.js";
 import { randomId, startForm } from "../ui/start-run.js";
 import { badge } from "../ui/status.js";
@@ -47,20 +47,11 @@ export const Graphs = component((self) => {
     first = index;
   });
   const search = act(self, (/** @type {string} */ text) => {
-    [sought, first] = [text.trim().toLowerCase(), 0];
+    [sought, first] = [text, 0];
   });
   return () => [
     heading("Graphs", {
-      actions: h(
-        "label.search",
-        icon("search"),
-        h("input", {
-          type: "search",
-          "aria-label": "Filter graphs",
-          placeholder: "Filter by name",
-          oninput: withText(search),
-        }),
-      ),
+      actions: filterBox("Filter graphs", "Filter by name", search),
     }),
     loaded(graphs, (all) => {
       const found = all.filter((graph) => graph.name.toLowerCase().includes(sought));

@@ -6,7 +6,7 @@ import { number } from "../lib/format.js";
 import { watch } from "../lib/live.js";
 import { amended, go } from "../lib/router.js";
 import { GraphChoice } from "../ui/graph-choice.js";
-import { empty, heading, loaded } from "../ui/parts.js";
+import { empty, heading, loaded, pageLinks } from "../ui/parts.js";
 import { Questions } from "../ui/questions.js";
 
 const READ = 500;
@@ -36,11 +36,7 @@ export const Inbox = component(
           }),
         }),
         loaded(questions, () => Questions({ questions, linked: true, none })),
-        h(
-          "div.row.end",
-          after && h("a.button", { href: amended({ after: null }) }, "The first questions"),
-          next && h("a.button", { href: amended({ after: next }) }, "The next questions"),
-        ),
+        pageLinks(after, next),
       );
     };
   },

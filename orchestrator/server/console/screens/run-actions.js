@@ -12,15 +12,16 @@ import { ANY } from "../model/schema.js";
 import { ask, confirm } from "../ui/dialog.js";
 import { field, jsonField, valueForm } from "../ui/form.js";
 import { icon } from "../ui/icons.js";
-import { attempt, button, iconButton, loaded } from "../ui/parts.js";
+import { button, iconButton, loaded } from "../ui/parts.js";
 import { askToStart, notLoaded, randomId } from "../ui/start-run.js";
+import { withToast } from "../ui/toast.js";
 import { applies } from "./bulk.js";
 
 /** @param {Api.Run} run @param {number | undefined} questions How many are open, once that is known. */
 export function runActions(run, questions) {
   const [route, live] = [path`runs/${run.id}`, !isOver(run)];
   /** @type {(verb: string, done: string) => () => Promise<unknown>} */
-  const atOnce = (verb, done) => () => attempt(() => post(`${route}/${verb}`), done).then(changed);
+  const atOnce = (verb, done) => () => withToast(() => post(`${route}/${verb}`), done).then(changed);
   /** With a question open, the same request would answer it with nothing. */
   async function resume() {
     const { items } = await get(`${route}/interrupts`, { limit: 1 });
@@ -70,7 +71,7 @@ export function runActions(run, questions) {
     may("pause") &&
       run.status === "paused" &&
       questions === 0 &&
-      button("Resume", () => attempt(resume, "Resumed the run.").then(changed), {
+      button("Resume", () => withToast(resume, "Resumed the run.").then(changed), {
         key: "pause",
         shape: "play",
         look: "primary",

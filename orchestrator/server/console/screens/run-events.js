@@ -1,10 +1,9 @@
 // A run's events, a page at a time. They are its audit trail: who asked for what, and who answered.
 
-import { act, component, h, withText } from "../lib/dom.js";
+import { act, component, h } from "../lib/dom.js";
 import { clipped, clock } from "../lib/format.js";
 import { isObject } from "../lib/json.js";
-import { icon } from "../ui/icons.js";
-import { empty, pager, table } from "../ui/parts.js";
+import { empty, filterBox, pager, table } from "../ui/parts.js";
 
 const PAGE = 100;
 
@@ -23,7 +22,7 @@ export const Events = component((self, /** @type {{events: Api.Event[]}} */ _) =
     first = index;
   });
   const search = act(self, (/** @type {string} */ text) => {
-    [sought, first] = [text.trim().toLowerCase(), 0];
+    [sought, first] = [text, 0];
   });
   const row = (/** @type {Api.Event} */ event) =>
     h(
@@ -40,19 +39,7 @@ export const Events = component((self, /** @type {{events: Api.Event[]}} */ _) =
       : events;
     return h(
       "div.stack",
-      h(
-        "div.toolbar",
-        h(
-          "label.search",
-          icon("search"),
-          h("input", {
-            type: "search",
-            "aria-label": "Filter events",
-            placeholder: "Filter by kind or node",
-            oninput: withText(search),
-          }),
-        ),
-      ),
+      h("div.toolbar", filterBox("Filter events", "Filter by kind or node", search)),
       h(
         "div.card",
         found.length

@@ -4,11 +4,12 @@ import { call, get, path, post } from "../lib/api.js";
 import { component, h } from "../lib/dom.js";
 import { counted, duration, moment, relative } from "../lib/format.js";
 import { changed, watch } from "../lib/live.js";
-import { amended, toGraph, toRun } from "../lib/router.js";
+import { toGraph, toRun } from "../lib/router.js";
 import { may } from "../lib/session.js";
 import { confirm } from "../ui/dialog.js";
-import { attempt, button, empty, heading, iconButton, loaded, table, unseen, when } from "../ui/parts.js";
+import { button, empty, heading, iconButton, loaded, pageLinks, table, unseen, when } from "../ui/parts.js";
 import { badge, mark, statusOf } from "../ui/status.js";
+import { withToast } from "../ui/toast.js";
 
 const PAGE = 25;
 
@@ -33,7 +34,7 @@ function actions({ name, tenant, status, declared }) {
   const route = path`schedules/${name}`;
   /** @type {(verb: string, done: string) => () => Promise<unknown>} */
   const atOnce = (verb, done) => () =>
-    attempt(() => post(`${route}/${verb}`, undefined, { tenant }), done).then(changed);
+    withToast(() => post(`${route}/${verb}`, undefined, { tenant }), done).then(changed);
   const trigger = () =>
     confirm(`Run ${name} now?`, "This starts one extra run. The schedule's ticks stay as they are.", {
       verb: "Start run",
@@ -110,10 +111,6 @@ export const Schedules = component((self, /** @type {{after?: string}} */ { afte
           : none,
       ),
     ),
-    h(
-      "div.row.end",
-      after && h("a.button", { href: amended({ after: null }) }, "First"),
-      page.data?.next && h("a.button", { href: amended({ after: page.data.next }) }, "Next"),
-    ),
+    pageLinks(after, page.data?.next),
   ];
 });

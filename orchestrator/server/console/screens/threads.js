@@ -8,7 +8,7 @@ import { amended, go, toThread } from "../lib/router.js";
 import { may, seesAll } from "../lib/session.js";
 import { scan } from "../model/runs.js";
 import { GraphChoice } from "../ui/graph-choice.js";
-import { button, empty, heading, loaded, table, when } from "../ui/parts.js";
+import { button, empty, heading, loaded, pageLinks, table, when } from "../ui/parts.js";
 import { randomId } from "../ui/start-run.js";
 import { badge } from "../ui/status.js";
 
@@ -66,11 +66,7 @@ const OfGraph = component((self, /** @type {Place} */ { query: { graph, tenant, 
         items.length ? table("threads", ["Thread"], items.map(row)) : empty("threads", `${graph} has no threads`),
       ),
     ),
-    h(
-      "div.row.end",
-      after && h("a.button", { href: amended({ after: null }) }, "First"),
-      page.data?.next && h("a.button", { href: amended({ after: page.data.next }) }, "Next"),
-    ),
+    pageLinks(after, page.data?.next),
   ];
 });
 

@@ -2,7 +2,8 @@
 
 import { component, h, newId, render } from "../lib/dom.js";
 import { changed } from "../lib/live.js";
-import { button, complaint, toast } from "./parts.js";
+import { button, complaint } from "./parts.js";
+import { toast } from "./toast.js";
 
 /** @param {string} title @param {(close: () => void) => View} content */
 export function openDialog(title, content) {

@@ -1,9 +1,11 @@
 // The small parts that every screen is made of.
 
 import { ApiError, TooLarge } from "../lib/api.js";
-import { h, render, withText } from "../lib/dom.js";
+import { h, withText } from "../lib/dom.js";
 import { clipped, moment, number, relative } from "../lib/format.js";
+import { amended } from "../lib/router.js";
 import { icon } from "./icons.js";
+import { withToast } from "./toast.js";
 
 /** @typedef {import("./icons.js").IconName} IconName */
 
@@ -80,7 +82,7 @@ export function loaded({ data, error, refresh }, view) {
       "download",
       "Too large to show",
       error.message,
-      button("Download", () => attempt(save)),
+      button("Download", () => withToast(save)),
     );
   }
   const status = error instanceof ApiError ? error.status : 500;
@@ -166,28 +168,30 @@ export const pager = (first, size, total, move) =>
     }),
   );
 
-/** @param {string} text @param {boolean} failed */
-export function toast(text, failed = false) {
-  const element = document.createElement("div");
-  element.className = "toast";
-  document.getElementById("toasts")?.append(element);
-  render(element, [icon(failed ? "warning" : "check"), clipped(text, 400)]);
-  setTimeout(() => element.remove(), failed ? 10_000 : 3500);
-}
+/** Links through a list that the server pages by `after`. @param {string | undefined} after @param {string | null | undefined} next */
+export const pageLinks = (after, next) =>
+  h(
+    "div.row.end",
+    after && h("a.button", { href: amended({ after: null }) }, "First page"),
+    next && h("a.button", { href: amended({ after: next }) }, "Next page"),
+  );
 
-/** Do something that needs no dialog, and say how it went. @param {() => Promise<unknown>} action @param {string} [done] */
-export async function attempt(action, done) {
-  try {
-    await action();
-    if (done) toast(done);
-  } catch (error) {
-    toast(/** @type {Error} */ (error).message, true);
-  }
-}
+/** A box that narrows a list that is already loaded. `narrow` gets its text in lower case. @param {string} label @param {string} placeholder @param {(text: string) => void} narrow */
+export const filterBox = (label, placeholder, narrow) =>
+  h(
+    "label.search",
+    icon("search"),
+    h("input", {
+      type: "search",
+      "aria-label": label,
+      placeholder,
+      oninput: withText((text) => narrow(text.trim().toLowerCase())),
+    }),
+  );
 
 /** A page that is not served over TLS has no clipboard. @param {string} label @param {() => string} text */
 export const copyButton = (label, text) =>
-  isSecureContext && iconButton("copy", label, () => attempt(() => navigator.clipboard.writeText(text()), "Copied."));
+  isSecureContext && iconButton("copy", label, () => withToast(() => navigator.clipboard.writeText(text()), "Copied."));
 
 /** @param {Blob} blob @param {string} name */
 export function download(blob, name) {
