@@ -35,7 +35,7 @@ test: $(VENV)/.installed-dev
 ## Drive the web console in Chromium, against a real cluster. It needs chromium and npm on PATH.
 test-console: $(VENV)/.installed-dev build/console/.installed
 	@.ci/get-redis "$(VENV)/redis"
-	$(WITH_REDIS) $(BIN)/python -m pytest tests/console $(ARGS)
+	$(WITH_REDIS) $(BIN)/python -m pytest tests/console -n 2 --dist loadfile $(ARGS)
 
 ## Take the README's picture of the console anew.
 screenshot: $(VENV)/.installed-dev
@@ -49,7 +49,7 @@ test-api: $(VENV)/.installed-dev build/api/.installed
 ## Run the agents, graphs and tools of LangGraph, LangChain and Pydantic AI, on a real Redis.
 test-integrations: $(VENV)/.installed-dev build/use-stream/.installed
 	@.ci/get-redis "$(VENV)/redis"
-	$(WITH_REDIS) $(BIN)/python -m pytest tests/integrations $(ARGS)
+	$(WITH_REDIS) $(BIN)/python -m pytest tests/integrations -n 3 --dist loadfile $(ARGS)
 
 ## Keep blobs in a real S3-compatible server, on loopback. The first run downloads it into build/seaweedfs.
 test-s3: $(VENV)/.installed-dev
