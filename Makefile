@@ -17,7 +17,7 @@ override FOLDER := $(value FOLDER)
 override QUESTION := $(value QUESTION)
 export FOLDER QUESTION
 
-.PHONY: demo console test test-api test-console screenshot test-integrations test-s3 test-live record test-lowest simulate chaos bench docs lint lint-scripts check check-deploy pins
+.PHONY: demo console test test-api test-console screenshot test-frameworks test-s3 test-live record test-lowest simulate chaos bench docs lint lint-scripts check check-deploy pins
 
 ## Answer a question on a local cluster: make demo [FOLDER=notes] [QUESTION="..."]
 demo: $(VENV)/.installed
@@ -47,9 +47,9 @@ test-api: $(VENV)/.installed-dev build/api/.installed
 	$(WITH_REDIS) $(BIN)/python -m pytest tests/api --timeout=600 $(ARGS)
 
 ## Run the agents, graphs and tools of LangGraph, LangChain and Pydantic AI, on a real Redis.
-test-integrations: $(VENV)/.installed-dev build/use-stream/.installed
+test-frameworks: $(VENV)/.installed-dev build/use-stream/.installed
 	@.ci/get-redis "$(VENV)/redis"
-	$(WITH_REDIS) $(BIN)/python -m pytest tests/integrations -n 3 --dist loadfile $(ARGS)
+	$(WITH_REDIS) $(BIN)/python -m pytest tests/frameworks -n 3 --dist loadfile $(ARGS)
 
 ## Keep blobs in a real S3-compatible server, on loopback. The first run downloads it into build/seaweedfs.
 test-s3: $(VENV)/.installed-dev
@@ -115,7 +115,7 @@ lint: $(VENV)/.installed-dev
 ## Lint the pages' JavaScript, and check the console's format and types. The first run downloads the tools into build/.
 lint-scripts: build/console/.installed
 	@.ci/get-from-conda biome biome=2.4.10 build/biome
-	PATH="$$PATH:$$PWD/build/biome/bin" biome lint --error-on-warnings examples tests/integrations/langgraph/use_stream
+	PATH="$$PATH:$$PWD/build/biome/bin" biome lint --error-on-warnings examples tests/frameworks/langgraph/use_stream
 	PATH="$$PATH:$$PWD/build/biome/bin" biome check --error-on-warnings orchestrator/server/console
 	build/console/node_modules/.bin/tsc --project tests/console
 
@@ -164,7 +164,7 @@ build/api/.installed: tests/api/requirements.txt
 	@touch $@
 
 build/console/.installed: tests/console/package.json
-build/use-stream/.installed: tests/integrations/langgraph/use_stream/package.json
+build/use-stream/.installed: tests/frameworks/langgraph/use_stream/package.json
 build/console/.installed build/use-stream/.installed:
 	mkdir -p $(@D)
 	cp $^ $(@D)

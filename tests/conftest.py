@@ -4,7 +4,7 @@ import pytest
 from support import probe
 from support.redis_server import RedisServer
 
-collect_ignore = ["live", "integrations"]  # `make test-live` and `make test-integrations` name these.
+collect_ignore = ["live", "frameworks"]  # `make test-live` and `make test-frameworks` name these.
 
 
 @pytest.fixture(scope="session")

@@ -50,6 +50,8 @@ class Checkpointer(BaseCheckpointSaver[int]):
         """By namespace, writes to add to those of the first checkpoint that is read."""
         self.hides_stale_answers = False
         """Whether reads leave out the stored answers that would misdirect a new one."""
+        self.unsaved: Collection[str] = ()
+        """The configurable values that stay out of checkpoints' metadata."""
         self._archives: dict[str, Archive] = {}
         self._loaded: set[tuple[str, str]] = set()
         self._put: set[str] = set()
@@ -125,7 +127,10 @@ class Checkpointer(BaseCheckpointSaver[int]):
                 elif channel in values:
                     refs[channel] = self.pieces.put(values[channel], None if ns else dict(self.memo))
             tags = [*self.tags, tag_of(metadata.get("parents", {}).get("", "") if ns else checkpoint_id)]
-            described = serde.dumps(get_checkpoint_metadata(config, metadata))
+            found = get_checkpoint_metadata(config, metadata).items()
+            described = serde.dumps(
+                {key: item for key, item in found if key in metadata or key not in self.unsaved}
+            )
             self._put.add(checkpoint_id)
             self.hold(thread, ns, Saved(checkpoint_id, parent_id, tags, _copied(rest), refs, described))
         return _config(thread, ns, checkpoint_id)

@@ -48,6 +48,9 @@ class Leg:
         self._cache = RecordCache(self.records)
         self.checkpointer = Checkpointer(self._cache, [self.run_id, self.id])
         self._archive = self.checkpointer.archive(self.thread)
+        # A context often holds credentials. It is configurable too, but LangGraph itself never saves one.
+        if isinstance(context := self.request.context, dict):
+            self.checkpointer.unsaved = context.keys() - self.request.config.configurable.keys()
 
     def last_ending(self, *, only_own: bool, goes_on: bool) -> Ending | None:
         """That of this leg or, unless `only_own`, of the thread's latest. Call it first. It blocks.

@@ -95,20 +95,17 @@ nightly = Schedule("nightly", "remembering", cron="0 3 1 1 *", input={"log": ["t
 
 
 @pytest.fixture(scope="module")
-def cluster(redis_url, tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv(probe.VARIABLE, str(tmp_path_factory.mktemp("probe")))
-        with Cluster(__file__, redis_url, "fleet", lease_seconds=2) as cluster:
-            cluster.add_coordinator(wait=False)
-            cluster.add_worker(wait=False)
-            cluster.add_worker()
-            yield cluster
+def cluster(redis_url, probe_folder):
+    with Cluster(__file__, redis_url, "fleet", lease_seconds=2) as cluster:
+        cluster.add_coordinator(wait=False)
+        cluster.add_worker(wait=False)
+        cluster.add_worker()
+        yield cluster
 
 
 @pytest.fixture
-def client(cluster):
-    with probe.fresh():
-        yield cluster.client()
+def client(cluster, fresh_probe):
+    return cluster.client()
 
 
 def custom_parts(run):
@@ -313,3 +310,13 @@ def test_the_mode_events_gives_langchains_events():
         assert (events[0]["event"], events[-1]["data"]["output"]) == ("on_chain_start", run.result())
     tokens = [each["data"]["chunk"]["content"] for each in events if each["event"] == "on_chat_model_stream"]
     assert "".join(tokens) == "I have read 1 messages "
+
+
+def test_a_context_is_configurable_and_stays_out_of_checkpoints():
+    graph = as_graph(row(a=lambda state, config: {"log": [len(config["configurable"]["pin"])]}), "g")
+    request = {"context": {"pin": "1234"}, "config": {"configurable": {"plan": "pro"}}}
+    with Client.local(graph) as client:
+        run = client.submit(graph, {"log": []}, options={"langgraph": request})
+        assert run.result(60) == {"log": [4]}
+        metadata = ThreadReader(run.records, run.id).state()["metadata"]
+    assert (metadata.get("plan"), metadata.get("pin")) == ("pro", None)

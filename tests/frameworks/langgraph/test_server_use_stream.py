@@ -1,4 +1,4 @@
-"""The JavaScript SDK's `useStream`, in React, against a server. `make test-integrations` installs them."""
+"""The JavaScript SDK's `useStream`, in React, against a server. `make test-frameworks` installs them."""
 
 import json
 import subprocess
