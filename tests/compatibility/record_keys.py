@@ -24,7 +24,7 @@ _NAMES = {
     "Waiting WaitPoint",
     notes: "Note",
     schedules: "Definition ScheduleState",
-    scopes: "Bucket EditIndex FailureRecord HistoryEntry NodeRecord Result SavedResult Scope",
+    scopes: "Bucket EditIndex FailureRecord FieldParts HistoryEntry NodeRecord Result SavedResult Scope",
     timing: "Timing",
 }
 KINDS = {name: getattr(module, name) for module, names in _NAMES.items() for name in names.split()}
