@@ -4,6 +4,7 @@ import os
 import resource
 import signal
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -99,6 +100,31 @@ trained = looping(
     "trained", lambda state: END if state.passes % 3 == 0 and state.weights is not None else "train"
 )
 judged = looping("judged", lambda state: END if state.weights.sum() > 0 else "train")
+
+
+def in_thirds(_, values):
+    return [whole[start::3] for [whole] in values for start in range(3)]
+
+
+@dataclass
+class Pieces:
+    pieces: Annotated[list[bytes], Merge(in_thirds)] = field(default_factory=list)
+
+
+def cutting():
+    """Its merge makes the coordinator read two blobs of 600 kB, and write six of 200 kB."""
+    graph = StateGraph(Pieces)
+    for letters in ("abc", "def"):
+        graph.add_node(letters, partial(spell, letters))
+    graph.add_parallel(START, ["abc", "def"])
+    return graph.compile(name="cut")
+
+
+def spell(letters: str, state: Pieces) -> None:
+    state.pieces = [letters.encode() * 200_000]
+
+
+cut = cutting()
 
 
 def forgiving(state):

@@ -153,14 +153,15 @@ def test_a_worker_that_is_killed_during_an_upload_leaves_nothing(server, redis_u
 
 
 def test_a_coordinator_keeps_its_lease_and_its_new_blobs_through_slow_transfers(server, redis_url, namespace):
-    words = [letter * 200_000 for letter in "abcde"]
     with started(server, redis_url, namespace) as cluster, Proxy(server.port, rate=200_000) as slow:
         cluster.add_worker(env=told(server.port), wait=False)
-        cluster.add_coordinator(env=told(slow.port) | {"NOTE_BLOB_READS": "1"})
+        for _ in range(2):  # The second would take over if the lease ran out.
+            cluster.add_coordinator(env=told(slow.port) | {"NOTE_BLOB_READS": "1"})
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("ORCHESTRATOR_BLOB_URL", blob_url(server.port))
-            assert cluster.client().submit(app.counted, words).result(60) == [200_000] * 5
-        assert probe.calls() == ["the planner read a blob"]
+            result = cluster.client().submit(app.cut, {}).result(60)
+        assert result.pieces == [letter.encode() * 200_000 for letter in "abcdef"]
+        assert probe.calls() == ["the planner read a blob"] * 2
 
 
 def test_status_does_not_wait_long_for_a_silent_server(server, cluster, monkeypatch):
