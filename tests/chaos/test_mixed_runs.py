@@ -11,4 +11,5 @@ def test_mixed_runs_keep_the_promise_while_processes_and_redis_fail():
     assert not trial.problems
     assert trial.tally["run_succeeded"] == 30 + trial.tally["waiting runs"] == 36
     assert trial.tally["runs with blobs"] == 6 and trial.tally["pruned versions"]
+    assert trial.tally["dismissed turns"] == 4
     assert trial.tally["attempt_lost"] and trial.tally["ticks"] and trial.tally["run_cancelled"]

@@ -79,6 +79,7 @@ class Trial:
                         tasks.create_task(self._check_bulky(number // RUNS_PER_WAITING_RUN))
                     if number % RUNS_PER_CHAT == 0:
                         tasks.create_task(self._check_chat(number // RUNS_PER_CHAT))
+                        tasks.create_task(self._check_dismissal(number // RUNS_PER_CHAT))
                     if (number + 1) % RUNS_PER_HOSTILE_RUN == 0:
                         graph, how = DEEDS[number // RUNS_PER_HOSTILE_RUN % len(DEEDS)]
                         for place, given in enumerate(["fine", how, "fine"]):
@@ -136,6 +137,12 @@ class Trial:
             async with asyncio.timeout(PATIENCE):
                 freed = await blobs.check_pruned_chat(self._remote, number)
             self.tally["pruned versions"] += freed
+
+    async def _check_dismissal(self, number):
+        with self._noting(f"the turns of dismissing-{number}"):
+            async with asyncio.timeout(PATIENCE):
+                dismissed = await waiting.check_dismissed_turns(self._remote, number)
+            self.tally["dismissed turns"] += dismissed
 
     async def _check_ticks(self, cluster):
         with self._noting("the schedule"):

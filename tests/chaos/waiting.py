@@ -1,4 +1,4 @@
-"""What the chaos run checks of sleeps, signals, follow-up runs, webhooks, tenants and a declared schedule.
+"""What the chaos run checks of sleeps, signals, follow-ups, webhooks, tenants, dismissals and a schedule.
 
 None of it may be lost, because every Redis of the chaos run keeps each write that it has confirmed.
 """
@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 
 from chaos.havoc import insist, until
-from chaos.waiting_app import ITEMS, SIGNALS_EACH, SLEEP_SECONDS, follower, often, waiting
+from chaos.waiting_app import ITEMS, SIGNALS_EACH, SLEEP_SECONDS, asking, follower, often, waiting
 from support.wait_promise import audit_signals, audit_ticks, endings_of
 
 import orchestrator as o
@@ -50,6 +50,18 @@ async def _cancel_and_retry(run):
     await insist(run.cancel)
     with suppress(o.RunConflict):  # It was sent again after an outage, and the first got through.
         await insist(run.retry)
+
+
+async def check_dismissed_turns(client, number):
+    """Nobody answers these turns, so the last one ends only if its dismissal has reached the others."""
+    thread, turns = f"dismissing-{number}", []
+    for turn, if_busy in enumerate(["enqueue", "dismiss" if number % 2 else "enqueue", "dismiss"]):
+        options = {"thread": thread, "run_id": f"{thread}-{turn}", "if_busy": if_busy}
+        turns.append(await insist(client.submit, asking, turn < 2, **options))
+        await asyncio.sleep(number % 3 * 0.4)
+    results = [await insist(run.result) for run in reversed(turns)]
+    assert results == [None, "dismissed", "dismissed"], f"They gave {results}"
+    return len(turns) - 1
 
 
 async def check_ticks(client, store, patience):

@@ -30,11 +30,17 @@ def follow(ended: RunSummary, ctx: Context) -> list[Any]:
     return [ended.id, ended.status.value, ctx.tenant]
 
 
+def ask(asks: bool, ctx: Context) -> Any:
+    time.sleep(note(ctx))
+    return ctx.interrupt(default="dismissed") if asks else None
+
+
 def tick(_: Any, ctx: Context) -> float | None:
     return ctx.tick
 
 
 waiting = Chain(Any, Any).append(begin).append(Each(collect)).compile("waiting")
 follower = Chain(RunSummary, Any).append(follow).compile("follower")
+asking = Chain(bool, Any).append(ask).compile("asking")
 ticking = Chain(Any, Any).append(tick).compile("ticking")
 often = Schedule("often", ticking, every=1, overlap="allow", missed="all")
