@@ -21,6 +21,7 @@ from ..errors import (
     RunConflict,
     StreamRetracted,
     UnencodableValue,
+    UnknownInterrupt,
     UnreadableRecord,
     error_from_json,
 )
@@ -277,6 +278,25 @@ class Handle:
             state=self._encode_state(state),
             by=by,
         )
+        yield from self._settle(request)
+
+    def unpause(self, state: Any, by: str | None) -> Routine[None]:
+        checked_sender(by)
+        points = yield from RunWaiter(self.session, self.id).retrying(self._breakpoints)
+        try:
+            # A request settles no interrupt but those that it names as seen.
+            yield from self._settle(Request("resume", seen=points, state=self._encode_state(state), by=by))
+        except UnknownInterrupt:
+            if points:
+                raise
+            raise UnknownInterrupt(
+                f"Run {self.id!r} waits for an answer. Give it in `answers`, under the id of its interrupt."
+            ) from None
+
+    def _breakpoints(self) -> list[str]:
+        return [each.id for each in _open_records(self.session, self.record()) if each.task is None]
+
+    def _settle(self, request: Request) -> Routine[None]:
         settled = set((yield from self.request(request)).settled)
         self._seen = [name for name in self._seen if name not in settled] or self._seen
         self._answered = True
@@ -383,10 +403,13 @@ def new_run_id() -> str:
     return secrets.token_hex(8)
 
 
+def _open_records(session: Session, run: RunRecord) -> list[InterruptRecord]:
+    texts = session.store.interrupts(run.id).values()
+    return [read(InterruptRecord, text, skip_unknown=True) for text in texts]
+
+
 def open_interrupts(session: Session, run: RunRecord, plan: Plan | None) -> list[Interrupt]:
-    records = [
-        read(InterruptRecord, text, skip_unknown=True) for text in session.store.interrupts(run.id).values()
-    ]
+    records = _open_records(session, run)
     records.sort(key=lambda record: (len(where := record.task or record.scope), where, record.node))
     decode = partial(session.codec(plan, run.id).decode, lenient=True)
     return [

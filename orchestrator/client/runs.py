@@ -175,6 +175,14 @@ class Run(_Run[Out]):
         run_sync(self._handle.resume(value, answers, state, by))
         return self
 
+    def unpause(self, *, state: Any = UNSET, by: str | None = None) -> Self:
+        """Go on after a breakpoint or `pause()`. Unlike `resume()`, it never answers a question with None.
+
+        Raises `UnknownInterrupt` if only questions hold the run up.
+        """
+        run_sync(self._handle.unpause(state, by))
+        return self
+
     def signal(self, name: str, value: Any = None, *, id: str | None = None, by: str | None = None) -> Self:
         """Send `value` to one `ctx.receive(name)`. The run keeps the signal until a node makes that call.
 
@@ -310,6 +318,11 @@ class AsyncRun(_Run[Out]):
     ) -> Self:
         """Answer interrupts, or go on after a pause. The arguments are those of `Run.resume`."""
         await self._finish(self._handle.resume(value, answers, state, by))
+        return self
+
+    async def unpause(self, *, state: Any = UNSET, by: str | None = None) -> Self:
+        """Go on after a breakpoint or `pause()`, and answer no question. See `Run.unpause`."""
+        await self._finish(self._handle.unpause(state, by))
         return self
 
     async def signal(

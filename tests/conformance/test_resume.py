@@ -137,6 +137,19 @@ def test_pause_lets_a_running_node_finish_and_starts_no_other(backend):
     assert answered(run) == "xab" and probe.values("a") == ["x"]
 
 
+then_asking = sketch("S>a>E", a=asks("a")).compile("resume.then_asking", interrupt_before=["a"])
+
+
+def test_unpause_passes_a_breakpoint_and_ends_a_pause_but_answers_no_question(backend):
+    run = backend.submit(then_asking, "x")
+    paused(run)
+    [question] = paused(run.unpause())
+    assert paused(run.pause().unpause()) == [question]
+    with pytest.raises(UnknownInterrupt, match="waits for an answer"):
+        run.unpause()
+    assert paused(run) == [question]
+
+
 def test_pause_with_a_time_limit_stops_a_running_node_which_runs_again(backend):
     run = backend.submit(plain, "x")
     probe.wait("a")

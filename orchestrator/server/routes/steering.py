@@ -60,10 +60,11 @@ async def resume(call: TenantCall, id: RunId, body: Resumption | None = None) ->
         call.require("state")
     if "answers" not in given:
         call.require("pause")
+        return await call.summary(await run.unpause(**given, by=call.caller.name))
     try:
         await run.resume(**given, by=call.caller.name)
     except (AlreadyFinished, NotPaused, UnknownInterrupt):
-        if "answers" not in given or not await _has_had(run, given["answers"], call.caller.name):
+        if not await _has_had(run, given["answers"], call.caller.name):
             raise
     return await call.summary(run)
 

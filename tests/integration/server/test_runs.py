@@ -85,6 +85,16 @@ def test_a_threads_later_turn_gives_part_of_the_state(http):
     assert http.get(thread).json() == {"state": None}
 
 
+def test_a_resume_without_answers_ends_a_pause_and_answers_no_question(http):
+    run = submit(http, "asking", "Go?")
+    [question] = result(http, run)["interrupts"]
+    assert http.post(f"{run}/pause").status_code == 200
+    first, repeated = (http.post(f"{run}/resume") for _ in range(2))
+    assert (first.status_code, repeated.status_code) == (200, 409)
+    assert "waits for an answer" in repeated.json()["detail"]
+    assert result(http, run)["interrupts"] == [question]
+
+
 def test_a_repeated_submit_answer_or_signal_counts_once(http, client):
     [run] = {submit(http, "asking", "Go?", run_id="one") for _ in range(2)}
     assert http.post("/v1/graphs/asking/runs", json={"input": "Other", "run_id": "one"}).status_code == 409

@@ -22,7 +22,7 @@ export function runActions(run, questions) {
   const [route, live] = [path`runs/${run.id}`, !isOver(run)];
   /** @type {(verb: string, done: string) => () => Promise<unknown>} */
   const atOnce = (verb, done) => () => withToast(() => post(`${route}/${verb}`), done).then(changed);
-  /** With a question open, the same request would answer it with nothing. */
+  /** The same request would pass a breakpoint that the run has reached since. */
   async function resume() {
     const { items } = await get(`${route}/interrupts`, { limit: 1 });
     if (items.length) throw new Error("The run has asked a question since. Answer that instead.");
