@@ -1,5 +1,8 @@
 """Real processes over each kind of connection, while Redis restarts, fills up or fails over."""
 
+import json
+import subprocess
+import sys
 import time
 
 import pytest
@@ -14,6 +17,7 @@ from orchestrator.store.redis.connection import connect
 pytestmark = pytest.mark.filterwarnings("ignore::orchestrator.errors.ClusterWarning")
 
 DURABLE = "--appendonly", "yes", "--appendfsync", "always"
+FULL = "Redis is full, waiting for room"
 
 
 @pytest.fixture(scope="module")
@@ -81,8 +85,7 @@ def test_a_full_redis_is_logged_briefly_and_unfinished_runs_can_be_removed_from_
             assert "is cancelled" in in_process("runs", "cancel", cancelled.id, **variables).stdout
             assert "is deleted" in in_process("runs", "delete", "--force", deleted.id, **variables).stdout
             assert deleted.id not in [run.id for run in client.runs()]
-            wait_until(lambda: worker.logs("Redis is full, waiting for room") and refusals() > before + 15)
-            assert coordinator.logs("Redis is full, waiting for room")
+            wait_until(lambda: coordinator.logs(FULL) and refusals() > before + 15)
             assert len(coordinator.logs("Redis is available again")) == ends
         finally:
             redis.config_set("maxmemory", 0)
@@ -90,6 +93,21 @@ def test_a_full_redis_is_logged_briefly_and_unfinished_runs_can_be_removed_from_
     wait_until(lambda: len(coordinator.logs("Redis is available again")) > ends)
     assert "Traceback" not in worker.output() + coordinator.output()
     assert cancelled.retry().result(timeout=60) == worker.pid
+
+
+def test_celerys_tracebacks_about_a_full_redis_become_one_line():
+    """An idle worker writes to Redis only by chance, so a process of its own raises the errors."""
+    program = """
+import logging, redis
+from orchestrator.process.log_output import configure_logging
+from orchestrator.process.settings import Settings
+configure_logging(Settings(log_format="json"))
+for error in [redis.OutOfMemoryError("no room")] * 3 + [ValueError("another")]:
+    logging.getLogger("celery.worker").error("It failed", exc_info=error)
+"""
+    logged = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stderr
+    records = [json.loads(line) for line in logged.splitlines()]
+    assert [(each["event"], "exception" in each) for each in records] == [(FULL, False), ("It failed", True)]
 
 
 def test_a_worker_paces_its_attempts_to_reconnect_to_a_full_redis(fragile):
@@ -108,6 +126,7 @@ def test_a_worker_paces_its_attempts_to_reconnect_to_a_full_redis(fragile):
             assert time.monotonic() - began >= 1
         finally:
             redis.config_set("maxmemory", 0)
+    assert "Traceback" not in worker.output()
     assert cluster.client().submit("letters", "ab c").result(timeout=60) == 3
 
 
