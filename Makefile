@@ -3,7 +3,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PYTEST_ARGS ?= -n 3
+PYTEST_ARGS ?= -n 3 --dist worksteal
 WITH_REDIS = PATH="$$PATH:$$(cd "$(VENV)" && pwd)/redis/bin"
 WITH_S3 = PATH="$$PATH:$$(cd "$(VENV)" && pwd)/redis/bin:$$PWD/build/seaweedfs/bin"
 GET_S3 = .ci/get-from-conda weed seaweedfs=4.18 build/seaweedfs

@@ -1,3 +1,4 @@
+import gc
 import uuid
 
 import pytest
@@ -5,6 +6,13 @@ from support import probe
 from support.redis_server import RedisServer
 
 collect_ignore = ["live", "frameworks"]  # `make test-live` and `make test-frameworks` name these.
+
+gc.set_threshold(10_000)  # With the default of 700, the tests spend much of their time collecting garbage.
+
+
+def pytest_collection_finish():
+    """The test modules hold thousands of graphs, which every full collection of garbage would visit."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -28,7 +28,7 @@ WAITS = ["receivers"]
 """This has two attempts for each unit of size, and takes half the size too."""
 
 ALL = SCENARIOS + MANY_STREAMS + WAITS
-ONE_OF_EACH_KIND = ["dag_diamonds_list", "each_sum", "questions_at_once", "pregel_streams_relay"]
+ONE_OF_EACH_KIND = ["dag_diamonds_list", "each_sum", "questions_at_once", "pregel_wide_stream"]
 
 
 def measured(scenario, small, large):
