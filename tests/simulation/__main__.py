@@ -1,9 +1,11 @@
 """Plays many schedules, and prints what happened in them. Exits with 1 if any broke the promise."""
 
 import argparse
+import logging
 import sys
 import time
 import traceback
+import warnings
 from collections import Counter
 from contextlib import nullcontext
 
@@ -11,6 +13,8 @@ from simulation.schedule import OffloadingSchedule, Schedule, patched
 from simulation.storage import StorageSchedule
 from simulation.waiting import WaitingSchedule
 from support.redis_server import RedisServer
+
+from orchestrator.errors import ClusterWarning
 
 SHOWN = 10
 KINDS = {each.kind: each for each in (Schedule, WaitingSchedule, StorageSchedule, OffloadingSchedule)}
@@ -24,6 +28,8 @@ def main():
     parser.add_argument("--redis", action="store_true", help="use the Lua scripts on a real Redis")
     parser.add_argument("--no-fencing", action="store_true", help="on Redis, accept any attempt's writes")
     options = parser.parse_args()
+    warnings.simplefilter("ignore", ClusterWarning)  # Runs are stranded on purpose.
+    logging.getLogger("orchestrator").setLevel("ERROR")
     tally, failed, began = Counter(), [], time.monotonic()
     with (
         RedisServer() if options.redis or options.no_fencing else nullcontext() as server,
