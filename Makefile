@@ -74,7 +74,9 @@ test-lowest:
 	$(PYTHON) -m venv --clear $(LOWEST)
 	$(LOWEST)/bin/pip install --quiet --disable-pip-version-check uv
 	$(LOWEST_PINS) --extra openai --extra mcp --extra pydantic-ai --extra langgraph --extra jinja2 --extra otel --extra s3 > $(LOWEST)/extras.txt
-	$(LOWEST_INSTALL) --constraint $(LOWEST)/extras.txt --editable ".[dev]"
+	@# Only test-frameworks needs FastMCP, and it refuses the lowest versions.
+	echo fastmcp-slim > $(LOWEST)/excluded.txt
+	$(LOWEST_INSTALL) --constraint $(LOWEST)/extras.txt --excludes $(LOWEST)/excluded.txt --editable ".[dev]"
 	$(WITH_REDIS) $(LOWEST)/bin/python -m pytest $(PYTEST_ARGS)
 	@# The extras need newer versions of some libraries, such as pydantic, than the package alone does.
 	$(LOWEST_PINS) > $(LOWEST)/alone.txt
