@@ -18,6 +18,7 @@ from support.redis_server import RedisServer
 from support.samples import CENTURY
 
 from orchestrator import Client, FileStore, RunConflict, Status, ThreadPruned, to_jsonable
+from orchestrator.protocol.records import Sweep
 from orchestrator.store.file import journal
 
 SAMPLES = Path(__file__).parents[1] / "integration" / "durability" / "samples"
@@ -75,6 +76,13 @@ def replace_texts(folder, replacements):
         file.write_bytes(header + b"".join(map(journal.line, changed)))
 
 
+class UnsweptStore(FileStore):
+    """A local client sweeps in the background, which would end the dead writer's attempts during a read."""
+
+    def sweep(self):
+        return Sweep(None, [])
+
+
 class Copy:
     """A sample in a store of its own. Nothing runs until `resumed` is called."""
 
@@ -91,7 +99,7 @@ class Copy:
         """A client without the graphs. No timer fires while it is open."""
         if self._redis:
             return Client(self._redis.url, namespace=NAMESPACE)
-        return Client.local(store=FileStore(self._files, clock=lambda: WRITTEN))
+        return Client.local(store=UnsweptStore(self._files, clock=lambda: WRITTEN))
 
     def resumed(self, app):
         """A client of the app's graphs, which now go on. Also sets `store`."""
