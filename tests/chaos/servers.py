@@ -4,7 +4,7 @@ import asyncio
 import signal
 from contextlib import contextmanager
 
-from support.redis_server import RedisServer
+from support.redis_server import DURABLE, RedisServer
 from support.redis_setups import RedisCluster, Sentinels
 
 NAMESPACE = "chaos"
@@ -61,7 +61,7 @@ KINDS = ("single", "sentinel", "cluster")
 @contextmanager
 def started(kind, rng):
     if kind == "single":
-        with RedisServer("--appendonly", "yes", "--appendfsync", "always") as server:
+        with RedisServer(*DURABLE) as server:
             yield SingleRedis(server, rng)
     else:
         with Sentinels() if kind == "sentinel" else RedisCluster(NAMESPACE) as setup:

@@ -14,7 +14,7 @@ from chaos.mixed_app import loop
 from support import probe
 from support.by_hand import ByHand
 from support.cluster import Cluster, clean_environment, wait_until
-from support.redis_server import RedisServer
+from support.redis_server import DURABLE, RedisServer
 
 from orchestrator import NodeFailed, RunCancelled, Status
 from orchestrator.process.broker import Broker, queue_key
@@ -23,7 +23,6 @@ from orchestrator.store.redis import RedisStore
 
 APP = "chaos.crash_app"
 LEASE = 1.5
-DURABLE = "--appendonly", "yes", "--appendfsync", "always"
 
 # These runs wait for processes that are not there, on purpose.
 pytestmark = pytest.mark.filterwarnings("ignore::orchestrator.errors.ClusterWarning")

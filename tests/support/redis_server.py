@@ -7,6 +7,9 @@ import tempfile
 import time
 from pathlib import Path
 
+DURABLE = "--appendonly", "yes", "--appendfsync", "always"
+"""For a server whose data must outlive `kill`. With `everysec`, Redis holds writes back on a slow disk."""
+
 
 def free_port():
     with socket.socket() as probe:

@@ -5,7 +5,7 @@ import time
 import pytest
 from support.asking import answered, paused, snapshot
 from support.cluster import Cluster, wait_until
-from support.redis_server import RedisServer
+from support.redis_server import DURABLE, RedisServer
 from support.releases import COMPATIBLE, INCOMPATIBLE
 from support.samples import CENTURY, GRAPHS, carry_on, populate, pregel
 
@@ -25,7 +25,7 @@ def kill(cluster):
 
 def test_runs_go_on_after_everything_was_killed_and_under_another_release():
     with (
-        RedisServer("--appendonly", "yes") as server,
+        RedisServer(*DURABLE) as server,
         Cluster("support.durable_app", server.url, "restarts", lease_seconds=3) as cluster,
     ):
         client = deploy(cluster)
@@ -51,6 +51,7 @@ def test_runs_go_on_after_everything_was_killed_and_under_another_release():
         kill(cluster)
 
         deploy(cluster)
+        wait_until(lambda: not client.status().stranded)  # The killed coordinator may have had one leased.
         assert {answered(runs[change], "ok") for change in INCOMPATIBLE} == {"sent 7 ok"}
 
 

@@ -9,14 +9,13 @@ import pytest
 from support.cluster import Cluster, wait_until
 from support.commands import APP, error_of, http, in_process
 from support.process_graphs import arrivals, open_gate
-from support.redis_server import RedisServer
+from support.redis_server import DURABLE, RedisServer
 
 from orchestrator.process.broker import CeleryApp
 from orchestrator.store.redis.connection import connect
 
 pytestmark = pytest.mark.filterwarnings("ignore::orchestrator.errors.ClusterWarning")
 
-DURABLE = "--appendonly", "yes", "--appendfsync", "always"
 FULL = "Redis is full, waiting for room"
 
 

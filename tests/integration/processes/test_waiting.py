@@ -15,7 +15,7 @@ from support.asking import waiting
 from support.cluster import Cluster, wait_until
 from support.probe import PATIENCE
 from support.redis_dump import contents
-from support.redis_server import RedisServer
+from support.redis_server import DURABLE, RedisServer
 from support.wait_promise import audit_ticks
 
 from orchestrator import Schedule, Status
@@ -108,7 +108,7 @@ def test_a_coordinator_whose_schedule_is_wrong_says_so_and_exits(cluster, tmp_pa
 
 def test_a_sleep_a_delay_and_a_kept_signal_outlive_every_process_and_redis():
     with (
-        RedisServer("--appendonly", "yes") as server,
+        RedisServer(*DURABLE) as server,
         Cluster(APP, server.url, "restarts", lease_seconds=1) as cluster,
     ):
         nodes = [cluster.add_coordinator(wait=False), cluster.add_worker()]

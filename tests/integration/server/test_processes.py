@@ -13,7 +13,7 @@ from support.cluster import Cluster, wait_until
 from support.commands import error_of, in_process
 from support.commands import http as fetch
 from support.http_server import bearer, events_of, http_client, start_server
-from support.redis_server import RedisServer
+from support.redis_server import DURABLE, RedisServer
 
 from orchestrator.server.gate import DEADLINE_SECONDS
 
@@ -23,7 +23,7 @@ ORDER = {"lines": [{"price": 2}], "tags": ["private-tag"], "card": "private-card
 
 @pytest.fixture(scope="module")
 def store():
-    with RedisServer("--appendonly", "yes") as server:
+    with RedisServer(*DURABLE) as server:
         yield server
 
 

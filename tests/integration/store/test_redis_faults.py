@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import redis
 from support.redis_dump import contents
-from support.redis_server import RedisServer
+from support.redis_server import DURABLE, RedisServer
 from support.redis_store import begin, claimed, opened, run_to_the_end, task, until
 
 from orchestrator.errors import StoreFull, StoreUnavailable, UnreadableRecord
@@ -29,7 +29,7 @@ from orchestrator.store.redis import transport
 @pytest.fixture
 def own():
     """A store on a server that the test may break."""
-    with RedisServer("--appendonly", "yes") as server, opened(server.url) as (store, client):
+    with RedisServer(*DURABLE) as server, opened(server.url) as (store, client):
         yield store, client, server
 
 
