@@ -14,14 +14,12 @@ FLOWER = "http://127.0.0.1:1/flower"
 
 
 @pytest.fixture(scope="session")
-def cluster(redis_url, tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv(probe.VARIABLE, str(tmp_path_factory.mktemp("probe")))
-        with Cluster("support.console_app", redis_url, "console", task_events=False) as cluster:
-            cluster.add_coordinator(wait=False)
-            cluster.add_worker(slots=8, wait=False)
-            cluster.add_worker(slots=8)
-            yield cluster
+def cluster(redis_url, probe_folder):
+    with Cluster("support.console_app", redis_url, "console", task_events=False) as cluster:
+        cluster.add_coordinator(wait=False)
+        cluster.add_worker(slots=8, wait=False)
+        cluster.add_worker(slots=8)
+        yield cluster
 
 
 @pytest.fixture(scope="session")

@@ -36,18 +36,16 @@ def files(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def cluster(redis_url, llama, everything, files, tmp_path_factory):
+def cluster(redis_url, llama, everything, files, probe_folder):
     env = {
         "LIVE_MODEL_URL": llama,
         "LIVE_MCP_URL": f"http://127.0.0.1:{everything.port}/mcp",
         "LIVE_FILES": files,
     }
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv(probe.VARIABLE, str(tmp_path_factory.mktemp("probe")))
-        with Cluster("live.app", redis_url, "live", env=env, lease_seconds=5) as cluster:
-            cluster.add_coordinator(wait=False)
-            cluster.add_worker()
-            yield cluster
+    with Cluster("live.app", redis_url, "live", env=env, lease_seconds=5) as cluster:
+        cluster.add_coordinator(wait=False)
+        cluster.add_worker()
+        yield cluster
 
 
 @pytest.fixture

@@ -4,10 +4,11 @@ from collections import Counter
 
 import pytest
 from support import probe
+from support.asking import paused
 from support.cluster import Cluster, wait_until
 from support.http_server import events_of, serving
 
-from orchestrator import Interrupted, RunFailed
+from orchestrator import RunFailed
 from orchestrator.ai import Approval, Runner
 from orchestrator.server import Caller, create_app
 
@@ -37,12 +38,6 @@ def story(events):
     """The agent events, without those that only say how the run stands."""
     told = [(event.kind, event.text) for event in events]
     return [each for each in told if each[0] in ("chunk", "message", "tool_result", "retracted")]
-
-
-def paused(run):
-    with pytest.raises(Interrupted) as caught:
-        run.result(30)
-    return caught.value.interrupts
 
 
 def failed(run, match):

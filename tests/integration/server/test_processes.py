@@ -28,13 +28,11 @@ def store():
 
 
 @pytest.fixture(scope="module")
-def cluster(store, tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv(probe.VARIABLE, str(tmp_path_factory.mktemp("probe")))
-        with Cluster(APP, store.url, "http") as cluster:
-            cluster.add_coordinator(wait=False)
-            cluster.add_worker()
-            yield cluster
+def cluster(store, probe_folder):
+    with Cluster(APP, store.url, "http") as cluster:
+        cluster.add_coordinator(wait=False)
+        cluster.add_worker()
+        yield cluster
 
 
 @pytest.fixture(scope="module")
