@@ -1,5 +1,6 @@
 """A live page leaves the keyboard's focus where it was, and never puts another action under it."""
 
+import pytest
 from playwright.sync_api import expect
 
 
@@ -29,3 +30,16 @@ def test_a_row_keeps_the_focus_when_it_moves_up(visit, rest):
     rest("chained", {}, thread="one")
     expect(tab(".row-link")).to_have_text(["one", "two"])
     expect(tab.link("one")).to_be_focused()
+
+
+@pytest.mark.parametrize("place", ["runs/wanted", "graphs/chained", "threads/chained/one"])
+def test_the_heading_keeps_the_focus_when_its_screen_has_loaded(visit, rest, place):
+    rest("chained", {}, run_id="wanted", thread="one")
+    tab, held = visit("schedules"), []
+    tab.shows("Schedules", "h1")
+    tab.page.route("**/v1/**", lambda route: held.append(route))
+    tab.page.evaluate("(place) => { location.hash = `/${place}`; }", place)
+    expect(tab("h1", place.rpartition("/")[2])).to_be_focused()
+    tab.page.unroute("**/v1/**")  # That lets the held requests go on.
+    expect(tab(".node-main, .tool").first).to_be_visible()
+    expect(tab("h1")).to_be_focused()

@@ -143,7 +143,11 @@ function start(element, setup, props) {
     due = false;
     if (stop.signal.aborted) return;
     try {
+      const onHeading = document.activeElement?.matches("h1");
       render(element, view(props));
+      // A screen that has loaded may draw another heading than it showed meanwhile.
+      if (onHeading && document.activeElement === document.body)
+        element.querySelector("h1")?.focus({ preventScroll: true });
     } catch (error) {
       // The rest of the page stays live.
       reportError(error);
